@@ -1,0 +1,1 @@
+"""Compiling a model for each backend and running it there."""

@@ -1,0 +1,1 @@
+"""IREE: two import routes, the compiler and the runtime."""

@@ -1,0 +1,1 @@
+"""LiteRT: the converter and the interpreter."""

@@ -1,0 +1,1 @@
+"""A user's model as flat graphs that any backend can take."""

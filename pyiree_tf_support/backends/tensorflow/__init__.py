@@ -1,0 +1,1 @@
+"""TensorFlow itself: as a graph, op by op, and through XLA."""

@@ -1,0 +1,1 @@
+"""Child processes that contain crashes and hangs."""

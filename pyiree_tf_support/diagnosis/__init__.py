@@ -1,0 +1,1 @@
+"""Explaining a failure: rounding or fault, which op, and a reproducer."""

@@ -1,0 +1,1 @@
+"""Outcomes as data, as text and as a page."""

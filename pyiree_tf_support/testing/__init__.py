@@ -1,0 +1,1 @@
+"""The test case and everything that drives a comparison."""

@@ -1,0 +1,1 @@
+"""Calls and traces: recording, comparing and storing them."""

@@ -1,0 +1,155 @@
+"""One recorded call."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyiree_tf_support.traces.failure import Failure
+from pyiree_tf_support.values import structure, text
+from pyiree_tf_support.values.tolerance import Tolerance
+
+NUMPY_LINEWIDTH = 120
+INDENT = "  "
+
+# Numpy's printer is slow to start, so a vector this short is printed without it.
+_SHORT_VECTOR = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Invocation:
+  """A call as the runtime saw it, which is what its command-line tools need to repeat it.
+
+  `outputs` is None when the call failed, or depended on state that earlier calls left behind.
+  """
+
+  program: str
+  function: str
+  device: str | None
+  inputs: Sequence[np.ndarray]
+  outputs: Sequence[np.ndarray] | None = None
+
+
+class ModuleCall:
+  """A call's method, arguments, results and tolerances.
+
+  Attributes:
+    inputs: The positional arguments, as a tuple.
+    kwargs: The keyword arguments.
+    outputs: The results, as a tuple. It is empty when the method returns nothing.
+    rtol, atol: The call's own tolerances. None leaves one to the backend, and then the dtype.
+    failure: Why the call gave no result, or None.
+    seconds: How long the backend took.
+  """
+
+  def __init__(
+    self,
+    method: str,
+    inputs: Sequence[Any],
+    outputs: Any,
+    serialized_inputs: Sequence[str] | None = None,
+    serialized_outputs: Sequence[str] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+  ) -> None:
+    tolerance = Tolerance(rtol, atol)
+    self.method = method
+    self.inputs: tuple[Any, ...] = structure.snapshot(tuple(inputs))
+    self.kwargs: dict[str, Any] = structure.snapshot(kwargs or {})
+    self.rtol, self.atol = tolerance.rtol, tolerance.atol
+    self.failure: Failure | None = None
+    self.seconds: float | None = None
+    self._invocation: Invocation | None = None
+    self._serialized_inputs = tuple(serialized_inputs or ())
+    self._serialized_outputs = tuple(serialized_outputs or ())
+    self._set_result(structure.snapshot(outputs))
+
+  def _set_result(self, result: Any) -> None:
+    self._returned_tuple = isinstance(result, tuple)
+    self.outputs: tuple[Any, ...] = (
+      result if self._returned_tuple else () if result is None else (result,)
+    )
+
+  @property
+  def result(self) -> Any:
+    """What the method returned, in its own structure."""
+    if self._returned_tuple or len(self.outputs) > 1:
+      return self.outputs
+    return self.outputs[0] if self.outputs else None
+
+  @property
+  def serialized_inputs(self) -> tuple[str, ...]:
+    """The arguments in the notation of IREE's tools. Made on request, since it can be large."""
+    return self._serialized_inputs or serialize_values((self.inputs, self.kwargs))
+
+  @property
+  def serialized_outputs(self) -> tuple[str, ...]:
+    """The results in the notation of IREE's tools. Made on request, since it can be large."""
+    return self._serialized_outputs or serialize_values(self.outputs)
+
+  def get_tolerances(self) -> tuple[float | None, float | None]:
+    """Returns `(rtol, atol)`."""
+    return self.rtol, self.atol
+
+  def serialize(self, call_dir: str | os.PathLike[str]) -> None:
+    """Writes the call to a folder."""
+    from pyiree_tf_support.traces import storage
+
+    storage.save_call(self, os.fspath(call_dir))
+
+  @staticmethod
+  def load(call_dir: str | os.PathLike[str]) -> "ModuleCall":
+    """Reads a call that `serialize` wrote."""
+    from pyiree_tf_support.traces import storage
+
+    return storage.load_call(os.fspath(call_dir))
+
+  def __str__(self) -> str:
+    return format_call(self, summarize=True)
+
+
+def serialize_values(values: Any) -> tuple[str, ...]:
+  return tuple(text.to_mlir_value(leaf) for leaf in structure.leaves(values) if leaf is not None)
+
+
+def describe_call(call: ModuleCall) -> str:
+  """Returns a call on one line, such as `predict(float32[8,4], training=False)`."""
+  arguments = [text.describe(value) for value in call.inputs]
+  arguments += [f"{name}={text.describe(value)}" for name, value in call.kwargs.items()]
+  return f"{call.method}({', '.join(arguments)})"
+
+
+def format_call(call: ModuleCall, summarize: bool) -> str:
+  lines = [describe_call(call), *_value_lines("input", call.inputs, summarize)]
+  for name, value in call.kwargs.items():
+    lines += _value_lines(name, value, summarize)
+  if call.failure:
+    lines.append(str(call.failure))
+  elif call.outputs:
+    lines += _value_lines("output", call.result, summarize)
+  if call.rtol is not None or call.atol is not None:
+    lines.append(f"rtol={call.rtol}, atol={call.atol}")
+  return "\n".join(lines).replace("\n", "\n" + INDENT * 2)
+
+
+def _value_lines(name: str, value: Any, summarize: bool) -> Iterator[str]:
+  for path, leaf in structure.walk(value, name):
+    if not isinstance(leaf, np.ndarray):
+      yield f"{path}: {leaf!r}"
+      continue
+    if leaf.ndim == 1 and leaf.size <= _SHORT_VECTOR:
+      shown = f"[{' '.join(map(str, leaf))}]"
+    else:
+      shown = np.array2string(
+        leaf,
+        max_line_width=NUMPY_LINEWIDTH,
+        threshold=1000 if summarize else leaf.size,
+        edgeitems=3,
+        floatmode="unique",
+      )
+    separator = "\n" if "\n" in shown else " "
+    yield f"{path}: {text.describe(leaf)}{separator}{shown}".replace("\n", "\n" + INDENT)

@@ -1,0 +1,134 @@
+"""Comparing two traces, call by call."""
+
+import dataclasses
+import enum
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from pyiree_tf_support.traces.call import ModuleCall, describe_call
+from pyiree_tf_support.traces.failure import Status
+from pyiree_tf_support.values import dtypes, structure, text
+from pyiree_tf_support.values.compare import Comparison, Difference, first_difference
+from pyiree_tf_support.values.tolerance import BY_DTYPE, EXACT, Tolerance
+
+if TYPE_CHECKING:
+  from pyiree_tf_support.traces.trace import Trace
+
+
+class Kind(enum.Enum):
+  OUTPUTS = enum.auto()
+  INPUTS = enum.auto()
+  SEQUENCE = enum.auto()
+  TARGET_FAILED = enum.auto()
+  REFERENCE_FAILED = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True)
+class Finding:
+  """A call on which two traces part. `index` counts from zero."""
+
+  kind: Kind
+  index: int
+  message: str
+  difference: Difference | None = None
+
+
+def output_tolerance(call: ModuleCall, target: "Trace") -> Tolerance:
+  return Tolerance(call.rtol, call.atol).otherwise(Tolerance(*target.backend_tolerance))
+
+
+def findings(
+  reference: "Trace", target: "Trace", override: Tolerance = BY_DTYPE
+) -> Iterator[Finding]:
+  """Yields what differs, in call order. Only a difference in outputs lets the comparison go on."""
+  # Inputs may derive from earlier outputs, so they inherit the loosest tolerance used so far.
+  loosest = EXACT
+  for index in range(max(len(reference.calls), len(target.calls))):
+    if finding := _parting(reference.calls, target.calls, index, loosest):
+      yield finding
+      return
+    expected, actual = reference.calls[index], target.calls[index]
+    tolerance = override.otherwise(output_tolerance(expected, target))
+    # A result that was stored as a tuple of one cannot be told from a bare value.
+    both_bare = not (expected._returned_tuple or actual._returned_tuple)
+    pair = (expected.result, actual.result) if both_bare else (expected.outputs, actual.outputs)
+    if difference := first_difference(*pair, tolerance, "output"):
+      yield Finding(Kind.OUTPUTS, index, str(difference), difference)
+    loosest = _loosen(loosest, tolerance, expected)
+
+
+def _parting(
+  reference: Sequence[ModuleCall], target: Sequence[ModuleCall], index: int, loosest: Tolerance
+) -> Finding | None:
+  """Returns the reason, if there is one, why a call's outputs cannot be compared."""
+  expected = reference[index] if index < len(reference) else None
+  actual = target[index] if index < len(target) else None
+  failure = actual.failure if actual else None
+  if failure and failure.status != Status.ERROR:
+    return Finding(Kind.TARGET_FAILED, index, str(failure))
+  if expected is None or actual is None:
+    made = f"the reference made {text.count(len(reference), 'call')} and the target {len(target)}"
+    return Finding(Kind.SEQUENCE, index, made)
+  if expected.method != actual.method:
+    called = f"the reference called {expected.method} and the target {actual.method}"
+    return Finding(Kind.SEQUENCE, index, called)
+  if expected.get_tolerances() != actual.get_tolerances():
+    given = f"the tolerances were {expected.get_tolerances()} and {actual.get_tolerances()}"
+    return Finding(Kind.SEQUENCE, index, given)
+  if difference := input_difference(expected, actual, loosest):
+    return Finding(Kind.INPUTS, index, f"the inputs differ {difference}", difference)
+  if expected.failure and (not failure or expected.failure.status != Status.ERROR):
+    return Finding(Kind.REFERENCE_FAILED, index, f"the reference failed: {expected.failure}")
+  if failure and not expected.failure:
+    return Finding(Kind.TARGET_FAILED, index, str(failure))
+  return None
+
+
+def input_difference(
+  expected: ModuleCall, actual: ModuleCall, tolerance: Tolerance
+) -> Difference | None:
+  return first_difference(expected.inputs, actual.inputs, tolerance, "input") or first_difference(
+    expected.kwargs, actual.kwargs, tolerance, "kwargs"
+  )
+
+
+def _loosen(loosest: Tolerance, tolerance: Tolerance, call: ModuleCall) -> Tolerance:
+  rtol, atol = loosest.rtol or 0.0, loosest.atol or 0.0
+  for leaf in structure.leaves(call.outputs):
+    dtype = structure.as_array(leaf).dtype
+    if dtypes.is_inexact(dtype):
+      leaf_rtol, leaf_atol = tolerance.resolve(dtype)
+      rtol, atol = max(rtol, leaf_rtol), max(atol, leaf_atol)
+  return loosest if (rtol, atol) == (loosest.rtol, loosest.atol) else Tolerance(rtol, atol)
+
+
+def compare_traces(ref_trace: "Trace", tar_trace: "Trace") -> Comparison:
+  """Compares the inputs and outputs of two traces.
+
+  Returns:
+    A result that is true when they match, and unpacks as `(same, messages)`. Traces with no calls
+    do not match.
+
+  Raises:
+    ValueError: The traces call different methods, or use different tolerances.
+  """
+  steps = [
+    [(call.method, *call.get_tolerances()) for call in trace.calls]
+    for trace in (ref_trace, tar_trace)
+  ]
+  cut_short = any(call.failure for call in (*ref_trace.calls, *tar_trace.calls))
+  if steps[0] != steps[1] and not cut_short:
+    index = next(i for i in range(len(steps[0]) + 1) if steps[0][i : i + 1] != steps[1][i : i + 1])
+    made = [step[index] if index < len(step) else "no call" for step in steps]
+    raise ValueError(
+      f"The traces have different call structures. As (method, rtol, atol), call {index + 1} is "
+      f"{made[0]} in the reference and {made[1]} in the target. Make both with one trace function."
+    )
+  if all(call.failure for call in ref_trace.calls):
+    return Comparison(False, ["No call of the reference gave a result, so nothing was compared."])
+  longer = max(ref_trace.calls, tar_trace.calls, key=len)
+  messages = [
+    f"call {finding.index + 1}, {describe_call(longer[finding.index])}, {finding.message}"
+    for finding in findings(ref_trace, tar_trace)
+  ]
+  return Comparison(not messages, messages)

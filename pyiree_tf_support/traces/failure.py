@@ -1,0 +1,101 @@
+"""The ways in which a backend, or a call, can fail."""
+
+import dataclasses
+import enum
+from typing import Any
+
+
+class Status(enum.StrEnum):
+  """What became of a backend in one comparison."""
+
+  MATCH = "match"
+  MISMATCH = "mismatch"
+  UNSUPPORTED = "unsupported"
+  ERROR = "error"
+  CRASH = "crash"
+  TIMEOUT = "timeout"
+  SKIPPED = "skipped"
+  INCONCLUSIVE = "inconclusive"
+
+
+class Stage(enum.StrEnum):
+  IMPORT = "import"
+  COMPILE = "compile"
+  RUN = "run"
+
+
+@dataclasses.dataclass(frozen=True)
+class Failure:
+  """Why a call gave no result.
+
+  Attributes:
+    summary: The one line that matters.
+    log: The file that holds the rest.
+    bad_call: The arguments did not fit the method, so no backend is to blame.
+  """
+
+  status: Status
+  stage: Stage
+  summary: str
+  log: str | None = None
+  bad_call: bool = False
+
+  def __str__(self) -> str:
+    return f"{self.status} at {self.stage}: {self.details}"
+
+  @property
+  def details(self) -> str:
+    return self.summary + (f" (log: {self.log})" if self.log else "")
+
+  def to_dict(self) -> dict[str, Any]:
+    return {**dataclasses.asdict(self), "status": str(self.status), "stage": str(self.stage)}
+
+  @classmethod
+  def from_dict(cls, fields: dict[str, Any]) -> "Failure":
+    return cls(**{**fields, "status": Status(fields["status"]), "stage": Stage(fields["stage"])})
+
+  @classmethod
+  def of(cls, error: BaseException) -> "Failure":
+    """Classifies whatever a call raised."""
+    if isinstance(error, BackendError):
+      return error.failure
+    if isinstance(error, CallError):
+      return cls(Status.ERROR, Stage.RUN, str(error), bad_call=True)
+    return cls(Status.ERROR, Stage.RUN, summarize_exception(error))
+
+
+class BackendError(RuntimeError):
+  """A backend refused a program, raised, crashed or ran out of time. See `.failure`."""
+
+  def __init__(
+    self, status: Status | str, stage: Stage | str, summary: str, log: str | None = None
+  ) -> None:
+    super().__init__(status, stage, summary, log)
+    self.failure = Failure(Status(status), Stage(stage), summary, log)
+
+  def __str__(self) -> str:
+    return str(self.failure)
+
+  @classmethod
+  def of(cls, failure: Failure) -> "BackendError":
+    return cls(failure.status, failure.stage, failure.summary, failure.log)
+
+
+class CallError(TypeError, ValueError):
+  """A call's arguments do not fit the method's signature."""
+
+
+def summarize_exception(error: BaseException) -> str:
+  """Returns an exception's type and the line of its message that says what went wrong."""
+  lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+  # TensorFlow puts a stack first, and the cause last or just before the node's name.
+  if lines and lines[0].startswith("in user code"):
+    raised = f"{type(error).__name__}: "
+    lines = [line.removeprefix(raised) for line in lines if line.startswith(raised)] or lines[-1:]
+  elif lines and lines[0].startswith("Graph execution error"):
+    lines = [line for line in lines if not line.startswith(("[[", "[Op:"))][-1:]
+  return f"{type(error).__name__}: {shorten(lines[0])}" if lines else type(error).__name__
+
+
+def shorten(line: str, limit: int = 300) -> str:
+  return line if len(line) <= limit else line[: limit - 3] + "..."

@@ -1,0 +1,57 @@
+"""Flagfiles with which `iree-run-module` and `iree-benchmark-module` repeat a call."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pyiree_tf_support.traces.call import Invocation
+from pyiree_tf_support.values import dtypes, text
+
+_MAX_INLINE_ELEMENTS = 16
+# The tools read `.npy` files of these dtypes as the types that compiled modules use.
+_NPY_DTYPES = ("float16", "float32", "float64", "complex64", "complex128", "bool")
+
+
+def write_flagfiles(invocations: Mapping[str, Invocation], staging: str, final: str) -> None:
+  """Writes a flagfile in each call's folder, and the first call's beside them too.
+
+  Args:
+    invocations: By the name of the call's folder.
+    staging: Where to write.
+    final: Where the files will be, which is what the flagfiles must name.
+  """
+  written: dict[int, str] = {}  # Weights are the same arrays in every call.
+
+  def spell(array: np.ndarray, stem: str) -> str:
+    if id(array) not in written:
+      written[id(array)] = spell_array(array, f"{staging}/{stem}", f"{final}/{stem}")
+    return written[id(array)]
+
+  for position, (name, invocation) in enumerate(invocations.items()):
+    lines = [
+      f"--module={invocation.program}",
+      f"--device={invocation.device}",
+      f"--function={invocation.function}",
+    ]
+    for index, array in enumerate(invocation.inputs):
+      lines.append(f"--input={spell(array, f'{name}/argument_{index}')}")
+    content = "\n".join(lines) + "\n"
+    for index, array in enumerate(invocation.outputs or ()):
+      content += f"--expected_output={spell(array, f'{name}/expected_{index}')}\n"
+    for path in [f"{name}/flagfile"] + ["flagfile"] * (position == 0):
+      with open(f"{staging}/{path}", "w", encoding="utf-8") as file:
+        file.write(content)
+
+
+def spell_array(array: np.ndarray, write_to: str, read_from: str) -> str:
+  """Returns an array as the value of a flag, and writes a file for one that needs it."""
+  inline = (
+    array.dtype.kind == "i" or array.dtype == np.float32 and np.isfinite(array.flat[:17]).all()
+  )
+  if inline and 0 < array.size <= _MAX_INLINE_ELEMENTS:
+    return text.to_mlir_value(array)
+  if array.dtype.name in _NPY_DTYPES:
+    np.save(f"{write_to}.npy", np.asarray(array, order="C"))
+    return f"@{read_from}.npy"
+  dtypes.raw_bytes(array).tofile(f"{write_to}.bin")
+  return f"{text.get_shape_and_dtype(array)}=@{read_from}.bin"

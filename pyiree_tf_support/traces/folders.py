@@ -1,0 +1,88 @@
+"""Replacing a set of files in a folder as one step, while the folder's other files stay.
+
+New files are written under `.writing`, which is renamed `.pending` when it is whole. That rename
+is the commit. The files are then moved into place, and until the last has moved a reader looks in
+`.pending` first. So a writer that is killed at any point leaves either the old set or the new.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+
+_WRITING = ".writing"
+_PENDING = ".pending"
+
+
+@contextlib.contextmanager
+def locked(folder: str | os.PathLike[str], shared: bool = False) -> Iterator[None]:
+  """Keeps other processes out of a folder. The lock goes with a process that dies."""
+  descriptor = os.open(folder, os.O_RDONLY)
+  try:
+    with contextlib.suppress(OSError):  # Some network file systems have no locks.
+      fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+    yield
+  finally:
+    os.close(descriptor)
+
+
+def write_text(path: str | os.PathLike[str], content: str) -> None:
+  """Writes one file, so that a reader sees the old content or the new and never a part."""
+  folder = os.path.dirname(os.path.abspath(path))
+  os.makedirs(folder, exist_ok=True)
+  with tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
+    staged = os.path.join(staging, "file")
+    with open(staged, "w", encoding="utf-8", errors="backslashreplace") as file:
+      file.write(content)
+    os.replace(staged, path)
+
+
+@contextlib.contextmanager
+def replacing(folder: str, owned: re.Pattern[str]) -> Iterator[str]:
+  """Yields a folder to fill. Its files then replace those whose relative path is `owned`."""
+  os.makedirs(folder, exist_ok=True)
+  writing, pending = os.path.join(folder, _WRITING), os.path.join(folder, _PENDING)
+  with locked(folder):
+    if os.path.isdir(pending):
+      _move_into(pending, folder)
+    shutil.rmtree(writing, ignore_errors=True)
+    os.mkdir(writing)
+    try:
+      yield writing
+    except BaseException:
+      shutil.rmtree(writing, ignore_errors=True)
+      raise
+    os.rename(writing, pending)
+    _remove_owned(folder, "", owned)
+    _move_into(pending, folder)
+
+
+def resolve(folder: str, relative: str) -> str:
+  """Returns where the committed version of a file is."""
+  pending = os.path.join(folder, _PENDING, relative)
+  return pending if os.path.exists(pending) else os.path.join(folder, relative)
+
+
+def _remove_owned(folder: str, prefix: str, owned: re.Pattern[str]) -> None:
+  for entry in list(os.scandir(folder)):
+    if not owned.fullmatch(prefix + entry.name):
+      continue
+    if entry.is_dir(follow_symlinks=False):
+      _remove_owned(entry.path, f"{prefix}{entry.name}/", owned)
+      with contextlib.suppress(OSError):  # It holds someone else's files.
+        os.rmdir(entry.path)
+    else:
+      os.unlink(entry.path)
+
+
+def _move_into(source: str, folder: str) -> None:
+  for entry in list(os.scandir(source)):
+    destination = os.path.join(folder, entry.name)
+    if entry.is_dir() and os.path.isdir(destination):
+      _move_into(entry.path, destination)
+    else:
+      os.replace(entry.path, destination)
+  os.rmdir(source)

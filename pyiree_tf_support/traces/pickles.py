@@ -1,0 +1,158 @@
+"""Pickles of plain data and arrays, read without running anything that they name.
+
+Even numpy's own constructors are replaced: given forged state, they read arbitrary memory.
+"""
+
+import collections
+import enum
+import functools
+import io
+import math
+import pickle
+from collections.abc import Callable, Mapping
+from typing import IO, Any
+
+import numpy as np
+
+from pyiree_tf_support.values import dtypes, structure
+
+# A small pickle can name one list many times over, and so describe a huge tree.
+MAX_ITEMS = 20_000_000
+
+_PLAIN = (type(None), bool, int, float, complex, str, bytes)
+
+
+@functools.cache
+def _named_tuple_class(name: str, fields: tuple[str, ...]) -> Any:
+  return collections.namedtuple(name, fields, rename=True)
+
+
+def named_tuple(name: str, fields: tuple[str, ...], values: tuple[Any, ...]) -> Any:
+  """Stored traces name this function, so it must keep its name and its module."""
+  return _named_tuple_class(name, tuple(fields))(*values)
+
+
+class _Pickler(pickle.Pickler):
+  def reducer_override(self, value: Any) -> Any:
+    if structure.is_named_tuple(value):
+      return named_tuple, (type(value).__name__, value._fields, tuple(value))
+    return NotImplemented
+
+
+def dump(value: Any, file: IO[bytes]) -> None:
+  _Pickler(file, protocol=5).dump(value)
+
+
+def storable(value: Any) -> Any:
+  """Replaces objects that could not be read back, such as an enum argument, with their text."""
+
+  def plain(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray):
+      if leaf.dtype.kind == "T":
+        leaf = leaf.astype(object)
+      if leaf.dtype.kind != "O":
+        return leaf
+      return np.frompyfunc(plain, 1, 1)(leaf.reshape(-1)).reshape(leaf.shape)
+    if isinstance(leaf, np.generic) or type(leaf) in _PLAIN:
+      return leaf
+    return str(leaf) if isinstance(leaf, enum.StrEnum) else repr(leaf)
+
+  return structure.map_leaves(value, plain)
+
+
+class _Dtype:
+  def __init__(self, code: Any, *_: Any) -> None:
+    self.dtype = dtypes.as_dtype(code.name if isinstance(code, _Name) else str(code))
+    if self.dtype.kind == "V" and not dtypes.is_float(self.dtype):
+      raise pickle.UnpicklingError(f"it holds the unsupported dtype {code}")
+
+  def __setstate__(self, state: tuple[Any, ...]) -> None:
+    if state[1] == ">":
+      self.dtype = self.dtype.newbyteorder(">")
+
+
+class _Name:
+  """Stands for a class that the pickle mentions but never calls."""
+
+  def __init__(self, name: str) -> None:
+    self.name = name
+
+
+class _Array:
+  def __init__(self, *_: Any) -> None:
+    self.array: np.ndarray | None = None
+
+  def __setstate__(self, state: tuple[Any, ...]) -> None:
+    shape, dtype, fortran, data = state[-4:]
+    if dtype.dtype.kind != "O":
+      self.array = _from_buffer(bytearray(data), dtype, shape, "F" if fortran else "C")
+      return
+    if len(data) != math.prod(shape) or not all(isinstance(x, (*_PLAIN, np.generic)) for x in data):
+      raise pickle.UnpicklingError("it holds an array of objects that are not plain values")
+    self.array = np.fromiter(data, object, len(data)).reshape(shape)
+
+
+def _from_buffer(data: Any, dtype: _Dtype, shape: Any, order: Any, axes: Any = None) -> np.ndarray:
+  if not dtype.dtype.itemsize:
+    return np.zeros(shape, dtype.dtype)
+  flat = np.frombuffer(data, dtype.dtype)
+  if axes is not None:
+    return flat.reshape(shape).transpose(axes)
+  return flat.reshape(shape, order=order)
+
+
+def _scalar(dtype: _Dtype, data: bytes) -> Any:
+  return _from_buffer(data, dtype, (), "C")[()]
+
+
+_NUMPY_STAND_INS: dict[str, Callable[..., Any]] = {
+  "multiarray._reconstruct": _Array,
+  "multiarray.scalar": _scalar,
+  "numeric._frombuffer": _from_buffer,
+}
+_STAND_INS: dict[str, Callable[..., Any]] = {
+  "numpy.dtype": _Dtype,
+  "builtins.complex": complex,
+  "collections.OrderedDict": dict,
+  f"{__name__}.named_tuple": named_tuple,
+  **{
+    f"numpy.{core}.{name}": stand_in
+    for core in ("core", "_core")
+    for name, stand_in in _NUMPY_STAND_INS.items()
+  },
+}
+
+
+class _Unpickler(pickle.Unpickler):
+  def find_class(self, module: str, name: str) -> Any:
+    if (module, name) == ("numpy", "ndarray") or (
+      module == "ml_dtypes" and name.startswith(("bfloat16", "float8_"))
+    ):
+      return _Name(name)
+    if f"{module}.{name}" not in _STAND_INS:
+      raise pickle.UnpicklingError(
+        f"it names {module}.{name}, and a trace may hold only arrays and plain data"
+      )
+    # A fresh partial, so that a forged BUILD instruction cannot alter a shared function.
+    return functools.partial(_STAND_INS[f"{module}.{name}"])
+
+
+def load(file: io.BufferedReader) -> Any:
+  items = 0
+
+  def resolve(value: Any, depth: int) -> Any:
+    nonlocal items
+    items += 1
+    structure.check_depth(depth)
+    if items > MAX_ITEMS:
+      raise pickle.UnpicklingError(f"it holds more than {MAX_ITEMS} values outside arrays")
+    if isinstance(value, _Array) and value.array is not None:
+      return value.array
+    if isinstance(value, (Mapping, list, tuple)):
+      children = value.values() if isinstance(value, Mapping) else value
+      return structure.rebuild(value, [resolve(child, depth + 1) for child in children])
+    if not isinstance(value, (*_PLAIN, np.ndarray, np.generic)):
+      raise pickle.UnpicklingError("it holds something other than arrays and plain data")
+    return value
+
+  return resolve(_Unpickler(file).load(), 0)

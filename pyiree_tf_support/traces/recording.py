@@ -1,0 +1,101 @@
+"""Recording the calls that a trace function makes."""
+
+import contextlib
+import contextvars
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pyiree_tf_support.traces.call import Invocation, ModuleCall
+from pyiree_tf_support.traces.failure import Failure, Status
+from pyiree_tf_support.traces.trace import Trace
+from pyiree_tf_support.values import structure
+
+_excluded = contextvars.ContextVar("excluded_from_trace", default=False)
+
+
+@dataclasses.dataclass
+class CallRecord:
+  """What a compiled module notes about a call as it goes, so that a failure leaves it behind."""
+
+  seconds: float | None = None
+  invocation: Invocation | None = None
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+  token = _excluded.set(True)
+  try:
+    yield
+  finally:
+    _excluded.reset(token)
+
+
+class Recorder:
+  """Runs calls on a compiled module and adds them to a trace.
+
+  Attributes:
+    steps: Every call that ran, the unrecorded ones too, since they change the state.
+    errors: What each failed call raised, by its index in the trace.
+  """
+
+  def __init__(
+    self, module: Any, trace: Trace, reference_errors: Mapping[int, Exception] | None = None
+  ) -> None:
+    self.module = module
+    self.trace = trace
+    self.steps: list[ModuleCall] = []
+    self.errors: dict[int, Exception] = {}
+    self._reference_errors = reference_errors or {}
+
+  def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    kwargs = dict(kwargs)
+    rtol, atol = kwargs.pop("rtol", None), kwargs.pop("atol", None)
+    call = ModuleCall(method, args, None, rtol=rtol, atol=atol, kwargs=kwargs)
+    record = CallRecord()
+    index = len(self.trace.calls)
+    self.steps.append(call)
+    try:
+      result = self.module._invoke(method, call.inputs, call.kwargs, record)
+    except Exception as error:
+      call.failure = Failure.of(error)
+      self.errors[index] = error
+      if call.failure.status == Status.ERROR and index in self._reference_errors:
+        # The trace function is written to catch what the reference raises.
+        raise self._reference_errors[index] from error
+      raise
+    finally:
+      call.seconds, call._invocation = record.seconds, record.invocation
+      self.trace.compiled_paths, self.trace.compile_seconds = self.module._compile_facts()
+      # A failure is recorded even in an excluded block, where it could otherwise be hidden.
+      if call.failure or not _excluded.get():
+        self.trace.calls.append(call)
+    call._set_result(result)
+    return structure.snapshot(result)
+
+
+class TracedModule:
+  """A compiled module whose calls are recorded in a trace.
+
+  `rtol=` and `atol=` on any call set the tolerance for that call's results.
+  """
+
+  def __init__(self, module: Any, trace: Trace, *, _recorder: Recorder | None = None) -> None:
+    self._module = module
+    self._trace = trace
+    self._recorder = _recorder or Recorder(module, trace)
+
+  def __getattr__(self, name: str) -> Any:
+    module = vars(self).get("_module")
+    if module is None:
+      raise AttributeError(name)
+    if module._has_method(name):
+      return functools.partial(self._call, name)
+    return getattr(module, name)
+
+  def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    return self._call("__call__", *args, **kwargs)
+
+  def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    return self._recorder.call(method, args, kwargs)

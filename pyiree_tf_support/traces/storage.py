@@ -1,0 +1,182 @@
+"""The stored form of a trace. `docs/artifacts.md` describes the format."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pyiree_tf_support.traces import flagfiles, folders, pickles
+from pyiree_tf_support.traces.call import ModuleCall
+from pyiree_tf_support.traces.failure import Failure
+from pyiree_tf_support.values import structure
+
+FORMAT_VERSION = 1
+
+_METADATA = "metadata.pkl"
+_CALL_FILES = r"(metadata|kwargs|(in|out)put_\d+)\.pkl|(argument|expected)_\d+\.(npy|bin)|flagfile"
+_OWNED_BY_CALL = re.compile(_CALL_FILES)
+_OWNED_BY_TRACE = re.compile(rf"metadata\.pkl|flagfile|graph_path|call_\d+(/({_CALL_FILES}))?")
+
+
+class TraceFormatError(ValueError):
+  """A stored trace is missing, damaged, or from a newer release."""
+
+
+def save_log(log: str, folder: str) -> None:
+  folders.write_text(os.path.join(folder, "log.txt"), log + "\n")
+
+
+def save_trace(fields: Mapping[str, Any], calls: Sequence[ModuleCall], folder: str) -> None:
+  width = len(str(len(calls)))
+  names = [f"call_{index:0{width}}" for index in range(len(calls))]
+  with folders.replacing(folder, _OWNED_BY_TRACE) as staging:
+    for name, call in zip(names, calls, strict=True):
+      os.mkdir(f"{staging}/{name}")
+      _write_call(call, f"{staging}/{name}")
+    invocations = {
+      name: c._invocation for name, c in zip(names, calls, strict=True) if c._invocation
+    }
+    if fields["iree_serializable"]:
+      flagfiles.write_flagfiles(invocations, staging, os.path.abspath(folder))
+    elif fields["tflite_serializable"] and invocations:
+      with open(f"{staging}/graph_path", "w", encoding="utf-8") as file:
+        file.write(next(iter(invocations.values())).program + "\n")
+    metadata = {**fields, "format_version": FORMAT_VERSION, "call_count": len(calls)}
+    _write(f"{staging}/{_METADATA}", pickles.storable(metadata))
+
+
+def save_call(call: ModuleCall, folder: str) -> None:
+  with folders.replacing(folder, _OWNED_BY_CALL) as staging:
+    _write_call(call, staging)
+
+
+def _write_call(call: ModuleCall, folder: str) -> None:
+  for kind, values in (("input", call.inputs), ("output", call.outputs)):
+    width = len(str(len(values)))
+    for index, value in enumerate(values):
+      _write(f"{folder}/{kind}_{index:0{width}}.pkl", pickles.storable(value))
+  if call.kwargs:
+    _write(f"{folder}/kwargs.pkl", pickles.storable(call.kwargs))
+  outputs: Any = call.outputs
+  metadata = {
+    "format_version": FORMAT_VERSION,
+    "method": str(call.method),
+    "serialized_inputs": call._serialized_inputs,
+    "serialized_outputs": call._serialized_outputs,
+    "rtol": call.rtol,
+    "atol": call.atol,
+    "input_count": len(call.inputs),
+    "output_count": len(outputs),
+    "has_kwargs": bool(call.kwargs),
+    "returned_tuple": call._returned_tuple,
+    "named_tuple": (
+      (type(outputs).__name__, outputs._fields) if structure.is_named_tuple(outputs) else None
+    ),
+    "failure": call.failure and call.failure.to_dict(),
+    "seconds": call.seconds,
+  }
+  _write(f"{folder}/{_METADATA}", metadata)
+
+
+def _write(path: str, value: Any) -> None:
+  with open(path, "wb") as file:
+    pickles.dump(value, file)
+
+
+def load_trace(folder: str) -> dict[str, Any]:
+  _require_folder(folder)
+  with folders.locked(folder, shared=True):
+    fields = _read_metadata(folder, _METADATA, "module_name")
+    names = _numbered(folder, "", "call_", "", fields.get("call_count"))
+    fields["calls"] = [_read_call(folder, name + "/") for name in names]
+  # The predecessor's first layout had one name for a backend, and one compiled file.
+  fields.setdefault("backend_id", fields.get("backend_name", ""))
+  fields.setdefault("iree_serializable", fields.get("supports_cxx_serialization", False))
+  if fields.get("compiled_path"):
+    fields.setdefault("compiled_paths", {"": fields["compiled_path"]})
+  return fields
+
+
+def load_call(folder: str) -> ModuleCall:
+  _require_folder(folder)
+  with folders.locked(folder, shared=True):
+    return _read_call(folder, "")
+
+
+def _require_folder(folder: str) -> None:
+  if not os.path.isdir(folder):
+    raise TraceFormatError(f"{folder} is not a folder. Give the folder that holds {_METADATA}.")
+
+
+def _read_call(folder: str, prefix: str) -> ModuleCall:
+  metadata = _read_metadata(folder, prefix + _METADATA, "method")
+  inputs, outputs = (
+    tuple(
+      _read(folder, prefix + name)
+      for name in _numbered(folder, prefix, f"{kind}_", ".pkl", metadata.get(f"{kind}_count"))
+    )
+    for kind in ("input", "output")
+  )
+  kwargs = _read(folder, prefix + "kwargs.pkl") if metadata.get("has_kwargs") else {}
+  try:
+    call = ModuleCall(
+      metadata["method"],
+      (),
+      None,
+      metadata.get("serialized_inputs"),
+      metadata.get("serialized_outputs"),
+      metadata.get("rtol"),
+      metadata.get("atol"),
+    )
+    call.inputs, call.kwargs, call.outputs = inputs, dict(kwargs), outputs
+    if metadata.get("named_tuple"):
+      call.outputs = pickles.named_tuple(*metadata["named_tuple"], values=outputs)
+    call._returned_tuple = metadata.get("returned_tuple", len(outputs) > 1)
+    call.failure = Failure.from_dict(metadata["failure"]) if metadata.get("failure") else None
+    call.seconds = metadata.get("seconds")
+  except (KeyError, TypeError, ValueError) as error:
+    path = os.path.join(folder, prefix + _METADATA)
+    raise TraceFormatError(f"{path} is damaged: {error}. Record the trace again.") from error
+  return call
+
+
+def _numbered(folder: str, prefix: str, stem: str, suffix: str, count: Any) -> Sequence[str]:
+  """Returns the names of a numbered series of files. The predecessor did not store the count."""
+  where = os.path.join(folder, prefix)
+  if isinstance(count, int) and 0 <= count <= pickles.MAX_ITEMS:
+    return [f"{stem}{index:0{len(str(count))}}{suffix}" for index in range(count)]
+  pattern = re.compile(rf"{stem}(\d+){re.escape(suffix)}")
+  found = {int(match[1]): match[0] for match in map(pattern.fullmatch, os.listdir(where)) if match}
+  for index in range(len(found)):
+    if index not in found:
+      raise TraceFormatError(f"{where}{stem}{index}{suffix} is missing. Record the trace again.")
+  return [found[index] for index in range(len(found))]
+
+
+def _read_metadata(folder: str, relative: str, required: str) -> dict[str, Any]:
+  metadata = _read(folder, relative)
+  path = os.path.join(folder, relative)
+  version = metadata.get("format_version", 0) if isinstance(metadata, dict) else 0
+  if not isinstance(version, int) or version > FORMAT_VERSION:
+    raise TraceFormatError(
+      f"{path} has format version {version}, which is newer than the {FORMAT_VERSION} that this "
+      "release reads. Upgrade pyiree_tf_support."
+    )
+  if not isinstance(metadata, dict) or required not in metadata:
+    kind = "call" if required == "method" else "trace"
+    raise TraceFormatError(f"{path} does not describe a {kind}. Give the {kind}'s own folder.")
+  return metadata
+
+
+def _read(folder: str, relative: str) -> Any:
+  path = os.path.join(folder, relative)
+  try:
+    with open(folders.resolve(folder, relative), "rb") as file:
+      return pickles.load(file)
+  except FileNotFoundError:
+    raise TraceFormatError(
+      f"{path} is missing. Give the folder of a whole trace, or record it again."
+    ) from None
+  except Exception as error:  # A damaged pickle can raise nearly anything.
+    cause = "it is truncated" if isinstance(error, EOFError) else str(error) or type(error).__name__
+    raise TraceFormatError(f"Cannot read {path}: {cause}. Record the trace again.") from error

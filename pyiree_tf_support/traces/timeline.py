@@ -1,0 +1,54 @@
+"""What took how long, as Chrome trace-event JSON, which Perfetto opens."""
+
+import contextlib
+import json
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from pyiree_tf_support.traces import folders
+
+_listeners: list["Timeline"] = []
+
+
+class Timeline:
+  """Collects every span that ends between `start` and `stop`."""
+
+  def __init__(self) -> None:
+    self.events: list[dict[str, Any]] = []
+
+  def start(self) -> "Timeline":
+    _listeners.append(self)
+    return self
+
+  def stop(self) -> None:
+    _listeners.remove(self)
+
+  def write(self, path: str) -> None:
+    write_events(self.events, path)
+
+
+def write_events(events: list[dict[str, Any]], path: str) -> None:
+  folders.write_text(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
+
+
+@contextlib.contextmanager
+def span(name: str, category: str) -> Iterator[None]:
+  start = time.time_ns()
+  try:
+    yield
+  finally:
+    for timeline in _listeners:
+      timeline.events.append(
+        {
+          "name": name,
+          "cat": category,
+          "ph": "X",
+          "ts": start / 1e3,
+          "dur": (time.time_ns() - start) / 1e3,
+          "pid": os.getpid(),
+          "tid": threading.get_native_id(),
+        }
+      )

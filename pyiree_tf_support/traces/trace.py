@@ -1,0 +1,142 @@
+"""The calls that one trace function made on one backend."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pyiree_tf_support.traces import compare, storage
+from pyiree_tf_support.traces.call import INDENT, ModuleCall, format_call
+from pyiree_tf_support.values import text
+from pyiree_tf_support.values.compare import check_same
+
+
+class Trace:
+  """The calls that one trace function made on one backend, and where they came from.
+
+  Args:
+    module: The compiled module that is about to be traced.
+    function: The trace function.
+  """
+
+  # The defaults serve traces whose files are older than an attribute.
+  module_name: str = ""
+  compiled_paths: dict[str, str] | None = None
+  backend_name: str = ""
+  backend_id: str = ""
+  backend_driver: str | None = None
+  backend_tolerance: tuple[float | None, float | None] = (None, None)
+  iree_serializable: bool = False
+  tflite_serializable: bool = False
+  function_name: str = ""
+  function_sourcefile: str | None = None
+  function_line_numbers: tuple[int, int] | None = None
+  function_source: str | None = None
+  compile_seconds: dict[str, float] | None = None
+  benchmark_seconds: dict[int, list[float]] | None = None
+
+  def __init__(
+    self,
+    module: Any,
+    function: Callable[..., Any] | None,
+    _load_dict: dict[str, Any] | None = None,
+  ) -> None:
+    self.calls: list[ModuleCall] = []
+    if _load_dict is not None:
+      fields = {name: _load_dict.get(name, getattr(Trace, name)) for name in Trace.__annotations__}
+      vars(self).update(fields, calls=list(_load_dict.get("calls", ())))
+      return
+    info = module.backend_info
+    self.module_name = module.module_name
+    self.compiled_paths = None
+    self.backend_name = info.backend_name
+    self.backend_id = info.backend_id
+    self.backend_driver = info.driver
+    self.backend_tolerance = (info.rtol, info.atol)
+    self.iree_serializable = module.iree_serializable()
+    self.tflite_serializable = module.tflite_serializable()
+    self.compile_seconds = None
+    self.benchmark_seconds = None
+    self._describe_function(function)
+
+  def _describe_function(self, function: Any) -> None:
+    while isinstance(function, functools.partial) and not hasattr(function, "__name__"):
+      function = function.func
+    self.function_name = getattr(function, "__name__", type(function).__name__)
+    self.function_sourcefile = self.function_line_numbers = self.function_source = None
+    try:
+      lines, first = inspect.getsourcelines(function)
+      self.function_sourcefile = inspect.getsourcefile(function)
+    except (OSError, TypeError):
+      return  # Typed at a prompt, or not a plain function.
+    self.function_line_numbers = (first, first + len(lines))
+    self.function_source = "".join(lines)
+
+  @property
+  def compiled_path(self) -> str | None:
+    """The compiled program, or the first of them."""
+    return next(iter((self.compiled_paths or {}).values()), None)
+
+  @property
+  def supports_cxx_serialization(self) -> bool:
+    return self.iree_serializable
+
+  def __iter__(self) -> Iterator[ModuleCall]:
+    return iter(self.calls)
+
+  def __str__(self) -> str:
+    return self._format(summarize=True)
+
+  def _format(self, summarize: bool) -> str:
+    header = f"Trace of {self.module_name} on {self.backend_id}, made by {self.function_name}:"
+    calls = (
+      f"{INDENT}{number}. {format_call(call, summarize)}"
+      for number, call in enumerate(self.calls, 1)
+    )
+    return "\n".join([header, *calls])
+
+  def get_profile(self) -> dict[str, Any]:
+    """Returns the times, in seconds, of each compile step and of each call.
+
+    A call's `samples` are the repeats that `--benchmark` timed, and are empty without it.
+    """
+    samples = self.benchmark_seconds or {}
+    return {
+      "backend": self.backend_id,
+      "compile": dict(self.compile_seconds or {}),
+      "calls": [
+        {"method": call.method, "seconds": call.seconds, "samples": list(samples.get(index, ()))}
+        for index, call in enumerate(self.calls)
+      ],
+    }
+
+  def save_plaintext(self, trace_dir: str | os.PathLike[str], summarize: bool = True) -> None:
+    """Writes `log.txt`. With `summarize`, arrays of over 1,000 elements show only their edges."""
+    storage.save_log(self._format(summarize), os.fspath(trace_dir))
+
+  def serialize(self, trace_dir: str | os.PathLike[str]) -> None:
+    """Writes the trace to a folder. An older trace there is replaced, and other files stay."""
+    fields = {name: getattr(self, name) for name in Trace.__annotations__}
+    storage.save_trace(fields, self.calls, os.fspath(trace_dir))
+
+  @staticmethod
+  def load(trace_dir: str | os.PathLike[str]) -> "Trace":
+    """Reads a stored trace, without running any code from its files.
+
+    Raises:
+      TraceFormatError: The trace is missing, damaged, or from a newer release.
+    """
+    return Trace(None, None, _load_dict=storage.load_trace(os.fspath(trace_dir)))
+
+  compare_traces = staticmethod(compare.compare_traces)
+  _check_same = staticmethod(check_same)
+
+
+def get_trace_dir(artifacts_dir: str | os.PathLike[str], trace: Trace) -> str:
+  """Creates and returns `<artifacts_dir>/<backend id>/traces/<trace function>`."""
+  path = os.path.join(
+    artifacts_dir, text.file_name(trace.backend_id), "traces", text.file_name(trace.function_name)
+  )
+  os.makedirs(path, exist_ok=True)
+  return path

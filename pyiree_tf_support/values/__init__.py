@@ -1,0 +1,1 @@
+"""Nested values as numpy: walking, generating, describing and comparing them."""

@@ -1,0 +1,139 @@
+"""Comparing two nested values."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from pyiree_tf_support.values import dtypes, elements, structure, text
+from pyiree_tf_support.values.tolerance import Tolerance
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+  """Where two values part, and how.
+
+  `mismatches`, `expected` and `actual` are set when shape and dtype agree and elements differ.
+  """
+
+  path: str
+  lines: tuple[str, ...]
+  mismatches: elements.Mismatches | None = None
+  expected: np.ndarray | None = None
+  actual: np.ndarray | None = None
+
+  def __str__(self) -> str:
+    return f"at {self.path}: " + "; ".join(self.lines)
+
+
+class Comparison:
+  """A verdict: true when the values match. It also unpacks as `(verdict, messages)`."""
+
+  def __init__(self, same: bool, messages: Any) -> None:
+    self.same = same
+    self.messages = messages
+
+  def __bool__(self) -> bool:
+    return self.same
+
+  def __iter__(self) -> Iterator[Any]:
+    return iter((self.same, self.messages))
+
+  def __getitem__(self, index: int) -> Any:
+    return tuple(self)[index]
+
+  def __len__(self) -> int:
+    return 2
+
+  def __eq__(self, other: object) -> bool:
+    if isinstance(other, (tuple, Comparison)):
+      return tuple(self) == tuple(other)
+    return self.same == other
+
+  def __hash__(self) -> int:
+    return hash(self.same)
+
+  def __repr__(self) -> str:
+    return f"Comparison({self.same}, {self.messages!r})"
+
+
+def check_same(
+  ref: Any, tar: Any, rtol: float | None = None, atol: float | None = None
+) -> Comparison:
+  """Compares two nested values.
+
+  Structure, shape and dtype must be equal. Integers, booleans and strings are exact. A finite
+  float matches when `|tar - ref| <= atol + rtol * |ref|`, an infinity only itself, and NaN only
+  NaN. A tolerance that is not given follows the reference's dtype:
+
+      float64, complex128   1e-7        float16    1e-3
+      float32, complex64    1e-5        bfloat16   1.6e-2
+
+  Returns:
+    A result that is true on a match, and unpacks as `(same, message or None)`. A message reads
+    "at value['a']: 1 of 3 elements differ (rtol=1e-05, atol=1e-05); worst at [2]: 4.0,
+    expected 3.0".
+  """
+  difference = first_difference(ref, tar, Tolerance(rtol, atol), "value")
+  return Comparison(difference is None, difference and str(difference))
+
+
+def first_difference(
+  reference: Any, target: Any, tolerance: Tolerance, path: str
+) -> Difference | None:
+  return next(differences(reference, target, tolerance, path), None)
+
+
+def differences(
+  reference: Any, target: Any, tolerance: Tolerance, path: str, depth: int = 0
+) -> Iterator[Difference]:
+  """Yields a difference for each leaf or container that does not match."""
+  structure.check_depth(depth)
+  expected_kind, actual_kind = _kind(reference), _kind(target)
+  if expected_kind != actual_kind:
+    yield Difference(path, (f"got {actual_kind}, expected {expected_kind}",))
+  elif (items := structure.children(reference)) is not None:
+    others = [target[key] for key in reference] if isinstance(target, Mapping) else target
+    for (step, child), other in zip(items, others, strict=True):
+      yield from differences(child, other, tolerance, path + step, depth + 1)
+  elif reference is not None:
+    expected, actual = structure.as_array(reference), structure.as_array(target)
+    if difference := _leaf_difference(expected, actual, tolerance, path):
+      yield difference
+
+
+def _kind(value: Any) -> str:
+  if isinstance(value, Mapping):
+    return f"a dict with keys [{', '.join(sorted(map(repr, value)))}]"
+  if structure.is_named_tuple(value):
+    return f"a named tuple with fields {list(value._fields)}"
+  if isinstance(value, (list, tuple)):
+    return f"a {'list' if isinstance(value, list) else 'tuple'} of {len(value)}"
+  return "None" if value is None else "a tensor"
+
+
+def _leaf_difference(
+  expected: np.ndarray, actual: np.ndarray, tolerance: Tolerance, path: str
+) -> Difference | None:
+  same_dtype = dtypes.dtype_name(expected.dtype) == dtypes.dtype_name(actual.dtype)
+  if not same_dtype or expected.shape != actual.shape:
+    what = "shape" if same_dtype else "dtype"
+    return Difference(
+      path,
+      (f"the {what} differs: got {text.describe(actual)}, expected {text.describe(expected)}",),
+    )
+  if dtypes.is_string(expected.dtype):
+    expected, actual = dtypes.as_bytes(expected), dtypes.as_bytes(actual)
+  rtol, atol, limit = 0.0, 0.0, "compared exactly"
+  if dtypes.is_inexact(expected.dtype):
+    rtol, atol = tolerance.resolve(expected.dtype)
+    limit = f"rtol={rtol:g}, atol={atol:g}"
+  found = elements.find_mismatches(expected, actual, rtol, atol)
+  if found is None:
+    return None
+  lines = (
+    f"{found.count} of {found.size} elements differ ({limit})",
+    f"worst at {list(found.index)}: {found.actual!s:.200}, expected {found.expected!s:.200}",
+  )
+  return Difference(path, lines, found, expected, actual)

@@ -1,0 +1,57 @@
+"""What kind of thing a dtype holds, with bfloat16 and the 8-bit floats counted as floats."""
+
+from typing import Any
+
+import numpy as np
+
+
+def as_dtype(dtype: Any) -> np.dtype:
+  """Accepts a numpy dtype, a TensorFlow dtype, or the name of one."""
+  if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8")):
+    import ml_dtypes  # Slow to import, and a worker seldom needs it.
+
+    return np.dtype(getattr(ml_dtypes, dtype))
+  return np.dtype(getattr(dtype, "as_numpy_dtype", dtype))
+
+
+def is_float(dtype: np.dtype) -> bool:
+  return dtype.kind == "f" or dtype.type.__name__.startswith(("bfloat", "float"))
+
+
+def is_inexact(dtype: np.dtype) -> bool:
+  return dtype.kind == "c" or is_float(dtype)
+
+
+def is_string(dtype: np.dtype) -> bool:
+  return dtype.kind in "OSUT"
+
+
+def dtype_name(dtype: np.dtype) -> str:
+  return "string" if is_string(dtype) else dtype.name
+
+
+def float_info(dtype: np.dtype) -> Any:
+  if issubclass(dtype.type, np.inexact):
+    return np.finfo(dtype)
+  import ml_dtypes
+
+  return ml_dtypes.finfo(dtype)
+
+
+def widen(array: np.ndarray) -> np.ndarray:
+  """Returns a float or complex array in double precision."""
+  with np.errstate(invalid="ignore"):  # A signalling NaN raises the flag.
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+
+
+def as_bytes(array: np.ndarray) -> np.ndarray:
+  """Returns strings as TensorFlow holds them: an object array of UTF-8 bytes."""
+  items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
+  result = np.empty(len(items), object)
+  result[:] = items
+  return result.reshape(array.shape)
+
+
+def raw_bytes(array: np.ndarray) -> np.ndarray:
+  """Returns a numeric array's bytes in row-major order, without a copy where possible."""
+  return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

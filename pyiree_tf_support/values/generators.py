@@ -1,0 +1,104 @@
+"""Input generators. Each takes a shape and a dtype, and draws from numpy's global generator."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyiree_tf_support.values import dtypes, structure
+
+InputGeneratorType = Callable[[Sequence[int], Any], np.ndarray]
+
+_INTEGER_RANGE = 100
+_UNKNOWN_DIMENSION = 2
+
+
+def _as_shape(shape: Any) -> tuple[int, ...]:
+  return (int(shape),) if isinstance(shape, (int, np.integer)) else tuple(map(int, shape))
+
+
+def uniform(
+  shape: Sequence[int], dtype: Any = np.float32, low: float | None = None, high: float | None = None
+) -> np.ndarray:
+  """Returns values drawn evenly from `[low, high)`.
+
+  The default range is [-1, 1) for floats and for both parts of a complex number, [-100, 100) for
+  signed integers and [0, 100) for unsigned ones. Booleans are true half of the time.
+  """
+  shape, dtype = _as_shape(shape), dtypes.as_dtype(dtype)
+  if dtype.kind == "b":
+    return np.asarray(np.random.random(shape) < 0.5)
+  if dtype.kind in "iu":
+    lowest = -_INTEGER_RANGE if dtype.kind == "i" else 0
+    first = lowest if low is None else math.ceil(low)
+    stop = _INTEGER_RANGE if high is None else math.ceil(high)
+    return np.asarray(np.random.randint(first, stop, shape, dtype))  # type: ignore[call-overload]
+  if dtype.kind == "c":
+    part = np.finfo(dtype).dtype
+    return np.asarray(uniform(shape, part, low, high) + 1j * uniform(shape, part, low, high), dtype)
+  if not dtypes.is_float(dtype):
+    raise TypeError(f"uniform makes numbers and booleans, not {dtype}. Pass the values yourself.")
+  low, high = -1.0 if low is None else low, 1.0 if high is None else high
+  if low > high:
+    raise ValueError(f"uniform needs low <= high, but got low={low} and high={high}.")
+  values = np.asarray(np.random.uniform(low, high, shape)).astype(dtype)
+  # Rounding to a narrow float can land on `high`.
+  below_high = np.nextafter(np.array(high, dtype), np.array(low, dtype))
+  return np.asarray(np.minimum(values, below_high))
+
+
+def ndarange(shape: Sequence[int], dtype: Any = np.float32) -> np.ndarray:
+  """Returns 0, 1, 2, ... in the given shape. Booleans alternate."""
+  shape, dtype = _as_shape(shape), dtypes.as_dtype(dtype)
+  values = np.arange(math.prod(shape))
+  return (values % 2 if dtype.kind == "b" else values).astype(dtype).reshape(shape)
+
+
+def random_permutation(shape: Sequence[int], dtype: Any = np.float32) -> np.ndarray:
+  """Returns the values of `ndarange`, shuffled across all dimensions."""
+  values = ndarange(shape, dtype)
+  return np.random.permutation(values.reshape(-1)).reshape(values.shape)
+
+
+def edge_values(shape: Sequence[int], dtype: Any = np.float32) -> np.ndarray:
+  """Returns the values on which backends most often part, in random order.
+
+  For floats these are NaN, the infinities, signed zeros, subnormals, halves and huge magnitudes;
+  for integers, the limits and the numbers around zero. A tensor of 24 elements holds them all.
+  """
+  shape, dtype = _as_shape(shape), dtypes.as_dtype(dtype)
+  if dtype.kind == "c":
+    values = np.empty(shape, dtype)
+    values.real = edge_values(shape, values.real.dtype)
+    values.imag = edge_values(shape, values.real.dtype)
+    return values
+  pool = np.random.permutation(_edges(dtype))
+  return np.random.permutation(np.resize(pool, math.prod(shape))).reshape(shape)
+
+
+def _edges(dtype: np.dtype) -> np.ndarray:
+  if dtype.kind == "b":
+    return np.array([False, True])
+  if dtype.kind in "iu":
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    near = {low, low + 1, -2, -1, 0, 1, 2, high // 2, high - 1, high}
+    return np.array(sorted(value for value in near if value >= low), dtype)
+  if not dtypes.is_float(dtype):
+    raise TypeError(f"edge_values makes numbers and booleans, not {dtype}.")
+  info = dtypes.float_info(dtype)
+  sizes = [0, info.smallest_subnormal, info.tiny, 0.5, 1, 1.5, 2, 2.5]
+  sizes += [math.sqrt(float(info.max)) * 2, info.max, np.inf]
+  return np.array([np.nan, *(sign * float(size) for size in sizes for sign in (1, -1))], dtype)
+
+
+def generate_inputs(spec: Any, input_generator: InputGeneratorType) -> Any:
+  """Returns an input for each `tf.TensorSpec` of a nested value. Unknown dimensions become 2."""
+
+  def generate(leaf: Any) -> np.ndarray:
+    if getattr(leaf.shape, "rank", 0) is None:
+      raise ValueError(f"Cannot make an input for {leaf}: its rank is unknown. Give it a shape.")
+    shape = [_UNKNOWN_DIMENSION if size is None else int(size) for size in leaf.shape]
+    return input_generator(shape, dtypes.as_dtype(leaf.dtype).type)
+
+  return structure.map_leaves(spec, generate)

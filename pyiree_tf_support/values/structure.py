@@ -1,0 +1,98 @@
+"""Walking dicts, lists, tuples and named tuples of values."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+MAX_DEPTH = 64
+
+
+def is_named_tuple(value: Any) -> bool:
+  return isinstance(value, tuple) and hasattr(value, "_fields")
+
+
+def children(value: Any) -> list[tuple[str, Any]] | None:
+  """Returns each child with the step that reaches it, or None for a leaf."""
+  if isinstance(value, np.ndarray):
+    return None
+  if isinstance(value, Mapping):
+    return [(f"[{key!r}]", child) for key, child in value.items()]
+  if is_named_tuple(value):
+    return [(f".{field}", child) for field, child in zip(value._fields, value, strict=True)]
+  if isinstance(value, (list, tuple)):
+    return [(f"[{index}]", child) for index, child in enumerate(value)]
+  return None
+
+
+def rebuild(like: Any, items: list[Any]) -> Any:
+  """Returns a container of the same kind as `like` that holds `items`."""
+  if isinstance(like, Mapping):
+    return dict(zip(like, items, strict=True))
+  if is_named_tuple(like):
+    return like.__class__(*items)
+  return tuple(items) if isinstance(like, tuple) else items
+
+
+def check_depth(depth: int) -> None:
+  if depth > MAX_DEPTH:
+    raise ValueError(
+      f"A value is nested more than {MAX_DEPTH} levels deep, or contains itself. Flatten it."
+    )
+
+
+def walk(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+  """Yields each leaf with its path."""
+  items = children(value)
+  if items is None:
+    yield path, value
+    return
+  check_depth(depth + 1)
+  for step, child in items:
+    yield from walk(child, path + step, depth + 1)
+
+
+def leaves(value: Any) -> list[Any]:
+  return [leaf for _, leaf in walk(value)]
+
+
+def map_leaves(value: Any, function: Callable[[Any], Any], depth: int = 0) -> Any:
+  items = children(value)
+  if items is None:
+    return function(value)
+  check_depth(depth + 1)
+  return rebuild(value, [map_leaves(child, function, depth + 1) for _, child in items])
+
+
+def fill(template: Any, items: Iterable[Any]) -> Any:
+  """Puts `items` in place of the template's leaves. A None in the template stays None."""
+  remaining = iter(items)
+  return map_leaves(template, lambda leaf: None if leaf is None else next(remaining))
+
+
+def apply_function(values: Any, function: Callable[[Any], Any]) -> Any:
+  """Applies `function` to every leaf of `values`, and keeps the structure."""
+  return map_leaves(values, function)
+
+
+def is_array_like(value: Any) -> bool:
+  """Whether `value` is a numpy value, a tensor or a variable, as opposed to plain Python."""
+  return hasattr(value, "__array__")
+
+
+def convert_to_numpy(values: Any) -> Any:
+  """Turns every tensor and scalar of a nested value into a numpy array. None stays None."""
+  return map_leaves(values, lambda leaf: None if leaf is None else as_array(leaf))
+
+
+def as_array(value: Any) -> np.ndarray:
+  if isinstance(value, bytes):
+    return np.array(value, dtype=object)  # A fixed-width array would drop trailing zero bytes.
+  return np.asarray(value)
+
+
+def snapshot(values: Any) -> Any:
+  """Copies a nested value, so that later changes to the original do not reach it."""
+  return map_leaves(
+    values, lambda leaf: np.asarray(leaf).copy(order="C") if is_array_like(leaf) else leaf
+  )

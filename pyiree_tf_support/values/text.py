@@ -1,0 +1,88 @@
+"""Values as text: for people, and in the notation of IREE's tools."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyiree_tf_support.values import dtypes, structure
+
+_MLIR_TYPES = {
+  "bool": "i1",
+  "bfloat16": "bf16",
+  "complex64": "complex<f32>",
+  "complex128": "complex<f64>",
+  **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+  **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+  **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
+}
+_MAX_DESCRIBED_ITEMS = 8
+
+
+def to_mlir_type(dtype: Any) -> str:
+  """Returns MLIR's name for a dtype, such as `f32` or `ui8`."""
+  name = dtypes.as_dtype(dtype).name
+  if name not in _MLIR_TYPES:
+    raise TypeError(f"MLIR has no type for {name}. It has {', '.join(_MLIR_TYPES)}.")
+  return _MLIR_TYPES[name]
+
+
+def get_shape_and_dtype(array: Any, allow_non_mlir_dtype: bool = False) -> str:
+  """Returns an array's type as IREE's tools write it, such as `2x3xf32`."""
+  array = structure.as_array(array)
+  if allow_non_mlir_dtype and array.dtype.name not in _MLIR_TYPES:
+    element = f"<dtype '{array.dtype}'>"
+  else:
+    element = to_mlir_type(array.dtype)
+  return "x".join([*map(str, array.shape), element])
+
+
+def to_mlir_value(array: Any) -> str:
+  """Returns an array as IREE's tools write it, such as `2xi32=1 2`."""
+  array = structure.as_array(array)
+  items = array.astype(np.uint8) if array.dtype == bool else array
+  return f"{get_shape_and_dtype(array, True)}={' '.join(map(str, items.flat))}"
+
+
+def save_input_values(inputs: Sequence[Any], artifacts_dir: str | None = None) -> str:
+  """Returns `inputs` as text, one to a line, and writes `inputs.txt` when given a folder."""
+  result = "\n".join(map(to_mlir_value, inputs))
+  if artifacts_dir is not None:
+    os.makedirs(artifacts_dir, exist_ok=True)
+    with open(os.path.join(artifacts_dir, "inputs.txt"), "w", encoding="utf-8") as file:
+      file.write(result + "\n")
+  return result
+
+
+def describe(value: Any) -> str:
+  """Returns a value's structure and types on one line, such as `{'x': float32[8,4]}`."""
+  items = structure.children(value)
+  if items is None:
+    if not structure.is_array_like(value):
+      return f"{value!r:.60}"
+    array = np.asarray(value)
+    return f"{dtypes.dtype_name(array.dtype)}[{','.join(map(str, array.shape))}]"
+  parts = [describe(child) for _, child in items[:_MAX_DESCRIBED_ITEMS]]
+  more = ", ..." if len(items) > len(parts) else ""
+  if isinstance(value, Mapping):
+    pairs = (f"{key!r}: {part}" for key, part in zip(value, parts, strict=False))
+    return "{" + ", ".join(pairs) + more + "}"
+  return ("[{}]" if isinstance(value, list) else "({})").format(", ".join(parts) + more)
+
+
+def remove_special_characters(value: str) -> str:
+  """Reduces text to words joined by underscores. A minus sign before a number becomes `neg`."""
+  value = re.sub(r"(?<!\w)-(?=\.?\d)", "neg", value)
+  return "_".join(re.findall(r"[^\W_]+", value))
+
+
+def file_name(name: str) -> str:
+  """Returns a name that is safe as one component of a path."""
+  safe = re.sub(r"[^\w.+-]+", "_", name).strip(".").encode()[:120].decode(errors="ignore")
+  return safe or "_"
+
+
+def count(number: int, noun: str) -> str:
+  return f"{number} {noun}{'' if number == 1 else 's'}"

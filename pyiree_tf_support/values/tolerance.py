@@ -1,0 +1,58 @@
+"""How far a float may be from the reference.
+
+A finite element matches when `|target - reference| <= atol + rtol * |reference|`.
+"""
+
+import dataclasses
+import math
+import numbers
+
+import numpy as np
+
+from pyiree_tf_support.values import dtypes
+
+DEFAULTS = {
+  "float64": 1e-7,
+  "complex128": 1e-7,
+  "float32": 1e-5,
+  "complex64": 1e-5,
+  "float16": 1e-3,
+  "bfloat16": 1.6e-2,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Tolerance:
+  """An rtol and an atol. One that is None is left to the next source, and last to the dtype."""
+
+  rtol: float | None = None
+  atol: float | None = None
+
+  def __post_init__(self) -> None:
+    for name in ("rtol", "atol"):
+      value = getattr(self, name)
+      if value is None:
+        continue
+      if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+      if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} must be a finite number that is not negative, not {value!r}.")
+      object.__setattr__(self, name, float(value))
+
+  def otherwise(self, fallback: "Tolerance") -> "Tolerance":
+    return Tolerance(
+      fallback.rtol if self.rtol is None else self.rtol,
+      fallback.atol if self.atol is None else self.atol,
+    )
+
+  def resolve(self, dtype: np.dtype) -> tuple[float, float]:
+    """Returns rtol and atol for a float or complex reference."""
+    default = DEFAULTS.get(dtype.name) or float(dtypes.float_info(dtype).eps)
+    return (
+      default if self.rtol is None else self.rtol,
+      default if self.atol is None else self.atol,
+    )
+
+
+BY_DTYPE = Tolerance()
+EXACT = Tolerance(0.0, 0.0)

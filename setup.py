@@ -1,0 +1,27 @@
+import pathlib
+
+import setuptools
+
+setuptools.setup(
+  name="pyiree_tf_support",
+  version="0.1.0",
+  description="Checks that IREE, XLA and LiteRT give TensorFlow's answers.",
+  long_description=pathlib.Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+  long_description_content_type="text/markdown",
+  license="Apache-2.0",
+  python_requires=">=3.11",
+  packages=setuptools.find_namespace_packages(
+    include=["pyiree_tf_support*", "pyiree", "pyiree.*"], exclude=["*.__pycache__"]
+  ),
+  package_data={"": ["py.typed", "*.html", "*.css", "*.js"]},
+  install_requires=[
+    "absl-py>=2.1",
+    "ai-edge-litert>=2.4",
+    "iree-base-compiler>=3.14",
+    "iree-base-runtime>=3.14",
+    "iree-tools-tf>=20260316",
+    "ml_dtypes>=0.5",
+    "numpy>=2",
+    "tensorflow>=2.22",
+  ],
+)
