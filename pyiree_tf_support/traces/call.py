@@ -44,6 +44,9 @@ class ModuleCall:
     seconds: How long the backend took.
   """
 
+  # None when only `outputs` is known, where `x` looks like `(x,)` and None like `()`.
+  _returned_tuple: bool | None
+
   def __init__(
     self,
     method: str,
@@ -67,6 +70,8 @@ class ModuleCall:
     self._serialized_inputs = tuple(serialized_inputs or ())
     self._serialized_outputs = tuple(serialized_outputs or ())
     self._set_result(structure.snapshot(outputs))
+    if type(outputs) is tuple and len(outputs) < 2:
+      self._returned_tuple = None
 
   def _set_result(self, result: Any) -> None:
     self._returned_tuple = isinstance(result, tuple)

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pyiree_tf_support.traces.call import ModuleCall, describe_call
 from pyiree_tf_support.traces.failure import Status
@@ -49,12 +49,16 @@ def findings(
       return
     expected, actual = reference.calls[index], target.calls[index]
     tolerance = override.otherwise(output_tolerance(expected, target))
-    # A result that was stored as a tuple of one cannot be told from a bare value.
-    both_bare = not (expected._returned_tuple or actual._returned_tuple)
-    pair = (expected.result, actual.result) if both_bare else (expected.outputs, actual.outputs)
-    if difference := first_difference(*pair, tolerance, "output"):
+    if difference := first_difference(*_results(expected, actual), tolerance, "output"):
       yield Finding(Kind.OUTPUTS, index, str(difference), difference)
     loosest = _loosen(loosest, tolerance, expected)
+
+
+def _results(expected: ModuleCall, actual: ModuleCall) -> tuple[Any, Any]:
+  """Returns the results to compare. A call that may have returned `x` or `(x,)` fits either."""
+  if {expected._returned_tuple, actual._returned_tuple} == {None, True}:
+    return expected.outputs, actual.outputs
+  return expected.result, actual.result
 
 
 def _parting(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import re
 from typing import Any
 
 
@@ -87,7 +88,8 @@ class CallError(TypeError, ValueError):
 
 def summarize_exception(error: BaseException) -> str:
   """Returns an exception's type and the line of its message that says what went wrong."""
-  lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+  message = re.sub(r"\{\{function_node .*?\}\}", "", str(error))
+  lines = [line.strip() for line in message.splitlines() if line.strip()]
   # TensorFlow puts a stack first, and the cause last or just before the node's name.
   if lines and lines[0].startswith("in user code"):
     raised = f"{type(error).__name__}: "

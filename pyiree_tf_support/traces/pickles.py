@@ -45,26 +45,32 @@ def dump(value: Any, file: IO[bytes]) -> None:
 
 def storable(value: Any) -> Any:
   """Replaces objects that could not be read back, such as an enum argument, with their text."""
+  if isinstance(value, Mapping):
+    return {storable(key): storable(child) for key, child in value.items()}
+  if isinstance(value, (list, tuple)):
+    return structure.rebuild(value, [storable(child) for child in value])
+  if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
+    return np.fromiter(map(_storable_item, value.flat), object, value.size).reshape(value.shape)
+  if isinstance(value, np.ndarray) and _is_storable_dtype(value.dtype):
+    return np.asarray(value)  # A subclass would be stored under its own name.
+  return _storable_item(value)
 
-  def plain(leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray):
-      if leaf.dtype.kind == "T":
-        leaf = leaf.astype(object)
-      if leaf.dtype.kind != "O":
-        return leaf
-      return np.frompyfunc(plain, 1, 1)(leaf.reshape(-1)).reshape(leaf.shape)
-    if isinstance(leaf, np.generic) or type(leaf) in _PLAIN:
-      return leaf
-    return str(leaf) if isinstance(leaf, enum.StrEnum) else repr(leaf)
 
-  return structure.map_leaves(value, plain)
+def _storable_item(item: Any) -> Any:
+  if type(item) in _PLAIN or isinstance(item, np.generic) and _is_storable_dtype(item.dtype):
+    return item
+  return str(item) if isinstance(item, enum.StrEnum) else repr(item)
+
+
+def _is_storable_dtype(dtype: np.dtype) -> bool:
+  return dtype.kind in "biufcOSU" or dtype.name.startswith(dtypes.EXTENDED_PREFIXES)
 
 
 class _Dtype:
   def __init__(self, code: Any, *_: Any) -> None:
     self.dtype = dtypes.as_dtype(code.name if isinstance(code, _Name) else str(code))
-    if self.dtype.kind == "V" and not dtypes.is_float(self.dtype):
-      raise pickle.UnpicklingError(f"it holds the unsupported dtype {code}")
+    if not _is_storable_dtype(self.dtype):
+      raise pickle.UnpicklingError(f"it holds the unsupported dtype {self.dtype}")
 
   def __setstate__(self, state: tuple[Any, ...]) -> None:
     if state[1] == ">":
@@ -85,7 +91,7 @@ class _Array:
   def __setstate__(self, state: tuple[Any, ...]) -> None:
     shape, dtype, fortran, data = state[-4:]
     if dtype.dtype.kind != "O":
-      self.array = _from_buffer(bytearray(data), dtype, shape, "F" if fortran else "C")
+      self.array = _from_buffer(data, dtype, shape, "F" if fortran else "C")
       return
     if len(data) != math.prod(shape) or not all(isinstance(x, (*_PLAIN, np.generic)) for x in data):
       raise pickle.UnpicklingError("it holds an array of objects that are not plain values")
@@ -95,7 +101,8 @@ class _Array:
 def _from_buffer(data: Any, dtype: _Dtype, shape: Any, order: Any, axes: Any = None) -> np.ndarray:
   if not dtype.dtype.itemsize:
     return np.zeros(shape, dtype.dtype)
-  flat = np.frombuffer(data, dtype.dtype)
+  # An array over `bytes` would be read-only.
+  flat = np.frombuffer(bytearray(data) if isinstance(data, bytes) else data, dtype.dtype)
   if axes is not None:
     return flat.reshape(shape).transpose(axes)
   return flat.reshape(shape, order=order)
@@ -126,7 +133,7 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
 class _Unpickler(pickle.Unpickler):
   def find_class(self, module: str, name: str) -> Any:
     if (module, name) == ("numpy", "ndarray") or (
-      module == "ml_dtypes" and name.startswith(("bfloat16", "float8_"))
+      module == "ml_dtypes" and name.startswith(dtypes.EXTENDED_PREFIXES)
     ):
       return _Name(name)
     if f"{module}.{name}" not in _STAND_INS:

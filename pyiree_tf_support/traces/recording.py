@@ -57,7 +57,9 @@ class Recorder:
     index = len(self.trace.calls)
     self.steps.append(call)
     try:
-      result = self.module._invoke(method, call.inputs, call.kwargs, record)
+      # The record shares no array with the backend, which may write to one now or on a later call.
+      arguments = structure.snapshot(call.inputs), structure.snapshot(call.kwargs)
+      result = self.module._invoke(method, *arguments, record)
     except Exception as error:
       call.failure = Failure.of(error)
       self.errors[index] = error
@@ -65,13 +67,16 @@ class Recorder:
         # The trace function is written to catch what the reference raises.
         raise self._reference_errors[index] from error
       raise
+    except BaseException as interruption:
+      call.failure = Failure.of(interruption)  # Or it would read as a call that returned nothing.
+      raise
     finally:
       call.seconds, call._invocation = record.seconds, record.invocation
       self.trace.compiled_paths, self.trace.compile_seconds = self.module._compile_facts()
       # A failure is recorded even in an excluded block, where it could otherwise be hidden.
       if call.failure or not _excluded.get():
         self.trace.calls.append(call)
-    call._set_result(result)
+    call._set_result(structure.snapshot(result))
     return structure.snapshot(result)
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pyiree_tf_support.traces import flagfiles, folders, pickles
@@ -27,8 +27,7 @@ def save_log(log: str, folder: str) -> None:
 
 
 def save_trace(fields: Mapping[str, Any], calls: Sequence[ModuleCall], folder: str) -> None:
-  width = len(str(len(calls)))
-  names = [f"call_{index:0{width}}" for index in range(len(calls))]
+  names = list(_series("call_", len(calls), ""))
   with folders.replacing(folder, _OWNED_BY_TRACE) as staging:
     for name, call in zip(names, calls, strict=True):
       os.mkdir(f"{staging}/{name}")
@@ -52,9 +51,8 @@ def save_call(call: ModuleCall, folder: str) -> None:
 
 def _write_call(call: ModuleCall, folder: str) -> None:
   for kind, values in (("input", call.inputs), ("output", call.outputs)):
-    width = len(str(len(values)))
-    for index, value in enumerate(values):
-      _write(f"{folder}/{kind}_{index:0{width}}.pkl", pickles.storable(value))
+    for name, value in zip(_series(f"{kind}_", len(values), ".pkl"), values, strict=True):
+      _write(f"{folder}/{name}", pickles.storable(value))
   if call.kwargs:
     _write(f"{folder}/kwargs.pkl", pickles.storable(call.kwargs))
   outputs: Any = call.outputs
@@ -75,7 +73,13 @@ def _write_call(call: ModuleCall, folder: str) -> None:
     "failure": call.failure and call.failure.to_dict(),
     "seconds": call.seconds,
   }
-  _write(f"{folder}/{_METADATA}", metadata)
+  _write(f"{folder}/{_METADATA}", pickles.storable(metadata))
+
+
+def _series(stem: str, count: int, suffix: str) -> Iterator[str]:
+  """Yields numbered names, padded so that they sort in order."""
+  width = len(str(count - 1))
+  return (f"{stem}{index:0{width}}{suffix}" for index in range(count))
 
 
 def _write(path: str, value: Any) -> None:
@@ -87,7 +91,7 @@ def load_trace(folder: str) -> dict[str, Any]:
   _require_folder(folder)
   with folders.locked(folder, shared=True):
     fields = _read_metadata(folder, _METADATA, "module_name")
-    names = _numbered(folder, "", "call_", "", fields.get("call_count"))
+    names = _numbered(folder, "", "call", "", fields)
     fields["calls"] = [_read_call(folder, name + "/") for name in names]
   # The predecessor's first layout had one name for a backend, and one compiled file.
   fields.setdefault("backend_id", fields.get("backend_name", ""))
@@ -112,8 +116,7 @@ def _read_call(folder: str, prefix: str) -> ModuleCall:
   metadata = _read_metadata(folder, prefix + _METADATA, "method")
   inputs, outputs = (
     tuple(
-      _read(folder, prefix + name)
-      for name in _numbered(folder, prefix, f"{kind}_", ".pkl", metadata.get(f"{kind}_count"))
+      _read(folder, prefix + name) for name in _numbered(folder, prefix, kind, ".pkl", metadata)
     )
     for kind in ("input", "output")
   )
@@ -130,8 +133,9 @@ def _read_call(folder: str, prefix: str) -> ModuleCall:
     )
     call.inputs, call.kwargs, call.outputs = inputs, dict(kwargs), outputs
     if metadata.get("named_tuple"):
-      call.outputs = pickles.named_tuple(*metadata["named_tuple"], values=outputs)
-    call._returned_tuple = metadata.get("returned_tuple", len(outputs) > 1)
+      type_name, field_names = metadata["named_tuple"]
+      call.outputs = pickles.named_tuple(type_name, field_names, outputs)
+    call._returned_tuple = metadata.get("returned_tuple")
     call.failure = Failure.from_dict(metadata["failure"]) if metadata.get("failure") else None
     call.seconds = metadata.get("seconds")
   except (KeyError, TypeError, ValueError) as error:
@@ -140,16 +144,33 @@ def _read_call(folder: str, prefix: str) -> ModuleCall:
   return call
 
 
-def _numbered(folder: str, prefix: str, stem: str, suffix: str, count: Any) -> Sequence[str]:
-  """Returns the names of a numbered series of files. The predecessor did not store the count."""
+def _numbered(
+  folder: str, prefix: str, kind: str, suffix: str, metadata: Mapping[str, Any]
+) -> Iterable[str]:
+  """Returns the names of the calls, inputs or outputs that `metadata` says are there."""
   where = os.path.join(folder, prefix)
-  if isinstance(count, int) and 0 <= count <= pickles.MAX_ITEMS:
-    return [f"{stem}{index:0{len(str(count))}}{suffix}" for index in range(count)]
-  pattern = re.compile(rf"{stem}(\d+){re.escape(suffix)}")
-  found = {int(match[1]): match[0] for match in map(pattern.fullmatch, os.listdir(where)) if match}
+  if "format_version" not in metadata:
+    return _listed(where, kind, suffix)
+  count = metadata.get(f"{kind}_count")
+  if not isinstance(count, int) or count < 0:
+    raise TraceFormatError(
+      f"{where}{_METADATA} is damaged: its {kind}_count is {count!r}. Record the trace again."
+    )
+  return _series(f"{kind}_", count, suffix)
+
+
+def _listed(where: str, kind: str, suffix: str) -> list[str]:
+  """Finds a series by its names, since the predecessor did not store how long it is."""
+  pattern = re.compile(rf"{kind}_(\d+){re.escape(suffix)}")
+  found: dict[int, str] = {}
+  for match in filter(None, map(pattern.fullmatch, sorted(os.listdir(where)))):
+    if (other := found.setdefault(int(match[1]), match[0])) != match[0]:
+      raise TraceFormatError(
+        f"{where}{other} and {match[0]} are from two traces. Record again, to an empty folder."
+      )
   for index in range(len(found)):
     if index not in found:
-      raise TraceFormatError(f"{where}{stem}{index}{suffix} is missing. Record the trace again.")
+      raise TraceFormatError(f"{where}{kind}_{index}{suffix} is missing. Record the trace again.")
   return [found[index] for index in range(len(found))]
 
 

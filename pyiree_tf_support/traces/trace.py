@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import tokenize
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -68,8 +69,8 @@ class Trace:
     try:
       lines, first = inspect.getsourcelines(function)
       self.function_sourcefile = inspect.getsourcefile(function)
-    except (OSError, TypeError):
-      return  # Typed at a prompt, or not a plain function.
+    except (OSError, TypeError, IndexError, SyntaxError, tokenize.TokenError):
+      return  # Typed at a prompt, not a plain function, or its file has changed since.
     self.function_line_numbers = (first, first + len(lines))
     self.function_source = "".join(lines)
 

@@ -90,6 +90,8 @@ def differences(
 ) -> Iterator[Difference]:
   """Yields a difference for each leaf or container that does not match."""
   structure.check_depth(depth)
+  if type(reference) in (int, float) and type(target) is type(reference) and reference == target:
+    return  # An argument can be a long Python list, and numpy is slow on one number at a time.
   expected_kind, actual_kind = _kind(reference), _kind(target)
   if expected_kind != actual_kind:
     yield Difference(path, (f"got {actual_kind}, expected {expected_kind}",))

@@ -4,10 +4,13 @@ from typing import Any
 
 import numpy as np
 
+# How the names of the dtypes that `ml_dtypes` adds to numpy begin.
+EXTENDED_PREFIXES = ("bfloat16", "float8_", "float6_", "float4_", "int4", "uint4", "int2", "uint2")
+
 
 def as_dtype(dtype: Any) -> np.dtype:
   """Accepts a numpy dtype, a TensorFlow dtype, or the name of one."""
-  if isinstance(dtype, str) and dtype.startswith(("bfloat", "float8")):
+  if isinstance(dtype, str) and dtype.startswith(EXTENDED_PREFIXES):
     import ml_dtypes  # Slow to import, and a worker seldom needs it.
 
     return np.dtype(getattr(ml_dtypes, dtype))
@@ -47,9 +50,7 @@ def widen(array: np.ndarray) -> np.ndarray:
 def as_bytes(array: np.ndarray) -> np.ndarray:
   """Returns strings as TensorFlow holds them: an object array of UTF-8 bytes."""
   items = [item.encode() if isinstance(item, str) else item for item in array.ravel().tolist()]
-  result = np.empty(len(items), object)
-  result[:] = items
-  return result.reshape(array.shape)
+  return np.fromiter(items, object, len(items)).reshape(array.shape)
 
 
 def raw_bytes(array: np.ndarray) -> np.ndarray:

@@ -15,7 +15,13 @@ _UNKNOWN_DIMENSION = 2
 
 
 def _as_shape(shape: Any) -> tuple[int, ...]:
-  return (int(shape),) if isinstance(shape, (int, np.integer)) else tuple(map(int, shape))
+  sizes = (shape,) if isinstance(shape, (int, np.integer)) else tuple(shape)
+  if any(size is None or size < 0 for size in sizes):
+    raise ValueError(
+      f"Cannot make an input of shape {list(sizes)}. Give each dimension a size, or use "
+      "generate_inputs, which fills in unknown ones."
+    )
+  return tuple(map(int, sizes))
 
 
 def uniform(
@@ -30,22 +36,39 @@ def uniform(
   if dtype.kind == "b":
     return np.asarray(np.random.random(shape) < 0.5)
   if dtype.kind in "iu":
-    lowest = -_INTEGER_RANGE if dtype.kind == "i" else 0
-    first = lowest if low is None else math.ceil(low)
-    stop = _INTEGER_RANGE if high is None else math.ceil(high)
-    return np.asarray(np.random.randint(first, stop, shape, dtype))  # type: ignore[call-overload]
+    return _uniform_integers(shape, dtype, low, high)
   if dtype.kind == "c":
     part = np.finfo(dtype).dtype
     return np.asarray(uniform(shape, part, low, high) + 1j * uniform(shape, part, low, high), dtype)
   if not dtypes.is_float(dtype):
     raise TypeError(f"uniform makes numbers and booleans, not {dtype}. Pass the values yourself.")
-  low, high = -1.0 if low is None else low, 1.0 if high is None else high
-  if low > high:
+  return _uniform_floats(shape, dtype, -1.0 if low is None else low, 1.0 if high is None else high)
+
+
+def _uniform_integers(
+  shape: tuple[int, ...], dtype: np.dtype, low: float | None, high: float | None
+) -> np.ndarray:
+  limits = np.iinfo(dtype)
+  first = max(-_INTEGER_RANGE if low is None else math.ceil(low), limits.min)
+  stop = min(_INTEGER_RANGE if high is None else math.ceil(high), limits.max + 1)
+  if first >= stop:
+    raise ValueError(
+      f"uniform has no {dtype} in [{first}, {stop}) to draw. Give a low and a high that hold one."
+    )
+  return np.asarray(np.random.randint(first, stop, shape, dtype))  # type: ignore[call-overload]
+
+
+def _uniform_floats(shape: tuple[int, ...], dtype: np.dtype, low: float, high: float) -> np.ndarray:
+  if not low <= high:
     raise ValueError(f"uniform needs low <= high, but got low={low} and high={high}.")
   values = np.asarray(np.random.uniform(low, high, shape)).astype(dtype)
-  # Rounding to a narrow float can land on `high`.
-  below_high = np.nextafter(np.array(high, dtype), np.array(low, dtype))
-  return np.asarray(np.minimum(values, below_high))
+  # Rounding to a narrow float can land below `low`, or on `high`.
+  first, last = np.array(low, dtype), np.array(high, dtype)
+  if float(first) < low:
+    first = np.nextafter(first, last)
+  if float(last) >= high:
+    last = np.nextafter(last, first)
+  return np.asarray(np.minimum(np.maximum(values, first), last))
 
 
 def ndarange(shape: Sequence[int], dtype: Any = np.float32) -> np.ndarray:
@@ -96,6 +119,8 @@ def generate_inputs(spec: Any, input_generator: InputGeneratorType) -> Any:
   """Returns an input for each `tf.TensorSpec` of a nested value. Unknown dimensions become 2."""
 
   def generate(leaf: Any) -> np.ndarray:
+    if not hasattr(leaf, "shape") or not hasattr(leaf, "dtype"):
+      raise TypeError(f"Cannot make an input for {leaf!r}. Describe it with a tf.TensorSpec.")
     if getattr(leaf.shape, "rank", 0) is None:
       raise ValueError(f"Cannot make an input for {leaf}: its rank is unknown. Give it a shape.")
     shape = [_UNKNOWN_DIMENSION if size is None else int(size) for size in leaf.shape]

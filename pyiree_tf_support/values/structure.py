@@ -30,7 +30,7 @@ def rebuild(like: Any, items: list[Any]) -> Any:
   if isinstance(like, Mapping):
     return dict(zip(like, items, strict=True))
   if is_named_tuple(like):
-    return like.__class__(*items)
+    return tuple.__new__(like.__class__, items)  # A subclass may have its own `__new__`.
   return tuple(items) if isinstance(like, tuple) else items
 
 
@@ -77,7 +77,7 @@ def apply_function(values: Any, function: Callable[[Any], Any]) -> Any:
 
 def is_array_like(value: Any) -> bool:
   """Whether `value` is a numpy value, a tensor or a variable, as opposed to plain Python."""
-  return hasattr(value, "__array__")
+  return hasattr(value, "__array__") and not isinstance(value, type)  # `np.int32` has it too.
 
 
 def convert_to_numpy(values: Any) -> Any:
@@ -86,7 +86,7 @@ def convert_to_numpy(values: Any) -> Any:
 
 
 def as_array(value: Any) -> np.ndarray:
-  if isinstance(value, bytes):
+  if isinstance(value, bytes) or isinstance(value, str) and value.endswith("\0"):
     return np.array(value, dtype=object)  # A fixed-width array would drop trailing zero bytes.
   return np.asarray(value)
 

@@ -19,6 +19,8 @@ _MLIR_TYPES = {
   **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
 }
 _MAX_DESCRIBED_ITEMS = 8
+# As in `axis_-1`, `-inf` and `1e-20`, but not the hyphen of `top-5`.
+_MINUS_SIGN = re.compile(r"(?<![^\W_])-(?=\.?\d|inf)|(?<=\de)-(?=\d)")
 
 
 def to_mlir_type(dtype: Any) -> str:
@@ -73,9 +75,9 @@ def describe(value: Any) -> str:
 
 
 def remove_special_characters(value: str) -> str:
-  """Reduces text to words joined by underscores. A minus sign before a number becomes `neg`."""
-  value = re.sub(r"(?<!\w)-(?=\.?\d)", "neg", value)
-  return "_".join(re.findall(r"[^\W_]+", value))
+  """Reduces text to words joined by underscores. `__` stays, and a minus sign becomes `neg`."""
+  parts = _MINUS_SIGN.sub("neg", value).split("__")
+  return "__".join("_".join(re.findall(r"[^\W_]+", part)) for part in parts)
 
 
 def file_name(name: str) -> str:
