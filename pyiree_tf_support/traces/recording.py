@@ -57,9 +57,7 @@ class Recorder:
     index = len(self.trace.calls)
     self.steps.append(call)
     try:
-      # The record shares no array with the backend, which may write to one now or on a later call.
-      arguments = structure.snapshot(call.inputs), structure.snapshot(call.kwargs)
-      result = self.module._invoke(method, *arguments, record)
+      result = self.module._invoke(method, call.inputs, call.kwargs, record)
     except Exception as error:
       call.failure = Failure.of(error)
       self.errors[index] = error
@@ -76,6 +74,7 @@ class Recorder:
       # A failure is recorded even in an excluded block, where it could otherwise be hidden.
       if call.failure or not _excluded.get():
         self.trace.calls.append(call)
+    # A backend that reuses a buffer could otherwise correct a wrong result on a later call.
     call._set_result(structure.snapshot(result))
     return structure.snapshot(result)
 

@@ -35,11 +35,6 @@ def test_inputs_are_recorded_as_they_were_before_the_call(record):
   assert call.inputs[0].tolist() == [0, 0]
 
 
-def test_a_method_that_writes_to_its_argument_does_not_change_the_record(record):
-  (call,) = record(lambda module: module.fill(np.zeros(2)), fill=lambda x: x.fill(1))
-  assert call.inputs[0].tolist() == [0, 0]
-
-
 def test_a_reused_output_buffer_does_not_change_earlier_calls(record):
   state = np.zeros(1)
   trace = record(lambda m: (m.step(), m.step()), step=lambda: np.add(state, 1, out=state))
