@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pyiree_tf_support.traces.call import ModuleCall, describe_call
-from pyiree_tf_support.traces.failure import Status
 from pyiree_tf_support.values import dtypes, structure, text
 from pyiree_tf_support.values.compare import Comparison, Difference, first_difference
 from pyiree_tf_support.values.tolerance import BY_DTYPE, EXACT, Tolerance
@@ -68,7 +67,7 @@ def _parting(
   expected = reference[index] if index < len(reference) else None
   actual = target[index] if index < len(target) else None
   failure = actual.failure if actual else None
-  if failure and failure.status != Status.ERROR:
+  if failure and not failure.is_rejection:
     return Finding(Kind.TARGET_FAILED, index, str(failure))
   if expected is None or actual is None:
     made = f"the reference made {text.count(len(reference), 'call')} and the target {len(target)}"
@@ -81,7 +80,7 @@ def _parting(
     return Finding(Kind.SEQUENCE, index, given)
   if difference := input_difference(expected, actual, loosest):
     return Finding(Kind.INPUTS, index, f"the inputs differ {difference}", difference)
-  if expected.failure and (not failure or expected.failure.status != Status.ERROR):
+  if expected.failure and (not failure or not expected.failure.is_rejection):
     return Finding(Kind.REFERENCE_FAILED, index, f"the reference failed: {expected.failure}")
   if failure and not expected.failure:
     return Finding(Kind.TARGET_FAILED, index, str(failure))

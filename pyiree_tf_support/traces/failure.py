@@ -45,6 +45,11 @@ class Failure:
     return f"{self.status} at {self.stage}: {self.details}"
 
   @property
+  def is_rejection(self) -> bool:
+    """Whether the call itself was turned down, which two backends can agree on."""
+    return self.status == Status.ERROR and self.stage == Stage.RUN
+
+  @property
   def details(self) -> str:
     return self.summary + (f" (log: {self.log})" if self.log else "")
 

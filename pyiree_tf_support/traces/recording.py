@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pyiree_tf_support.traces.call import Invocation, ModuleCall
-from pyiree_tf_support.traces.failure import Failure, Status
+from pyiree_tf_support.traces.failure import Failure
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import structure
 
@@ -61,7 +61,7 @@ class Recorder:
     except Exception as error:
       call.failure = Failure.of(error)
       self.errors[index] = error
-      if call.failure.status == Status.ERROR and index in self._reference_errors:
+      if call.failure.is_rejection and index in self._reference_errors:
         # The trace function is written to catch what the reference raises.
         raise self._reference_errors[index] from error
       raise

@@ -1,0 +1,117 @@
+"""The compile cache: one zip file for each step, named by the hash of all that the step used."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import time
+import warnings
+import zipfile
+from pathlib import Path
+
+from pyiree_tf_support.backends.settings import Settings
+
+_ABANDONED_AFTER_SECONDS = 3600
+_warned: set[Path] = set()
+
+
+def default_folder() -> Path:
+  base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("TEST_TMPDIR")
+  if not base and "HOME" in os.environ:
+    base = os.path.expanduser("~/.cache")
+  if not base:
+    return Path(tempfile.gettempdir(), f"pyiree_tf_support-{os.getuid()}")
+  return Path(base, "pyiree_tf_support")
+
+
+class Cache:
+  """An entry appears by one rename and carries checksums, so it is either whole or a miss."""
+
+  def __init__(self, folder: Path, limit_bytes: int) -> None:
+    self.folder = folder
+    self._limit_bytes = limit_bytes
+
+  @classmethod
+  def open(cls, settings: Settings) -> "Cache | None":
+    """Returns the cache, or None if it is off or cannot be trusted."""
+    if not settings.compile_cache:
+      return None
+    chosen = settings.compile_cache_dir or os.environ.get("PYIREE_TF_CACHE_DIR")
+    # Entries have a folder of their own, so that nothing else is ever evicted.
+    folder = (Path(chosen).expanduser() if chosen else default_folder()).absolute() / "steps"
+    cache = cls(folder, settings.compile_cache_mb << 20)
+    try:
+      folder.mkdir(0o700, parents=True, exist_ok=True)
+      status = folder.stat()
+    except OSError as error:
+      cache._warn(str(error))
+      return None
+    if status.st_uid != os.getuid() or status.st_mode & 0o022:
+      cache._warn("other users can write to it, and it holds code that is run")
+      return None
+    return cache
+
+  def fetch(self, key: str, into: Path) -> bool:
+    entry = self.folder / f"{key}.zip"
+    try:
+      with zipfile.ZipFile(entry) as archive:
+        # The comment ties the content to the name, and covers the list of files.
+        if archive.comment != _seal(key, archive):
+          raise zipfile.BadZipFile("the entry is not the one that its name promises")
+        archive.extractall(into)
+    except FileNotFoundError:
+      return False
+    except Exception:  # A damaged zip can raise nearly anything. The step runs again.
+      shutil.rmtree(into)
+      into.mkdir()
+      return False
+    with contextlib.suppress(OSError):
+      os.utime(entry)
+    return True
+
+  def store(self, key: str, source: Path) -> None:
+    files = sorted(path for path in source.rglob("*") if path.is_file())
+    if sum(path.stat().st_size for path in files) > self._limit_bytes:
+      return
+    try:
+      descriptor, partial = tempfile.mkstemp(".partial", dir=self.folder)
+      try:
+        with os.fdopen(descriptor, "wb") as file, zipfile.ZipFile(file, "w") as archive:
+          for path in files:
+            archive.write(path, path.relative_to(source))
+          archive.comment = _seal(key, archive)
+        os.replace(partial, self.folder / f"{key}.zip")
+      finally:
+        Path(partial).unlink(missing_ok=True)
+      self._evict()
+    except OSError as error:
+      self._warn(str(error))
+
+  def _evict(self) -> None:
+    entries = []
+    for entry in os.scandir(self.folder):
+      with contextlib.suppress(FileNotFoundError):  # Another process is evicting too.
+        status = entry.stat()
+        if entry.name.endswith(".zip"):
+          entries.append((status.st_mtime, status.st_size, entry.path))
+        elif entry.name.endswith(".partial"):
+          if time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
+            os.unlink(entry.path)
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+      total += size
+      if total > self._limit_bytes:
+        Path(path).unlink(missing_ok=True)
+
+  def _warn(self, cause: str) -> None:
+    if self.folder not in _warned:
+      _warned.add(self.folder)
+      warnings.warn(
+        f"Not using the compile cache {self.folder}: {cause}. Move it with --compile_cache_dir, "
+        "or turn it off with --nocompile_cache.",
+        stacklevel=2,
+      )
+
+
+def _seal(key: str, archive: zipfile.ZipFile) -> bytes:
+  return repr((key, [(item.filename, item.CRC) for item in archive.infolist()])).encode()

@@ -1,0 +1,86 @@
+"""Choosing between the two routes into IREE."""
+
+import contextlib
+import dataclasses
+from pathlib import Path
+
+from pyiree_tf_support.backends.base import Arrays, Job, Program
+from pyiree_tf_support.backends.executable import UnitExecutable
+from pyiree_tf_support.backends.iree import saved_model_route, xla_route
+from pyiree_tf_support.backends.iree.backend import IREE_INPUT, IreeBackend
+from pyiree_tf_support.backends.models.graph import Graph, Variable
+from pyiree_tf_support.backends.models.model import Model
+from pyiree_tf_support.backends.session import Plan, RouteError, StateReader
+from pyiree_tf_support.traces.failure import BackendError, Failure, Status
+
+
+class IreeExecutable(UnitExecutable):
+  """Only a refusal leads to the second route. A crash, a hang or a wrong value is the finding."""
+
+  backend: IreeBackend
+
+  def __init__(self, backend: IreeBackend, model: Model, job: Job) -> None:
+    super().__init__(backend, model, job)
+    self._policy = backend.route or job.settings.iree_import
+    self._lowerers: dict[Graph, xla_route.Lowerer] = {}
+    self._programs: dict[xla_route.Lowering, Program | Failure] = {}
+    self._started = False
+
+  def start(self) -> None:
+    super().start()
+    if self._started or self._policy == xla_route.ROUTE or not self.model.declared_graphs:
+      return
+    self._started = True
+    with contextlib.suppress(Exception):  # It is raised again, for the calls that it affects.
+      imported = saved_model_route.import_unit(self.unit(self.model.declared_graphs), self.job)
+      if not imported.failure:
+        self.backend.start_compiler(imported, self.job)
+
+  def wait(self) -> None:
+    if self._policy != xla_route.ROUTE:
+      super().wait()
+
+  def plan(
+    self, graph: Graph, inputs: Arrays, read_state: StateReader, assigned: frozenset[Variable]
+  ) -> Plan:
+    detour = None
+    if self._policy == "auto" and not graph.declared:
+      detour = f"{graph.name} has no input_signature"
+    elif self._policy != xla_route.ROUTE:
+      try:
+        return super().plan(graph, inputs, read_state, assigned)
+      except BackendError as error:
+        if self._policy != "auto" or error.failure.status != Status.UNSUPPORTED:
+          raise RouteError(error.failure, saved_model_route.ROUTE, None) from None
+        detour = str(error)
+    try:
+      return dataclasses.replace(self._through_xla(graph, inputs, read_state), detour=detour)
+    except BackendError as error:
+      raise RouteError(error.failure, xla_route.ROUTE, detour) from None
+
+  def _through_xla(self, graph: Graph, inputs: Arrays, read_state: StateReader) -> Plan:
+    graph = self.rewritten(graph)
+    if graph not in self._lowerers:
+      self._lowerers[graph] = xla_route.Lowerer(graph)
+    operands = self._lowerers[graph].operands(inputs, read_state() if graph.variables else {})
+    lowering = self._lowerers[graph].lower(operands, self.job)
+    if lowering not in self._programs:
+      try:
+        self._programs[lowering] = self._compile_lowering(graph, lowering)
+      except BackendError as error:
+        self._programs[lowering] = error.failure
+    program = self._programs[lowering]
+    if isinstance(program, Failure):
+      raise BackendError.of(program)
+    self.paths[graph.name] = str(program.path)
+    arguments = [operands[position] for position in lowering.parameters]
+    return Plan(program, arguments=arguments, returned=graph.written)
+
+  def _compile_lowering(self, graph: Graph, lowering: xla_route.Lowering) -> Program:
+    # Named by content, so that a run of other tests never takes the place of this program.
+    folder = Path(xla_route.ROUTE, f"{graph.entry}_{lowering.key[:8]}")
+    source = lowering.built.publish(self.job.backend_dir(folder), [IREE_INPUT, xla_route.LOG])
+    lowering.built.raise_failure(source)
+    specs = [*graph.output_specs, *(variable.variable for variable in graph.written)]
+    dtypes = {graph.entry: [spec.dtype.name for spec in specs]}
+    return self.backend.program(lowering.built, source, folder, dtypes, xla_route.ROUTE, self.job)

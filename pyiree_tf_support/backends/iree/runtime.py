@@ -1,0 +1,118 @@
+"""IREE's runtime, as a worker uses it. It needs numpy and `iree-base-runtime` only."""
+
+import functools
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from iree import runtime as rt
+
+from pyiree_tf_support.values import dtypes
+
+_ELEMENT_TYPES = {
+  "bool": "BOOL_8",
+  "bfloat16": "BFLOAT_16",
+  **{f"float{bits}": f"FLOAT_{bits}" for bits in (16, 32, 64)},
+  **{f"complex{bits}": f"COMPLEX_{bits}" for bits in (64, 128)},
+  **{f"int{bits}": f"SINT_{bits}" for bits in (8, 16, 32, 64)},
+  **{f"uint{bits}": f"UINT_{bits}" for bits in (8, 16, 32, 64)},
+}
+_DTYPES = {int(getattr(rt.HalElementType, hal)): name for name, hal in _ELEMENT_TYPES.items()}
+_SIGNLESS = {
+  int(getattr(rt.HalElementType, f"INT_{bits}")): f"int{bits}" for bits in (8, 16, 32, 64)
+}
+# What the compiler's demotion and promotion flags make of an argument's type.
+_DECLARED = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "i32": "int32"}
+_HOST_DRIVERS = ("local-task", "local-sync")
+
+
+@functools.cache
+def _open(device: str) -> tuple[Any, Any, Any]:
+  instance, hal_device = rt.VmInstance(), rt.get_device(device)
+  return instance, hal_device, rt.create_hal_module(instance, hal_device)
+
+
+@functools.lru_cache(maxsize=8)
+def _load(path: str, modified: int, device: str) -> Any:
+  with open(path, "rb") as file:
+    return rt.VmModule.copy_buffer(_open(device)[0], file.read())
+
+
+class IreeRuntime:
+  """A compiled module with its own state.
+
+  Args:
+    output_dtypes: What each function should return. IREE's integers have no sign, so this alone
+      tells uint32 from int32. Any other difference in type is left for the comparison to find.
+  """
+
+  def __init__(self, path: str, device: str, output_dtypes: Mapping[str, Sequence[str]]) -> None:
+    instance, self._device, hal = _open(device)
+    self._on_host = device.startswith(_HOST_DRIVERS)
+    self._module = _load(path, os.stat(path).st_mtime_ns, device)
+    self._context = rt.VmContext(instance, [hal, self._module])
+    self._output_dtypes = output_dtypes
+
+  @staticmethod
+  def probe(device: str) -> str | None:
+    """Returns why the device cannot be opened. Drivers are listed even with no device present."""
+    try:
+      _open(device)
+    except (ValueError, RuntimeError) as error:
+      return str(error)
+    return None
+
+  def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    entry = self._module.lookup_function(function)
+    if entry is None:
+      raise ValueError(f"the compiled module has no function {function}")
+    signature = entry.reflection.get("iree.abi.declaration", "").partition(") -> (")[0]
+    declared = re.findall(r"%\w+: tensor<(?:[\d?]+x)*(\w+)", signature)
+    arguments, results = rt.VmVariantList(len(inputs)), rt.VmVariantList(1)
+    for position, array in enumerate(inputs):
+      wanted = _DECLARED.get(declared[position]) if len(declared) == len(inputs) else None
+      if wanted and (dtypes.is_float(array.dtype) or array.dtype.itemsize == 8):
+        array = array.astype(dtypes.as_dtype(wanted), copy=False)
+      arguments.push_ref(self._to_device(array))
+    self._context.invoke(entry, arguments, results)
+    expected = dict(enumerate(self._output_dtypes.get(function, ())))
+    return [
+      self._to_host(results.get_as_object(index, rt.HalBufferView), expected.get(index))
+      for index in range(len(results))
+    ]
+
+  def _to_device(self, array: np.ndarray) -> Any:
+    buffer = self._device.allocator.allocate_buffer_copy(
+      memory_type=rt.MemoryType.DEVICE_LOCAL,
+      allowed_usage=rt.BufferUsage.DEFAULT,
+      device=self._device,
+      buffer=dtypes.raw_bytes(array) if array.size else np.zeros(4, np.uint8),
+    )
+    element_type = getattr(rt.HalElementType, _ELEMENT_TYPES[array.dtype.name])
+    return rt.HalBufferView(buffer, array.shape, element_type)
+
+  def _to_host(self, view: Any, expected: str | None) -> np.ndarray:
+    name = _DTYPES.get(int(view.element_type)) or _SIGNLESS[int(view.element_type)]
+    if int(view.element_type) in _SIGNLESS and expected == "u" + name:
+      name = expected
+    dtype, shape = dtypes.as_dtype(name), tuple(view.shape)
+    if 0 in shape:
+      return np.empty(shape, dtype)
+    buffer = view.get_buffer() if self._on_host else self._download(view.get_buffer())
+    data = buffer.map().asarray([view.byte_length], np.dtype(np.uint8))
+    return (data != 0 if name == "bool" else data.copy().view(dtype)).reshape(shape)
+
+  def _download(self, buffer: Any) -> Any:
+    """Copies through a mappable buffer, since `to_host` fails on some Vulkan drivers."""
+    staging = self._device.allocator.allocate_buffer(
+      memory_type=rt.MemoryType.HOST_LOCAL | rt.MemoryType.DEVICE_VISIBLE,
+      allowed_usage=rt.BufferUsage.TRANSFER_TARGET | rt.BufferUsage.MAPPING_SCOPED,
+      allocation_size=buffer.byte_length(),
+    )
+    semaphore = self._device.create_semaphore(0)
+    done = rt.HalFence.create_at(semaphore, 1)
+    self._device.queue_copy(buffer, staging, rt.HalFence.create_at(semaphore, 0), done)
+    done.wait()
+    return staging

@@ -1,0 +1,64 @@
+"""Reading and trimming the StableHLO text that XLA prints."""
+
+import re
+
+_LOCATION = re.compile(r" loc\((?:#loc\d*|unknown|\"[^\"]*\")\)")
+_PASSES_THROUGH = re.compile(
+  r"^    (%\w+) = (?:stablehlo\.reshape|mhlo\.copy) (%\w+) ", re.MULTILINE
+)
+
+
+class Main:
+  """The function `@main` of a module."""
+
+  def __init__(self, module: str) -> None:
+    module = _LOCATION.sub("", re.sub(r"^#loc.*\n", "", module, flags=re.MULTILINE))
+    found = re.search(
+      r"^  func\.func @main\((.*?)\)(?: -> .*)? \{\n((?:.*\n)*?)    return ?(.*)\n  \}",
+      module,
+      re.MULTILINE,
+    )
+    if not found:
+      raise ValueError("XLA's output has no function @main")
+    self._before, self._after = module[: found.start()], module[found.end() :]
+    self._parameters, self._body = found[1], found[2]
+    values, _, types = found[3].partition(" : ")
+    self._results = values.split(", ") if values else []
+    self._types = re.split(r", (?=tensor<)", types)
+    self._copies = dict(_PASSES_THROUGH.findall(self._body))
+    self.parameter_count = self._parameters.count("%arg")
+
+  def parameter_behind(self, result: int) -> int | None:
+    """Returns the parameter that a result merely repeats, if there is one."""
+    value = self._results[result]
+    while value in self._copies:
+      value = self._copies[value]
+    return int(value.removeprefix("%arg")) if value.startswith("%arg") else None
+
+  def for_iree(self, name: str, result_count: int) -> str:
+    """Returns the module with its first results only, in ops that IREE reads."""
+    values, types = (", ".join(items[:result_count]) for items in (self._results, self._types))
+    parameters = re.sub(r" \{[^{}]*\}", "", self._parameters)
+    # Other functions are named by XLA, and one of them may be called what the method is.
+    before, body, after = (
+      re.sub(rf"@{name}(?=\()", f"@{name}.inner", part)
+      for part in (self._before, self._body, self._after)
+    )
+    module = (
+      re.sub(r"^module .*\{$", "module {", before, count=1, flags=re.MULTILINE)
+      + f"  func.func @{name}({parameters}) -> ({types}) {{\n{body}"
+      + (f"    return {values} : {types}\n  }}" if values else "    return\n  }")
+      + after
+    )
+    module = re.sub(
+      r"mhlo\.copy (\S+).* : (tensor<.*>)$",
+      r"stablehlo.reshape \1 : (\2) -> \2",
+      module,
+      flags=re.MULTILINE,
+    )
+    return re.sub(
+      r"mhlo\.(erf|acos|acosh|asin|asinh|atanh|cosh|sinh) (\S+).* : (tensor<.*>)$",
+      r"chlo.\1 \2 : \3 -> \3",
+      module,
+      flags=re.MULTILINE,
+    )

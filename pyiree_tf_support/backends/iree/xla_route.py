@@ -1,0 +1,153 @@
+"""The second route into IREE: TensorFlow's XLA bridge, for one method and one set of shapes.
+
+The program is a pure function. It takes the arguments, captured constants and variables, and
+returns the results and then the variables' new values.
+
+XLA folds any value that it needs at compile time, such as a shape, into the program, and does not
+say which. So the function that is lowered also returns each value that it was given, and each of
+those is followed back to a parameter or a constant. A program is used only while its folded values
+stay the same.
+"""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pyiree_tf_support.backends.base import Arrays, Job, State
+from pyiree_tf_support.backends.building import export, steps, toolchain
+from pyiree_tf_support.backends.iree import stablehlo_text
+from pyiree_tf_support.backends.iree.backend import IREE_INPUT
+from pyiree_tf_support.backends.models import fingerprint
+from pyiree_tf_support.backends.models.graph import (
+  Graph,
+  Variable,
+  functions_run_eagerly,
+  holding,
+  to_array,
+)
+from pyiree_tf_support.backends.tensorflow.xla_runtime import summarize_xla_error
+from pyiree_tf_support.traces.failure import BackendError, Stage, Status
+
+ROUTE = "xla"
+LOG = "lower.log"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Lowering:
+  """A graph as StableHLO. `parameters` are the positions of the operands that it takes."""
+
+  built: steps.Built
+  key: str
+  parameters: Sequence[int]
+
+
+class Lowerer:
+  """Lowers one graph, again for each new set of shapes and folded values."""
+
+  def __init__(self, graph: Graph) -> None:
+    self._graph = graph
+    self._by_values: dict[tuple[str, str], Lowering] = {}
+    self._folded_by_shapes: dict[str, set[tuple[int, ...]]] = collections.defaultdict(set)
+
+  @functools.cached_property
+  def _constants(self) -> list[np.ndarray]:
+    tensors = [capture for capture in self._graph.captures if not isinstance(capture, Variable)]
+    if any(tensor.dtype in (tf.resource, tf.variant) for tensor in tensors):
+      summary = "XLA takes no lookup table, nor any resource that is not a variable"
+      raise BackendError(Status.UNSUPPORTED, Stage.IMPORT, summary)
+    return [to_array(tensor) for tensor in tensors]
+
+  def operands(self, inputs: Arrays, state: State) -> list[np.ndarray]:
+    variables = [state.get(v, v.initial_array) for v in self._graph.variables]
+    return [*inputs, *self._constants, *variables]
+
+  def lower(self, operands: Arrays, job: Job) -> Lowering:
+    graph = self._graph
+    types = [(array.shape, array.dtype.name) for array in operands]
+    shapes = repr(types)
+    for folded in self._folded_by_shapes[shapes]:
+      if found := self._by_values.get((shapes, _values_key(operands, folded))):
+        return found
+    if any(array.dtype == object for array in operands):
+      raise BackendError(Status.UNSUPPORTED, Stage.IMPORT, "IREE has no strings")
+    written = [variable in graph.written for variable in graph.variables]
+    identity = graph.digest or steps.new_folder().name
+    key = [ROUTE, graph.entry, identity, types, written, tf.__version__, toolchain.cpu()]
+    cacheable = graph.digest is not None
+    # Which values matter is known only after lowering. So the first step is keyed by the shapes
+    # alone, and serves when its folded values are these too; otherwise the values join the key.
+    while True:
+      built = steps.start(
+        "lower",
+        steps.step_key(key),
+        functools.partial(self._lower, operands),
+        job,
+        cacheable=cacheable,
+      ).result()
+      folded = tuple(built.facts.get("folded", range(len(operands))))
+      values = _values_key(operands, folded)
+      if (built.folder / "values").read_text() == values:
+        break
+      key.append(values)
+    lowering = Lowering(
+      built, fingerprint.of_parts(identity, types, values), built.facts.get("parameters", ())
+    )
+    self._folded_by_shapes[shapes].add(folded)
+    self._by_values[shapes, values] = lowering
+    return lowering
+
+  def _lower(self, operands: Arrays, folder: Path) -> dict[str, Any]:
+    graph = self._graph
+    tensor_count = len(operands) - len(graph.variables)
+    state = dict(zip(graph.variables, operands[tensor_count:], strict=True))
+    function = tf.function(self._echoing, jit_compile=True, autograph=False)
+    try:
+      with (
+        export.tool_in_process(folder / LOG, Stage.IMPORT, summarize_xla_error),
+        holding(graph.variables, state),
+        functions_run_eagerly(False),
+      ):
+        tensors = [tf.convert_to_tensor(array) for array in operands[:tensor_count]]
+        module = function.experimental_get_compiler_ir(*tensors)(stage="stablehlo")
+        result_count = len(graph.output_specs) + len(graph.written)
+        main = stablehlo_text.Main(module)
+        sources = [main.parameter_behind(result_count + i) for i in range(len(operands))]
+        # A variable keeps its parameter even when its value was folded.
+        parameters = [
+          i for i, source in enumerate(sources) if source is not None or i >= tensor_count
+        ]
+        if len(parameters) != main.parameter_count or any(
+          sources[operand] not in (None, position) for position, operand in enumerate(parameters)
+        ):
+          raise ValueError("cannot tell which of XLA's parameters is which argument or variable")
+        (folder / IREE_INPUT).write_text(main.for_iree(graph.entry, result_count), encoding="utf-8")
+    except BackendError:
+      # A refusal may be down to any value, so it holds for exactly these.
+      (folder / "values").write_text(_values_key(operands, range(len(operands))))
+      raise
+    folded = [i for i, source in enumerate(sources) if source is None]
+    (folder / "values").write_text(_values_key(operands, folded))
+    digest = steps.file_digest(folder / IREE_INPUT)
+    return {"parameters": parameters, "folded": folded, "digest": digest}
+
+  def _echoing(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
+    graph = self._graph
+    first_reads = [variable.read() for variable in graph.variables]
+    arguments, constants = tensors[: len(graph.specs)], iter(tensors[len(graph.specs) :])
+    captures = [
+      capture.variable.handle if isinstance(capture, Variable) else next(constants)
+      for capture in graph.captures
+    ]
+    results = graph.concrete._call_flat(list(arguments), captures)
+    results = results if isinstance(results, list) else []
+    return [*results, *(variable.read() for variable in graph.written), *tensors, *first_reads]
+
+
+def _values_key(operands: Arrays, positions: Sequence[int]) -> str:
+  return fingerprint.of_parts([(i, fingerprint.of_array(operands[i])) for i in positions])

@@ -1,0 +1,37 @@
+"""LiteRT's interpreter, as a worker uses it. It needs numpy and `ai-edge-litert` only."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import interpreter as litert
+
+from pyiree_tf_support.values import dtypes
+
+
+class LiteRtRuntime:
+  """A converted model with its own state.
+
+  Args:
+    delegates: Whether to apply the default delegate, XNNPACK.
+    output_dtypes: The dtypes that each signature returns, which say how many results are real.
+  """
+
+  def __init__(
+    self, path: str, delegates: bool, output_dtypes: Mapping[str, Sequence[str]]
+  ) -> None:
+    resolvers = litert.OpResolverType
+    resolver = resolvers.AUTO if delegates else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    self._interpreter = litert.Interpreter(model_path=path, experimental_op_resolver_type=resolver)
+    self._output_dtypes = output_dtypes
+    self._runners: dict[str, Any] = {}
+
+  def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    if function not in self._runners:
+      self._runners[function] = self._interpreter.get_signature_runner(function)
+    results = self._runners[function](**{f"input_{i}": array for i, array in enumerate(inputs)})
+    # By name: the interpreter puts output_10 before output_2.
+    outputs = [
+      np.asarray(results[f"output_{i}"]) for i in range(len(self._output_dtypes[function]))
+    ]
+    return [dtypes.as_bytes(o) if dtypes.is_string(o.dtype) else o for o in outputs]

@@ -1,0 +1,88 @@
+"""Fitting a call's arguments to a method's signature, once for all backends."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pyiree_tf_support.traces.failure import CallError
+from pyiree_tf_support.values import dtypes, structure, text
+
+# A value converts to a dtype of its own rank here or above, as it does in TensorFlow.
+_RANKS = {"i": 1, "u": 1, "f": 2, "c": 3}
+
+
+def fit(spec: Any, value: Any, path: str) -> Iterator[np.ndarray]:
+  """Yields `value` as one array for each `tf.TensorSpec` of `spec`."""
+  items = structure.children(spec)
+  if items is None:
+    if isinstance(spec, tf.TensorSpec):
+      yield _fit_tensor(spec, value, path)
+    elif isinstance(spec, tf.TypeSpec):
+      raise CallError(f"{path} is a {type(spec).__name__}. Only dense tensors can be passed")
+    elif structure.is_array_like(value) or value != spec:
+      raise CallError(f"{path} must be {spec!r}, the value that the method was traced with")
+    return
+  if isinstance(spec, Mapping):
+    if not isinstance(value, Mapping) or set(value) != set(spec):
+      raise CallError(f"{path} must be a dict with keys {list(spec)}, not {text.describe(value)}")
+    value = [value[key] for key in spec]
+  elif not isinstance(value, (list, tuple)) or len(value) != len(items):
+    raise CallError(f"{path} must be a list or tuple of {len(items)}, not {text.describe(value)}")
+  elif structure.is_named_tuple(spec) and structure.is_named_tuple(value):
+    if spec._fields != value._fields:  # type: ignore[union-attr]
+      raise CallError(f"{path} must be a named tuple with fields {list(spec._fields)}")
+  for (step, child_spec), child in zip(items, value, strict=True):
+    yield from fit(child_spec, child, path + step)
+
+
+def describe_spec(spec: tf.TensorSpec) -> str:
+  if spec.shape.rank is None:
+    return f"{spec.dtype.name} of any shape"
+  return f"{spec.dtype.name}[{','.join('?' if n is None else str(n) for n in spec.shape)}]"
+
+
+def _fit_tensor(spec: tf.TensorSpec, value: Any, path: str) -> np.ndarray:
+  try:
+    array = to_native(value)
+  except ValueError:
+    raise CallError(
+      f"{path} must be {describe_spec(spec)}, but its rows differ in length"
+    ) from None
+  converted = _convert(array, dtypes.as_dtype(spec.dtype), structure.is_array_like(value))
+  sizes = spec.shape.dims
+  fits = sizes is None or (
+    len(sizes) == array.ndim
+    and all(size.value in (None, actual) for size, actual in zip(sizes, array.shape, strict=True))
+  )
+  if converted is None or not fits:
+    given = text.describe(value if array.dtype == object else array)
+    fix = "Reshape it" if not fits else "Convert it yourself, since that may change its values"
+    raise CallError(f"{path} must be {describe_spec(spec)}, not {given}. {fix}")
+  return converted
+
+
+def to_native(value: Any) -> np.ndarray:
+  """Returns an array in this machine's byte order, with strings as TensorFlow holds them."""
+  array = structure.as_array(value)
+  if dtypes.is_string(array.dtype):
+    return dtypes.as_bytes(np.array(value, object))
+  return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _convert(array: np.ndarray, dtype: np.dtype, typed: bool) -> np.ndarray | None:
+  if not array.size and not typed:
+    return array.astype(dtype)
+  if dtypes.is_string(dtype):
+    return array if array.dtype == object and all(type(x) is bytes for x in array.flat) else None
+  if array.dtype == dtype:
+    return array
+  source, target = (_RANKS.get("f" if dtypes.is_float(d) else d.kind) for d in (array.dtype, dtype))
+  if source is None or target is None or source > target:
+    return None
+  with np.errstate(over="ignore"):
+    converted = array.astype(dtype)
+  if dtype.kind in "iu":
+    return converted if np.array_equal(converted, array) else None
+  return converted if np.array_equal(np.isfinite(converted), np.isfinite(array)) else None

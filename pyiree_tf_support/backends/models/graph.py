@@ -1,0 +1,191 @@
+"""A method, traced for one signature, as a function from flat tensors to flat tensors."""
+
+import contextlib
+import dataclasses
+import functools
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework import auto_control_deps_utils
+
+from pyiree_tf_support.backends import seeds
+from pyiree_tf_support.backends.models import fingerprint
+from pyiree_tf_support.values import structure
+
+
+class Variable:
+  """A `tf.Variable` and its initial value.
+
+  Between calls a variable always holds its initial value. A session that runs on the model's own
+  variables puts its state in for the length of one call.
+  """
+
+  def __init__(self, variable: tf.Variable) -> None:
+    self.variable = variable
+    self.initial: tf.Tensor = self.read()
+
+  def read(self) -> tf.Tensor:
+    # TensorFlow copies on write, so this costs nothing until the variable changes.
+    return tf.raw_ops.ReadVariableOp(resource=self.variable.handle, dtype=self.variable.dtype)
+
+  def write(self, value: Any) -> None:
+    value = tf.convert_to_tensor(value, self.variable.dtype)
+    tf.raw_ops.AssignVariableOp(resource=self.variable.handle, value=value)
+
+  @functools.cached_property
+  def initial_array(self) -> np.ndarray:
+    return to_array(self.initial)
+
+  @functools.cached_property
+  def digest(self) -> str:
+    return fingerprint.of_array(self.initial_array) + str(self.variable.shape)
+
+
+def to_array(tensor: tf.Tensor) -> np.ndarray:
+  """Returns a tensor's value. It shares the tensor's memory where it can, and is read-only."""
+  if tensor.dtype.is_numeric and tensor.dtype != tf.bfloat16:
+    with contextlib.suppress(BufferError, TypeError, ValueError):
+      return np.asarray(memoryview(tensor)).view(tensor.dtype.as_numpy_dtype)
+  return structure.as_array(tensor.numpy())
+
+
+@contextlib.contextmanager
+def holding(variables: Sequence[Variable], state: Mapping[Variable, Any]) -> Iterator[None]:
+  """Gives `variables` their values in `state`, and their initial values again afterwards."""
+  try:
+    for variable in variables:
+      if variable in state:
+        variable.write(state[variable])
+    yield
+  finally:
+    for variable in variables:
+      variable.write(variable.initial)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Graph:
+  """A traced method.
+
+  Attributes:
+    name: The method's name.
+    entry: Its name in a compiled program.
+    python_function: Takes flat tensors, and returns the method's own nested result.
+    function: A `tf.function` from flat tensors to a list of tensors.
+    concrete: The one trace of `function`.
+    template: The result's structure, with a `tf.TensorSpec` for each tensor.
+    variables: The variables that it uses.
+    written: Those that it may change.
+    declared: Whether its signature was known before any call.
+  """
+
+  name: str
+  entry: str
+  python_function: Callable[..., Any]
+  function: Any
+  concrete: Any
+  specs: tuple[tf.TensorSpec, ...]
+  template: Any
+  variables: tuple[Variable, ...]
+  written: tuple[Variable, ...]
+  declared: bool
+
+  @functools.cached_property
+  def output_specs(self) -> list[tf.TensorSpec]:
+    return [leaf for leaf in structure.leaves(self.template) if leaf is not None]
+
+  @functools.cached_property
+  def captures(self) -> list[Variable | tf.Tensor]:
+    """What the graph takes besides its arguments: variables, constants and other resources."""
+    by_handle = {id(variable.variable.handle): variable for variable in self.variables}
+    return [by_handle.get(id(tensor), tensor) for tensor in self.concrete.captured_inputs]
+
+  @functools.cached_property
+  def digest(self) -> str | None:
+    """A hash of all but the variables' values, or None when that would not settle the results."""
+    return fingerprint.of_function(self.concrete, [isinstance(c, Variable) for c in self.captures])
+
+
+def flat_tensors(result: Any, name: str) -> tuple[list[tf.Tensor], Any]:
+  """Splits a method's result into its tensors and its structure."""
+  tensors = []
+
+  def take(leaf: Any) -> tf.TensorSpec | None:
+    if leaf is None or isinstance(leaf, tf.Operation):
+      return None
+    try:
+      tensors.append(tf.convert_to_tensor(leaf))
+    except (TypeError, ValueError) as error:
+      raise TypeError(
+        f"{name} returns a {type(leaf).__name__}, which cannot be compared. Return dense tensors, "
+        "alone or in dicts, lists, tuples and named tuples."
+      ) from error
+    return tf.TensorSpec(tensors[-1].shape, tensors[-1].dtype)
+
+  return tensors, structure.map_leaves(result, take)
+
+
+def trace(
+  name: str,
+  python_function: Callable[..., Any],
+  specs: Sequence[tf.TensorSpec],
+  known_variables: dict[int, Variable],
+  declared: bool,
+) -> Graph:
+  """Traces a function of flat tensors, and adds the variables that it finds to those known."""
+  templates = []
+
+  def flat(*tensors: tf.Tensor) -> list[tf.Tensor]:
+    outputs, template = flat_tensors(python_function(*tensors), name)
+    templates.append(template)
+    return outputs
+
+  flat.__name__ = entry = _entry_name(name)
+  specs = tuple(tf.TensorSpec(s.shape, s.dtype, f"input_{i}") for i, s in enumerate(specs))
+  function = tf.function(flat, input_signature=specs, autograph=False)
+  with seeds.generators_preserved(), functions_run_eagerly(False):
+    seeds.seed_for_tracing()
+    concrete = function.get_concrete_function()
+  by_handle = {id(variable.handle): variable for variable in concrete.variables}
+  read_only = set(
+    auto_control_deps_utils.get_read_only_resource_input_indices_graph(concrete.graph)
+  )
+  variables, written = [], []
+  for position, handle in enumerate(concrete.captured_inputs, len(specs)):
+    if id(handle) in by_handle:
+      if id(handle) not in known_variables:
+        known_variables[id(handle)] = Variable(by_handle[id(handle)])
+      variables.append(known_variables[id(handle)])
+      if position not in read_only:
+        written.append(variables[-1])
+  return Graph(
+    name=name,
+    entry=entry,
+    python_function=python_function,
+    function=function,
+    concrete=concrete,
+    specs=specs,
+    template=templates[-1],
+    variables=tuple(variables),
+    written=tuple(written),
+    declared=declared,
+  )
+
+
+@contextlib.contextmanager
+def functions_run_eagerly(eagerly: bool) -> Iterator[None]:
+  before = tf.config.functions_run_eagerly()
+  tf.config.run_functions_eagerly(eagerly)
+  try:
+    yield
+  finally:
+    tf.config.run_functions_eagerly(before)
+
+
+def _entry_name(name: str) -> str:
+  """Returns a name that every exporter and runtime takes, and that no other method gets."""
+  if re.fullmatch(r"(?!method_|signatures$)[A-Za-z][A-Za-z0-9_]*", name):
+    return name
+  return "method_" + re.sub(r"[^A-Za-z0-9_]", lambda match: f"u{ord(match[0]):x}", name)

@@ -1,0 +1,160 @@
+"""One callable method of a model."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pyiree_tf_support.backends.models import arguments
+from pyiree_tf_support.backends.models.graph import Graph, Variable, trace
+from pyiree_tf_support.traces.failure import CallError
+from pyiree_tf_support.values import structure, text
+
+
+@dataclasses.dataclass(frozen=True)
+class BoundCall:
+  graph: Graph
+  inputs: list[np.ndarray]
+
+
+class Method:
+  """A `tf.function` or a concrete function.
+
+  Attributes:
+    parameters: The spec of each parameter by name, or None when there is no input signature.
+  """
+
+  def __init__(
+    self,
+    name: str,
+    function: Any,
+    variables: dict[int, Variable],
+    parameter_order: Sequence[str] = (),
+  ) -> None:
+    self.name = name
+    self._function = function
+    self._variables = variables
+    self._graphs: dict[Any, Graph] = {}
+    self.parameters: dict[str, Any] | None = None
+    self._defaults: dict[str, Any] = {}
+    self._keywords: Sequence[str] = ()
+    if isinstance(function, tf.types.experimental.ConcreteFunction):
+      self._read_concrete_signature(parameter_order)
+    elif function.input_signature is not None:
+      self._read_input_signature()
+
+  def _read_concrete_signature(self, order: Sequence[str]) -> None:
+    args, kwargs = self._function.structured_input_signature
+    names = _positional_names(self._function.function_type.parameters, len(args))
+    self._keywords = list(order) if sorted(order) == sorted(kwargs) else sorted(kwargs)
+    self.parameters = dict(zip(names, args, strict=True)) | {k: kwargs[k] for k in self._keywords}
+    self._defaults = {
+      name: spec
+      for name, spec in self.parameters.items()
+      if not any(isinstance(leaf, tf.TypeSpec) for leaf in structure.leaves(spec))
+    }
+
+  def _read_input_signature(self) -> None:
+    specs = self._function.input_signature
+    spec = self._function.function_spec
+    names = _positional_names(spec.function_type.parameters, len(specs))
+    self.parameters = dict(zip(names, specs, strict=True))
+    self._defaults = dict(spec.default_values)
+
+  def graphs(self) -> list[Graph]:
+    """The traces made so far."""
+    return list(self._graphs.values())
+
+  def declared_graph(self) -> Graph:
+    """Returns the trace of a method that has an input signature."""
+    assert self.parameters is not None
+    if None not in self._graphs:
+      args = tuple(spec for name, spec in self.parameters.items() if name not in self._keywords)
+      kwargs = {name: self.parameters[name] for name in self._keywords}
+      self._graphs[None] = self._trace((args, kwargs), declared=True)
+    return self._graphs[None]
+
+  def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
+    """Returns the graph that a call runs and its flat inputs, or raises `CallError`."""
+    try:
+      if self.parameters is None:
+        template, inputs = self._template_from_values(args, kwargs)
+      else:
+        given = self._by_name(list(self.parameters), args, kwargs)
+        inputs = [
+          array
+          for name, spec in self.parameters.items()
+          for array in arguments.fit(spec, given[name], f"argument {name}")
+        ]
+    except CallError as error:
+      raise CallError(f"The call to {self.name} does not fit its signature: {error}.") from None
+    if self.parameters is not None:
+      return BoundCall(self.declared_graph(), inputs)
+    key = repr(template), tuple(_identity(leaf) for leaf in structure.leaves(template))
+    if key not in self._graphs:
+      self._graphs[key] = self._trace(template, declared=False)
+    return BoundCall(self._graphs[key], inputs)
+
+  def _by_name(
+    self, names: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+  ) -> dict[str, Any]:
+    takes = f"It takes {text.count(len(names), 'argument')}: ({', '.join(names)})"
+    if len(args) > len(names):
+      raise CallError(f"it was given {text.count(len(args), 'argument')}. {takes}")
+    given = dict(zip(names, args, strict=False))
+    for name in kwargs:
+      if name in given:
+        raise CallError(f"argument {name} was given twice")
+      if name not in names:
+        raise CallError(f"it has no argument {name}. {takes}")
+    given = self._defaults | given | dict(kwargs)
+    if missing := [name for name in names if name not in given]:
+      raise CallError(f"argument {missing[0]} is missing. {takes}")
+    return given
+
+  def _template_from_values(
+    self, args: Sequence[Any], kwargs: Mapping[str, Any]
+  ) -> tuple[Any, list[np.ndarray]]:
+    """Arrays become tensors and Python values stay constants, as they do in a `tf.function`."""
+    inputs = []
+
+    def to_spec(leaf: Any) -> Any:
+      if not structure.is_array_like(leaf):
+        return leaf
+      inputs.append(arguments.to_native(leaf))
+      return tf.TensorSpec(inputs[-1].shape, inputs[-1].dtype)
+
+    try:
+      self._function.function_spec.function_type.bind(*args, **kwargs)
+      return structure.map_leaves((tuple(args), dict(kwargs)), to_spec), inputs
+    except TypeError as error:
+      raise CallError(str(error)) from None
+
+  def _trace(self, template: Any, declared: bool) -> Graph:
+    def call(*tensors: tf.Tensor) -> Any:
+      remaining = iter(tensors)
+      args, kwargs = structure.map_leaves(
+        template, lambda leaf: next(remaining) if isinstance(leaf, tf.TensorSpec) else leaf
+      )
+      return self._function(*args, **kwargs)
+
+    specs = [leaf for leaf in structure.leaves(template) if isinstance(leaf, tf.TensorSpec)]
+    return trace(self.name, call, specs, self._variables, declared)
+
+
+def _positional_names(parameters: Mapping[str, inspect.Parameter], count: int) -> list[str]:
+  names = [
+    name
+    for name, parameter in parameters.items()
+    if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+  ]
+  return names[:count] + [str(position) for position in range(len(names), count)]
+
+
+def _identity(leaf: Any) -> int | None:
+  """Tells apart objects that print alike. The graph keeps them alive, so an id is never reused."""
+  plain = (tf.TensorSpec, bool, int, float, complex, str, bytes)
+  return None if isinstance(leaf, plain) else id(leaf)

@@ -1,0 +1,113 @@
+"""A user's model: built once, traced once, and shared by the backends."""
+
+import contextlib
+import difflib
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from pyiree_tf_support.backends import seeds
+from pyiree_tf_support.backends.models import fingerprint, sources
+from pyiree_tf_support.backends.models.graph import Graph, Variable, to_array, trace
+from pyiree_tf_support.backends.models.method import BoundCall, Method
+from pyiree_tf_support.traces import timeline
+
+
+class Model:
+  """The methods and variables of a module. Nothing is built until something is asked of it.
+
+  Args:
+    source: A class, a factory, an instance, or the folder of a SavedModel.
+    exported_names: The methods that may be called. By default, every `tf.function`.
+  """
+
+  def __init__(self, source: Any, exported_names: Sequence[str] = ()) -> None:
+    self.source = sources.normalize(source)
+    self.exported_names = as_names(exported_names)
+    self.name = sources.name_of(self.source)
+    self._variables: dict[int, Variable] = {}
+
+  @classmethod
+  def from_function(
+    cls, name: str, function: Callable[..., Any], specs: Sequence[tf.TensorSpec] | None = None
+  ) -> "Model":
+    """Returns a model whose one method, `name`, is `function`."""
+    module = tf.__internal__.tracking.AutoTrackable()
+    vars(module)[name] = tf.function(function, input_signature=specs, autograph=False)
+    model = cls(module)
+    model.name = name
+    return model
+
+  @functools.cached_property
+  def instance(self) -> Any:
+    if sources.is_instance(self.source):
+      return self.source
+    with timeline.span(f"build {self.name}", "model"), seeds.generators_preserved():
+      seeds.set_random_seed()
+      return self.source()
+
+  @functools.cached_property
+  def methods(self) -> dict[str, Method]:
+    functions = sources.find_functions(self.instance, self.source)
+    for name in self.exported_names:
+      if name not in functions:
+        raise ValueError(f"Cannot export {name!r}: {self.no_such_method(name, list(functions))}")
+    if not functions:
+      raise ValueError(f"{self.name} has no tf.function to call. Put @tf.function on its methods.")
+    order = getattr(self.source, "input_names", ()) if not sources.is_instance(self.source) else ()
+    methods: dict[int, Method] = {}  # Two names for one function share its trace.
+    names = self.exported_names or list(functions)
+    for name in reversed(names):
+      if id(functions[name]) not in methods:
+        methods[id(functions[name])] = Method(name, functions[name], self._variables, order)
+    return {name: methods[id(functions[name])] for name in names}
+
+  def no_such_method(self, name: str, known: Sequence[str]) -> str:
+    nearest = difflib.get_close_matches(name, known, 1)
+    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    return f"{self.name} has no exported tf.function {name}.{hint} It has: {', '.join(known)}."
+
+  def bind(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
+    if method not in self.methods:
+      raise AttributeError(self.no_such_method(method, list(self.methods)))
+    _ = self.declared_graphs  # Variables that tracing creates must be made in one order.
+    return self.methods[method].bind(args, kwargs)
+
+  @functools.cached_property
+  def declared_graphs(self) -> list[Graph]:
+    """The traces of the methods that have an input signature."""
+    graphs = []
+    methods = self.methods
+    with timeline.span(f"trace {self.name}", "model"):
+      for _, method in sorted(methods.items()):
+        if method.parameters is not None:
+          # A method that cannot be traced raises again, in the tests that call it.
+          with contextlib.suppress(Exception):
+            graphs.append(method.declared_graph())
+    return list(dict.fromkeys(graphs))
+
+  def graphs(self) -> list[Graph]:
+    """Every trace made so far."""
+    return [graph for method in self.methods.values() for graph in method.graphs()]
+
+  def retrace(self, graph: Graph, function: Callable[..., Any]) -> Graph:
+    """Returns `graph` with a function of the same flat inputs and outputs in its place."""
+    return trace(graph.name, function, graph.specs, self._variables, graph.declared)
+
+  def rebuilt(self) -> "Model":
+    """Returns the model built afresh, or itself when it was given as an instance."""
+    return self if sources.is_instance(self.source) else Model(self.source, self.exported_names)
+
+  def changed_by_user(self) -> bool:
+    """Whether the owner of an instance has assigned to its variables since they were first read."""
+    return sources.is_instance(self.source) and any(
+      fingerprint.of_array(to_array(variable.read()))
+      != fingerprint.of_array(variable.initial_array)
+      for variable in self._variables.values()
+    )
+
+
+def as_names(names: str | Sequence[str] | None) -> tuple[str, ...]:
+  return (names,) if isinstance(names, str) else tuple(names or ())

@@ -1,0 +1,106 @@
+"""Graphs that are compiled together, with the functions that move their state in and out."""
+
+import dataclasses
+import functools
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from pyiree_tf_support.backends.models import fingerprint
+from pyiree_tf_support.backends.models.graph import Graph, Variable, functions_run_eagerly
+
+READ_STATE = "method_0_read_state"
+WRITE_STATE = "method_0_write_state"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Unit:
+  """What a backend compiles into one program.
+
+  Attributes:
+    graphs: The whole module, or one method when the whole did not compile.
+    state: The variables of `graphs` that any method may change. The others are constants.
+    folder: Where its artifacts go, below those of the module or the backend.
+    owner: The user's module, which holds any lookup tables.
+  """
+
+  graphs: tuple[Graph, ...]
+  state: tuple[Variable, ...]
+  folder: Path
+  owner: Any
+
+  @functools.cached_property
+  def variables(self) -> list[Variable]:
+    return list(dict.fromkeys(v for graph in self.graphs for v in graph.variables))
+
+  @functools.cached_property
+  def functions(self) -> dict[str, Any]:
+    """The `tf.function`s to compile, by name. Each maps flat tensors to a list of tensors."""
+    functions = {graph.entry: graph.function for graph in self.graphs}
+    if not self.state:
+      return functions
+    variables = [variable.variable for variable in self.state]
+
+    def read_state() -> list[tf.Tensor]:
+      return [variable.read_value() for variable in variables]
+
+    def write_state(*values: tf.Tensor) -> list[tf.Tensor]:
+      for variable, value in zip(variables, values, strict=True):
+        variable.assign(value, read_value=False)
+      return []
+
+    specs = [tf.TensorSpec(v.shape, v.dtype, f"input_{i}") for i, v in enumerate(variables)]
+    functions[READ_STATE] = tf.function(read_state, input_signature=[], autograph=False)
+    functions[WRITE_STATE] = tf.function(write_state, input_signature=specs, autograph=False)
+    return functions
+
+  def output_dtypes(self) -> dict[str, list[str]]:
+    result = {g.entry: [spec.dtype.name for spec in g.output_specs] for g in self.graphs}
+    return result | {READ_STATE: [v.variable.dtype.name for v in self.state], WRITE_STATE: []}
+
+  @functools.cached_property
+  def cacheable(self) -> bool:
+    return all(graph.digest for graph in self.graphs)
+
+  @functools.cached_property
+  def digest(self) -> str:
+    """A hash of everything that the compiled program depends on."""
+    if not self.cacheable:
+      return uuid.uuid4().hex
+    position = {variable: index for index, variable in enumerate(self.variables)}
+    return fingerprint.of_parts(
+      [(g.entry, g.digest, [position[v] for v in g.variables]) for g in self.graphs],
+      [variable.digest for variable in self.variables],
+      [position[variable] for variable in self.state],
+    )
+
+  def save(self, folder: str | Path, signatures: Mapping[str, Any] | None = None) -> None:
+    """Writes a SavedModel in the initial state: of `functions`, or else of `signatures`."""
+    root = tf.__internal__.tracking.AutoTrackable()
+    root._variables = [variable.variable for variable in self.variables]
+    root._resources = self._resources()
+    if signatures is None:
+      for name, function in self.functions.items():
+        setattr(root, name, function)
+    with functions_run_eagerly(False):
+      tf.saved_model.save(
+        root,
+        str(folder),
+        signatures=dict(signatures or {}),
+        options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
+      )
+
+  def _resources(self) -> list[Any]:
+    """The lookup tables and assets that the graphs use."""
+    if self.cacheable:
+      return []
+    captured = {id(capture) for graph in self.graphs for capture in graph.captures}
+    return [
+      item
+      for item in tf.train.TrackableView(self.owner).descendants()
+      if id(getattr(item, "_resource_handle", item)) in captured
+      or isinstance(item, tf.saved_model.Asset)
+    ]

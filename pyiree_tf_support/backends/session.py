@@ -1,0 +1,113 @@
+"""Carrying a model's state across the programs that its methods were compiled to."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from pyiree_tf_support.backends.base import Arrays, Instance, Job, Program, Session, State
+from pyiree_tf_support.backends.models.graph import Graph, Variable
+from pyiree_tf_support.backends.models.model import Model
+from pyiree_tf_support.backends.models.unit import READ_STATE, WRITE_STATE
+from pyiree_tf_support.traces.call import Invocation
+from pyiree_tf_support.traces.failure import BackendError, Failure, Stage, Status
+from pyiree_tf_support.traces.recording import CallRecord
+
+StateReader = Callable[[], State]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan:
+  """How to run one call.
+
+  Attributes:
+    kept: The variables that the program keeps inside itself.
+    arguments: What to pass in place of the call's inputs, for a program that is handed its state.
+    returned: The variables whose new values follow the results of such a program.
+    detour: What went wrong on the routes that were tried first.
+  """
+
+  program: Program
+  kept: tuple[Variable, ...] = ()
+  arguments: Arrays | None = None
+  returned: tuple[Variable, ...] = ()
+  detour: str | None = None
+
+
+class RouteError(BackendError):
+  """A failure to compile, on a backend that has several routes."""
+
+  def __init__(self, failure: Failure, route: str, detour: str | None) -> None:
+    super().__init__(failure.status, failure.stage, failure.summary, failure.log)
+    self.route, self.detour = route, detour
+
+
+Planner = Callable[[Graph, Arrays, StateReader, frozenset[Variable]], Plan]
+
+
+class ProgramSession(Session):
+  """State stays inside a program for as long as calls go to that program."""
+
+  def __init__(self, model: Model, job: Job, planner: Planner) -> None:
+    super().__init__(model)
+    self._job = job
+    self._planner = planner
+    self._instances: dict[Program, Instance] = {}
+    self._values: dict[Variable, np.ndarray] = {}
+    self._assigned: frozenset[Variable] = frozenset()
+    # The plan whose program has the current state, and whether that is newer than `_values`.
+    self._holder: Plan | None = None
+    self._holder_is_ahead = False
+
+  def call(self, graph: Graph, inputs: Arrays, record: CallRecord) -> Arrays:
+    try:
+      plan = self._planner(graph, inputs, self.read_state, self._assigned)
+    except RouteError as error:
+      self.routes[graph.name] = (error.route, error.detour)
+      raise
+    program = plan.program
+    self.routes[graph.name] = (program.route, plan.detour)
+    changed = self._holder_is_ahead or bool(self._values)
+    repeatable = not (changed and any(variable in plan.kept for variable in graph.variables))
+    arguments = inputs if plan.arguments is None else plan.arguments
+    if program.path:
+      record.invocation = Invocation(program.path, graph.entry, program.device, arguments)
+    if program not in self._instances:
+      self._instances[program] = program.load(self._job)
+    if plan.kept:
+      self._hand_state_to(plan)
+      self._holder_is_ahead |= bool(graph.written)
+    outputs = self._instances[program].call(graph.entry, arguments, record)
+    count = len(graph.output_specs)
+    if len(outputs) != count + len(plan.returned):
+      expected = count + len(plan.returned)
+      raise BackendError(Status.ERROR, Stage.RUN, f"got {len(outputs)} results, not {expected}")
+    if plan.returned:
+      self._values = self.read_state() | dict(zip(plan.returned, outputs[count:], strict=True))
+      self._holder = None
+    if record.invocation and repeatable:
+      record.invocation = dataclasses.replace(record.invocation, outputs=outputs)
+    return outputs[:count]
+
+  def read_state(self) -> dict[Variable, np.ndarray]:
+    if self._holder and self._holder_is_ahead:
+      values = self._instances[self._holder.program].call(READ_STATE, [], CallRecord())
+      self._values.update(zip(self._holder.kept, values, strict=True))
+      self._holder_is_ahead = False
+    return dict(self._values)
+
+  def write_state(self, state: State) -> None:
+    touched = [*self._values, *(self._holder.kept if self._holder else ())]
+    self._values = {variable: variable.initial_array for variable in touched} | dict(state)
+    written = {variable for graph in self.model.graphs() for variable in graph.written}
+    self._assigned |= frozenset(state) - written
+    self._holder, self._holder_is_ahead = None, False
+
+  def _hand_state_to(self, plan: Plan) -> None:
+    if self._holder and self._holder.program is plan.program:
+      return
+    state = self.read_state()
+    if any(variable in state for variable in plan.kept):
+      values = [state.get(variable, variable.initial_array) for variable in plan.kept]
+      self._instances[plan.program].call(WRITE_STATE, values, CallRecord())
+    self._holder = plan

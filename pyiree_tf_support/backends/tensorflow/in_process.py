@@ -1,0 +1,73 @@
+"""Running a model's own graphs, on its own variables."""
+
+import time
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pyiree_tf_support.backends.base import Arrays, Job, Session, State
+from pyiree_tf_support.backends.executable import RewritingExecutable
+from pyiree_tf_support.backends.models.graph import (
+  Graph,
+  Variable,
+  flat_tensors,
+  functions_run_eagerly,
+  holding,
+  to_array,
+)
+from pyiree_tf_support.backends.models.model import Model
+from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
+from pyiree_tf_support.traces.recording import CallRecord
+
+
+class InProcessExecutable(RewritingExecutable):
+  backend: TensorFlowBackend
+
+  def __init__(self, backend: TensorFlowBackend, model: Model, job: Job) -> None:
+    super().__init__(backend, model, job)
+    self.ran: set[Graph] = set()
+
+  def new_session(self) -> Session:
+    # State outside variables, in a table or in Python, can be reset only by building afresh.
+    if any(graph.digest is None for graph in self.ran):
+      self.model, self.ran = self.model.rebuilt(), set()
+    return _Session(self)
+
+
+class _Session(Session):
+  def __init__(self, executable: InProcessExecutable) -> None:
+    super().__init__(executable.model)
+    self._executable = executable
+    self._state: dict[Variable, Any] = {}
+
+  def call(self, graph: Graph, inputs: Arrays, record: CallRecord) -> Arrays:
+    self._executable.ran.add(graph)
+    graph = self._executable.rewritten(graph)
+    eager = self._executable.backend.eager or tf.config.functions_run_eagerly()
+    written = graph.variables if eager else graph.written
+    tensors = [tf.convert_to_tensor(array) for array in inputs]
+    with holding([v for v in graph.variables if v in self._state or v in written], self._state):
+      start = time.perf_counter()
+      try:
+        outputs = _op_by_op(graph, tensors) if eager else _as_graph(graph, tensors)
+        record.seconds = time.perf_counter() - start
+      finally:
+        self._state.update((variable, variable.read()) for variable in written)
+    return [to_array(output) for output in outputs]
+
+  def read_state(self) -> dict[Variable, np.ndarray]:
+    return {v: to_array(tf.convert_to_tensor(value)) for v, value in self._state.items()}
+
+  def write_state(self, state: State) -> None:
+    self._state = dict(state)
+
+
+def _as_graph(graph: Graph, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+  # The arguments have been checked already; checking again would cost more than a small call.
+  return graph.concrete._call_flat(tensors, graph.concrete.captured_inputs) or []
+
+
+def _op_by_op(graph: Graph, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
+  with functions_run_eagerly(True):
+    return flat_tensors(graph.python_function(*tensors), graph.name)[0]

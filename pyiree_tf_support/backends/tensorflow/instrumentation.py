@@ -1,0 +1,144 @@
+"""Showing ops to a debugger, without its instrumented graphs reaching anything else.
+
+TensorFlow's debugger adds ops to each graph that is traced while it is on, and a `tf.function`
+keeps its traces. So while a debugger is attached:
+
+- Watched traces are cached under a key of their own. A function is traced afresh for the debugger,
+  and that trace is never found again once the debugger has gone.
+- Nothing that the backends trace, export or convert is watched, whoever asked for it. The one
+  exception is the in-process backend, which opts in with `watched`.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+import sys
+import threading
+import traceback
+import uuid
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from tensorflow.python.eager import function as function_lib
+from tensorflow.python.eager.polymorphic_function import function_context
+from tensorflow.python.framework import op_callbacks
+
+_BACKENDS = __name__.rsplit(".", 2)[0] + "."
+_TF_FUNCTIONS = "tensorflow.python.eager.polymorphic_function."
+
+
+@dataclasses.dataclass
+class Attachment:
+  """A debugger, for as long as it is attached.
+
+  Attributes:
+    traces: The instrumented twin of each graph that the in-process backend has run.
+  """
+
+  debugger: Any
+  key: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
+  traces: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+
+_attachment: Attachment | None = None
+_paused = contextvars.ContextVar("debugger_paused", default=False)
+_opted_in = contextvars.ContextVar("backend_opted_in", default=False)
+
+
+def current() -> Attachment | None:
+  """Returns the attached debugger, unless this thread has paused it."""
+  return None if _paused.get() else _attachment
+
+
+def is_attached() -> bool:
+  return _attachment is not None
+
+
+def paused(pause: bool = True) -> contextlib.AbstractContextManager[None]:
+  """Hides this thread's ops from the debugger, or with False shows them again."""
+  return _setting(_paused, pause)
+
+
+def watched() -> contextlib.AbstractContextManager[None]:
+  """Shows a backend's ops to the debugger. What is traced here must never be compiled or cached."""
+  return _setting(_opted_in, True)
+
+
+@contextlib.contextmanager
+def _setting(variable: contextvars.ContextVar[bool], value: bool) -> Iterator[None]:
+  token = variable.set(value)
+  try:
+    yield
+  finally:
+    variable.reset(token)
+
+
+@contextlib.contextmanager
+def attached(debugger: Any) -> Iterator[None]:
+  """Passes ops to `debugger.callback`, and functions to `debugger.function_callback`."""
+  global _attachment
+  make_context, profiler = function_context.make_function_context, threading.getprofile()
+
+  def make_keyed_context(*args: Any, **kwargs: Any) -> Any:
+    context = make_context(*args, **kwargs)
+    if not (attachment := _watcher(tracing=True)):
+      return context
+    op_callbacks.add_op_callback(_on_op)  # This may be a thread that started earlier.
+    return context._replace(context=(context.context, attachment.key))
+
+  def on_thread_start(*_: Any) -> None:
+    sys.setprofile(profiler)
+    op_callbacks.add_op_callback(_on_op)  # TensorFlow keeps its callbacks by thread.
+
+  op_callbacks.add_op_callback(_on_op)
+  function_lib.CONCRETE_FUNCTION_CALLBACKS.append(_on_function)
+  function_context.make_function_context = make_keyed_context
+  threading.setprofile(on_thread_start)
+  _attachment = Attachment(debugger)
+  try:
+    yield
+  finally:
+    _attachment = None
+    threading.setprofile(profiler)
+    function_context.make_function_context = make_context
+    function_lib.CONCRETE_FUNCTION_CALLBACKS.remove(_on_function)
+    op_callbacks.remove_op_callback(_on_op)
+
+
+def _watcher(tracing: bool) -> Attachment | None:
+  """Returns the debugger that should see what the caller is doing, if any should."""
+  attachment = current()
+  if attachment is None:
+    return None
+  for frame, _ in traceback.walk_stack(sys._getframe()):
+    module = frame.f_globals.get("__name__") or ""
+    if module.startswith(_BACKENDS) and module != __name__ and not _opted_in.get():
+      return None
+    if tracing and module.startswith(_TF_FUNCTIONS) and _is_for_xla(frame):
+      return None  # XLA cannot compile the debugger's ops.
+  return attachment
+
+
+def _is_for_xla(frame: FrameType) -> bool:
+  """Whether a frame is tracing a function with `jit_compile=True`, or the gradient of one."""
+  variables = frame.f_locals
+  attributes = getattr(variables.get("tracing_options"), "attributes", None) or getattr(
+    variables.get("self"), "_attrs", {}
+  )
+  must_compile = attributes.get("_XlaMustCompile")
+  return bool(getattr(must_compile, "b", must_compile))  # A bool, or an AttrValue of one.
+
+
+def _on_op(
+  op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None
+) -> Any:
+  attachment = _watcher(tracing=graph is not None)
+  if attachment is None:
+    return None
+  return attachment.debugger.callback(op_type, inputs, attrs, outputs, op_name, graph)
+
+
+def _on_function(function: Any) -> None:
+  if attachment := _watcher(tracing=True):
+    attachment.debugger.function_callback(function)

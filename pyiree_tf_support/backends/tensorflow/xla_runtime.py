@@ -1,0 +1,81 @@
+"""XLA, as a TensorFlow worker uses it: an exported graph, called with `jit_compile=True`."""
+
+import collections
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pyiree_tf_support.traces.failure import (
+  BackendError,
+  Stage,
+  Status,
+  shorten,
+  summarize_exception,
+)
+from pyiree_tf_support.values import structure
+
+_KEPT_MODELS = 4
+
+
+def summarize_xla_error(error: Exception) -> str:
+  if op := re.search(r"No registered '(\w+)' OpKernel", str(error)):
+    return f"XLA has no kernel for {op[1]}"
+  return shorten(summarize_exception(error), 200)
+
+
+class _Loaded:
+  """A SavedModel and what XLA has compiled of it, which a later test can use again."""
+
+  def __init__(self, path: str) -> None:
+    self.root = tf.saved_model.load(path)
+    self.initial = [variable.read_value() for variable in self.root._variables]
+    self.functions: dict[str, Any] = {}
+    self.prepared: set[object] = set()
+
+
+_idle: collections.deque[tuple[str, _Loaded]] = collections.deque(maxlen=_KEPT_MODELS)
+
+
+class XlaRuntime:
+  """An exported model with its own state."""
+
+  def __init__(self, path: str) -> None:
+    self._path = path
+    kept = next((item for item in _idle if item[0] == path), None)
+    if kept:
+      _idle.remove(kept)
+    self._loaded = kept[1] if kept else _Loaded(path)
+    for variable, value in zip(self._loaded.root._variables, self._loaded.initial, strict=True):
+      variable.assign(value)
+
+  def __del__(self) -> None:
+    if hasattr(self, "_loaded"):
+      _idle.append((self._path, self._loaded))
+
+  def _function(self, name: str) -> Any:
+    if name not in self._loaded.functions:
+      restored = getattr(self._loaded.root, name)
+      self._loaded.functions[name] = tf.function(
+        lambda *tensors: restored(*tensors), jit_compile=True, autograph=False
+      )
+    return self._loaded.functions[name]
+
+  def prepare(self, function: str, inputs: Sequence[np.ndarray]) -> None:
+    shapes = (function, *(array.shape for array in inputs))
+    if shapes in self._loaded.prepared:
+      return
+    if any(array.dtype == object for array in inputs):
+      raise BackendError(Status.UNSUPPORTED, Stage.COMPILE, "XLA has no strings")
+    try:
+      tensors = [tf.convert_to_tensor(array) for array in inputs]
+      self._function(function).experimental_get_compiler_ir(*tensors)(stage="optimized_hlo")
+    except (ValueError, tf.errors.OpError) as error:
+      raise BackendError(Status.UNSUPPORTED, Stage.COMPILE, summarize_xla_error(error)) from error
+    self._loaded.prepared.add(shapes)
+
+  def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    outputs = self._function(function)(*map(tf.convert_to_tensor, inputs))
+    return [structure.as_array(output.numpy()) for output in outputs]

@@ -1,0 +1,93 @@
+"""Child processes that cannot outlive this one."""
+
+import atexit
+import contextlib
+import fcntl
+import os
+import select
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import IO
+
+_running: set["Child"] = set()
+
+
+class Child:
+  """A process in a group of its own, which the kernel ends when this process goes.
+
+  The child holds one end of a pipe that signals its group when the other end closes. That needs
+  no code in the child, so it works for a compiler, and for a runtime stuck in a native loop.
+  """
+
+  def __init__(
+    self,
+    command: Sequence[str],
+    log: IO[bytes],
+    pass_fds: Sequence[int] = (),
+    env: Mapping[str, str] | None = None,
+  ) -> None:
+    lifeline, held = os.pipe()
+    self._lifeline = os.fdopen(held, "wb", buffering=0)
+    try:
+      self.process = subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=log,
+        stderr=log,
+        pass_fds=(lifeline, *pass_fds),
+        env=env,
+        start_new_session=True,
+      )
+      fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self.process.pid)
+      if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+      fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    finally:
+      os.close(lifeline)
+    _running.add(self)
+
+  def wait(self, timeout: float) -> int:
+    """Like `Popen.wait`, which polls at intervals of up to 50 ms when it is given a timeout."""
+    if self.process.returncode is None and hasattr(os, "pidfd_open"):
+      with contextlib.suppress(OSError), os.fdopen(os.pidfd_open(self.process.pid)) as ended:
+        poller = select.poll()
+        poller.register(ended)
+        timeout = 1.0 if poller.poll(min(timeout * 1000, 2**31 - 1)) else 0.0
+    return self.process.wait(timeout)
+
+  def stop(self, grace: float = 0.0) -> int:
+    """Ends the child if it has not ended within `grace` seconds, and returns its exit code."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+      self.process.wait(grace)
+    if self.process.returncode is None:
+      with contextlib.suppress(ProcessLookupError):
+        os.killpg(self.process.pid, signal.SIGKILL)
+    self._lifeline.close()
+    _running.discard(self)
+    return self.process.wait()
+
+
+def describe_exit(code: int) -> str:
+  if code >= 0:
+    return f"exited with code {code}"
+  try:
+    return f"died of {signal.Signals(-code).name}"
+  except ValueError:
+    return f"died of signal {-code}"
+
+
+@atexit.register
+def stop_all() -> None:
+  for child in list(_running):
+    child.stop()
+
+
+def _disown_all() -> None:
+  """A forked copy of this process must neither keep the children alive nor end them."""
+  for child in _running:
+    child._lifeline.close()
+  _running.clear()
+
+
+os.register_at_fork(after_in_child=_disown_all)

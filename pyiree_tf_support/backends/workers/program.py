@@ -1,0 +1,83 @@
+"""Programs that run in a worker."""
+
+import itertools
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pyiree_tf_support.backends.base import Arrays, Instance, Job, Program
+from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, worker_for
+from pyiree_tf_support.traces.failure import Stage
+from pyiree_tf_support.traces.recording import CallRecord
+
+_keys = itertools.count()
+
+
+class WorkerProgram(Program):
+  """A compiled file that a runtime class runs in a worker process, under deadlines.
+
+  Args:
+    runtime: `"module:Class"`. The worker makes `Class(file, **options)` for each fresh copy of the
+      state, and runs `call(function_name, inputs)` on it, with lists of arrays in and out.
+    file: The compiled program.
+    options: Picklable keyword arguments for the class.
+    path: The copy of `file` among the artifacts, if there is one.
+    worker: Programs with equal values here share a process. By default, those of one backend id.
+    compiles_on_call: The class has `prepare(function_name, inputs)`, which is run under the
+      compile deadline before the first call with new shapes.
+  """
+
+  def __init__(
+    self,
+    runtime: str,
+    file: str | Path,
+    options: Mapping[str, Any] | None = None,
+    *,
+    path: str | Path | None = None,
+    worker: object = None,
+    device: str | None = None,
+    route: str | None = None,
+    compiles_on_call: bool = False,
+  ) -> None:
+    self.runtime, self.file, self.options = runtime, str(file), dict(options or {})
+    self.path, self.device, self.route = str(path or file), device, route
+    self.worker, self.compiles_on_call = worker, compiles_on_call
+
+  def load(self, job: Job) -> Instance:
+    return _WorkerInstance(self, job)
+
+
+class _WorkerInstance:
+  def __init__(self, program: WorkerProgram, job: Job) -> None:
+    self._job = job
+    self._worker = worker_for(program.runtime, program.worker or job.backend_id)
+    self._key = next(_keys)
+    self._prepared: set[object] | None = set() if program.compiles_on_call else None
+    self._logs = job.backend_dir("logs")
+    weakref.finalize(self, self._worker.released.append, self._key)
+    # Loading reads the whole program and may run its initialisers; it is not a call.
+    timeout = max(job.settings.run_timeout, min(job.settings.compile_timeout, START_TIMEOUT))
+    self._request("load", "load", program.file, program.options, timeout=timeout, stage=Stage.RUN)
+
+  def call(self, function: str, inputs: Arrays, record: CallRecord) -> Arrays:
+    settings = self._job.settings
+    timeout = settings.run_timeout
+    shapes = (function, *(array.shape for array in inputs))
+    if self._prepared is not None and shapes not in self._prepared:
+      limit = settings.compile_timeout
+      took = self._request(
+        "prepare", function, function, inputs, timeout=limit, stage=Stage.COMPILE
+      )
+      timeout += 3 * took  # The first call compiles once more.
+      self._prepared.add(shapes)
+    outputs, record.seconds = self._request(
+      "call", function, function, inputs, timeout=timeout, stage=Stage.RUN
+    )
+    return outputs
+
+  def _request(self, action: str, name: str, *arguments: Any, timeout: float, stage: Stage) -> Any:
+    log = self._logs and self._logs / f"{name}.log"
+    return self._worker.request(
+      action, self._key, *arguments, timeout=timeout, stage=stage, log=log
+    )

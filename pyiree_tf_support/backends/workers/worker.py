@@ -1,0 +1,130 @@
+"""The parent's side of a worker: deadlines, and what to say when the worker dies."""
+
+import atexit
+import dataclasses
+import os
+import socket
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from pyiree_tf_support.backends.workers.channel import Channel
+from pyiree_tf_support.backends.workers.child import Child, describe_exit
+from pyiree_tf_support.traces.failure import BackendError, Failure, Stage, Status
+
+# Importing a runtime is not part of any call, so it has a deadline of its own.
+START_TIMEOUT = 300.0
+_MAX_LOG_BYTES = 1 << 20
+
+_workers: dict[object, "Worker"] = {}
+
+
+class Worker:
+  """A process that runs one runtime class. Once it has died, every request raises the reason."""
+
+  def __init__(self, runtime: str) -> None:
+    self.death: Failure | None = None
+    self.released: list[int] = []
+    self._lock = threading.Lock()
+    self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+    ours, theirs = socket.socketpair()
+    # The worker must find whatever this process can import, wherever it was started.
+    env = {
+      **os.environ,
+      "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
+      "PYTHONSAFEPATH": "1",
+      "OPENBLAS_NUM_THREADS": "1",
+    }
+    with theirs:
+      command = [sys.executable, "-m", f"{__package__}.serve", str(theirs.fileno()), runtime]
+      self._child = Child(command, self._log, [theirs.fileno()], env)
+    self._channel = Channel(ours)
+    self._channel.send(("start", (), []))
+    self._starting = True
+
+  @property
+  def alive(self) -> bool:
+    return self.death is None and self._child.process.poll() is None
+
+  def request(
+    self, action: str, *arguments: Any, timeout: float, stage: Stage, log: Path | None = None
+  ) -> Any:
+    """Returns the worker's answer, or raises `BackendError`. `log` gets what the worker printed."""
+    with self._lock:
+      if self.death:
+        raise BackendError.of(self.death)
+      if self._starting:
+        self._starting = False
+        try:
+          self._exchange(None, START_TIMEOUT, stage, log)
+        except BackendError as error:
+          self.stop(error.failure)
+          raise
+      released = [self.released.pop() for _ in range(len(self.released))]
+      return self._exchange((action, arguments, released), timeout, stage, log)
+
+  def _exchange(self, message: Any, timeout: float, stage: Stage, log: Path | None) -> Any:
+    deadline = time.monotonic() + timeout
+    try:
+      if message:
+        self._channel.send(message, deadline)
+      result, raised = self._channel.receive(deadline)
+    except TimeoutError:
+      flag = "--run_timeout" if stage == Stage.RUN else "--compile_timeout"
+      summary = f"no answer within {timeout:g} s ({flag})"
+      raise self._die(Failure(Status.TIMEOUT, stage, summary), log) from None
+    except (EOFError, OSError):
+      summary = f"the worker {describe_exit(self._child.stop(grace=5))}"
+      raise self._die(Failure(Status.CRASH, stage, summary), log) from None
+    except BaseException:  # After Ctrl-C the answer would be taken for that of the next request.
+      self.stop()
+      raise
+    if raised:
+      failure, has_own_stage = raised
+      failure = failure if has_own_stage else dataclasses.replace(failure, stage=stage)
+      raise BackendError.of(self._with_log(failure, log))
+    return result
+
+  def _die(self, failure: Failure, log: Path | None) -> BackendError:
+    self._child.stop()
+    failure = self._with_log(failure, log)
+    self.stop(failure)
+    return BackendError.of(failure)
+
+  def _with_log(self, failure: Failure, path: Path | None) -> Failure:
+    self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _MAX_LOG_BYTES))
+    printed = self._log.read()
+    self._log.truncate(0)
+    if path is None or not printed:
+      return failure
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(printed)
+    return dataclasses.replace(failure, log=str(path))
+
+  def stop(self, reason: Failure | None = None) -> None:
+    self.death = self.death or reason or Failure(Status.CRASH, Stage.RUN, "the worker was stopped")
+    self._child.stop()
+    self._channel.close()
+    self._log.close()
+
+
+def worker_for(runtime: str, key: object) -> Worker:
+  """Returns the live worker with this key, and starts one without waiting if there is none."""
+  worker = _workers.get((runtime, key))
+  if worker is None or not worker.alive:
+    if worker:
+      worker.stop()
+    worker = _workers[runtime, key] = Worker(runtime)
+  return worker
+
+
+@atexit.register
+def stop_workers() -> None:
+  while _workers:
+    _workers.popitem()[1].stop()
+
+
+os.register_at_fork(after_in_child=_workers.clear)

@@ -1,0 +1,37 @@
+"""Backends, and modules compiled for one of them."""
+
+import pyiree_tf_support.testing.flags  # noqa: F401 - compiled modules follow the flags.
+from pyiree_tf_support.backends.base import Backend, InProcessProgram, Job, Program
+from pyiree_tf_support.backends.compiled_module import (
+  BackendInfo,
+  CompiledModule,
+  IreeCompiledModule,
+  TfCompiledModule,
+  TfLiteCompiledModule,
+)
+from pyiree_tf_support.backends.iree.backend import IreeBackend
+from pyiree_tf_support.backends.litert.backend import LiteRtBackend
+from pyiree_tf_support.backends.registry import register_backend
+from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
+from pyiree_tf_support.backends.workers.program import WorkerProgram
+from pyiree_tf_support.traces.failure import BackendError, CallError
+
+__all__ = [
+  "Backend",
+  "BackendError",
+  "BackendInfo",
+  "CallError",
+  "CompiledModule",
+  "InProcessProgram",
+  "IreeBackend",
+  "IreeCompiledModule",
+  "Job",
+  "LiteRtBackend",
+  "Program",
+  "TensorFlowBackend",
+  "TfCompiledModule",
+  "TfLiteCompiledModule",
+  "WorkerProgram",
+  "XlaBackend",
+  "register_backend",
+]

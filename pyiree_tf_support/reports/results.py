@@ -1,0 +1,59 @@
+"""Reports as versioned JSON. `docs/artifacts.md` describes the format."""
+
+import dataclasses
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.reports.outcome import Outcome, Report
+from pyiree_tf_support.traces import folders
+from pyiree_tf_support.traces.failure import Stage, Status
+
+FORMAT_VERSION = 1
+SUFFIX = ".result.json"
+
+
+class ResultFormatError(ValueError):
+  """A stored result is damaged, or from a newer release."""
+
+
+def to_json(report: Report) -> dict[str, Any]:
+  fields = dataclasses.asdict(report)
+  return {"format_version": FORMAT_VERSION, "passed": bool(report), "time": time.time(), **fields}
+
+
+def save(report: Report, path: str | os.PathLike[str]) -> None:
+  folders.write_text(path, json.dumps(to_json(report), indent=1))
+
+
+def load(path: str | os.PathLike[str]) -> Report:
+  try:
+    fields = json.loads(Path(path).read_bytes())
+    if fields["format_version"] > FORMAT_VERSION:
+      raise ResultFormatError(
+        f"{path} has format version {fields['format_version']}, which is newer than the "
+        f"{FORMAT_VERSION} that this release reads. Upgrade pyiree_tf_support."
+      )
+    fields["reference"] = _outcome(fields["reference"])
+    fields["outcomes"] = {name: _outcome(item) for name, item in fields["outcomes"].items()}
+    return _construct(Report, fields)
+  except ResultFormatError:
+    raise
+  except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    raise ResultFormatError(f"{path} is damaged ({error!r}). Run its test again.") from error
+
+
+def _outcome(fields: dict[str, Any]) -> Outcome:
+  outcome = _construct(Outcome, fields)
+  outcome.status = Status(fields["status"])
+  outcome.stage = fields["stage"] and Stage(fields["stage"])
+  if found := fields["diagnosis"]:
+    outcome.diagnosis = _construct(Diagnosis, {**found, "lines": tuple(found["lines"])})
+  return outcome
+
+
+def _construct(cls: Any, fields: dict[str, Any]) -> Any:
+  return cls(**{f.name: fields[f.name] for f in dataclasses.fields(cls) if f.name in fields})

@@ -1,0 +1,199 @@
+"""One comparison: run the trace function on each backend, compare, diagnose and report."""
+
+import dataclasses
+import sys
+import unittest
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pyiree_tf_support.backends.compiled_module import CompiledModule
+from pyiree_tf_support.backends.seeds import set_random_seed
+from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.diagnosis.case import Case, Side
+from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.reports import judge, results
+from pyiree_tf_support.reports.outcome import Outcome, Report
+from pyiree_tf_support.testing import artifacts, benchmark
+from pyiree_tf_support.testing.modules import Modules, resolve
+from pyiree_tf_support.traces import compare, timeline
+from pyiree_tf_support.traces.failure import BackendError, Status, summarize_exception
+from pyiree_tf_support.traces.recording import Recorder, TracedModule
+from pyiree_tf_support.traces.trace import Trace
+from pyiree_tf_support.values import text
+
+TraceFunction = Callable[[Any], Any]
+# Returns the declared reason if an outcome, on the backend of this name, is a known failure.
+Excuser = Callable[[str, Outcome], str | None]
+
+_DIAGNOSED = (Status.MISMATCH, Status.ERROR, Status.CRASH, Status.TIMEOUT)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recording:
+  run: judge.Run
+  recorder: Recorder
+
+  @property
+  def side(self) -> Side:
+    return Side(self.recorder.module, self.run.trace, self.recorder.steps)
+
+
+class Comparison:
+  """Compares the backends on one trace function.
+
+  Args:
+    test: The name of the test, for the report.
+    owner: Says which comparison this is, in words that a rerun repeats. It keeps the artifacts of
+      different comparisons apart.
+
+  Attributes:
+    reference_error: What ended the trace function on the reference, if anything did.
+  """
+
+  def __init__(
+    self,
+    trace_function: TraceFunction,
+    modules: Modules,
+    settings: Settings,
+    test: str,
+    owner: str | None = None,
+    excuse: Excuser = lambda name, outcome: None,
+  ) -> None:
+    if not callable(trace_function):
+      raise TypeError(f"The trace function must be callable, not {trace_function!r:.80}.")
+    self._function, self._settings, self._excuse = trace_function, settings, excuse
+    self._test, self._owner = test, owner or test
+    self._modules, self._skipped = resolve(modules, settings)
+    self._folder = Path(self._modules.artifacts_dir)
+    self.reference_error: BaseException | None = None
+    ids = [module.backend for module in (self._modules.ref_module, *self._modules.tar_modules)]
+    if len(set(ids)) < len(ids):
+      raise ValueError(f"Two modules have one id in {ids}. Give each BackendInfo a backend_id.")
+
+  def run(self) -> Report:
+    ref_module, targets = self._modules.ref_module, self._modules.tar_modules
+    for module in (ref_module, *targets):
+      module._executable.start()
+    reference = self._record(ref_module, None)
+    trace = reference.run.trace
+    self.reference_error = reference.run.error
+    report = Report(
+      self._test,
+      ref_module.module_name,
+      trace.function_name,
+      self._finish(judge.judge_reference(reference.run), reference),
+      seed=self._settings.seed,
+      artifacts_dir=str(self._folder),
+    )
+    for module in targets:
+      check = self._compile if self._settings.compile_only else self._check
+      report.outcomes[module.backend] = check(module, reference)
+    for name, reason in self._skipped.items():
+      report.outcomes[name] = Outcome(name, Status.SKIPPED, summary=reason)
+    if not targets:
+      report.problems.append("No target ran. Name one that can run here in --target_backends.")
+    if report.reference and (empty := judge.emptiness(trace)):
+      report.problems.append(empty)
+    elif report.reference:
+      tolerances = [(m.backend_info.rtol, m.backend_info.atol) for m in targets]
+      report.warnings = judge.warnings(trace, tolerances)
+    return report
+
+  def save(self, report: Report) -> None:
+    """Saves the report beside the traces."""
+    name = Path(report.reference.trace_dir or report.function).name
+    results.save(report, self._folder / "results" / f"{name}{results.SUFFIX}")
+
+  def _record(self, module: CompiledModule, reference: _Recording | None) -> _Recording:
+    module = module.create_reinitialized()
+    trace = Trace(module, self._function)
+    recorder = Recorder(module, trace, reference.recorder.errors if reference else None)
+    _ = module._session().model.declared_graphs  # A model that cannot be built is no finding.
+    set_random_seed(self._settings.seed)
+    try:
+      with timeline.span(f"{trace.function_name} on {module.backend}", "trace"):
+        self._function(TracedModule(module, trace, _recorder=recorder))
+    except Exception as error:
+      if isinstance(error, unittest.SkipTest) and reference is None:
+        raise
+      last = len(trace.calls) - 1
+      # The trace function may have caught the error and raised another of its own.
+      fatal = last if recorder.errors.get(last) in (error, error.__cause__ or error) else None
+      return _Recording(judge.Run(trace, error, fatal), recorder)
+    return _Recording(judge.Run(trace), recorder)
+
+  def _check(self, module: CompiledModule, reference: _Recording) -> Outcome:
+    target = self._record(module, reference)
+    with timeline.span(f"compare {module.backend}", "compare"):
+      findings = list(compare.findings(reference.run.trace, target.run.trace))
+    outcome = self._finish(judge.judge_target(reference.run, target.run, findings), target)
+    outcome.known_failure = self._excuse(module.backend_info.backend_name, outcome)
+    settings = self._settings
+    if outcome.status in _DIAGNOSED and not outcome and settings.diagnose:
+      folder = Path(outcome.trace_dir or self._folder, "reproducer")
+      case = Case(reference.side, target.side, findings, outcome.route, folder, settings)
+      outcome.diagnosis = _diagnose(case)
+      only_values = all(finding.kind == compare.Kind.OUTPUTS for finding in findings)
+      rounding = outcome.diagnosis.verdict == "rounding" and only_values and not target.run.error
+      outcome.accepted = settings.accept_rounding and rounding
+    return outcome
+
+  def _compile(self, module: CompiledModule, reference: _Recording) -> Outcome:
+    """Compiles for the calls that the reference made."""
+    outcome = Outcome(module.backend, Status.SKIPPED, summary="not run, under --compile_only")
+    executable = module._executable
+    for call in reference.recorder.steps:
+      if call.failure:
+        continue
+      bound = executable.model.bind(call.method, call.inputs, call.kwargs)
+      try:
+        route = executable.compile(bound.graph, bound.inputs)
+      except BackendError as error:
+        failure = error.failure
+        outcome.status, outcome.stage = failure.status, failure.stage
+        outcome.summary = failure.details
+        outcome.details = [f"{module.backend} failed on {call.method}", str(failure)]
+        outcome.route, outcome.detour = (
+          getattr(error, "route", None),
+          getattr(error, "detour", None),
+        )
+        outcome.known_failure = self._excuse(module.backend_info.backend_name, outcome)
+        break
+      outcome.route = route if outcome.route != "xla" else outcome.route
+    return outcome
+
+  def _finish(self, outcome: Outcome, recording: _Recording) -> Outcome:
+    """Adds how the module was compiled and how long it takes, and saves the trace."""
+    trace, module = recording.run.trace, recording.recorder.module
+    routes, methods = module._session().routes, module._session().model.methods
+    failed = trace.calls[outcome.call : outcome.call + 1] if outcome.call is not None else []
+    taken = [
+      routes.get(methods[c.method].name) for c in failed or trace.calls if c.method in methods
+    ]
+    if any(taken):
+      outcome.route, outcome.detour = max(filter(None, taken), key=lambda route: route[0] == "xla")
+    outcome.notes += module._executable.notes
+    module.reinitialize()  # Lets the worker free its copy of the state.
+    if self._settings.benchmark:
+      benchmark.measure(module, trace, recording.recorder.steps, outcome)
+    parent = self._folder / text.file_name(trace.backend_id) / "traces"
+    trace_dir = artifacts.claim(parent, trace.function_name, self._owner)
+    with timeline.span(f"save {trace.backend_id}", "save"):
+      trace.serialize(trace_dir)
+      trace.save_plaintext(trace_dir, self._settings.summarize)
+    if self._settings.log_all_traces:
+      print(trace._format(self._settings.summarize), file=sys.stderr)
+    outcome.trace_dir = str(trace_dir)
+    return outcome
+
+
+def _diagnose(case: Case) -> Diagnosis:
+  try:
+    from pyiree_tf_support.diagnosis.diagnose import diagnose
+
+    with timeline.span(f"diagnose {case.target.trace.backend_id}", "diagnosis"):
+      return diagnose(case)
+  except Exception as error:  # The test's result stands, whatever became of its explanation.
+    reason = f"the diagnosis itself failed: {summarize_exception(error)}"
+    return Diagnosis(reason=reason, lines=(f"Not diagnosed: {reason}",))

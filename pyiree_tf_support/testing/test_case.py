@@ -1,0 +1,131 @@
+"""The test case that users subclass."""
+
+import inspect
+import sys
+import unittest
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tensorflow as tf
+
+from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.reports.outcome import ComparisonError, Report
+from pyiree_tf_support.testing import flags, modules, run_log
+from pyiree_tf_support.testing.engine import Comparison, TraceFunction
+from pyiree_tf_support.testing.known_failures import Ledger
+from pyiree_tf_support.testing.modules import Modules
+
+_Class = TypeVar("_Class", bound=type)
+
+
+class TracedModuleTestCase(tf.test.TestCase):
+  """A test case that runs a trace function on every backend and compares each call."""
+
+  # `tf.test.TestCase` has a helper of this name, which every runner would report as a skip.
+  test_session: Any = None
+
+  _modules: Modules | None = None
+  _ledger: Ledger | None = None
+  _last_report: Report | None = None
+  _comparisons = 0
+
+  def setUp(self) -> None:
+    super().setUp()
+    self._comparisons = 0
+    if isinstance(self._modules, Modules):
+      modules.reinitialize(self._modules)
+
+  def compare_backends(
+    self, trace_function: TraceFunction, modules: Modules | None = None
+  ) -> Report:
+    """Runs `trace_function(module)` on the reference and on each target, and compares the calls.
+
+    Each backend starts from the module's initial state, with the same random seeds.
+
+    Args:
+      trace_function: Calls the module's methods. `rtol=` and `atol=` on a call set its tolerance.
+      modules: From `compile_tf_module`. By default, `self._modules`.
+
+    Returns:
+      The outcome of each backend.
+
+    Raises:
+      AssertionError: A backend failed. The error's `report` is the report.
+    """
+    __tracebackhide__ = True
+    modules = self._modules if modules is None else modules
+    if not isinstance(modules, Modules):
+      raise ValueError(
+        f"compare_backends needs compiled modules, but got {modules!r:.80}. Pass the result of "
+        "compile_tf_module, store it as self._modules, or put @compile_module on the class."
+      )
+    settings = flags.current_settings()
+    run_log.begin(settings)
+    source, names = self._source_file(), self._names()
+    ledger = self._open_ledger(settings)
+    self._comparisons += 1
+    name = names[0] + (f" #{self._comparisons}" if self._comparisons > 1 else "")
+    comparison = Comparison(
+      trace_function, modules, settings, name, f"{source} {name}", ledger.excuse
+    )
+    report = self._last_report = comparison.run()
+    self._save_report = comparison.save
+    if ledger is not self._ledger:
+      report.problems += ledger.close()
+    comparison.save(report)
+    run_log.add(report, settings)
+    if not report:
+      raise ComparisonError(report) from comparison.reference_error
+    if settings.compile_only:
+      skip = unittest.SkipTest("compiled but not run, under --compile_only")
+      vars(skip)["report"] = report
+      raise skip
+    return report
+
+  def _source_file(self) -> Path | None:
+    path = getattr(sys.modules.get(type(self).__module__), "__file__", None)
+    if path is None:  # Imported without a place in `sys.modules`.
+      code = getattr(inspect.unwrap(getattr(self, self._testMethodName, len)), "__code__", None)
+      path = code.co_filename if code and Path(code.co_filename).is_file() else None
+    return Path(path).absolute() if path else None
+
+  def _names(self) -> list[str]:
+    """The test's name with its file's name before it, and without."""
+    name = f"{type(self).__name__}.{' '.join(self._testMethodName.split())}"
+    source = self._source_file()
+    return [f"{source.stem}.{name}", name] if source else [name]
+
+  def _open_ledger(self, settings: Settings) -> Ledger:
+    """A declared failure may come in any of a test's comparisons, so the last word is at its end."""
+    if self._ledger is not None:
+      return self._ledger
+    ledger = Ledger(self, self._names(), self._source_file(), settings)
+    if getattr(self, "_outcome", None) is not None:  # Only a runner calls the cleanups.
+      self._ledger = ledger
+      self.addCleanup(self._close_ledger, ledger)
+    return ledger
+
+  def _close_ledger(self, ledger: Ledger) -> None:
+    report, self._ledger, self._last_report = self._last_report, None, None
+    save = vars(self).pop("_save_report", None)
+    if (problems := ledger.close()) and report is not None:
+      report.problems += problems
+      save(report)
+      raise ComparisonError(report)
+
+
+def compile_module(
+  module_class: Any, exported_names: Sequence[str] = ()
+) -> Callable[[_Class], _Class]:
+  """A class decorator: gives a test case the module that its `compare_backends` uses."""
+
+  def decorate(test_class: _Class) -> _Class:
+    if not (isinstance(test_class, type) and issubclass(test_class, TracedModuleTestCase)):
+      raise TypeError(
+        f"@compile_module needs a subclass of TracedModuleTestCase, not {test_class}."
+      )
+    test_class._modules = modules.compile_tf_module(module_class, exported_names)
+    return test_class
+
+  return decorate

@@ -1,0 +1,48 @@
+"""Inputs, seeds and comparison of values, and the compiled modules under their older home."""
+
+from pyiree_tf_support.backends.seeds import set_random_seed
+from pyiree_tf_support.module_utils import (
+  BackendInfo,
+  CompiledModule,
+  IreeCompiledModule,
+  TfCompiledModule,
+  TfLiteCompiledModule,
+)
+from pyiree_tf_support.values.compare import check_same
+from pyiree_tf_support.values.generators import (
+  InputGeneratorType,
+  edge_values,
+  generate_inputs,
+  ndarange,
+  random_permutation,
+  uniform,
+)
+from pyiree_tf_support.values.structure import apply_function, convert_to_numpy
+from pyiree_tf_support.values.text import (
+  get_shape_and_dtype,
+  remove_special_characters,
+  save_input_values,
+  to_mlir_type,
+)
+
+__all__ = [
+  "BackendInfo",
+  "CompiledModule",
+  "InputGeneratorType",
+  "IreeCompiledModule",
+  "TfCompiledModule",
+  "TfLiteCompiledModule",
+  "apply_function",
+  "check_same",
+  "convert_to_numpy",
+  "edge_values",
+  "generate_inputs",
+  "get_shape_and_dtype",
+  "ndarange",
+  "random_permutation",
+  "remove_special_characters",
+  "save_input_values",
+  "set_random_seed",
+  "to_mlir_type",
+  "uniform",
+]
