@@ -36,13 +36,15 @@ class Settings:
 
   diagnose: bool = True
   diagnosis_timeout: float = 120.0
+  diagnosis_memory_mb: int = 2048
   accept_rounding: bool = False
 
   benchmark: bool = False
   timeline: str | None = None
 
   def __post_init__(self) -> None:
-    for name in ("compile_timeout", "run_timeout", "diagnosis_timeout", "compile_cache_mb"):
+    timeouts = ("compile_timeout", "run_timeout", "diagnosis_timeout")
+    for name in (*timeouts, "compile_cache_mb", "diagnosis_memory_mb"):
       if not 0 < getattr(self, name) < math.inf:
         raise ValueError(f"--{name} must be a number above zero, not {getattr(self, name)}.")
     if not 0 <= self.seed < 2**32:

@@ -57,6 +57,7 @@ _define(_boolean, "update_known_failures", "Rewrite the known-failure file from 
 
 _define(_boolean, "diagnose", "After a failure, look for its cause and write a reproducer.")
 _define(_float, "diagnosis_timeout", "The seconds that one diagnosis may take.")
+_define(_integer, "diagnosis_memory_mb", "The megabytes of tensors that a diagnosis may hold.")
 _define(_boolean, "accept_rounding", "Pass a mismatch that rounding explains.")
 
 _define(_boolean, "benchmark", "Time each call on each backend.")
