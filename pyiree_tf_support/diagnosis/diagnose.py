@@ -1,8 +1,268 @@
-"""Explaining a failure."""
+"""Explaining a failure: rounding or a fault, at which op, and how to see it again."""
 
+import contextlib
+import functools
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorflow.python.eager import context
+
+from pyiree_tf_support.backends import seeds
+from pyiree_tf_support.backends.models.graph import functions_run_eagerly
+from pyiree_tf_support.diagnosis import error_model, history, kernels, rounding, sources, wording
+from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget, Undecided
 from pyiree_tf_support.diagnosis.case import Case
+from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.failures import FailureSearch
+from pyiree_tf_support.diagnosis.history import Call
+from pyiree_tf_support.diagnosis.mismatches import Findings, MismatchSearch
+from pyiree_tf_support.diagnosis.reproducers import folder
 from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.diagnosis.target import Target
+from pyiree_tf_support.traces import compare
+from pyiree_tf_support.traces.failure import BackendError, Status, summarize_exception
+from pyiree_tf_support.traces.recording import CallRecord
+from pyiree_tf_support.values import dtypes
+from pyiree_tf_support.values.tolerance import Tolerance
 
 
 def diagnose(case: Case) -> Diagnosis:
-  return Diagnosis(reason="there is no method for this failure")
+  """Explains the first finding. The verdict is `rounding` only if that explains all of them."""
+  shutil.rmtree(case.folder, ignore_errors=True)  # An earlier run's is for another failure.
+  with (
+    tempfile.TemporaryDirectory(prefix="pyiree_tf_diagnosis_") as scratch,
+    np.errstate(all="ignore"),
+    seeds.generators_preserved(),
+    functions_run_eagerly(False),
+    _without_op_callbacks(),
+  ):
+    return _Inquiry(case, Path(scratch)).run()
+
+
+@contextlib.contextmanager
+def _without_op_callbacks() -> Iterator[None]:
+  """Keeps the replays out of any op dump that the test has turned on."""
+  eager = context.context()
+  callbacks = list(eager.op_callbacks)
+  for callback in callbacks:
+    eager.remove_op_callback(callback)
+  try:
+    yield
+  finally:
+    for callback in callbacks:
+      eager.add_op_callback(callback)
+
+
+class _Inquiry:
+  """Gathers a diagnosis piece by piece, so that a step that fails costs only its own piece."""
+
+  def __init__(self, case: Case, scratch: Path) -> None:
+    self._case = case
+    module, settings = case.target.module, case.settings
+    self._executable = module._executable
+    self._budget = Budget(
+      settings.diagnosis_timeout, settings.diagnosis_memory_mb * MEGABYTE, module.backend
+    )
+    backend = module.backend_info._backend
+    self._target = Target(backend, module.backend, settings, self._budget, scratch)
+    self._session = self._executable.new_session()
+    self._fields: dict[str, Any] = {}
+    self._lines: list[str] = []
+    self._reasons: list[str] = []
+    self._stopped: str | None = None
+
+  @functools.cached_property
+  def _calls(self) -> list[Call]:
+    target, reference = self._case.target, self._case.reference
+    return history.calls_of(self._session.model, target.trace, target.steps, reference.steps)
+
+  def run(self) -> Diagnosis:
+    kind = self._case.findings[0].kind if self._case.findings else None
+    evidence = None
+    if kind == compare.Kind.OUTPUTS:
+      evidence = self._explain_mismatch()
+    elif kind == compare.Kind.TARGET_FAILED:
+      evidence = self._explain_failure()
+    else:
+      self._undetermined("no call of the target failed or gave another result")
+    if evidence:
+      self._offer_reproducer(evidence)
+    elif self._fields.get("verdict") == "fault":
+      self._note("No reproducer", self._stopped or "the fault did not show again")
+    return Diagnosis(
+      **self._fields, reason="; ".join(self._reasons) or None, lines=tuple(self._lines)
+    )
+
+  @contextlib.contextmanager
+  def _as_far_as_it_goes(self) -> Iterator[None]:
+    try:
+      yield
+    except Undecided as error:
+      self._stopped = str(error)
+    except BackendError as error:
+      self._stopped = f"the backend failed when it was run again: {error}"
+    except Exception as error:
+      self._stopped = f"the diagnosis itself failed: {summarize_exception(error)}"
+
+  def _note(self, heading: str, reason: str) -> None:
+    self._lines.append(f"{heading}: {reason}")
+    self._reasons.append(f"{heading[0].lower()}{heading[1:]}: {reason}")
+
+  def _undetermined(self, reason: str) -> None:
+    self._lines.append(f"Undetermined: {reason}")
+    self._reasons.append(reason)
+
+  def _explain_mismatch(self) -> Evidence | None:
+    findings = Findings()
+    with self._as_far_as_it_goes():
+      if not any(call.differing for call in self._calls):
+        raise Undecided("the two sides return different structures")
+      search = MismatchSearch(self._target, self._session, self._calls, self._route_of)
+      findings = search.findings
+      search.run()
+    evidence = findings.evidence
+    if findings.faulty:
+      self._report_fault(findings.faulty, findings)
+    elif doubts := [self._stopped] if self._stopped else findings.doubts or self._later_findings():
+      self._undetermined(doubts[0])
+    else:
+      self._report_rounding()
+    if findings.errors:
+      theirs, ours = findings.errors
+      self._fields.update(reference_error=theirs, target_error=ours)
+      self._lines.append(
+        f"Largest error against float64: {self._case.reference.trace.backend_id} {theirs:.2g}, "
+        f"{self._target.backend_id} {ours:.2g}"
+      )
+      # With no replay, as of a graph that draws random numbers, no result is known to be right.
+      if not evidence and self._fields.get("verdict") != "rounding":
+        with contextlib.suppress(Undecided):
+          evidence = self._as_the_test_saw_it()
+    return evidence
+
+  def _route_of(self, call: Call) -> str | None:
+    return self._case.route and self._executable.compile(call.graph, call.inputs)
+
+  def _later_findings(self) -> list[str]:
+    """Returns what would still be wrong with the trace if every float were let through."""
+    enough = rounding.passing_tolerance(o for call in self._calls for o in call.outputs)
+    traces = self._case.reference.trace, self._case.target.trace
+    return [
+      f"rounding explains the values, but not call {finding.index + 1}, where {finding.message}"
+      for finding in compare.findings(*traces, Tolerance(enough, enough))
+    ]
+
+  def _report_rounding(self) -> None:
+    outputs = (output for call in self._calls if call.differing for output in call.outputs)
+    tolerance = rounding.passing_tolerance(outputs)
+    self._fields.update(verdict="rounding", tolerance=tolerance)
+    self._reasons.append("rounding explains it, so there is no faulty op and no reproducer")
+    self._lines += [
+      "Explained by rounding: each op is right, and both sides are as near float64 as is usual.",
+      f"It would pass with rtol={tolerance:g}, atol={tolerance:g}, or with --accept_rounding.",
+    ]
+
+  def _report_fault(self, call: Call, findings: Findings) -> None:
+    self._fields.update(verdict="fault", call=call.number)
+    evidence = findings.evidence
+    if evidence and evidence.culprit:
+      self._report_culprit("Not rounding. First faulty op", evidence)
+    else:
+      self._lines.append("Not rounding.")
+      self._report_no_culprit(evidence, findings.ops_checked)
+    first = next(each for each in self._calls if each.differing)
+    if self._calls.index(call) < self._calls.index(first):
+      self._lines.append(f"The state went wrong earlier, in {call}.")
+    elif call is not first:
+      self._lines.append(f"That is in {call}.")
+
+  def _report_culprit(self, heading: str, evidence: Evidence) -> None:
+    node = evidence.culprit
+    assert node
+    layer, source = sources.layer_of(node, self._session.model.instance), sources.source_of(node)
+    scope = "op" if len(evidence.nodes or ()) == 1 else "fused"
+    self._fields.update(
+      op_type=node.type, op_name=node.name, source=source, layer=layer, scope=scope
+    )
+    self._lines += [f"{heading}: {wording.located(node)}", *wording.culprit_lines(evidence, layer)]
+    if not source:
+      self._reasons.append("the graph has no source lines, as after loading a SavedModel")
+
+  def _report_no_culprit(self, evidence: Evidence | None, ops_checked: bool) -> None:
+    if not evidence:
+      self._note("No op is blamed", self._stopped or "the fault did not show again")
+      return
+    nodes = evidence.nodes
+    # Ops are not fused across a loop or an assignment: it is their order that has gone wrong.
+    fused = bool(nodes) and not any(node.bodies or node.written for node in nodes or ())
+    self._fields["scope"] = "fused" if fused else "module"
+    where = "with ops fused" if fused else "in the whole module"
+    checked = "each is right on its own, and " if ops_checked else ""
+    self._note("No op is blamed", f"{checked}the fault shows only {where}")
+    if nodes:
+      self._lines.append(f"  The smallest program that shows it: {wording.list_ops(nodes)}")
+    if evidence.wrong:
+      self._lines.append(f"  out: {wording.outcome(evidence.wrong)}")
+
+  def _as_the_test_saw_it(self) -> Evidence | None:
+    """Repeats the first call that differs, and holds it to the reference and the tolerance."""
+    call = next(each for each in self._calls if each.differing)
+    output = call.differing[0]
+    expected, limit = kernels.widen(output.expected), 0.0
+    if dtypes.is_inexact(expected.dtype):
+      rtol, atol = output.tolerance.resolve(output.expected.dtype)
+      limit = atol + rtol * error_model.magnitude(expected)
+    attempt = self._target.attempt_module(
+      self._session.model, history.leading_to(call, self._calls)
+    )
+    if attempt.failure:
+      return None
+    actual = attempt.outputs[output.position]
+    wrong = WrongValue(output.position, actual, expected, limit, output.expected.dtype)
+    return Evidence(attempt, None, wrong) if wrong.is_wrong else None
+
+  def _explain_failure(self) -> Evidence | None:
+    number = self._case.findings[0].index + 1
+    failure = self._case.target.trace.calls[number - 1].failure
+    assert failure
+    search = None
+    with self._as_far_as_it_goes():
+      call = next((each for each in self._calls if each.number == number), None)
+      if call is None:
+        raise Undecided("the call did not reach the backend")
+      if self._case.route:
+        self._target.change(iree_import=self._case.route)
+      calls = history.leading_to(call, self._calls)
+      self._budget.begin(f"repeating the calls before {call}")
+      for earlier in calls[:-1]:
+        self._session.call(earlier.graph, earlier.inputs, CallRecord())
+      search = FailureSearch(self._target, self._session.model, calls, failure)
+      search.run(self._session.read_state())
+    evidence = search.evidence if search else None
+    if not search or not evidence:
+      self._undetermined(self._stopped or f"the {failure.status} did not happen again")
+      return None
+    if not search.is_suspect:
+      self._undetermined("TensorFlow too takes a while over this call, so it may only be slow")
+      return evidence
+    self._fields.update(verdict="fault", call=number)
+    what = {Status.CRASH: "crashes", Status.TIMEOUT: "hangs"}.get(failure.status, "fails")
+    if evidence.culprit:
+      self._report_culprit(f"It {what} on one op alone", evidence)
+    else:
+      self._report_no_culprit(evidence, ops_checked=False)
+    return evidence
+
+  def _offer_reproducer(self, evidence: Evidence) -> None:
+    self._stopped = None
+    with self._as_far_as_it_goes():
+      needs_tensorflow = folder.write(evidence, self._target, self._lines, self._case.folder)
+      self._fields["reproducer"] = str(self._case.folder)
+      how = "Reproduce" if needs_tensorflow else "Reproduce without TensorFlow"
+      self._lines.append(f"{how}: {self._case.folder / 'run.sh'}")
+    if self._stopped:
+      self._note("No reproducer", self._stopped)

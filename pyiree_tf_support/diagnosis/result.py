@@ -12,6 +12,12 @@ class Diagnosis:
     source: The user's `file:line`.
     reproducer: A folder with `run.sh`.
     lines: The explanation, as the failure message shows it.
+    layer: The Keras layer that the op belongs to, such as `Dense 'head'`.
+    scope: What it takes to show a fault: one `op`, several ops `fused`, or the whole `module`.
+    call: The call that went wrong, from 1. It may come before the first one that differs.
+    reference_error, target_error: Each side's largest distance from float64, in the first output
+      that differs.
+    tolerance: For rounding, the least value that passes when it is both rtol and atol.
   """
 
   verdict: str = "undetermined"
@@ -21,3 +27,9 @@ class Diagnosis:
   reproducer: str | None = None
   reason: str | None = None
   lines: tuple[str, ...] = ()
+  layer: str | None = None
+  scope: str | None = None
+  call: int | None = None
+  reference_error: float | None = None
+  target_error: float | None = None
+  tolerance: float | None = None

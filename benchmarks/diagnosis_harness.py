@@ -1,0 +1,36 @@
+"""Running one comparison through the engine, for the diagnosis benchmark and its tests."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from pyiree_tf_support.backends import registry
+from pyiree_tf_support.backends.base import Backend
+from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.testing.engine import Comparison
+from pyiree_tf_support.testing.modules import compile_tf_module
+
+_numbers = itertools.count()
+
+
+def module_of(function: Callable[..., Any], *examples: Any) -> tf.Module:
+  """Returns a module whose method `f` is `function`, for arguments like `examples`."""
+  module = tf.Module()
+  specs = [tf.TensorSpec(example.shape, example.dtype) for example in examples]
+  module.f = tf.function(function, input_signature=specs)
+  return module
+
+
+def compare(
+  module: Any, trace: Callable[[Any], Any], backend: str | Backend, **settings: Any
+) -> Outcome:
+  """Returns the backend's outcome. `settings` are fields of `Settings`."""
+  if isinstance(backend, Backend):
+    name = f"seeded_{next(_numbers)}"
+    registry.register_backend(name, backend, by_default=False)
+    backend = name
+  chosen = Settings(target_backends=(backend,), **settings)
+  return Comparison(trace, compile_tf_module(module), chosen, "diagnosis").run()[backend]

@@ -1,0 +1,105 @@
+"""Diagnosing a call that gave no result: a crash, a hang or an error."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from pyiree_tf_support.backends.models.model import Model
+from pyiree_tf_support.diagnosis import shrinking
+from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
+from pyiree_tf_support.diagnosis.evidence import Evidence
+from pyiree_tf_support.diagnosis.history import Call, State
+from pyiree_tf_support.diagnosis.program import Program
+from pyiree_tf_support.diagnosis.replay import Replay, Values
+from pyiree_tf_support.diagnosis.stepping import SegmentFailed, Stepper
+from pyiree_tf_support.diagnosis.target import Attempt, Target
+from pyiree_tf_support.traces.failure import Failure, Stage, Status
+
+# Each try at a hang waits out its deadline, so the tries get a shorter one than the test did:
+# this many times what the call takes op by op on TensorFlow, and at least the given seconds.
+_SLOWDOWN, _SHORTEST_DEADLINE = 100, 2.0
+
+
+class FailureSearch:
+  """Looks for the smallest program that fails as `calls[-1]` did.
+
+  Attributes:
+    is_suspect: TensorFlow finishes so soon that a timeout is a hang, and no mere slowness.
+  """
+
+  def __init__(self, target: Target, model: Model, calls: Sequence[Call], failure: Failure) -> None:
+    self._target, self._model, self._failure = target, model, failure
+    self._calls = calls
+    self._budget = target.budget
+    self.evidence: Evidence | None = None
+    self.is_suspect = failure.status != Status.TIMEOUT
+
+  def run(self, state: State) -> None:
+    """`state` is the target's, before the call."""
+    call = self._calls[-1]
+    operands = call.operands(call.inputs, state)
+    if self._failure.status == Status.TIMEOUT and self._failure.stage == Stage.RUN:
+      self._shorten_deadline(call.program, operands)
+    values = dict(zip(call.program.inputs, operands, strict=True))
+    self.evidence = self._shrink(call.program, values, ())
+    if not self.evidence:
+      self._budget.begin(f"repeating {call} on the whole module")
+      attempt = self._target.attempt_module(self._model, self._calls)
+      self.evidence = Evidence(attempt, None) if self._is_same(attempt) else None
+    elif self._failure.status != Status.TIMEOUT:
+      self._look_inside(self.evidence, values)
+
+  def _shorten_deadline(self, program: Program, operands: Sequence[Any]) -> None:
+    self._budget.begin("timing the call on TensorFlow")
+    Replay(self._budget).run(program, operands)  # The first run loads the kernels.
+    start = time.perf_counter()
+    Replay(self._budget).run(program, operands)
+    enough = _SLOWDOWN * (time.perf_counter() - start)
+    allowed = self._target.settings.run_timeout
+    self.is_suspect = enough <= max(allowed, _SHORTEST_DEADLINE)
+    self._target.change(run_timeout=min(allowed, max(round(enough), _SHORTEST_DEADLINE)))
+
+  def _shrink(self, program: Program, values: Values, place: Sequence[str]) -> Evidence | None:
+    inputs = {value: values[value] for value in program.inputs}
+    return shrinking.shrink(program, inputs, functools.partial(self._test, place), self._budget)
+
+  def _look_inside(self, evidence: Evidence, values: Values) -> None:
+    """Steps through a loop or a branch, in case one of its ops fails without it."""
+    if not any(node.bodies for node in evidence.nodes or ()):
+      return
+    program = self._calls[-1].program
+    self._budget.begin("stepping through its loops and branches")
+    try:
+      Stepper(self._target, {}).examine(program, [values[value] for value in program.inputs])
+    except SegmentFailed as failed:
+      self.evidence = self._shrink(failed.segment, failed.values, failed.place) or evidence
+    except OverBudget:
+      raise
+    except Undecided:
+      return
+
+  def _test(self, place: Sequence[str], program: Program, values: Values) -> Evidence | None:
+    attempt = self._target.attempt(program, values)
+    if not self._is_same(attempt):
+      return None
+    evidence = Evidence(attempt, list(program.nodes), place=place)
+    if len(program.nodes) == 1:
+      inputs = [values[value] for value in program.nodes[0].inputs]
+      evidence = dataclasses.replace(evidence, culprit=program.nodes[0], inputs=inputs)
+    if all(value in values for value in program.outputs):
+      evidence = dataclasses.replace(evidence, expected=[values[v] for v in program.outputs])
+    return evidence
+
+  def _is_same(self, attempt: Attempt) -> bool:
+    seen, wanted = attempt.failure, self._failure
+    if not seen or (seen.status, seen.stage) != (wanted.status, wanted.stage):
+      return False
+    return seen.status == Status.TIMEOUT or _gist(seen.summary) == _gist(wanted.summary)
+
+
+def _gist(summary: str) -> list[str]:
+  """Returns what stays the same in a smaller program: the signal, or the message's first words."""
+  words = summary.split()
+  return [word for word in words if "SIG" in word] or [w for w in words if w.isalpha()][:3]

@@ -1,0 +1,187 @@
+"""Diagnosing a trace whose values differ: call by call, from the target's own state."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyiree_tf_support.backends.base import Session
+from pyiree_tf_support.diagnosis import noise, rounding, together
+from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
+from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.history import Call, State, leading_to
+from pyiree_tf_support.diagnosis.program import Program, ancestors
+from pyiree_tf_support.diagnosis.stepping import Stepper
+from pyiree_tf_support.diagnosis.target import Target
+from pyiree_tf_support.traces.recording import CallRecord
+
+
+@dataclasses.dataclass
+class Findings:
+  """What is known so far. It is filled in as the search goes, so it outlasts the budget.
+
+  Attributes:
+    faulty: The call in which a fault was found.
+    ops_checked: Every op of that call was right when it was in view.
+    errors: The largest distance from float64 of the reference and of the target, in the first
+      output that differs.
+  """
+
+  faulty: Call | None = None
+  evidence: Evidence | None = None
+  ops_checked: bool = False
+  errors: tuple[float, float] | None = None
+  doubts: list[str] = dataclasses.field(default_factory=list)
+
+
+class MismatchSearch:
+  """Looks for a fault, and for every reason not to call the differences rounding.
+
+  Args:
+    session: The user's module on the target, in its initial state.
+    route_of: Returns the route that a call took, on a backend that has several.
+  """
+
+  def __init__(
+    self,
+    target: Target,
+    session: Session,
+    calls: Sequence[Call],
+    route_of: Callable[[Call], str | None],
+  ) -> None:
+    self._target, self._session, self._route_of = target, session, route_of
+    self._budget = target.budget
+    last = max(index for index, call in enumerate(calls) if call.differing)
+    self._calls = [call for call in calls[: last + 1] if call.differing or call.written]
+    self._first = next(call for call in calls if call.differing)
+    self._ours = self._theirs = rounding.Float64Run(self._budget)
+    if not all(map(_has_same_inputs, self._calls)):
+      self._theirs = rounding.Float64Run(self._budget)
+    self._stepper = Stepper(target, self._ours.replay.sizes)
+    self._needed_for = functools.cache(_needed_for)
+    self._state: State = {}
+    self.findings = Findings()
+
+  def run(self) -> None:
+    findings = self.findings
+    for call in self._calls:
+      if findings.faulty and findings.errors:
+        return
+      ours = theirs = self._ours.exact(call, call.inputs)
+      if self._theirs is not self._ours:
+        theirs = self._theirs.exact(call, call.reference_inputs or call.inputs)
+      if call is self._first:
+        output = call.differing[0]
+        findings.errors = (
+          _largest_error(output.expected, theirs[output.position]),
+          _largest_error(output.actual, ours[output.position]),
+        )
+      if not findings.faulty:
+        self._examine(call, ours, theirs)
+
+  def _examine(self, call: Call, exact: Sequence[Any], their_exact: Sequence[Any]) -> None:
+    findings = self.findings
+    operands = call.operands(call.inputs, self._state)
+    actual = {output.position: output.actual for output in call.differing} | self._advance(call)
+    program = self._needed_for(call.program, tuple(actual))
+    if route := self._route_of(call):
+      self._target.change(iree_import=route)
+    stepped = self._step(call, program, operands, list(actual))
+    if findings.faulty:
+      return
+    ours = theirs = self._ours.envelopes(call, call.inputs, exact)
+    if self._theirs is not self._ours:
+      theirs = self._theirs.envelopes(call, call.reference_inputs or call.inputs, their_exact)
+    # A replay that the reference does not bear out is no ground for blaming the target.
+    outside = [
+      output.position
+      for output in call.differing
+      if not output.is_comparable
+      or rounding.is_outside(output.actual, ours[output.position], output.differs)
+      if not rounding.is_outside(output.expected, theirs[output.position], gain=noise.AMPLIFIED)
+    ]
+    for position, variable in call.written.items():
+      if rounding.is_outside(actual[position], ours[position]):
+        outside.append(position)
+        name = variable.variable.name
+        findings.doubts.append(f"after {call}, {name} is further from float64 than rounding goes")
+    for position in outside:
+      self._look_for_fault_together(call, operands, position, actual[position], stepped)
+      if findings.faulty:
+        return
+    findings.doubts += [*self._stepper.suspects.doubts.values(), *rounding.coarse_ops(call)]
+    for output in call.differing:
+      at = output.position
+      findings.doubts += rounding.doubts(call, output, ours[at], theirs[at], stepped.get(at))
+
+  def _advance(self, call: Call) -> dict[int, np.ndarray]:
+    """Makes the call again, and returns what it left in the variables that it assigns to."""
+    if not call.written:
+      return {}
+    self._budget.begin(f"reading the state after {call}")
+    self._session.call(call.graph, call.inputs, CallRecord())
+    self._state = self._session.read_state()
+    return {i: self._state.get(v, v.initial_array) for i, v in call.written.items()}
+
+  def _step(
+    self, call: Call, program: Program, operands: Sequence[Any], positions: Sequence[int]
+  ) -> dict[int, np.ndarray]:
+    self._budget.begin(f"checking each op of {call}")
+    try:
+      result = self._stepper.examine(program, operands)
+    except OverBudget:
+      raise
+    except Undecided as error:
+      self.findings.doubts.append(f"the ops could not be checked one by one, since {error}")
+      return {}
+    if isinstance(result, Evidence):
+      self.findings.faulty, self.findings.evidence = call, result
+      return {}
+    return dict(zip(positions, result, strict=True))
+
+  def _look_for_fault_together(
+    self,
+    call: Call,
+    operands: Sequence[Any],
+    position: int,
+    actual: np.ndarray,
+    stepped: dict[int, np.ndarray],
+  ) -> None:
+    self._budget.begin(f"measuring how far rounding could take {call}")
+    program = self._needed_for(call.program, (position,))
+    (wrong,) = together.wrong_values(program, operands, [actual], self._budget)
+    wrong = together.widened(wrong, stepped.get(position))
+    if self._stepper.suspects.doubts:
+      wrong = together.widened(wrong, None)
+    if not wrong.is_wrong:
+      return
+    findings = self.findings
+    findings.faulty = call
+    findings.ops_checked = bool(stepped) and not self._stepper.suspects.doubts
+    findings.evidence = together.smallest(self._target, program, operands)
+    findings.evidence = findings.evidence or self._in_whole_module(call, position, wrong)
+
+  def _in_whole_module(self, call: Call, position: int, wrong: WrongValue) -> Evidence | None:
+    """Repeats the call on the user's module, after the calls that made its state."""
+    self._budget.begin(f"repeating {call} on the whole module")
+    attempt = self._target.attempt_module(self._session.model, leading_to(call, self._calls))
+    if position >= len(attempt.outputs):
+      return None
+    wrong = dataclasses.replace(wrong, position=position, actual=attempt.outputs[position])
+    return Evidence(attempt, None, wrong) if wrong.is_wrong else None
+
+
+def _needed_for(program: Program, positions: tuple[int, ...]) -> Program:
+  outputs = tuple(program.outputs[position] for position in positions)
+  return Program(program.inputs, tuple(ancestors(program.nodes, outputs)), outputs)
+
+
+def _has_same_inputs(call: Call) -> bool:
+  pairs = zip(call.inputs, call.reference_inputs or call.inputs, strict=True)
+  return all(not noise.distance(ours, theirs).any() for ours, theirs in pairs)
+
+
+def _largest_error(array: np.ndarray, exact: np.ndarray) -> float:
+  return float(noise.distance(array, exact).max(initial=0))

@@ -1,0 +1,107 @@
+"""Running a program op by op, through its loops and branches."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyiree_tf_support.diagnosis import kernels
+from pyiree_tf_support.diagnosis.budget import Budget
+from pyiree_tf_support.diagnosis.program import LOOPS, Node, Program, Value
+
+Values = dict[Value, Any]
+
+
+def size_of(values: Iterable[Any]) -> int:
+  return sum(value.nbytes for value in values if isinstance(value, np.ndarray))
+
+
+class Replay:
+  """Runs programs on TensorFlow's kernels. A subclass changes how an op, or a program, runs.
+
+  Attributes:
+    place: The loops and branches that the current op is in, outermost first.
+  """
+
+  def __init__(self, budget: Budget) -> None:
+    self.budget = budget
+    self.place: list[str] = []
+
+  def evaluate(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
+    return kernels.run(node, inputs)
+
+  def run(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
+    values = dict(zip(program.inputs, inputs, strict=True))
+    held = size_of(inputs)
+    for node in program.nodes:
+      self.step(node, values)
+      held += size_of(values[value] for value in node.outputs)
+      self.budget.check_memory(held)
+      held -= size_of([values.pop(value) for value in program.last_uses[node]])
+    return [values[value] for value in program.outputs]
+
+  def step(self, node: Node, values: Values) -> None:
+    """Runs one node, and adds its outputs to `values`."""
+    self.budget.check()
+    inputs = [values[value] for value in node.inputs]
+    if not node.bodies:
+      results = self.evaluate(node, inputs)
+    else:
+      results = self._loop(node, inputs) if node.type in LOOPS else self._branch(node, inputs)
+    values.update(zip(node.outputs, results, strict=True))
+
+  def _loop(self, node: Node, carried: list[Any]) -> list[Any]:
+    condition, body = node.bodies
+    iteration = 1
+    while True:
+      with self._inside(f"iteration {iteration} of {node}"):
+        if not self._call(condition, carried)[0]:
+          return carried + [carried[position] for position in node.written]
+        carried = self._call(body, carried)
+      iteration += 1
+
+  def _branch(self, node: Node, inputs: list[Any]) -> list[Any]:
+    selector, *arguments = inputs
+    if node.type.endswith("If"):
+      index = int(bool(selector if selector.ndim == 0 else selector.size))
+      name = f"the {('false', 'true')[index]} branch"
+    else:
+      index = int(selector) if 0 <= selector < len(node.bodies) else len(node.bodies) - 1
+      name = f"branch {index}"
+    with self._inside(f"{name} of {node}"):
+      results = self._call(node.bodies[index], arguments)
+    return results + [arguments[position - 1] for position in node.written]
+
+  def _call(self, body: Program, arguments: list[Any]) -> list[Any]:
+    """Returns a body's results, and updates the variables among `arguments` in place."""
+    results = self.run(body, arguments)
+    count = len(results) - len(body.written)
+    for position, contents in zip(body.written, results[count:], strict=True):
+      arguments[position] = contents
+    return results[:count]
+
+  @contextlib.contextmanager
+  def _inside(self, place: str) -> Iterator[None]:
+    self.place.append(place)
+    try:
+      yield
+    finally:
+      self.place.pop()
+
+
+class WideReplay(Replay):
+  """Replays in double precision.
+
+  Attributes:
+    sizes: The most bytes that each node's outputs have taken.
+  """
+
+  def __init__(self, budget: Budget) -> None:
+    super().__init__(budget)
+    self.sizes: dict[Node, int] = {}
+
+  def evaluate(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
+    results = kernels.run_wide(node, inputs)
+    self.sizes[node] = max(self.sizes.get(node, 0), size_of(results))
+    return results

@@ -1,0 +1,141 @@
+"""Repeats the calls in case.json. Exits 1 while the bug is there, 0 once it is gone.
+
+Exit code 2 means that it could not tell: a tool is missing, or the program fails in another way.
+This file is copied into each reproducer, and imports nothing from the library that wrote it.
+"""
+
+import importlib
+import importlib.util
+import json
+import math
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from typing import Any
+
+GONE, STILL_THERE, CANNOT_TELL = 0, 1, 2
+# How the process that makes the calls reports, unless it is killed.
+_OUTCOMES = {0: "match", 70: "mismatch", 71: "error", 72: "setup", -signal.SIGALRM: "timeout"}
+_CODES = {outcome: code for code, outcome in _OUTCOMES.items()}
+
+
+def find_compiler() -> str:
+  if "IREE_COMPILE" in os.environ:
+    return os.environ["IREE_COMPILE"]
+  spec = importlib.util.find_spec("iree") and importlib.util.find_spec("iree.compiler")
+  folders = (spec.submodule_search_locations if spec else None) or ()
+  path = os.pathsep.join(os.path.join(folder, "_mlir_libs") for folder in folders)
+  return shutil.which("iree-compile", path=path) or "iree-compile"
+
+
+def compile_program(case: dict[str, Any], output: str) -> str:
+  command = [find_compiler(), case["program"], *case["compiler_flags"], "-o", output]
+  print("$", *command, flush=True)
+  try:
+    done = subprocess.run(command, stderr=subprocess.PIPE, timeout=case["compile_timeout"])
+  except subprocess.TimeoutExpired:
+    return "timeout"
+  printed = done.stderr.decode(errors="replace")
+  print(printed, end="", file=sys.stderr)
+  if done.returncode == 0:
+    return "match"
+  crashed = done.returncode != 1 or "Stack dump" in printed or "LLVM ERROR" in printed
+  return "crash" if crashed else "error"
+
+
+def load(entry: dict[str, str]) -> Any:
+  import numpy as np
+
+  array = np.load(entry["file"])
+  if entry["dtype"] == "string":
+    return array.astype(object)
+  if array.dtype.name != entry["dtype"]:  # A .npy file cannot name bfloat16.
+    return array.view(getattr(importlib.import_module("ml_dtypes"), entry["dtype"]))
+  return array
+
+
+def compare(actual: Any, wanted: dict[str, Any]) -> str:
+  import numpy as np
+
+  expected, limit = load(wanted), np.load(wanted["limit"])
+  dtype = "string" if actual.dtype.kind in "OSU" else actual.dtype.name
+  if (dtype, actual.shape) != (wanted["result_dtype"], expected.shape):
+    print(f"got {dtype}{actual.shape}, expected {wanted['result_dtype']}{expected.shape}")
+    return "mismatch"
+  if expected.dtype.kind in "fc":
+    actual = actual.astype(expected.dtype)
+    same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    with np.errstate(invalid="ignore"):
+      wrong = ~same & ~(np.abs(actual - expected) <= limit)
+  elif expected.dtype.kind in "iu":
+    wrong = np.maximum(np.abs(actual.astype(float) - expected), actual != expected) > limit
+  else:
+    wrong = (actual != expected) > limit
+  for index in np.argwhere(wrong)[:5]:
+    print(f"at {index.tolist()}: {actual[tuple(index)]}, expected {expected[tuple(index)]}")
+  print(f"{np.count_nonzero(wrong)} of {np.size(wrong)} elements are wrong")
+  return "mismatch" if np.any(wrong) else "match"
+
+
+def make_calls(case: dict[str, Any], program: str) -> str:
+  """Runs in a process of its own, which a crash or the alarm may end."""
+  runtime_class = getattr(importlib.import_module("runtime"), case["runtime"])
+  calls = [(call["function"], list(map(load, call["inputs"]))) for call in case["calls"]]
+  try:
+    runtime = runtime_class(program, **case["options"])
+    for function, inputs in calls:
+      if hasattr(runtime, "prepare"):
+        signal.alarm(math.ceil(case["compile_timeout"]))
+        runtime.prepare(function, inputs)
+      signal.alarm(math.ceil(case["run_timeout"]))
+      outputs = runtime.call(function, inputs)
+      signal.alarm(0)
+  except Exception:
+    traceback.print_exc()
+    return "error"
+  wanted = case["expected"]
+  return compare(outputs[wanted["position"]], wanted) if wanted else "match"
+
+
+def observe(case: dict[str, Any]) -> tuple[str, str]:
+  """Returns what happens now, and at which stage."""
+  with tempfile.TemporaryDirectory() as scratch:
+    program = case["program"]
+    if case["compiler_flags"] is not None:
+      program = os.path.join(scratch, "compiled.vmfb")
+      outcome = compile_program(case, program)
+      if outcome != "match" or case["stage"] == "compile":
+        return outcome, "compile"
+    code = subprocess.run([sys.executable, "-B", __file__, program]).returncode
+  if code not in _OUTCOMES:
+    print(f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}")
+  return _OUTCOMES.get(code, "crash"), "run" if case["compiler_flags"] else case["stage"]
+
+
+def main() -> int:
+  with open("case.json", encoding="utf-8") as file:
+    case = json.load(file)
+  if len(sys.argv) > 1:
+    return _CODES[make_calls(case, sys.argv[1])]
+  outcome, stage = observe(case)
+  if (outcome, stage) == (case["status"], case["stage"]):
+    print(f"The bug is still there: {outcome} at {stage}.")
+    return STILL_THERE
+  # A clean error is a fair answer to what used to crash.
+  if outcome == "match" or (outcome, stage, case["status"]) == ("error", case["stage"], "crash"):
+    print("The bug is gone.")
+    return GONE
+  print(f"Cannot tell: it was {case['status']} at {case['stage']}, and is {outcome} at {stage}.")
+  return CANNOT_TELL
+
+
+if __name__ == "__main__":
+  try:
+    sys.exit(main())
+  except Exception:  # Python's own exit code for this would be 1.
+    traceback.print_exc()
+    sys.exit(_CODES["setup"] if len(sys.argv) > 1 else CANNOT_TELL)

@@ -1,0 +1,123 @@
+"""Whether rounding explains what differs, judged against float64 through a whole trace."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyiree_tf_support.backends.base import Arrays
+from pyiree_tf_support.diagnosis import error_model, kernels, noise
+from pyiree_tf_support.diagnosis.budget import Budget
+from pyiree_tf_support.diagnosis.history import Call, Output, State
+from pyiree_tf_support.diagnosis.noise import Envelope, distance
+from pyiree_tf_support.diagnosis.replay import WideReplay, size_of
+from pyiree_tf_support.values import dtypes
+
+# How much worse than a sound run of the same graph a run can be by luck, over enough elements.
+_WORSE_BY_LUCK, _ENOUGH_ELEMENTS = 8, 16
+
+
+class Float64Run:
+  """A trace in float64, with noisy copies beside it. Each has its own state from call to call."""
+
+  def __init__(self, budget: Budget) -> None:
+    self._budget = budget
+    self.replay = WideReplay(budget)
+    self._state: State = {}
+    self._noisy_states: list[State] = [{}] * noise.SAMPLES
+    self._calls = 0
+
+  def exact(self, call: Call, inputs: Arrays) -> list[Any]:
+    self._budget.begin(f"replaying {call} in float64")
+    operands = [kernels.widen(array) for array in call.operands(inputs, self._state)]
+    results = self.replay.run(call.program, operands)
+    self._state = call.state_after(self._state, results)
+    return results
+
+  def envelopes(self, call: Call, inputs: Arrays, exact: Sequence[Any]) -> list[Envelope]:
+    self._budget.begin(f"replaying {call} with rounding noise")
+    self._budget.check_memory(noise.SAMPLES * size_of(self._state.values()) + 3 * size_of(exact))
+    self._calls += 1
+    replay = noise.NoisyReplay(self._budget, seed=self._calls)
+    envelopes = [Envelope(result) for result in exact]
+    for index, state in enumerate(self._noisy_states):
+      results = replay.sample(call.program, call.operands(inputs, state))
+      self._noisy_states[index] = call.state_after(state, results)
+      for envelope, result in zip(envelopes, results, strict=True):
+        envelope.add(result)
+    return envelopes
+
+
+def is_outside(array: np.ndarray, envelope: Envelope, where: Any = True, gain: float = 1) -> bool:
+  if array.shape != envelope.exact.shape:
+    return True
+  return bool(
+    np.any(where & (distance(array, envelope.exact) > gain * envelope.limit(array.dtype)))
+  )
+
+
+def doubts(
+  call: Call, output: Output, ours: Envelope, theirs: Envelope, stepped: np.ndarray | None
+) -> Iterator[str]:
+  """Yields the reasons not to put a differing output down to rounding.
+
+  Args:
+    ours, theirs: The envelopes on the target's inputs and on the reference's.
+    stepped: What the backend gave when each op was in view and was checked.
+  """
+  what, differs = f"{output.path} of {call}", output.differs
+  if not output.is_comparable or not dtypes.is_inexact(output.actual.dtype):
+    yield f"{what} is not a float of the same shape; rounding may have tipped a comparison"
+    return
+  if not np.isfinite(distance(output.actual, output.expected)).all():
+    yield f"only one side has NaN or an infinity in {what}"
+  if is_outside(output.actual, ours, differs):
+    yield f"{what} is further from float64 than rounding usually goes"
+  if is_outside(output.expected, theirs, differs):
+    yield f"the reference's {what} is further from float64 than rounding usually goes"
+  if output.actual.shape != ours.exact.shape:
+    return
+  # If the checked run gave these very bits, no fault is left that the envelope could hide.
+  checked = stepped is not None and not distance(stepped, output.actual).any()
+  reach = distance(output.actual, output.expected)
+  if not checked:
+    reach = np.maximum(reach, ours.limit(output.actual.dtype))
+  scale = np.maximum(error_model.magnitude(ours.exact), error_model.typical(ours.exact))
+  if np.any(differs & (reach > _ill_conditioned_from(call) * scale)):
+    yield f"{what} is ill-conditioned: rounding can move it far enough to hide a fault"
+  if not checked and stepped is not None and output.actual.size >= _ENOUGH_ELEMENTS:
+    error, *sound = (
+      error_model.typical(distance(array, ours.exact))
+      for array in (output.actual, stepped, output.expected)
+    )
+    last_rounding = error_model.roundoff(output.actual.dtype) * error_model.typical(ours.exact)
+    if error > _WORSE_BY_LUCK * max(*sound, last_rounding):
+      yield f"{what} is much less accurate than it is when the ops are not fused"
+
+
+def _ill_conditioned_from(call: Call) -> float:
+  """Returns the relative error at which about two thirds of the digits have been lost."""
+  types = {error_model.dtype_of(value) for node in call.program.walk() for value in node.outputs}
+  u = max((error_model.roundoff(dtype) for dtype in types if dtypes.is_inexact(dtype)), default=0)
+  return min(u ** (1 / 3), 0.25)
+
+
+def coarse_ops(call: Call) -> Iterator[str]:
+  for node in call.program.walk():
+    if kernels.lacks_float64(node) and error_model.kind_of(node) is not error_model.Kind.EXACT:
+      yield f"TensorFlow has no float64 kernel for {node}, so its rounding cannot be measured"
+
+
+def passing_tolerance(outputs: Iterable[Output]) -> float:
+  """Returns the least value of two digits that passes every float, as both rtol and atol."""
+  least = 0.0
+  for output in outputs:
+    if output.is_comparable and dtypes.is_inexact(output.expected.dtype):
+      size = error_model.magnitude(dtypes.widen(output.expected))
+      ratio = distance(output.actual, output.expected) / (1 + size)
+      least = max(least, float(ratio.max(initial=0)))
+  if not 0 < least < math.inf:
+    return least
+  step = 10.0 ** max(math.floor(math.log10(least)) - 1, -320)
+  return float(f"{(math.floor(least / step) + 1) * step:.2g}")

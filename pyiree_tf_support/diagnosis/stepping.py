@@ -1,0 +1,98 @@
+"""Finding the first faulty op: running a call on the backend with every result in view.
+
+Each op is judged on the inputs that the backend itself gave it. So an error never spreads to the
+ops after it, and it makes no difference how sensitive the rest of the graph is.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pyiree_tf_support.diagnosis import error_model, op_checks, segments
+from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
+from pyiree_tf_support.diagnosis.evidence import Evidence
+from pyiree_tf_support.diagnosis.op_checks import Grade
+from pyiree_tf_support.diagnosis.program import Node, Program
+from pyiree_tf_support.diagnosis.replay import Replay, Values, size_of
+from pyiree_tf_support.diagnosis.suspects import Suspect, Suspects
+from pyiree_tf_support.diagnosis.target import Target
+
+
+class _Found(Exception):
+  def __init__(self, evidence: Evidence) -> None:
+    self.evidence = evidence
+
+
+class SegmentFailed(Undecided):
+  """The backend gave no result for a run of ops."""
+
+  def __init__(self, message: str, segment: Program, values: Values, place: Sequence[str]) -> None:
+    super().__init__(message)
+    self.segment, self.values, self.place = segment, values, tuple(place)
+
+
+class Stepper(Replay):
+  """Runs straight runs of ops on the backend, and steps through loops and branches itself.
+
+  Args:
+    sizes: The bytes of each node's results, which decide how many are in view at once.
+  """
+
+  def __init__(self, target: Target, sizes: Mapping[Node, int]) -> None:
+    super().__init__(target.budget)
+    self._target = target
+    self._share = target.budget.memory // 4
+    self._cut = functools.cache(lambda program: segments.cut(program, sizes, self._share))
+    self.suspects = Suspects(target)
+
+  def examine(self, program: Program, inputs: Sequence[Any]) -> Evidence | list[Any]:
+    """Returns a confirmed fault, or else the outputs."""
+    try:
+      outputs = self.run(program, inputs)
+    except _Found as found:
+      return found.evidence
+    except OverBudget:
+      raise
+    except Undecided:  # A wrong value may be what a later op could not take.
+      if evidence := self.suspects.settle():
+        return evidence
+      raise
+    return self.suspects.settle() or outputs
+
+  def run(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
+    values = dict(zip(program.inputs, inputs, strict=True))
+    pieces = self._cut(program)
+    for index, piece in enumerate(pieces):
+      if isinstance(piece, Node):
+        self.step(piece, values)
+        continue
+      self._run_segment(piece, values)
+      if size_of(values.values()) > self._share:
+        needed = {
+          *program.outputs,
+          *(value for rest in pieces[index + 1 :] for value in rest.inputs),
+        }
+        values = {value: array for value, array in values.items() if value in needed}
+        self.budget.check_memory(size_of(values.values()))
+    return [values[value] for value in program.outputs]
+
+  def _run_segment(self, segment: Program, values: Values) -> None:
+    results: Values = {}
+    if segment.outputs:
+      attempt = self._target.run(segment, values)
+      if attempt.failure:
+        message = f"with every op's result in view, the backend gives {attempt.failure.status}"
+        raise SegmentFailed(f"{message}: {attempt.failure.summary}", segment, values, self.place)
+      results = dict(zip(segment.outputs, attempt.outputs, strict=True))
+    for node in segment.nodes:
+      if results.keys().isdisjoint(node.outputs):
+        self.step(node, values)
+        continue
+      self.budget.check()
+      check = op_checks.check(node, [values[value] for value in node.inputs], results)
+      values.update({value: results[value] for value in node.outputs if value in results})
+      if check and (check.grade > Grade.RIGHT or check.terms > error_model.LONG_SUM):
+        suspect = Suspect(node, check, segment, values, tuple(self.place))
+        # Slight errors wait, so that one compile can settle them all.
+        if self.suspects.add(suspect) and (evidence := self.suspects.settle()):
+          raise _Found(evidence)

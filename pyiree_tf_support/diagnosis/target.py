@@ -1,0 +1,159 @@
+"""Running fragments of a program on the backend that failed, by the same route."""
+
+import dataclasses
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyiree_tf_support.backends.base import Arrays, Backend, Executable, Job
+from pyiree_tf_support.backends.models.graph import Graph
+from pyiree_tf_support.backends.models.model import Model
+from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.diagnosis.budget import Budget
+from pyiree_tf_support.diagnosis.history import Call
+from pyiree_tf_support.diagnosis.program import Program
+from pyiree_tf_support.diagnosis.replay import Values
+from pyiree_tf_support.diagnosis.subgraph import Subgraph, arguments_of
+from pyiree_tf_support.traces.failure import Failure, Status
+from pyiree_tf_support.traces.recording import CallRecord
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+  """One call of an attempt."""
+
+  graph: Graph
+  inputs: Arrays
+  record: CallRecord
+
+
+@dataclasses.dataclass(frozen=True)
+class Attempt:
+  """Calls on a module from its initial state, and how the last one ended.
+
+  The job's folder has the compiled files, from which a reproducer is made.
+  """
+
+  executable: Executable
+  steps: Sequence[Step]
+  outputs: Arrays = ()
+  failure: Failure | None = None
+
+
+class _Build:
+  """A fragment, compiled when it is first run."""
+
+  def __init__(self, target: "Target", program: Program, values: Values, static: bool, keep: bool):
+    self._program = program
+    self._subgraph = Subgraph(program, values, static)
+    self._first = {value: values[value] for value in program.inputs}
+    self._static = static
+    self._model = Model.from_function("main", self._subgraph.build, self._subgraph.specs)
+    self._executable = target.backend.open(self._model, target.job(keep))
+    self._session = self._executable.new_session()
+
+  @property
+  def has_open_shapes(self) -> bool:
+    return not all(spec.shape.is_fully_defined() for spec in self._subgraph.specs)
+
+  def fits(self, values: Values) -> bool:
+    for value, first in self._first.items():
+      if value.constant and not value.is_resource and not _same(first, values[value]):
+        return False
+      if (self._static or value.tensor.shape.rank is None) and first.shape != values[value].shape:
+        return False
+    return True
+
+  def run(self, values: Values) -> Attempt:
+    bound = self._model.bind("main", [values[value] for value in arguments_of(self._program)], {})
+    by_handle = {id(variable.variable.handle): variable for variable in bound.graph.variables}
+    self._session.write_state(
+      {
+        by_handle[id(variable.handle)]: values[value]
+        for value, variable in self._subgraph.variables.items()
+        if id(variable.handle) in by_handle and not _same(self._first[value], values[value])
+      }
+    )
+    step = Step(bound.graph, bound.inputs, CallRecord())
+    try:
+      outputs = self._session.call(step.graph, step.inputs, step.record)
+    except Exception as error:
+      return Attempt(self._executable, [step], failure=Failure.of(error))
+    return Attempt(self._executable, [step], outputs)
+
+
+def _same(first: Any, second: Any) -> bool:
+  return first is second or np.array_equal(first, second)
+
+
+class Target:
+  """A backend, with deadlines that end when the budget does.
+
+  Args:
+    scratch: Where the files of attempts go.
+  """
+
+  def __init__(
+    self, backend: Backend, backend_id: str, settings: Settings, budget: Budget, scratch: Path
+  ) -> None:
+    self.backend, self.backend_id, self.settings = backend, backend_id, settings
+    self.budget = budget
+    self._scratch = scratch
+    self._builds: dict[tuple[Program, str], list[_Build]] = {}
+
+  def change(self, **settings: Any) -> None:
+    self.settings = dataclasses.replace(self.settings, **settings)
+
+  def job(self, keep: bool) -> Job:
+    self.budget.check()
+    remaining = max(self.budget.remaining, 0.001)
+    settings = dataclasses.replace(
+      self.settings,
+      compile_timeout=min(self.settings.compile_timeout, remaining),
+      run_timeout=min(self.settings.run_timeout, remaining),
+    )
+    folder = Path(tempfile.mkdtemp(dir=self._scratch)) if keep else None
+    return Job(settings, self.backend_id, folder)
+
+  def attempt(self, program: Program, values: Values) -> Attempt:
+    """Compiles and runs a fragment, and keeps its files."""
+    return self._first_run(program, values, keep=True)[1]
+
+  def run(self, program: Program, values: Values) -> Attempt:
+    """Runs a fragment that may be run again, as the body of a loop is."""
+    builds = self._builds.setdefault((program, self.settings.iree_import), [])
+    for build in builds:
+      if build.fits(values):
+        return self._in_time(build.run(values))
+    build, attempt = self._first_run(program, values, keep=False)
+    builds.append(build)
+    return attempt
+
+  def attempt_module(self, model: Model, calls: Sequence[Call]) -> Attempt:
+    """Makes calls on the user's whole module, and keeps its files."""
+    executable = self.backend.open(model, self.job(keep=True))
+    session, steps = executable.new_session(), []
+    try:
+      for call in calls:
+        steps.append(Step(call.graph, call.inputs, CallRecord()))
+        outputs = session.call(call.graph, call.inputs, steps[-1].record)
+    except Exception as error:
+      return self._in_time(Attempt(executable, steps, failure=Failure.of(error)))
+    return Attempt(executable, steps, outputs)
+
+  def _first_run(self, program: Program, values: Values, keep: bool) -> tuple[_Build, Attempt]:
+    build = _Build(self, program, values, static=False, keep=keep)
+    attempt = build.run(values)
+    # Cutting a graph can lose what a compiler knew about open dimensions.
+    if attempt.failure and attempt.failure.status == Status.UNSUPPORTED and build.has_open_shapes:
+      build = _Build(self, program, values, static=True, keep=keep)
+      attempt = build.run(values)
+    return build, self._in_time(attempt)
+
+  def _in_time(self, attempt: Attempt) -> Attempt:
+    if attempt.failure:
+      self.budget.check()  # A deadline that the budget cut short is not the backend's hang.
+    return attempt
