@@ -8,6 +8,11 @@ from pyiree_tf_support.module_utils import (
   TfCompiledModule,
   TfLiteCompiledModule,
 )
+from pyiree_tf_support.testing.generated.signatures import (
+  is_complex,
+  make_dims_dynamic,
+  rewrite_complex_signature,
+)
 from pyiree_tf_support.values.compare import check_same
 from pyiree_tf_support.values.generators import (
   InputGeneratorType,
@@ -38,9 +43,12 @@ __all__ = [
   "edge_values",
   "generate_inputs",
   "get_shape_and_dtype",
+  "is_complex",
+  "make_dims_dynamic",
   "ndarange",
   "random_permutation",
   "remove_special_characters",
+  "rewrite_complex_signature",
   "save_input_values",
   "set_random_seed",
   "to_mlir_type",

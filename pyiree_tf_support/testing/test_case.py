@@ -13,6 +13,7 @@ from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.reports.outcome import ComparisonError, Report
 from pyiree_tf_support.testing import flags, modules, run_log
 from pyiree_tf_support.testing.engine import Comparison, TraceFunction
+from pyiree_tf_support.testing.generated import unit_tests
 from pyiree_tf_support.testing.known_failures import Ledger
 from pyiree_tf_support.testing.modules import Modules
 
@@ -83,6 +84,21 @@ class TracedModuleTestCase(tf.test.TestCase):
       raise skip
     return report
 
+  @classmethod
+  def generate_unit_tests(cls, module_class: Callable[[], Any]) -> None:
+    """Adds a method `test_<name>` for each `tf_function_unit_test` of `module_class`.
+
+    The tests run on `self._modules` if the test case has that, and otherwise on `module_class`.
+    """
+    for name, trace_function in unit_tests.trace_functions(module_class).items():
+      if hasattr(cls, f"test_{name}"):
+        raise ValueError(
+          f"{cls.__name__} has a test_{name} already. Give one of them another name."
+        )
+      test = _generated_test(trace_function, module_class)
+      test.__name__, test.__qualname__ = f"test_{name}", f"{cls.__qualname__}.test_{name}"
+      setattr(cls, test.__name__, test)
+
   def _source_file(self) -> Path | None:
     path = getattr(sys.modules.get(type(self).__module__), "__file__", None)
     if path is None:  # Imported without a place in `sys.modules`.
@@ -97,7 +113,7 @@ class TracedModuleTestCase(tf.test.TestCase):
     return [f"{source.stem}.{name}", name] if source else [name]
 
   def _open_ledger(self, settings: Settings) -> Ledger:
-    """A declared failure may come in any of a test's comparisons, so the last word is at its end."""
+    """A declared failure may come in any comparison, so the last word is at the test's end."""
     if self._ledger is not None:
       return self._ledger
     ledger = Ledger(self, self._names(), self._source_file(), settings)
@@ -113,6 +129,13 @@ class TracedModuleTestCase(tf.test.TestCase):
       report.problems += problems
       save(report)
       raise ComparisonError(report)
+
+
+def _generated_test(trace_function: TraceFunction, module_class: Any) -> Callable[..., None]:
+  def test(self: TracedModuleTestCase) -> None:
+    self.compare_backends(trace_function, self._modules or modules.compile_tf_module(module_class))
+
+  return test
 
 
 def compile_module(
