@@ -2,7 +2,7 @@
 
 import re
 
-_LOCATION = re.compile(r" loc\((?:#loc\d*|unknown|\"[^\"]*\")\)")
+_LOCATION = re.compile(r" loc\((?:#loc\d*|fused\[[^\]]*\]|unknown|\"[^\"]*\")\)")
 _PASSES_THROUGH = re.compile(
   r"^    (%\w+) = (?:stablehlo\.reshape|mhlo\.copy) (%\w+) ", re.MULTILINE
 )
