@@ -25,6 +25,7 @@ class Plan:
     arguments: What to pass in place of the call's inputs, for a program that is handed its state.
     returned: The variables whose new values follow the results of such a program.
     detour: What went wrong on the routes that were tried first.
+    folded: The variables whose present values were compiled into the program.
   """
 
   program: Program
@@ -32,6 +33,7 @@ class Plan:
   arguments: Arrays | None = None
   returned: tuple[Variable, ...] = ()
   detour: str | None = None
+  folded: tuple[Variable, ...] = ()
 
 
 class RouteError(BackendError):

@@ -41,6 +41,7 @@ class Settings:
 
   benchmark: bool = False
   timeline: str | None = None
+  report: str | None = None
 
   def __post_init__(self) -> None:
     timeouts = ("compile_timeout", "run_timeout", "diagnosis_timeout")

@@ -14,7 +14,7 @@ def format_report(report: Report) -> str:
   reference = report.reference
   shown = [reference] * (not reference) + list(report.values())
   explained = [o for o in shown if o.details and (not o or o.accepted)]
-  blocks = [*report.problems, *map(_explanation, explained)]
+  blocks = [*report.problems, *map(explanation, explained)]
   blocks += [f"Warning: {warning}" for warning in report.warnings]
   blocks.append(table([("", o.backend_id, status_line(o)) for o in shown]))
   if not report:
@@ -23,7 +23,7 @@ def format_report(report: Report) -> str:
   return "\n\n".join(blocks)
 
 
-def _explanation(outcome: Outcome) -> str:
+def explanation(outcome: Outcome) -> str:
   lines = list(outcome.details)
   if outcome.detour:
     lines.append(f"That was on the XLA route. On the SavedModel route: {outcome.detour}")
@@ -76,7 +76,8 @@ def summary_label(outcome: Outcome) -> str:
     return f"{outcome.status} (accepted rounding)"
   if outcome.status == Status.SKIPPED:
     return f"skipped ({outcome.summary})"
-  return f"{outcome.status} {XLA_ROUTE}" if outcome.route == "xla" else str(outcome.status)
+  by_xla = outcome.route == "xla" and outcome.status in (Status.MATCH, Status.MISMATCH)
+  return f"{outcome.status} {XLA_ROUTE}" if by_xla else str(outcome.status)
 
 
 def format_summary(labels: Iterable[tuple[str, str]]) -> str:

@@ -46,6 +46,7 @@ class Comparison:
     test: The name of the test, for the report.
     owner: Says which comparison this is, in words that a rerun repeats. It keeps the artifacts of
       different comparisons apart.
+    reseed: Whether to seed the random generators before each run of the trace function.
 
   Attributes:
     reference_error: What ended the trace function on the reference, if anything did.
@@ -59,11 +60,12 @@ class Comparison:
     test: str,
     owner: str | None = None,
     excuse: Excuser = lambda name, outcome: None,
+    reseed: bool = True,
   ) -> None:
     if not callable(trace_function):
       raise TypeError(f"The trace function must be callable, not {trace_function!r:.80}.")
     self._function, self._settings, self._excuse = trace_function, settings, excuse
-    self._test, self._owner = test, owner or test
+    self._test, self._owner, self._reseed = test, owner or test, reseed
     self._modules, self._skipped = resolve(modules, settings)
     self._folder = Path(self._modules.artifacts_dir)
     self.reference_error: BaseException | None = None
@@ -85,7 +87,10 @@ class Comparison:
       self._finish(judge.judge_reference(reference.run), reference),
       seed=self._settings.seed,
       artifacts_dir=str(self._folder),
+      function_source=trace.function_source,
     )
+    if trace.function_sourcefile and trace.function_line_numbers:
+      report.function_location = f"{trace.function_sourcefile}:{trace.function_line_numbers[0]}"
     for module in targets:
       check = self._compile if self._settings.compile_only else self._check
       report.outcomes[module.backend] = check(module, reference)
@@ -110,12 +115,16 @@ class Comparison:
     trace = Trace(module, self._function)
     recorder = Recorder(module, trace, reference.recorder.errors if reference else None)
     _ = module._session().model.declared_graphs  # A model that cannot be built is no finding.
-    set_random_seed(self._settings.seed)
+    if self._reseed:
+      set_random_seed(self._settings.seed)
     try:
       with timeline.span(f"{trace.function_name} on {module.backend}", "trace"):
         self._function(TracedModule(module, trace, _recorder=recorder))
-    except Exception as error:
-      if isinstance(error, unittest.SkipTest) and reference is None:
+    except (KeyboardInterrupt, SystemExit):
+      raise
+    except BaseException as error:  # pytest's failures and skips are not `Exception`s.
+      skips = isinstance(error, unittest.SkipTest) or type(error).__name__ in ("Skipped", "XFailed")
+      if skips and reference is None:
         raise
       last = len(trace.calls) - 1
       # The trace function may have caught the error and raised another of its own.

@@ -88,15 +88,14 @@ class Cache:
       self._warn(str(error))
 
   def _evict(self) -> None:
-    entries = []
+    entries, abandoned = [], time.time() - _ABANDONED_AFTER_SECONDS
     for entry in os.scandir(self.folder):
       with contextlib.suppress(FileNotFoundError):  # Another process is evicting too.
         status = entry.stat()
         if entry.name.endswith(".zip"):
           entries.append((status.st_mtime, status.st_size, entry.path))
-        elif entry.name.endswith(".partial"):
-          if time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
-            os.unlink(entry.path)
+        elif entry.name.endswith(".partial") and status.st_mtime < abandoned:
+          os.unlink(entry.path)
     total = 0
     for _, size, path in sorted(entries, reverse=True):
       total += size

@@ -74,7 +74,9 @@ class IreeExecutable(UnitExecutable):
       raise BackendError.of(program)
     self.paths[graph.name] = str(program.path)
     arguments = [operands[position] for position in lowering.parameters]
-    return Plan(program, arguments=arguments, returned=graph.written)
+    first = len(operands) - len(graph.variables)
+    folded = tuple(graph.variables[i - first] for i in lowering.built.facts["folded"] if i >= first)
+    return Plan(program, arguments=arguments, returned=graph.written, folded=folded)
 
   def _compile_lowering(self, graph: Graph, lowering: xla_route.Lowering) -> Program:
     # Named by content, so that a run of other tests never takes the place of this program.

@@ -30,9 +30,8 @@ def fit(spec: Any, value: Any, path: str) -> Iterator[np.ndarray]:
     value = [value[key] for key in spec]
   elif not isinstance(value, (list, tuple)) or len(value) != len(items):
     raise CallError(f"{path} must be a list or tuple of {len(items)}, not {text.describe(value)}")
-  elif structure.is_named_tuple(spec) and structure.is_named_tuple(value):
-    if spec._fields != value._fields:  # type: ignore[union-attr]
-      raise CallError(f"{path} must be a named tuple with fields {list(spec._fields)}")
+  elif structure.is_named_tuple(spec) and getattr(value, "_fields", spec._fields) != spec._fields:
+    raise CallError(f"{path} must be a named tuple with fields {list(spec._fields)}")
   for (step, child_spec), child in zip(items, value, strict=True):
     yield from fit(child_spec, child, path + step)
 

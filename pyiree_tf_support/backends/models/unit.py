@@ -54,6 +54,8 @@ class Unit:
 
     # IREE's importer names each function after its Python function.
     read_state.__name__, write_state.__name__ = READ_STATE, WRITE_STATE
+    # IREE's importer names a function after the Python function.
+    read_state.__name__, write_state.__name__ = READ_STATE, WRITE_STATE
     specs = [tf.TensorSpec(v.shape, v.dtype, f"input_{i}") for i, v in enumerate(variables)]
     functions[READ_STATE] = tf.function(read_state, input_signature=[], autograph=False)
     functions[WRITE_STATE] = tf.function(write_state, input_signature=specs, autograph=False)

@@ -2,6 +2,7 @@
 
 import atexit
 import dataclasses
+import fcntl
 import os
 import socket
 import sys
@@ -29,7 +30,8 @@ class Worker:
     self.death: Failure | None = None
     self.released: list[int] = []
     self._lock = threading.Lock()
-    self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+    self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+    fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # So that it can be emptied while in use.
     ours, theirs = socket.socketpair()
     # The worker must find whatever this process can import, wherever it was started.
     env = {

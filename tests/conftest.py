@@ -1,0 +1,13 @@
+import pytest
+from absl import flags
+
+import pyiree_tf_support.testing.flags  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def artifacts(tmp_path_factory):
+  """Gives each test an artifacts folder of its own."""
+  folder, flag = tmp_path_factory.mktemp("artifacts"), flags.FLAGS["artifacts_dir"]
+  before, flag.value = flag.value, str(folder)
+  yield folder
+  flag.value = before

@@ -1,0 +1,145 @@
+"""Declared failures are strict."""
+
+import unittest
+
+import pytest
+import tensorflow as tf
+from absl.testing import parameterized
+
+from pyiree_tf_support import tf_test_utils
+from pyiree_tf_support.testing import known_failure_file
+from pyiree_tf_support.testing.known_failure_file import KnownFailure, KnownFailureError
+from pyiree_tf_support.tf_test_utils import known_failure
+from tests.harness import ROOT, flags_set, module_of
+
+FLOATS = tf_test_utils.compile_tf_module(module_of(lambda: tf.constant(1.0)))
+INTEGERS = tf_test_utils.compile_tf_module(module_of(lambda: tf.constant(1)))
+NAME = "known_failures_test.Case.test_it"
+
+
+def run(decorate=lambda test: test, modules=(FLOATS,), targets="off_by_one,tf_eager", **flags):
+  """Returns the failure's text, or None, and the reports of the comparisons that passed."""
+  reports = []
+
+  class Case(tf_test_utils.TracedModuleTestCase):
+    @decorate
+    def test_it(self):
+      reports.extend(self.compare_backends(lambda m: m.f(), each) for each in modules)
+
+  with flags_set(target_backends=targets, diagnose=False, **flags):
+    result = Case("test_it").run()
+  return "".join(text for _, text in result.failures + result.errors) or None, reports
+
+
+def test_a_known_failure_passes_and_keeps_its_status():
+  failure, (report,) = run(known_failure("off_by_one", "mismatch", "it adds one"))
+  assert not failure
+  assert (report["off_by_one"].status, report["off_by_one"].known_failure) == (
+    "mismatch",
+    "it adds one",
+  )
+
+
+def test_a_backend_that_starts_to_pass_fails_the_test():
+  assert (
+    "off_by_one now matches" in run(known_failure("off_by_one", "mismatch", "why"), [INTEGERS])[0]
+  )
+  assert not run(known_failure("off_by_one", "mismatch", "why", cpu_dependent=True), [INTEGERS])[0]
+
+
+def test_the_failure_may_come_in_any_comparison_of_the_test():
+  assert not run(known_failure("off_by_one", "mismatch", "why"), [INTEGERS, FLOATS, INTEGERS])[0]
+
+
+@pytest.mark.parametrize(("status", "stage"), [("crash", None), ("mismatch", "compile")])
+def test_another_way_of_failing_fails_the_test(status, stage):
+  declared = known_failure("off_by_one", status, "why", stage=stage, cpu_dependent=True)
+  assert f"It was declared as {status}" in run(declared)[0]
+
+
+def test_other_backends_are_still_checked_and_absent_ones_are_not():
+  assert "off_by_one disagrees" in run(known_failure("iree_vmvx", "mismatch", "why"))[0]
+  assert not run(known_failure("iree_vmvx", "mismatch", "why"), [INTEGERS])[0]
+
+
+def test_declarations_can_be_ignored():
+  declared = known_failure("off_by_one", "mismatch", "why")
+  assert "disagrees" in run(declared, ignore_known_failures=True)[0]
+  assert not run(declared, [INTEGERS], ignore_known_failures=True)[0]
+
+
+def test_a_class_and_a_parameterized_method_can_be_decorated():
+  @known_failure("off_by_one", "mismatch", "why")
+  class Whole(tf_test_utils.TracedModuleTestCase):
+    def test_it(self):
+      self.compare_backends(lambda m: m.f(), FLOATS)
+
+  class Each(tf_test_utils.TracedModuleTestCase, parameterized.TestCase):
+    @parameterized.parameters(1, 2)
+    @known_failure("off_by_one", "mismatch", "why")
+    def test_it(self, _):
+      self.compare_backends(lambda m: m.f(), FLOATS)
+
+  suite = unittest.TestSuite(map(unittest.defaultTestLoader.loadTestsFromTestCase, (Whole, Each)))
+  with flags_set(target_backends="off_by_one"):
+    result = suite.run(unittest.TestResult())
+  assert result.wasSuccessful() and result.testsRun == 3
+
+
+def test_a_run_rewrites_its_own_entries_and_no_others(tmp_path):
+  path = tmp_path / "known.txt"
+  kept = "# Mine.\nZ.test_z | tflite | crash | not in this run\n"
+  path.write_text(f"{kept}Case.test_it | tf_eager | mismatch | fixed since\n")
+  assert "tf_eager now matches" in run(modules=[INTEGERS], known_failures=str(path))[0]
+  assert not run(known_failures=str(path), update_known_failures=True)[0]
+  assert path.read_text().startswith(f"{kept}{NAME} | off_by_one | mismatch | 1 of 1 elements")
+  assert "tf_eager" not in path.read_text()
+  assert not run(known_failures=str(path))[0]
+
+  explained = f"{kept}{NAME} | off_by_one | mismatch | in my own words\n"
+  path.write_text(explained)
+  run(known_failures=str(path), update_known_failures=True)
+  assert path.read_text() == explained
+  run(modules=[INTEGERS], known_failures=str(path), update_known_failures=True)
+  assert path.read_text() == kept
+
+
+def test_a_missing_file_is_an_error(tmp_path):
+  assert "which is not a file" in run(known_failures=str(tmp_path / "none.txt"))[0]
+
+
+@pytest.mark.parametrize(
+  ("line", "message"),
+  [
+    ("A.test | tflite | mismatch", "expected 'test | backend | status | reason'"),
+    ("A.test | tflite | mismatch | ", "The reason is missing"),
+    ("A.test | tflit | mismatch | why", "Did you mean tflite"),
+    ("A.test | tflite | inconclusive | why", "cannot be a known failure"),
+    ("A.test | tflite | crash at lunch | why", "'lunch' is no stage"),
+    ("A.test | tflite | crash sometimes | why", "expected 'status [at stage]"),
+    ("test | tflite | crash | why", "names no test"),
+    ("B.test | iree_vmla | crash | again", "this repeats"),
+    ("version 2", "Upgrade pyiree_tf_support"),
+    ("# caf\udce9", "not UTF-8"),
+  ],
+)
+def test_a_mistake_names_its_line(tmp_path, line, message):
+  path = tmp_path / "known.txt"
+  path.write_text(f"B.test | iree_vmvx | crash | why\n\n{line}\n", errors="surrogateescape")
+  with pytest.raises(KnownFailureError) as raised:
+    known_failure_file.read(path)
+  assert str(raised.value).startswith(f"{path}:3: ") and message in str(raised.value)
+
+
+@pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\ufeff", " \t\r\n")])
+def test_the_stored_sample_of_format_1_opens(tmp_path, mark, newline):
+  sample = (ROOT / "tests/samples/known_failures_format_1.txt").read_text()
+  path = tmp_path / "known.txt"
+  path.write_bytes((mark + sample.replace("\n", newline)).encode())
+  first, second = "cast_test.CastTest.test_truncates", "PowTest.test_a|b"
+  assert known_failure_file.read(path) == {
+    first: [KnownFailure(first, "iree_vmvx", "mismatch", "It rounds | where it should truncate.")],
+    second: [
+      KnownFailure(second, "iree_llvmcpu", "crash", "SIGFPE # in the compiler", "compile", True)
+    ],
+  }
