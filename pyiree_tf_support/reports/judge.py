@@ -5,6 +5,7 @@ import traceback
 
 import numpy as np
 
+from pyiree_tf_support.reports import error_map
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.call import ModuleCall, describe_call
@@ -127,6 +128,8 @@ def _explain_mismatch(outcome: Outcome, reference: Trace, target: Trace, finding
     f"{_place(reference, index, len(reference.calls))}, at {finding.difference.path}",
     *finding.difference.lines,
   ]
+  tolerance = compare.output_tolerance(reference.calls[index], target)
+  outcome.error_map = error_map.measure(finding.difference, tolerance)
   if compare.input_difference(reference.calls[index], target.calls[index], EXACT):
     outcome.details.append("The inputs of this call already differed, within the tolerance.")
 

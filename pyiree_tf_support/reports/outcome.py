@@ -23,6 +23,7 @@ class Outcome:
     accepted: Whether `--accept_rounding` let it pass.
     trace_dir: Where its trace was saved.
     timings: For each call that `--benchmark` timed: `call`, `median` and `spread`, in seconds.
+    error_map: After a mismatch, the sizes and places of the errors, which the report page draws.
   """
 
   backend_id: str
@@ -39,6 +40,7 @@ class Outcome:
   accepted: bool = False
   trace_dir: str | None = None
   timings: list[dict] = dataclasses.field(default_factory=list)
+  error_map: dict | None = None
 
   def __bool__(self) -> bool:
     excused = self.known_failure is not None or self.accepted
@@ -53,6 +55,7 @@ class Report(Mapping[str, Outcome]):
     reference: The reference's own outcome, which is `match` when it ran to the end.
     warnings: Reasons why a match here proves less than it seems to.
     problems: Reasons why the test fails that are no backend's doing.
+    function_location, function_source: The trace function's `file:line` and text, if it has a file.
   """
 
   test: str
@@ -64,6 +67,8 @@ class Report(Mapping[str, Outcome]):
   problems: list[str] = dataclasses.field(default_factory=list)
   seed: int = 0
   artifacts_dir: str | None = None
+  function_location: str | None = None
+  function_source: str | None = None
 
   def __getitem__(self, backend_id: str) -> Outcome:
     return self.outcomes[backend_id]

@@ -1,4 +1,4 @@
-"""Reports as versioned JSON. `docs/artifacts.md` describes the format."""
+"""Reports as versioned JSON. `docs/command-line.md` describes the format."""
 
 import dataclasses
 import json
@@ -30,8 +30,13 @@ def save(report: Report, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Report:
+  return parse(Path(path).read_bytes(), path)[0]
+
+
+def parse(content: bytes, path: str | os.PathLike[str]) -> tuple[Report, float]:
+  """Returns a stored report, and when it was stored. `path` is for messages."""
   try:
-    fields = json.loads(Path(path).read_bytes())
+    fields = json.loads(content)
     if fields["format_version"] > FORMAT_VERSION:
       raise ResultFormatError(
         f"{path} has format version {fields['format_version']}, which is newer than the "
@@ -39,7 +44,7 @@ def load(path: str | os.PathLike[str]) -> Report:
       )
     fields["reference"] = _outcome(fields["reference"])
     fields["outcomes"] = {name: _outcome(item) for name, item in fields["outcomes"].items()}
-    return _construct(Report, fields)
+    return _construct(Report, fields), float(fields["time"])
   except ResultFormatError:
     raise
   except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

@@ -62,6 +62,7 @@ _define(_boolean, "accept_rounding", "Pass a mismatch that rounding explains.")
 
 _define(_boolean, "benchmark", "Time each call on each backend.")
 _define(_string, "timeline", "Write the whole run to this file, for Perfetto.")
+_define(_string, "report", "Add the results to this HTML page, which is made if need be.")
 
 _define(_list, "override_backends", "The older name of --target_backends.")
 _define(_string, "debug_dir", "The older name of --artifacts_dir.")

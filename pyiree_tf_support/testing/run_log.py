@@ -1,4 +1,4 @@
-"""What a whole run prints and writes: warnings as they come, then a summary and a timeline."""
+"""What a whole run prints and writes: warnings as they come, then a summary, timeline and page."""
 
 import atexit
 import sys
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.reports import text
 from pyiree_tf_support.reports.outcome import Report
+from pyiree_tf_support.testing import run_page
 from pyiree_tf_support.traces.timeline import Timeline
 
 # A runner that prints its own summary, such as the pytest plugin, adds itself here.
@@ -18,12 +19,14 @@ _timelines: dict[str, Timeline] = {}
 
 def begin(settings: Settings) -> None:
   """Called before each comparison."""
+  run_page.begin(settings)
   if settings.timeline and settings.timeline not in _timelines:
     _timelines[settings.timeline] = Timeline().start()
 
 
 def add(report: Report, settings: Settings) -> None:
   """Called after each comparison."""
+  run_page.add(report, settings)
   if report:  # A failure's message has all of this already.
     for warning in report.warnings:
       _say(f"Warning in {report.test}: {warning}")
@@ -51,3 +54,5 @@ def finish() -> None:
     path, timeline = _timelines.popitem()
     timeline.stop()
     timeline.write(path)
+  for page in run_page.finish():
+    _say(f"Report: {page}")

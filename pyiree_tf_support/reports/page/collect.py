@@ -1,0 +1,59 @@
+"""Finding the stored results of a run."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+from pyiree_tf_support.reports import results
+from pyiree_tf_support.reports.page import entries
+
+MAX_RESULT_BYTES = 64 << 20
+
+_BAZEL_OUTPUTS = "outputs.zip"
+
+
+def entries_in(paths: Iterable[Path]) -> Iterator[entries.Entry]:
+  """Yields an entry for each result in these folders, zip files and result files."""
+  for path in paths:
+    for file in _files(path) if path.is_dir() else [path]:
+      if file.suffix == ".zip":
+        yield from _entries_in_zip(file)
+      else:
+        with open(file, "rb") as stream:
+          yield _entry(stream, str(file))
+
+
+def _files(root: Path) -> Iterator[Path]:
+  def refuse(error: OSError) -> None:  # A folder that was passed over could hold a failure.
+    raise error
+
+  for folder, _, names in os.walk(root, onerror=refuse):
+    wanted = (name for name in names if name.endswith(results.SUFFIX) or name == _BAZEL_OUTPUTS)
+    yield from (Path(folder, name) for name in sorted(wanted))
+
+
+def _entries_in_zip(path: Path) -> Iterator[entries.Entry]:
+  try:
+    with zipfile.ZipFile(path) as archive:
+      for name in archive.namelist():
+        if name.endswith(results.SUFFIX):
+          with archive.open(name) as stream:
+            yield _entry(stream, f"{path}/{name}")
+  except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+    raise results.ResultFormatError(f"{path} is damaged ({error}). Copy it again.") from None
+
+
+def _entry(stream: IO[bytes], name: str) -> entries.Entry:
+  content = stream.read(MAX_RESULT_BYTES + 1)
+  if len(content) > MAX_RESULT_BYTES:
+    raise results.ResultFormatError(
+      f"{name} is over {MAX_RESULT_BYTES >> 20} MiB, too large for a result. Remove it."
+    )
+  report, time = results.parse(content, name)
+  try:
+    return entries.of_report(report, time)
+  except (TypeError, ValueError, LookupError, AttributeError) as error:
+    raise results.ResultFormatError(f"{name} is damaged ({error!r}). Run its test again.") from None

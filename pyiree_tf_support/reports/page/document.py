@@ -1,0 +1,86 @@
+"""The page as a file. It holds its data as JSON, so that another process can add to it."""
+
+import base64
+import collections
+import hashlib
+import importlib.resources
+import json
+import string
+from collections.abc import Iterable
+from pathlib import Path
+
+from pyiree_tf_support.reports.page import entries
+from pyiree_tf_support.reports.page.entries import Entry
+from pyiree_tf_support.traces import folders
+
+FORMAT_VERSION = 1
+MAX_TESTS = 50_000
+
+_MARK = b'<meta name="generator" content="pyiree-tf report">'
+_DATA_START, _DATA_END = '<script id="data" type="application/json">', "</script>"
+
+
+class PageError(ValueError):
+  """The page cannot be written where it was asked for."""
+
+
+def check_destination(path: Path) -> None:
+  """Raises unless `path` is free, or holds a page that this library wrote."""
+  try:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "rb") as file:
+      head = file.read(512)
+  except FileNotFoundError:
+    return
+  except OSError as error:
+    raise PageError(f"Cannot write the page {path}: {error.strerror}. Name another file.") from None
+  if head and _MARK not in head:
+    raise PageError(f"{path} exists and is not a report page. Name another file, or remove it.")
+
+
+def write(path: Path, found: Iterable[Entry]) -> collections.Counter[str]:
+  """Writes a page of exactly these entries, and returns how many tests have each verdict."""
+  check_destination(path)
+  rows = entries.merge(found)
+  if len(rows) > MAX_TESTS:
+    raise PageError(f"A page holds {MAX_TESTS} tests, not {len(rows)}. Make one for each suite.")
+  tests = [{"verdict": entries.verdict(row), "entries": row} for row in rows]
+  folders.write_text(path, _render({"format_version": FORMAT_VERSION, "tests": tests}))
+  return collections.Counter(str(test["verdict"]) for test in tests)
+
+
+def add(path: Path, found: Iterable[Entry]) -> None:
+  """Merges entries into the page, taking turns with the other shards and workers."""
+  check_destination(path)
+  with folders.locked(path.parent):
+    write(path, [*read(path), *found])
+
+
+def read(path: Path) -> list[Entry]:
+  """Returns the entries of a page, and none if there is no page yet."""
+  if not path.exists() or not path.stat().st_size:
+    return []
+  try:
+    content = path.read_text(encoding="utf-8")
+    data = json.loads(content.partition(_DATA_START)[2].partition(_DATA_END)[0])
+    if data["format_version"] != FORMAT_VERSION:
+      raise ValueError("another release wrote it")
+    return [entry for test in data["tests"] for entry in test["entries"]]
+  except (ValueError, KeyError, TypeError) as error:
+    raise PageError(f"Cannot add to {path} ({error}). Remove it, or name another file.") from None
+
+
+def _render(data: object) -> str:
+  files = importlib.resources.files(__package__)
+  shell, style, charts, view = (
+    files.joinpath(name).read_text(encoding="utf-8")
+    for name in ("page.html", "page.css", "charts.js", "page.js")
+  )
+  script = charts + view
+  return string.Template(shell).substitute(
+    style=style,
+    script=script,
+    script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    # With no "<" in it, no name or message can end the element that holds the data.
+    data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+  )

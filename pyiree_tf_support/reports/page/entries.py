@@ -1,0 +1,115 @@
+"""Reports as the plain data that the page shows, and merging those of several processes."""
+
+import os
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pyiree_tf_support.reports import text
+from pyiree_tf_support.reports.outcome import Outcome, Report
+from pyiree_tf_support.traces.failure import Status
+
+Entry = dict[str, Any]
+
+_MAX_TEXT = 20_000
+_MAX_TIMINGS = 200
+_MAX_SOURCE_BYTES = 1 << 20
+_CONTEXT_LINES = 3
+
+
+def of_report(report: Report, time: float) -> Entry:
+  """Returns what the page shows of one comparison, which ended at `time`."""
+  explained = any(outcome.details for outcome in (report.reference, *report.values()))
+  source = report.function_source if explained else None
+  # Tests of one name in two folders are two tests. The rest of a path differs between shards.
+  folder = Path(report.function_location or "").parent.name
+  return {
+    "key": [str(report.test), str(report.module), str(report.function), folder],
+    "time": float(time),
+    "reference": {"backend": report.reference.backend_id, **_cell(report.reference, time)},
+    "cells": {name: _cell(outcome, time) for name, outcome in report.items()},
+    **_without_blanks(
+      problems=list(report.problems),
+      warnings=list(report.warnings),
+      seed=report.seed,
+      location=report.function_location,
+      source=source and source[:_MAX_TEXT],
+    ),
+  }
+
+
+def _cell(outcome: Outcome, time: float) -> dict[str, Any]:
+  cell = _without_blanks(
+    status=str(outcome.status),
+    failed=not outcome,
+    excuse="known" if outcome.known_failure is not None else outcome.accepted and "accepted",
+    line=text.status_line(outcome)[:_MAX_TEXT],
+    route=outcome.route,
+    message=text.explanation(outcome)[:_MAX_TEXT],
+    errors=outcome.error_map,
+    timings=outcome.timings[:_MAX_TIMINGS],
+    trace=outcome.details and outcome.trace_dir,
+  )
+  if found := outcome.diagnosis:
+    cell["diagnosis"] = _without_blanks(
+      verdict=found.verdict,
+      op=found.op_type and f"{found.op_type} {found.op_name!r}",
+      source=found.source,
+      excerpt=found.source and _excerpt(found.source, time),
+      command=found.reproducer and shlex.quote(os.path.join(found.reproducer, "run.sh")),
+      reason=found.reason,
+    )
+  return cell
+
+
+def _without_blanks(**fields: Any) -> dict[str, Any]:
+  return {name: value for name, value in fields.items() if value}
+
+
+def _excerpt(location: str, time: float) -> dict[str, Any] | None:
+  """Returns the lines around `file:line`, unless the file has gone or changed since `time`."""
+  name, _, number = location.rpartition(":")
+  try:
+    path, line = Path(name), int(number)
+    facts = path.stat()
+    if path.suffix != ".py" or facts.st_mtime > time or not 0 < facts.st_size < _MAX_SOURCE_BYTES:
+      return None
+    lines = path.read_text(encoding="utf-8", errors="replace").split("\n")
+  except (OSError, ValueError):
+    return None
+  first = max(1, line - _CONTEXT_LINES)
+  return {"first": first, "marked": line, "lines": lines[first - 1 : line + _CONTEXT_LINES]}
+
+
+def merge(entries: Iterable[Entry]) -> list[list[Entry]]:
+  """Returns a row for each test: the entries, newest first, that hold its newest cells."""
+  by_test: dict[tuple[str, ...], list[Entry]] = {}
+  for entry in entries:
+    by_test.setdefault(tuple(entry["key"]), []).append(entry)
+  return [_newest_cells(by_test[key]) for key in sorted(by_test)]
+
+
+def _newest_cells(entries: list[Entry]) -> list[Entry]:
+  entries = sorted(entries, key=lambda entry: entry["time"])[::-1]
+  holders: dict[str, Entry] = {}
+  # A shard that lacks a device must not hide the result of one that has it.
+  for skipped in (False, True):
+    for entry in entries:
+      for name, cell in entry["cells"].items():
+        if (cell["status"] == Status.SKIPPED) == skipped:
+          holders.setdefault(name, entry)
+  kept = [
+    {**entry, "cells": {n: cell for n, cell in entry["cells"].items() if holders[n] is entry}}
+    for entry in entries
+  ]
+  return kept[:1] + [entry for entry in kept[1:] if entry["cells"]]
+
+
+def verdict(row: list[Entry]) -> str:
+  """Returns `failed`, `passed`, or `skipped` for a test that was only compiled."""
+  cells = [cell for entry in row for cell in entry["cells"].values()]
+  references = [entry["reference"] for entry in row]
+  if any(e.get("problems") for e in row) or any(c.get("failed") for c in cells + references):
+    return "failed"
+  return "passed" if any(cell["status"] != Status.SKIPPED for cell in cells) else "skipped"
