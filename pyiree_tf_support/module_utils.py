@@ -14,6 +14,15 @@ from pyiree_tf_support.backends.litert.backend import LiteRtBackend
 from pyiree_tf_support.backends.registry import register_backend
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
 from pyiree_tf_support.backends.workers.program import WorkerProgram
+from pyiree_tf_support.testing.eras.blobs import (
+  incrementally_compile_tf_module as _incrementally_compile_tf_module,
+)
+from pyiree_tf_support.testing.eras.signature_def import SignatureDefSavedModelWrapper
+from pyiree_tf_support.testing.eras.tflite import (
+  tf_module_to_tflite_module_bytes,
+  tf_signature_def_saved_model_to_tflite_module_bytes,
+  tflite_module_bytes_to_tflite_interpreters,
+)
 from pyiree_tf_support.traces.failure import BackendError, CallError
 
 __all__ = [
@@ -28,10 +37,15 @@ __all__ = [
   "Job",
   "LiteRtBackend",
   "Program",
+  "SignatureDefSavedModelWrapper",
   "TensorFlowBackend",
   "TfCompiledModule",
   "TfLiteCompiledModule",
   "WorkerProgram",
   "XlaBackend",
+  "_incrementally_compile_tf_module",
   "register_backend",
+  "tf_module_to_tflite_module_bytes",
+  "tf_signature_def_saved_model_to_tflite_module_bytes",
+  "tflite_module_bytes_to_tflite_interpreters",
 ]

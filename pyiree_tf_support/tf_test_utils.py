@@ -1,8 +1,21 @@
 """The test case, and what a test file needs beside it."""
 
-from pyiree_tf_support.backends.compiled_module import BackendInfo
+from pyiree_tf_support.backends.compiled_module import (
+  BackendInfo,
+  CompiledModule,
+  IreeCompiledModule,
+  TfCompiledModule,
+)
 from pyiree_tf_support.backends.seeds import set_random_seed
 from pyiree_tf_support.reports.outcome import Outcome, Report
+from pyiree_tf_support.testing.artifacts import setup_artifacts_dir as _setup_artifacts_dir
+from pyiree_tf_support.testing.eras.apr2020 import SavedModelTestCase, compile_modules
+from pyiree_tf_support.testing.eras.blobs import (
+  ORIGNAL_SAVED_MODEL_PATH_ATTR,
+  load_tf_module,
+  save_and_compile_tf_module,
+)
+from pyiree_tf_support.testing.eras.peers import get_available_backends, get_override_backends
 from pyiree_tf_support.testing.generated.specs import (
   DEFAULT_INPUT_GENERATOR,
   UnitTestSpec,
@@ -21,26 +34,42 @@ from pyiree_tf_support.testing.test_case import TracedModuleTestCase, compile_mo
 from pyiree_tf_support.traces.call import NUMPY_LINEWIDTH, ModuleCall
 from pyiree_tf_support.traces.recording import TracedModule
 from pyiree_tf_support.traces.trace import Trace
-from pyiree_tf_support.traces.trace import get_trace_dir as _get_trace_dir  # noqa: F401
+from pyiree_tf_support.traces.trace import get_trace_dir as _get_trace_dir
+
+# Where `save_and_compile_tf_module` keeps its files. Users assign to it.
+global_debug_dir: str | None = None
 
 __all__ = [
   "DEFAULT_INPUT_GENERATOR",
   "NUMPY_LINEWIDTH",
+  "ORIGNAL_SAVED_MODEL_PATH_ATTR",
   "BackendInfo",
+  "CompiledModule",
+  "IreeCompiledModule",
   "ModuleCall",
   "Modules",
   "Outcome",
   "Report",
+  "SavedModelTestCase",
   "TestModule",
+  "TfCompiledModule",
   "Trace",
   "TracedModule",
   "TracedModuleTestCase",
   "UnitTestSpec",
+  "_get_trace_dir",
+  "_setup_artifacts_dir",
   "compile_module",
+  "compile_modules",
   "compile_tf_module",
   "compile_tf_signature_def_saved_model",
+  "get_available_backends",
+  "get_override_backends",
   "get_target_backends",
+  "global_debug_dir",
   "known_failure",
+  "load_tf_module",
+  "save_and_compile_tf_module",
   "set_random_seed",
   "tf_function_unit_test",
   "unit_test_specs_from_args",

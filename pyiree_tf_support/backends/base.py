@@ -154,12 +154,14 @@ class Backend:
     driver: The device that runs the code, if the backend has such a notion.
     compiler_targets: The compiler's names for what it generates.
     rtol, atol: The tolerance for calls that give none. None leaves it to the dtype.
+    module_class: A user's own `CompiledModule` class, from `BackendInfo.add`.
   """
 
   driver: str | None = None
   compiler_targets: Sequence[str] | None = None
   rtol: float | None = None
   atol: float | None = None
+  module_class: Any = None
 
   def unavailable_reason(self) -> str | None:
     """Returns why this machine cannot run the backend and what to install, or None if it can."""

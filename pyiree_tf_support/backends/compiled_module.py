@@ -3,11 +3,11 @@
 import copy
 import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pyiree_tf_support.backends import registry, settings
+from pyiree_tf_support.backends import older_fields, registry, settings
 from pyiree_tf_support.backends.base import Backend, Executable, Job, Session
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend
@@ -25,19 +25,42 @@ PathLike = str | os.PathLike[str]
 class BackendInfo:
   """A backend under an id, which names its folder of artifacts and its line in a report.
 
+  It is also apr2020's named tuple, `(name, CompiledModule, iree_driver, iree_compiler_targets)`,
+  and can be built from those fields.
+
   Raises:
     KeyError: There is no such backend.
   """
 
+  ALL: ClassVar[Mapping[str, "BackendInfo"]] = older_fields.RegistryView(lambda n: BackendInfo(n))
+  _fields = older_fields.FIELDS
+
   def __init__(
-    self, backend_name: str, backend_id: str | None = None, *, artifact_name: str | None = None
+    self,
+    backend_name: str = "",
+    backend_id: Any = None,
+    iree_driver: str | None = None,
+    iree_compiler_targets: Sequence[str] | None = None,
+    *,
+    artifact_name: str | None = None,
+    name: str = "",
+    CompiledModule: Any = None,
   ) -> None:
-    self._backend: Backend = registry.lookup(backend_name)
-    self.backend_name = backend_name.strip().lower()
-    self.backend_id = backend_id or artifact_name or self.backend_name
+    if isinstance(backend_id, type):
+      backend_id, CompiledModule = None, backend_id
+    self.backend_name = (backend_name or name).strip().lower()
+    if CompiledModule:
+      self._backend = _backend_from_fields(CompiledModule, iree_driver, iree_compiler_targets)
+    elif iree_driver or iree_compiler_targets:
+      raise TypeError("A driver and targets describe a new backend. Give its CompiledModule too.")
+    else:
+      self._backend = registry.lookup(self.backend_name)
+    self.backend_id: str = backend_id or artifact_name or self.backend_name
     self.driver = self._backend.driver
     self.compiler_targets = self._backend.compiler_targets
     self.rtol, self.atol = self._backend.rtol, self._backend.atol
+    self.iree_driver, self.iree_compiler_targets = self.driver, self.compiler_targets
+    self.CompiledModule = class_for(self)
 
   @property
   def name(self) -> str:
@@ -45,6 +68,26 @@ class BackendInfo:
 
   def __repr__(self) -> str:
     return f"BackendInfo({self.backend_name!r}, {self.backend_id!r})"
+
+  def __iter__(self) -> Iterator[Any]:
+    return (getattr(self, field) for field in self._fields)
+
+  def __getitem__(self, index: int) -> Any:
+    return tuple(self)[index]
+
+  def __eq__(self, other: object) -> bool:
+    return isinstance(other, BackendInfo) and vars(self) == vars(other)
+
+  def __hash__(self) -> int:
+    return hash((self.backend_name, self.backend_id))
+
+  @classmethod
+  def add(cls, **fields: Any) -> None:
+    """Registers a backend from apr2020's fields. `register_backend` is today's way."""
+    if "name" not in fields or "CompiledModule" not in fields:
+      raise TypeError(f"BackendInfo.add needs the fields {', '.join(cls._fields)}.")
+    backend = cls(**fields)._backend
+    registry.register_backend(fields["name"], backend, by_default=not backend.module_class)
 
   @classmethod
   def get_all_backends(cls) -> list["BackendInfo"]:
@@ -62,6 +105,8 @@ class BackendInfo:
     artifacts_dir: PathLike | None = None,
   ) -> "CompiledModule":
     """Compiles a class, a factory, an instance or a SavedModel folder for this backend."""
+    if self._backend.module_class:
+      return CompiledModule.create(module_class, exported_names, self)
     return class_for(self)(module_class, self, exported_names, artifacts_dir)
 
   def compile(
@@ -91,17 +136,39 @@ class CompiledModule:
   """A module compiled for one backend, with its own state. Its methods take and return numpy.
 
   A method that could not be compiled raises `BackendError` when it is called.
+
+  It takes apr2020's `(ctor, exported_names, backend)` too. A subclass that brings its own methods
+  passes oct2020's `(module_name, backend_info, compiled_paths)`, and can then be traced.
   """
 
   _family: ClassVar[tuple[type[Backend], ...]] = (Backend,)
 
   def __init__(
     self,
-    module_class: Any,
-    backend_info: BackendInfo,
-    exported_names: Sequence[str] = (),
+    module_class: Any = None,
+    backend_info: Any = None,
+    exported_names: Any = (),
     artifacts_dir: PathLike | None = None,
+    *,
+    ctor: Any = None,
+    backend: BackendInfo | None = None,
+    module_name: str | None = None,
+    compiled_paths: Mapping[str, str] | None = None,
   ) -> None:
+    if isinstance(exported_names, BackendInfo):
+      backend_info, exported_names = exported_names, backend_info
+    elif backend:
+      backend_info, exported_names = backend, backend_info or exported_names
+    if not isinstance(backend_info, BackendInfo):
+      raise TypeError(f"{type(self).__name__} needs a BackendInfo, not {backend_info!r:.80}.")
+    module_class = module_class if ctor is None else ctor
+    has_paths = compiled_paths or exported_names is None or isinstance(exported_names, Mapping)
+    if (
+      module_name or has_paths and isinstance(module_class, str) and not Path(module_class).is_dir()
+    ):
+      self.module_name, self.backend_info = module_name or module_class, backend_info
+      self.compiled_paths = dict(compiled_paths or exported_names or {}) or None
+      return
     if not isinstance(backend_info._backend, self._family):
       raise ValueError(
         f"{type(self).__name__} cannot run {backend_info.backend_name}. "
@@ -118,6 +185,15 @@ class CompiledModule:
     self.backend_info = backend_info
     self._executable: Executable = backend_info._backend.open(model, job)
     self._current_session: Session | None = None
+
+  @staticmethod
+  def create(ctor: Any, exported_names: Sequence[str], backend: BackendInfo) -> "CompiledModule":
+    """Compiles with the class that the backend names."""
+    return backend.CompiledModule(ctor, exported_names, backend)
+
+  @property
+  def ctor(self) -> Any:
+    return self._executable.model.source
 
   @classmethod
   def create_from_class(
@@ -167,8 +243,14 @@ class CompiledModule:
   @property
   def compiled_paths(self) -> dict[str, str] | None:
     """The compiled file of each method."""
+    if self._is_hand_written():
+      return vars(self).get("_given_paths")
     self._executable.wait()
     return self._compile_facts()[0]
+
+  @compiled_paths.setter
+  def compiled_paths(self, paths: dict[str, str] | None) -> None:
+    self._given_paths = paths
 
   @property
   def compiled_path(self) -> str | None:
@@ -213,16 +295,25 @@ class CompiledModule:
       self._current_session = self._executable.new_session()
     return self._current_session
 
+  def _is_hand_written(self) -> bool:
+    return "_executable" not in vars(self)
+
   def _has_method(self, name: str) -> bool:
+    if self._is_hand_written():
+      return not hasattr(CompiledModule, name) and callable(getattr(self, name, None))
     return name in self._session().model.methods
 
   def _compile_facts(self) -> tuple[dict[str, str] | None, dict[str, float]]:
+    if self._is_hand_written():
+      return self.compiled_paths, {}
     return dict(self._executable.paths) or None, dict(self._executable.job.seconds)
 
   def _invoke(
     self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any], record: CallRecord
   ) -> Any:
     """Runs a call on numpy arguments. Neither they nor the results may be changed afterwards."""
+    if self._is_hand_written():
+      return getattr(self, method)(*structure.snapshot(args), **structure.snapshot(kwargs))
     session = self._session()
     bound = session.model.bind(method, args, kwargs)
     with timeline.span(f"{method} on {self.backend_info.backend_id}", "call"):
@@ -266,13 +357,34 @@ class TfLiteCompiledModule(CompiledModule):
   _family = (LiteRtBackend,)
 
 
+def _backend_from_fields(
+  module_class: Any, driver: str | None, targets: Sequence[str] | None
+) -> Backend:
+  bases = getattr(module_class, "__mro__", ())
+  backend: Backend = TensorFlowBackend()
+  if IreeCompiledModule in bases:
+    backend = older_fields.iree_backend(targets or (), driver)
+  elif TfLiteCompiledModule in bases:
+    backend = LiteRtBackend()
+  if module_class not in (TfCompiledModule, IreeCompiledModule, TfLiteCompiledModule):
+    backend.module_class = module_class
+  return backend
+
+
 def class_for(info: BackendInfo) -> type[CompiledModule]:
+  if info._backend.module_class:
+    return info._backend.module_class
   classes = (TfCompiledModule, IreeCompiledModule, TfLiteCompiledModule, CompiledModule)
   return next(cls for cls in classes if isinstance(info._backend, cls._family))
 
 
 def open_module(model: Model, info: BackendInfo, job: Job) -> CompiledModule:
   """Returns a compiled module that compiles when it is first needed."""
+  if info._backend.module_class:  # Its overrides would be passed by, and so go untested.
+    raise TypeError(
+      f"{info.backend_name} is a CompiledModule class, which only @compile_modules can run. For "
+      "traces, write a module_utils.Backend and pass it to register_backend."
+    )
   module = object.__new__(class_for(info))
   module._attach(model, info, job)
   return module

@@ -47,7 +47,7 @@ _registered = {
   "tflite": Registration(LiteRtBackend()),
   "tflite_reference": Registration(LiteRtBackend(delegates=False)),
 }
-_BUILT_IN = frozenset(_registered) | frozenset(OLD_NAMES)
+BUILT_IN = frozenset(_registered) | frozenset(OLD_NAMES)
 
 
 def register_backend(
@@ -69,7 +69,7 @@ def register_backend(
   name = name.strip().lower()
   if not re.fullmatch(r"\w[\w.-]*", name):
     raise ValueError(f"{name!r} cannot name a backend. Use letters, digits, '_', '-' and '.'.")
-  if name in _BUILT_IN:
+  if name in BUILT_IN:
     raise ValueError(f"{name} is a built-in backend. Give the variant a name of its own.")
   if not isinstance(backend, Backend):
     raise TypeError(f"A backend must be an instance of module_utils.Backend, not {backend!r}.")

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.testing import flags
 from pyiree_tf_support.traces import folders
 from pyiree_tf_support.values import text
 
@@ -26,6 +27,13 @@ def root(settings: Settings) -> Path:
     or os.path.join(tempfile.gettempdir(), "iree", "modules")
   )
   return Path(chosen).expanduser().absolute()
+
+
+def setup_artifacts_dir(name: str) -> str:
+  """Creates and returns the folder `name` below the root of the artifacts."""
+  folder = root(flags.current_settings()) / name
+  folder.mkdir(parents=True, exist_ok=True)
+  return str(folder)
 
 
 def claim(parent: Path, name: str, owner: str, holder: object = None) -> Path:

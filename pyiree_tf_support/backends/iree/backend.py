@@ -71,7 +71,7 @@ class IreeBackend(Backend):
     self.target, self.route = target, route
     self.flags = tuple(shlex.split(flags) if isinstance(flags, str) else flags)
     self.driver = device or _DEVICES.get(target, target)
-    self.compiler_targets = [target]
+    self.compiler_targets = target.split(",")
 
   def version(self) -> str:
     return toolchain.versions("iree-base-compiler", "iree-base-runtime")
@@ -93,7 +93,8 @@ class IreeBackend(Backend):
   def compiler_flags(self, job: Job) -> list[str]:
     """Returns every flag for `iree-compile`, less the input and the output."""
     target = f"--iree-hal-target-backends={self.target}"
-    flags = [target, *_COMMON_FLAGS, *_TARGET_FLAGS.get(self.target, ())]
+    flags = [target, *_COMMON_FLAGS]
+    flags += [flag for name in self.compiler_targets or () for flag in _TARGET_FLAGS.get(name, ())]
     for layer in (job.settings.iree_compiler_flags, self.flags):
       replaced = {flag.partition("=")[0].lstrip("-") for flag in layer}
       flags = [flag for flag in flags if flag.partition("=")[0].lstrip("-") not in replaced]

@@ -1,0 +1,1 @@
+"""The import paths of the predecessor. Each module here is one of `pyiree_tf_support`."""

@@ -1,0 +1,1 @@
+"""The parent of `pyiree.tf.support`."""

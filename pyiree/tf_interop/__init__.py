@@ -1,0 +1,1 @@
+"""`test_utils`, where tests of 2019 import it."""

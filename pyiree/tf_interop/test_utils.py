@@ -1,0 +1,7 @@
+"""Another name for the same module object, so that flags and caches exist once."""
+
+import sys
+
+from pyiree_tf_support.testing.eras import late2019
+
+sys.modules[__name__] = late2019

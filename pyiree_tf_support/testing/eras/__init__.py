@@ -1,0 +1,1 @@
+"""The front ends and helpers of older releases of the predecessor, on the same engine."""

@@ -1,0 +1,147 @@
+"""One call on several backends at once, and the named tuple of their results."""
+
+import collections
+import functools
+import itertools
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from pyiree_tf_support.backends import registry
+from pyiree_tf_support.backends.compiled_module import CompiledMethod, CompiledModule
+from pyiree_tf_support.traces.failure import Failure
+from pyiree_tf_support.values import compare, structure
+from pyiree_tf_support.values.tolerance import EXACT, Tolerance
+
+
+def method_of(instance: Any, name: str) -> Callable[..., Any]:
+  """A model's method comes before one of `CompiledModule` that has its name, such as `create`."""
+  shadowed = isinstance(instance, CompiledModule) and hasattr(CompiledModule, name)
+  if shadowed and instance._has_method(name):
+    return CompiledMethod(instance, name)
+  return getattr(instance, name)
+
+
+def call_each(calls: Mapping[str, Callable[[], Any]], method: str) -> dict[str, Any]:
+  """Makes every backend's call, whatever became of the others.
+
+  When all of them reject the call, the first one's error is raised, for tests that expect it. Any
+  other failure is an `AssertionError`, which such a test cannot mistake for a rejection.
+  """
+  results, errors = {}, {}
+  for name, call in calls.items():
+    try:
+      results[name] = call()
+    except Exception as error:
+      errors[name] = error
+  if not errors:
+    return results
+  first = next(iter(errors.values()))
+  failures = {name: Failure.of(error) for name, error in errors.items()}
+  if not results and all(failure.is_rejection for failure in failures.values()):
+    raise first
+  lines = [f"  {name}: {failures.get(name, 'returned a result')}" for name in calls]
+  raise AssertionError("\n".join([f"{method} failed on {', '.join(errors)}", *lines])) from first
+
+
+class ByBackend(tuple):
+  """A named tuple with a field for each backend, which also answers to its other names."""
+
+  _fields: tuple[str, ...]
+
+  @classmethod
+  def of(cls, values: Mapping[str, Any]) -> Self:
+    return _with_fields(cls, tuple(map(_field_name, values)))(*values.values())
+
+  def __getattr__(self, name: str) -> Any:
+    wanted = _TODAYS_NAMES.get(name, name)
+    for field, value in zip(self._fields, self, strict=True):
+      if _TODAYS_NAMES.get(field, field) == wanted:
+        return value
+    raise AttributeError(f"{name} is not among this test's backends: {', '.join(self._fields)}.")
+
+
+def _field_name(backend_id: str) -> str:
+  return re.sub(r"\W", "_", backend_id)
+
+
+# `tf_also` is left out: it has a state of its own, so `tf` cannot stand in for it.
+_TODAYS_NAMES = {_field_name(old): new for old, new in registry.OLD_NAMES.items() if new != "tf"}
+
+
+@functools.cache
+def _with_fields(cls: type, fields: tuple[str, ...]) -> Any:
+  return type(cls.__name__, (collections.namedtuple(cls.__name__, fields), cls), {})
+
+
+class MultiResults(ByBackend):
+  """What each backend returned. Each method returns the results again, so that calls chain."""
+
+  def assert_all_close(self, rtol: float = 1e-6, atol: float = 1e-6) -> Self:
+    """Checks every ordered pair of backends, by the rules of `check_same`."""
+    return self._assert_agreement(Tolerance(rtol, atol))
+
+  def assert_all_equal(self) -> Self:
+    return self._assert_agreement(EXACT)
+
+  def print(self) -> Self:
+    print(self)
+    return self
+
+  def _assert_agreement(self, tolerance: Tolerance) -> Self:
+    if len(self) < 2:
+      raise AssertionError(
+        f"Nothing was compared: only {self._fields[0]} was called. Give multi() a pattern that "
+        "matches several backends."
+      )
+    found: dict[frozenset[str], str] = {}
+    pairs = itertools.permutations(zip(self._fields, self, strict=True), 2)
+    for (name, expected), (other, actual) in pairs:
+      if difference := compare.first_difference(expected, actual, tolerance, "output"):
+        found.setdefault(frozenset((name, other)), f"  {other} against {name}, {difference}")
+    if found:
+      raise AssertionError("\n".join(["Multiple backends disagree:", *found.values()]))
+    return self
+
+
+class Instances(ByBackend):
+  """One module on each backend."""
+
+  def multi(self, regex: str = ".") -> "FanOut":
+    """Returns the backends whose names match, as one module."""
+    chosen = {
+      name: instance
+      for name, instance in zip(self._fields, self, strict=True)
+      if re.search(regex, name) or re.search(regex, _TODAYS_NAMES.get(name, name))
+    }
+    if not chosen:
+      raise AttributeError(f"{regex!r} matches none of the backends: {', '.join(self._fields)}.")
+    return FanOut(chosen)
+
+  @property
+  def all(self) -> "FanOut":
+    return self.multi()
+
+
+class FanOut:
+  """Several backends' copies of a module. A call goes to each, and returns `MultiResults`."""
+
+  def __init__(self, instances: Mapping[str, Any]) -> None:
+    self._instances = instances
+
+  def __getattr__(self, name: str) -> Callable[..., MultiResults]:
+    if "_instances" not in vars(self):
+      raise AttributeError(name)
+    methods = {backend: method_of(instance, name) for backend, instance in self._instances.items()}
+    return functools.partial(_call_all, name, methods)
+
+  def __call__(self, /, *args: Any, **kwargs: Any) -> MultiResults:
+    return _call_all("__call__", self._instances, *args, **kwargs)
+
+
+def _call_all(name: str, methods: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> MultiResults:
+  calls = {
+    backend: functools.partial(method, *structure.snapshot(args), **structure.snapshot(kwargs))
+    for backend, method in methods.items()
+  }
+  return MultiResults.of(call_each(calls, name))

@@ -1,0 +1,78 @@
+"""Which backends the front ends without a reference use."""
+
+import os
+import sys
+from collections.abc import Iterable
+
+from pyiree_tf_support.backends import registry
+from pyiree_tf_support.backends.compiled_module import BackendInfo
+from pyiree_tf_support.testing import flags, selection
+
+_APR2020_BACKENDS = ("tf", "tf_also", "iree_vmla", "iree_llvmjit", "iree_vulkan")
+
+
+def get_override_backends() -> list[BackendInfo] | None:
+  """Returns the backends that a flag or `IREE_OVERRIDE_BACKENDS` names, or None."""
+  names = flags.current_settings().target_backends
+  return None if names is None else [BackendInfo(name) for name in names]
+
+
+def get_available_backends() -> list[BackendInfo]:
+  """Returns those in `IREE_AVAILABLE_BACKENDS`, or else apr2020's and any added that can run."""
+  if listed := _listed_as_available():
+    return [BackendInfo(name) for name in listed]
+  added = [
+    name
+    for name, entry in registry.registrations().items()
+    if name not in registry.BUILT_IN and (entry.by_default or entry.backend.module_class)
+  ]
+  infos = map(BackendInfo, [*_APR2020_BACKENDS, *added])
+  return [info for info in infos if not info._backend.unavailable_reason()]
+
+
+def get_default_test_backends() -> tuple[str, ...]:
+  """Returns the names in `IREE_TEST_BACKENDS`, or else `tf` and `iree.interpreter`."""
+  return flags.backend_names(os.environ.get("IREE_TEST_BACKENDS")) or ("tf", "iree.interpreter")
+
+
+def choose(declared: str | Iterable[BackendInfo | str] | None) -> list[BackendInfo]:
+  """Returns at least two backends: those of the flags, else the test's own, else all."""
+  settings = flags.current_settings()
+  if settings.compile_only:
+    raise ValueError("--compile_only needs a TracedModuleTestCase. Leave it out for this test.")
+  infos = get_override_backends()
+  if infos is None:
+    infos = get_available_backends() if declared is None else _available_among(declared)
+  elif infos and flags.value("target_backends") is not None:
+    infos.insert(0, BackendInfo(settings.reference_backend))  # Targets are checked against it.
+  infos = list({info.backend_id: info for info in infos}.values())
+  if not infos:
+    raise ValueError(
+      "No backend is left to test. Name one in --override_backends or in the test, and check that "
+      "IREE_AVAILABLE_BACKENDS has it."
+    )
+  if len(infos) == 1:  # A backend on its own would agree with itself whatever it did.
+    infos.append(BackendInfo("tf_also" if infos[0].backend_id == "tf" else "tf"))
+  for info in infos:
+    if reason := info._backend.unavailable_reason():
+      raise selection.UnavailableBackendError(
+        f"Cannot run {info.backend_name}: {reason}. Or choose others with --override_backends."
+      )
+  return infos
+
+
+def _listed_as_available() -> tuple[str, ...]:
+  return flags.backend_names(os.environ.get("IREE_AVAILABLE_BACKENDS")) or ()
+
+
+def _available_among(declared: str | Iterable[BackendInfo | str]) -> list[BackendInfo]:
+  items = (flags.backend_names(declared) or ()) if isinstance(declared, str) else declared
+  infos = [item if isinstance(item, BackendInfo) else BackendInfo(item) for item in items]
+  allowed = {registry.canonical_name(name) for name in _listed_as_available()}
+  kept = []
+  for info in infos:
+    if not allowed or registry.OLD_NAMES.get(info.backend_name, info.backend_name) in allowed:
+      kept.append(info)
+    else:
+      print(f"Not testing {info.backend_id}: IREE_AVAILABLE_BACKENDS lacks it.", file=sys.stderr)
+  return kept

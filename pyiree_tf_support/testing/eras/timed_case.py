@@ -1,0 +1,64 @@
+"""What the two test cases named `SavedModelTestCase` share: a folder and a timeline per class."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from pyiree_tf_support.backends.seeds import set_random_seed
+from pyiree_tf_support.testing import artifacts, flags, run_log
+from pyiree_tf_support.traces.timeline import Timeline
+
+
+class TimedTestCase(tf.test.TestCase):
+  """Writes a timeline of its compiles and calls, for Perfetto, when its last test has run.
+
+  Attributes:
+    TRACE_FILE_NAME: The timeline's file, within the system's temporary folder unless the path is
+      absolute. By default, `<class>.trace.json`.
+  """
+
+  TRACE_FILE_NAME: str | None = None
+
+  # `tf.test.TestCase` has a helper of this name, which every runner would report as a skip.
+  test_session: Any = None
+
+  _timeline: Timeline | None = None
+
+  @classmethod
+  def setUpClass(cls) -> None:
+    super().setUpClass()
+    run_log.begin(flags.current_settings())
+    cls._timeline = Timeline().start()
+    cls.addClassCleanup(cls._stop_timeline)  # `tearDownClass` does not follow a failed set-up.
+
+  @classmethod
+  def tearDownClass(cls) -> None:
+    if timeline := cls._stop_timeline():
+      name = cls.TRACE_FILE_NAME or f"{cls.__name__}.trace.json"
+      path = os.path.join(tempfile.gettempdir(), name)
+      timeline.write(path)
+      print("Flushing trace file to:", path)
+    super().tearDownClass()
+
+  def setUp(self) -> None:
+    super().setUp()
+    set_random_seed(flags.current_settings().seed)
+
+  @classmethod
+  def _stop_timeline(cls) -> Timeline | None:
+    timeline, cls._timeline = cls._timeline, None
+    if timeline:
+      timeline.stop()
+    return timeline
+
+  @classmethod
+  def _debug_dir(cls) -> Path:
+    settings = flags.current_settings()
+    chosen = settings.artifacts_dir or os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR")
+    root = artifacts.root(settings) if chosen else Path(flags.value("test_tmpdir")).absolute()
+    owner = f"{getattr(sys.modules.get(cls.__module__), '__file__', '')} {cls.__qualname__}"
+    return artifacts.claim(root, cls.__name__, owner, holder=cls)
