@@ -17,9 +17,9 @@ def format_report(report: Report) -> str:
   blocks = [*report.problems, *map(explanation, explained)]
   blocks += [f"Warning: {warning}" for warning in report.warnings]
   blocks.append(table([("", o.backend_id, status_line(o)) for o in shown]))
-  if not report:
-    saved = f" Traces and logs: {report.artifacts_dir}" if report.artifacts_dir else ""
-    blocks.append(f"Inputs were seeded with --seed={report.seed}.{saved}")
+  if not report and report.artifacts_dir:  # Stored traces are judged with no seed and no folder.
+    saved = f"Traces and logs: {report.artifacts_dir}"
+    blocks.append(f"Inputs were seeded with --seed={report.seed}. {saved}")
   return "\n\n".join(blocks)
 
 

@@ -1,0 +1,1 @@
+"""The command `pyiree-tf`. Only `check` and `bundle` load TensorFlow."""

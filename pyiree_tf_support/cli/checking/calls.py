@@ -1,0 +1,219 @@
+"""The calls that the options ask for, as a trace function."""
+
+import argparse
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pyiree_tf_support.backends.models.model import Model
+from pyiree_tf_support.cli.checking import inputs
+from pyiree_tf_support.cli.checking.input_files import StoredArray
+from pyiree_tf_support.cli.checking.inputs import Generated, Input
+from pyiree_tf_support.cli.console import UsageError
+from pyiree_tf_support.traces.trace import Trace
+from pyiree_tf_support.values import generators, structure
+from pyiree_tf_support.values.tolerance import Tolerance
+
+MAX_ROUNDS = 10_000
+
+Note = Callable[[str], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+  """A call whose leaves may be `Generated` or `StoredArray`, as well as values."""
+
+  method: str
+  args: Sequence[Any]
+  kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
+  tolerance: Tolerance = Tolerance()
+
+  def make(self, module: Any) -> None:
+    args, kwargs = structure.map_leaves((self.args, self.kwargs), _value)
+    module._call(self.method, *args, **kwargs, **dataclasses.asdict(self.tolerance))
+
+
+def _value(leaf: Any) -> Any:
+  if isinstance(leaf, Generated):
+    return leaf.make()
+  return leaf.array if isinstance(leaf, StoredArray) else leaf
+
+
+@dataclasses.dataclass(frozen=True)
+class Calls:
+  """`trace` is the saved trace that they were copied from, if they were."""
+
+  calls: Sequence[Call]
+  rounds: int = 1
+  trace: Path | None = None
+
+  def methods(self) -> list[str]:
+    return list(dict.fromkeys(call.method for call in self.calls))
+
+  def in_order(self) -> list[Call]:
+    return list(self.calls) * self.rounds
+
+
+def from_trace(trace: Trace, options: argparse.Namespace, model: Model, note: Note) -> Calls:
+  calls = [
+    Call(call.method, call.inputs, call.kwargs, Tolerance(call.rtol, call.atol))
+    for call in trace
+    if not call.failure
+  ]
+  if not calls:
+    raise UsageError(f"No call in {options.trace} gave a result. Give the reference's trace.")
+  if len(calls) < len(trace.calls):
+    note(f"The calls that failed in {options.trace} were left out.")
+  for call in calls:
+    _require_method(call.method, model)
+    model.bind(call.method, call.args, call.kwargs)
+  return Calls(calls, _rounds(options, 1), options.trace)
+
+
+def from_files(
+  files: Sequence[StoredArray], options: argparse.Namespace, model: Model, note: Note
+) -> Calls:
+  methods = _methods(options, model, note, needs_signature=False)
+  if len(methods) > 1 and not options.method:
+    if "serving_default" not in methods:
+      raise UsageError(f"Say which method the inputs are for: --method {' or '.join(methods)}")
+    methods = ["serving_default"]
+    note("Only serving_default was called. Choose another method with --method.")
+  calls = []
+  for name in methods:
+    method = model.methods[name]
+    if method.parameters is None:
+      args = [stored for stored in files if stored.name is None]
+      calls.append(Call(name, args, {s.name: s for s in files if s.name is not None}))
+    else:
+      stored = inputs.assign_files(name, inputs.inputs_of(method, model.instance), files, note)
+      calls.append(Call(name, _nested(method.parameters, stored)))
+  return _finished(calls, options, model)
+
+
+def from_signatures(options: argparse.Namespace, model: Model, note: Note) -> Calls:
+  shapes = [_named_numbers("--shape", option) for option in options.shape]
+  ranges = [_named_numbers("--range", option) for option in options.range]
+  methods = _methods(options, model, note, needs_signature=not shapes)
+  by_method = {name: _inputs(name, model, shapes) for name in methods}
+  everything = [item for items in by_method.values() for item in items]
+  for name, _ in (*shapes, *ranges):
+    if name and not inputs.named(name, everything):
+      raise UsageError(f"No input is named {name!r}. There are: {inputs.listed(everything)}.")
+  plain, edgy = [], []
+  for name, items in by_method.items():
+    values = [
+      inputs.generated(
+        item, _for(item, items, shapes), tuple(_for(item, items, ranges) or ()), note
+      )
+      for item in items
+    ]
+    # A range says which values are valid, so an input that has one stays within it.
+    edges = [
+      v if v.bounds else dataclasses.replace(v, generator=generators.edge_values) for v in values
+    ]
+    parameters = model.methods[name].parameters
+    plain.append(Call(name, _nested(parameters, values)))
+    if options.edge_values and edges != values:
+      edgy.append(Call(name, _nested(parameters, edges)))
+  return _finished(plain + edgy, options, model)
+
+
+def _inputs(name: str, model: Model, shapes: Sequence[tuple[str, Any]]) -> list[Input]:
+  if model.methods[name].parameters is not None:
+    return inputs.inputs_of(model.methods[name], model.instance)
+  if any(label for label, _ in shapes):
+    raise UsageError(
+      f"{name} has no signature to name inputs. Give each --shape in order, unnamed."
+    )
+  return [Input((f"input {i}",), tf.TensorSpec(shape)) for i, (_, shape) in enumerate(shapes)]
+
+
+def _for(item: Input, items: Sequence[Input], options: Sequence[tuple[str, Any]]) -> Any:
+  """Returns the option that names an input. One with no name is for all the others."""
+  if own := [value for name, value in options if any(i is item for i in inputs.named(name, items))]:
+    return own[-1]
+  unnamed = [value for name, value in options if not name]
+  if len(unnamed) not in (0, 1, len(items)):
+    raise UsageError(f"Start each --shape and --range with NAME=, for {inputs.listed(items)}.")
+  position = next(index for index, other in enumerate(items) if other is item)
+  return unnamed[min(position, len(unnamed) - 1)] if unnamed else None
+
+
+def _named_numbers(flag: str, option: str) -> tuple[str, list[Any]]:
+  name, _, value = option.rpartition("=")
+  words = re.findall(r"[^,x×\s()\[\]]+", value)
+  try:
+    numbers = [int(word) if flag == "--shape" else float(word) for word in words]
+  except ValueError:
+    numbers = [-1]
+  if flag == "--shape" and any(size < 0 for size in numbers):
+    raise UsageError(f"Cannot read --shape {option}. Give sizes, as in --shape images=1,28,28,3")
+  if flag == "--range" and not (len(numbers) == 2 and 0 < numbers[1] - numbers[0] < math.inf):
+    raise UsageError(f"Cannot read --range {option}. Give low and high, as in --range ids=0,1000")
+  return name, numbers
+
+
+def _nested(parameters: dict[str, Any] | None, values: Sequence[Any]) -> Sequence[Any]:
+  if parameters is None:
+    return values
+  remaining = iter(values)
+  return structure.map_leaves(
+    list(parameters.values()),
+    lambda spec: next(remaining) if isinstance(spec, tf.TensorSpec) else spec,
+  )
+
+
+def _methods(
+  options: argparse.Namespace, model: Model, note: Note, needs_signature: bool
+) -> list[str]:
+  for name in options.method:
+    _require_method(name, model)
+  # Keras has several names for one function.
+  distinct = {id(method): name for name, method in reversed(model.methods.items())}
+  names = options.method or sorted(distinct.values())
+  declared = [name for name in names if model.methods[name].parameters is not None]
+  lacking = ", ".join(name for name in names if name not in declared)
+  if lacking and needs_signature and (options.method or not declared):
+    raise UsageError(f"There is no input signature for {lacking}. Give --input or --shape.")
+  if options.method or not declared:
+    return names
+  if lacking:
+    note(f"Not checked, for lack of an input signature: {lacking}. Use --method with --input.")
+  return declared
+
+
+def _require_method(name: str, model: Model) -> None:
+  if name not in model.methods:
+    raise UsageError(model.no_such_method(name, list(model.methods)))
+
+
+def _finished(calls: Sequence[Call], options: argparse.Namespace, model: Model) -> Calls:
+  """Traces each call now, so that a mistake in the model is not taken for a backend's."""
+  stateful = False
+  for call in calls:
+    args, kwargs = structure.map_leaves((call.args, call.kwargs), _stand_in)
+    stateful |= bool(model.bind(call.method, args, kwargs).graph.written)
+  tolerance = Tolerance(options.rtol, options.atol)
+  calls = [dataclasses.replace(call, tolerance=tolerance) for call in calls]
+  # What a call does to the state shows only in the calls after it.
+  return Calls(calls, _rounds(options, 2 if stateful else 1))
+
+
+def _stand_in(leaf: Any) -> Any:
+  if isinstance(leaf, Generated):
+    return np.zeros(leaf.shape, tf.as_dtype(leaf.dtype).as_numpy_dtype)
+  return _value(leaf)
+
+
+def _rounds(options: argparse.Namespace, default: int) -> int:
+  rounds = default if options.rounds is None else options.rounds
+  if not 1 <= rounds <= MAX_ROUNDS:
+    raise UsageError(f"--rounds must be from 1 to {MAX_ROUNDS}, not {rounds}.")
+  return rounds

@@ -1,0 +1,103 @@
+"""The options that `check` and `bundle` share."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags as absl_flags
+from absl.testing import flagsaver
+
+from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.cli import saved_traces
+from pyiree_tf_support.testing import flags
+
+COMPILE_FLAGS = (
+  "target_backends",
+  "reference_backend",
+  "artifacts_dir",
+  "seed",
+  "iree_import",
+  "iree_compiler_flags",
+  "compile_timeout",
+  "compile_cache",
+  "compile_cache_dir",
+)
+RUN_FLAGS = (
+  "run_timeout",
+  "diagnose",
+  "diagnosis_timeout",
+  "diagnosis_memory_mb",
+  "accept_rounding",
+  "benchmark",
+  "timeline",
+  "report",
+)
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument("model", help="A SavedModel folder, a .keras file, or file.py:Class.")
+  calls = parser.add_argument_group("what to call")
+  repeatable: dict[str, Any] = {"action": "append", "default": []}
+  calls.add_argument(
+    "--method", **repeatable, help="A method or signature. By default, all with a signature."
+  )
+  calls.add_argument(
+    "--input",
+    **repeatable,
+    metavar="[NAME=]FILE",
+    help="A .npy file for one input, or a .npz file for several. By default, inputs are generated.",
+  )
+  calls.add_argument("--trace", type=Path, help="Make the calls of this saved trace.")
+  calls.add_argument(
+    "--shape",
+    **repeatable,
+    metavar="[NAME=]2,3",
+    help="The shape of a generated input. By default, a dynamic dimension has size 2.",
+  )
+  calls.add_argument(
+    "--range",
+    **repeatable,
+    metavar="[NAME=]LOW,HIGH",
+    help="The range of a generated input. By default -1,1 for floats and -100,100 for integers.",
+  )
+  calls.add_argument(
+    "--edge_values",
+    action="store_true",
+    help="Also call with NaN, infinities, zeros, halves and the limits of each dtype.",
+  )
+  calls.add_argument(
+    "--rounds", type=int, help="How often to make the calls. By default 1, or 2 if there is state."
+  )
+  saved_traces.add_tolerance_arguments(parser)
+
+
+def add_flags(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
+  """Adds test flags, with the meaning and the help that they have in a test."""
+  group = parser.add_argument_group("as in a test")
+  for name in names:
+    flag = absl_flags.FLAGS[name]
+    options: dict[str, Any] = {"dest": f"flag_{name}", "default": argparse.SUPPRESS}
+    if flag.boolean and flag.default:
+      group.add_argument(
+        f"--no{name}", action="store_false", help=f"Turn off: {flag.help}", **options
+      )
+    elif flag.boolean:
+      group.add_argument(f"--{name}", action="store_true", help=flag.help, **options)
+    elif isinstance(flag, absl_flags.MultiFlag):
+      group.add_argument(f"--{name}", action="append", metavar="FLAGS", help=flag.help, **options)
+    else:
+      kind = type(flag.default) if isinstance(flag.default, (int, float)) else str
+      group.add_argument(f"--{name}", type=kind, metavar="VALUE", help=flag.help, **options)
+
+
+def given_flags(arguments: argparse.Namespace) -> dict[str, Any]:
+  items = vars(arguments).items()
+  return {name.removeprefix("flag_"): value for name, value in items if name.startswith("flag_")}
+
+
+def settings_of(arguments: argparse.Namespace) -> Settings:
+  with flagsaver.flagsaver():
+    for name, value in given_flags(arguments).items():
+      absl_flags.FLAGS[name]._value = value  # `Settings` checks it, and has the better message.
+    return flags.current_settings()

@@ -1,0 +1,25 @@
+"""`pyiree-tf compare`."""
+
+import argparse
+from pathlib import Path
+
+from pyiree_tf_support.cli import saved_traces
+from pyiree_tf_support.cli.console import Console, UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument("reference", type=Path, help="The trace whose answers count as right.")
+  parser.add_argument("target", type=Path, help="The trace to check.")
+  saved_traces.add_tolerance_arguments(parser)
+
+
+def run(arguments: argparse.Namespace, console: Console) -> bool:
+  tolerance = saved_traces.tolerance_of(arguments)
+  reference = saved_traces.load(arguments.reference, tolerance)
+  target = saved_traces.load(arguments.target, tolerance)
+  if arguments.reference.samefile(arguments.target):
+    raise UsageError(f"Both traces are {arguments.target}, which proves nothing. Give two traces.")
+  pairs = zip(reference, target, strict=False)
+  if any(ours.get_tolerances() != theirs.get_tolerances() for ours, theirs in pairs):
+    console.note("The traces were recorded with different tolerances. Pass --rtol and --atol.")
+  return console.report(saved_traces.judged("compare", reference, [target]))

@@ -1,0 +1,97 @@
+"""Choosing the subcommand, and turning whatever goes wrong into an exit code."""
+
+import argparse
+import contextlib
+import importlib
+import os
+import re
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+import pyiree_tf_support
+from pyiree_tf_support.cli.console import Console, UsageError
+
+_COMMANDS = {
+  "check": "Run a model on each backend, compare the answers, and diagnose what differs.",
+  "compare": "Compare two saved traces.",
+  "show": "Print a saved trace.",
+  "bundle": "Compile a model for a device elsewhere, and pack it with the reference's answers.",
+  "replay": "Run a bundle, or a saved trace on a compiled program, and compare the answers.",
+  "backends": "List what can run here, and what to install for the rest.",
+  "report": "Make one HTML page of the results below a folder.",
+}
+_EXIT_CODES = "Exit codes: 0 everything matched, 1 a backend failed, 2 bad use."
+_BAD_USE = 2
+
+
+class _Parser(argparse.ArgumentParser):
+  def error(self, message: str) -> NoReturn:
+    raise UsageError(f"{message}. See: {self.prog} --help")
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+  parser = _Parser(
+    prog="pyiree-tf",
+    description="Checks that IREE, XLA and LiteRT give TensorFlow's answers.",
+    epilog=_EXIT_CODES,
+    allow_abbrev=False,
+  )
+  version = f"%(prog)s {pyiree_tf_support.__version__}"
+  parser.add_argument("--version", action="version", version=version)
+  json_help = "Print the result as JSON."
+  parser.add_argument("--json", action="store_true", help=json_help)
+  commands = parser.add_subparsers(metavar="COMMAND", required=True)
+  chosen = next((word for word in words if not word.startswith("-")), None)
+  for name, purpose in _COMMANDS.items():
+    command = commands.add_parser(
+      name, help=purpose, description=purpose, epilog=_EXIT_CODES, allow_abbrev=False
+    )
+    if name == chosen:  # The others may need packages that this machine lacks.
+      module = importlib.import_module(f"{__package__}.commands.{name}")
+      module.add_arguments(command)
+      command.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=json_help)
+      command.set_defaults(run=module.run)
+  return parser.parse_args([_with_underscores(word) for word in words])
+
+
+def _with_underscores(word: str) -> str:
+  """Lets `--target-backends` stand for `--target_backends`, as the test flags are spelled."""
+  return re.sub(r"^--([a-z][a-z-]*)", lambda match: "--" + match[1].replace("-", "_"), word)
+
+
+def main(words: Sequence[str]) -> int:
+  """Runs one command line, and returns its exit code."""
+  with Console(as_json="--json" in words) as console:
+    try:
+      arguments = _parse(words)
+      # What a model prints must not end up inside the result.
+      with contextlib.redirect_stdout(sys.stderr):
+        return 0 if arguments.run(arguments, console) else 1
+    except BrokenPipeError:
+      raise
+    except ModuleNotFoundError as error:
+      console.error(f"This command needs {error.name}. Run: pip install pyiree_tf_support")
+    except OSError as error:
+      console.error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except ValueError as error:
+      console.error(str(error))
+    return _BAD_USE
+
+
+def run() -> NoReturn:
+  """The entry point."""
+  os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+  try:
+    code = main(sys.argv[1:])
+  except KeyboardInterrupt:
+    code = 128 + signal.SIGINT
+  except BrokenPipeError:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit.
+    code = 128 + signal.SIGPIPE
+  except Exception:  # Python's own exit code, 1, would blame a backend.
+    traceback.print_exc()
+    code = _BAD_USE
+  sys.exit(code)

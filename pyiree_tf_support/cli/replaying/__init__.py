@@ -1,0 +1,1 @@
+"""Running recorded calls on compiled programs, with only numpy and the runtime."""

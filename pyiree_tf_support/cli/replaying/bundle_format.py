@@ -1,0 +1,130 @@
+"""The stored form of a bundle. `docs/command-line.md` describes the format."""
+
+import dataclasses
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pyiree_tf_support.backends.building.steps import file_digest
+from pyiree_tf_support.backends.workers.program import WorkerProgram
+from pyiree_tf_support.cli.console import UsageError
+from pyiree_tf_support.cli.replaying import runtimes
+from pyiree_tf_support.cli.replaying.runtimes import Runtime
+from pyiree_tf_support.cli.replaying.script import Script, Step, output_count
+from pyiree_tf_support.cli.saved_traces import BUNDLED_TRACE, MANIFEST
+from pyiree_tf_support.traces import pickles
+from pyiree_tf_support.traces.trace import Trace
+from pyiree_tf_support.values import text
+from pyiree_tf_support.values.tolerance import Tolerance
+
+FORMAT_VERSION = 1
+
+_VALUES = "values.pkl"
+
+
+def check_destination(folder: Path) -> None:
+  if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+    raise UsageError(f"{folder} exists. Name a new folder for the bundle, or remove that one.")
+
+
+def save(folder: Path, reference: Trace, scripts: Sequence[Script]) -> None:
+  """Writes a whole bundle or nothing."""
+  folder.parent.mkdir(parents=True, exist_ok=True)
+  with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+    staging = Path(scratch, "bundle")
+    reference.serialize(staging / BUNDLED_TRACE)
+    backends = {script.backend_id: _save_script(script, staging) for script in scripts}
+    files = sorted(path for path in staging.rglob("*") if path.is_file())
+    digests = {str(path.relative_to(staging)): file_digest(path) for path in files}
+    manifest = {"format_version": FORMAT_VERSION, "backends": backends, "sha256": digests}
+    (staging / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+    staging.rename(folder)
+
+
+def _save_script(script: Script, staging: Path) -> dict[str, Any]:
+  folder = staging / text.file_name(script.backend_id)
+  folder.mkdir()
+  with open(folder / _VALUES, "wb") as file:
+    pickles.dump(pickles.storable(script.values), file)
+  programs = []
+  for index, program in enumerate(script.programs):
+    if not isinstance(program, WorkerProgram):
+      raise UsageError(f"{script.backend_id} compiles to no file. Bundle another backend.")
+    shutil.copyfile(program.file, folder / _program_name(index, script.runtime))
+    programs.append({"output_dtypes": program.options["output_dtypes"]})
+  return {
+    "runtime": dataclasses.asdict(script.runtime),
+    "runtime_version": script.runtime.version(),
+    "route": script.route,
+    "tolerance": script.tolerance,
+    "programs": programs,
+    "calls": [[dataclasses.asdict(step) for step in steps] for steps in script.calls],
+  }
+
+
+def _program_name(index: int, runtime: Runtime) -> str:
+  return f"program_{index}{runtimes.SUFFIXES[runtime.name]}"
+
+
+class Bundle:
+  """A stored bundle whose files are all there and unchanged."""
+
+  def __init__(self, folder: Path) -> None:
+    self._folder = folder
+    try:
+      manifest = json.loads((folder / MANIFEST).read_bytes())
+      if manifest["format_version"] > FORMAT_VERSION:
+        raise UsageError(
+          f"{folder} has format version {manifest['format_version']}, which is newer than the "
+          f"{FORMAT_VERSION} that this release reads. Upgrade pyiree_tf_support."
+        )
+      self._backends = dict(manifest["backends"])
+      self.versions = {name: str(b["runtime_version"]) for name, b in self._backends.items()}
+      for name, digest in manifest["sha256"].items():
+        if not (folder / name).is_file() or file_digest(folder / name) != digest:
+          raise UsageError(f"{folder / name} is missing or damaged. Copy the whole bundle again.")
+    except UsageError:
+      raise
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+      raise self._damaged(error) from None
+
+  def script(self, backend_id: str, reference: Trace, device: str | None) -> Script:
+    try:
+      script = self._read_script(backend_id, device)
+      _check_steps(script, reference)
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+      raise self._damaged(error) from None
+    return script
+
+  def _damaged(self, error: Exception) -> UsageError:
+    return UsageError(f"{self._folder / MANIFEST} is damaged ({error!r:.200}). Bundle again.")
+
+  def _read_script(self, backend_id: str, device: str | None) -> Script:
+    fields, folder = self._backends[backend_id], self._folder / text.file_name(backend_id)
+    runtime = Runtime(**fields["runtime"]).on(device)
+    programs = [
+      runtime.program(folder / _program_name(index, runtime), output_dtypes=item["output_dtypes"])
+      for index, item in enumerate(fields["programs"])
+    ]
+    with open(folder / _VALUES, "rb") as file:
+      values = pickles.load(file)
+    calls = [[Step(**step) for step in steps] for steps in fields["calls"]]
+    limit = Tolerance(*fields["tolerance"])
+    tolerance = (limit.rtol, limit.atol)
+    return Script(backend_id, runtime, programs, calls, values, tolerance, fields["route"])
+
+
+def _check_steps(script: Script, reference: Trace) -> None:
+  known = set(script.values)
+  for steps, call in zip(script.calls, reference.calls, strict=True):
+    for step in steps:
+      used = {*step.arguments, *(name for pair in step.assumes for name in pair)}
+      if step.program not in range(len(script.programs)) or used - known:
+        raise ValueError(f"a step of {call.method} names what is not in the bundle")
+      known.update(step.results)
+    if len(steps[-1].results) < output_count(call):
+      raise ValueError(f"{call.method} has too few results")

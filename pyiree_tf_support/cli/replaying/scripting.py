@@ -1,0 +1,100 @@
+"""Writing down what a backend would be asked to run, on a machine that cannot run it.
+
+The backend's own session decides which programs to call and how state moves between them. Here its
+programs are stand-ins, which note each call and answer with the reference's values.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from pyiree_tf_support.backends.base import Arrays, Instance, Job, Program, State
+from pyiree_tf_support.backends.compiled_module import CompiledModule
+from pyiree_tf_support.backends.executable import UnitExecutable
+from pyiree_tf_support.backends.models.graph import Graph, Variable
+from pyiree_tf_support.backends.models.unit import READ_STATE, WRITE_STATE
+from pyiree_tf_support.backends.session import Plan, ProgramSession, StateReader
+from pyiree_tf_support.cli.replaying.runtimes import Runtime
+from pyiree_tf_support.cli.replaying.script import Script, Step
+from pyiree_tf_support.traces.call import ModuleCall
+from pyiree_tf_support.traces.recording import CallRecord
+from pyiree_tf_support.values import structure
+
+
+class ScriptWriter:
+  """Compiles for each call that the reference has made, and notes the steps that would run it."""
+
+  def __init__(self, module: CompiledModule, runtime: Runtime) -> None:
+    assert isinstance(module._executable, UnitExecutable)
+    self._info, self._runtime, self._executable = module.backend_info, runtime, module._executable
+    self._session = ProgramSession(self._executable.model, self._executable.job, self._plan)
+    self._stand_ins: dict[Program, _StandIn] = {}
+    self._calls: list[list[Step]] = []
+    self._values: dict[str, np.ndarray] = {}
+    # By id. Each array is kept, so that its id is not given to another.
+    self._names: dict[int, tuple[str, np.ndarray]] = {}
+    self._outputs: Arrays = ()
+    self._before: State = {}
+    self._after: State = {}
+    self._returned: Sequence[Variable] = ()
+    self._assumes: list[tuple[str, str]] = []
+
+  def add(self, call: ModuleCall, state: State) -> None:
+    """`state` is the reference's after the call. Raises `BackendError` if it does not compile."""
+    self._before, self._after = self._after, state
+    self._outputs = [leaf for leaf in structure.leaves(call.outputs) if leaf is not None]
+    self._calls.append([])
+    bound = self._session.model.bind(call.method, call.inputs, call.kwargs)
+    self._session.call(bound.graph, bound.inputs, CallRecord())
+
+  def script(self) -> Script:
+    routes = {program.route for program in self._stand_ins}
+    route = "xla" if "xla" in routes else next(iter(routes), None)
+    programs, tolerance = list(self._stand_ins), (self._info.rtol, self._info.atol)
+    name = self._info.backend_id
+    return Script(name, self._runtime, programs, self._calls, self._values, tolerance, route)
+
+  def _plan(
+    self, graph: Graph, inputs: Arrays, read_state: StateReader, assigned: frozenset[Variable]
+  ) -> Plan:
+    plan = self._executable.plan(graph, inputs, read_state, assigned)
+    # The program is right only if the device arrives at the values that were folded into it.
+    state = read_state() if plan.folded else {}
+    folded = [state[variable] for variable in plan.folded if variable in state]
+    self._assumes = [(self._name(value), self._name(value.copy())) for value in folded]
+    self._returned = plan.returned
+    stand_in = _StandIn(self, len(self._stand_ins), plan.kept)
+    return dataclasses.replace(plan, program=self._stand_ins.setdefault(plan.program, stand_in))
+
+  def note_step(self, program: "_StandIn", function: str, inputs: Arrays) -> Arrays:
+    answers, assumes = [], []
+    if function == READ_STATE:
+      answers = [self._before.get(v, v.initial_array) for v in program.kept]
+    elif function != WRITE_STATE:
+      answers = [*self._outputs, *(self._after.get(v, v.initial_array) for v in self._returned)]
+      assumes = self._assumes
+    arguments = [self._name(array) for array in inputs]
+    results = [np.asarray(answer).view() for answer in answers]  # Each with an id of its own.
+    names = [f"result_{len(self._names) + index}" for index in range(len(results))]
+    self._names.update((id(r), (name, r)) for name, r in zip(names, results, strict=True))
+    self._calls[-1].append(Step(program.index, function, arguments, names, assumes))
+    return results
+
+  def _name(self, array: np.ndarray) -> str:
+    """Names an earlier step's result, or else stores the array."""
+    if id(array) not in self._names:
+      name = f"stored_{len(self._values)}"
+      self._names[id(array)], self._values[name] = (name, array), array
+    return self._names[id(array)][0]
+
+
+class _StandIn(Program):
+  def __init__(self, writer: ScriptWriter, index: int, kept: Sequence[Variable]) -> None:
+    self._writer, self.index, self.kept = writer, index, kept
+
+  def load(self, job: Job) -> Instance:
+    return self
+
+  def call(self, function: str, inputs: Arrays, record: CallRecord) -> Arrays:
+    return self._writer.note_step(self, function, inputs)
