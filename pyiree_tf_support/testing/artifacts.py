@@ -1,5 +1,7 @@
 """Where artifacts go, such that no test or process overwrites those of another."""
 
+import atexit
+import contextlib
 import hashlib
 import itertools
 import json
@@ -74,7 +76,17 @@ def _is_free(folder: Path, digest: str, holder: object) -> bool:
     return False
   if holder is None or pid == os.getpid() and host == platform.node():
     return True  # A folder with no holder lies inside one that this process holds.
-  return host == platform.node() and not _is_running(pid)
+  return pid is None or host == platform.node() and not _is_running(pid)
+
+
+@atexit.register
+def _release_all() -> None:
+  """Frees the folders for a rerun on another host, or in a new container."""
+  for folder in _holders:
+    with contextlib.suppress(OSError, ValueError, KeyError), folders.locked(folder.parent):
+      marker = json.loads((folder / _MARKER).read_text())
+      if marker["pid"] == os.getpid():
+        (folder / _MARKER).write_text(json.dumps({**marker, "pid": None}))
 
 
 def _is_running(pid: int) -> bool:

@@ -1,5 +1,6 @@
 """A model on the reference and on each target, compiled when a test first needs it."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -20,6 +21,8 @@ from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
 from pyiree_tf_support.testing import artifacts, flags, selection
 from pyiree_tf_support.values import text
+
+_PLAIN = (bool, int, float, str, type(None))
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -100,13 +103,18 @@ def _origin(source: Any) -> str:
   """Says which model this is, in words that are the same in the next run."""
   if isinstance(source, sources.SavedModel):
     return repr(source)
-  while isinstance(source, functools.partial):
-    source = source.func
+  if isinstance(source, functools.partial):
+    return _origin(source.func) + _plain_parts((*source.args, *source.keywords.values()))
   source = source if hasattr(source, "__qualname__") else type(source)
-  try:
-    return f"{inspect.getabsfile(source)} {source.__qualname__}"
-  except (TypeError, OSError):
-    return source.__qualname__
+  name = source.__qualname__
+  with contextlib.suppress(TypeError, OSError, ValueError):
+    name = f"{inspect.getabsfile(source)} {name}"
+    name += _plain_parts(inspect.getclosurevars(source).nonlocals.values())
+  return name
+
+
+def _plain_parts(values: Iterable[Any]) -> str:
+  return repr([value for value in values if type(value) in _PLAIN])
 
 
 _recipes: dict[object, Recipe] = {}
@@ -127,7 +135,7 @@ def _identity(source: Any) -> object:
     return source, tuple((path.stat().st_size, path.stat().st_mtime_ns) for path in files)
   if isinstance(source, functools.partial):
     arguments = (*source.args, *source.keywords.values())
-    if all(type(argument) in (bool, int, float, str, type(None)) for argument in arguments):
+    if all(type(argument) in _PLAIN for argument in arguments):
       return _identity(source.func), repr((source.args, source.keywords))
   if inspect.ismethod(source):
     return id(source.__self__), id(source.__func__)

@@ -28,11 +28,12 @@ class TracedModuleTestCase(tf.test.TestCase):
 
   _modules: Modules | None = None
   _ledger: Ledger | None = None
-  _last_report: Report | None = None
+  _latest: tuple[Comparison, Report] | None = None
   _comparisons = 0
 
   def setUp(self) -> None:
     super().setUp()
+    self._test_start_time = None  # Or TensorFlow logs two lines about each test's time.
     self._comparisons = 0
     if isinstance(self._modules, Modules):
       modules.reinitialize(self._modules)
@@ -70,9 +71,10 @@ class TracedModuleTestCase(tf.test.TestCase):
     comparison = Comparison(
       trace_function, modules, settings, name, f"{source} {name}", ledger.excuse
     )
-    report = self._last_report = comparison.run()
-    self._save_report = comparison.save
-    if ledger is not self._ledger:
+    report = comparison.run()
+    if ledger is self._ledger:
+      self._latest = (comparison, report)
+    else:
       report.problems += ledger.close()
     comparison.save(report)
     run_log.add(report, settings)
@@ -123,11 +125,11 @@ class TracedModuleTestCase(tf.test.TestCase):
     return ledger
 
   def _close_ledger(self, ledger: Ledger) -> None:
-    report, self._ledger, self._last_report = self._last_report, None, None
-    save = vars(self).pop("_save_report", None)
-    if (problems := ledger.close()) and report is not None:
+    latest, self._ledger, self._latest = self._latest, None, None
+    if latest and (problems := ledger.close()):
+      comparison, report = latest
       report.problems += problems
-      save(report)
+      comparison.save(report)
       raise ComparisonError(report)
 
 

@@ -1,5 +1,7 @@
 """Flagfiles with which `iree-run-module` and `iree-benchmark-module` repeat a call."""
 
+import math
+import os
 from collections.abc import Mapping
 
 import numpy as np
@@ -39,16 +41,14 @@ def write_flagfiles(invocations: Mapping[str, Invocation], staging: str, final: 
     for index, array in enumerate(invocation.outputs or ()):
       content += f"--expected_output={spell(array, f'{name}/expected_{index}')}\n"
     for path in [f"{name}/flagfile"] + ["flagfile"] * (position == 0):
-      with open(f"{staging}/{path}", "w", encoding="utf-8") as file:
-        file.write(content)
+      with open(f"{staging}/{path}", "wb", buffering=0) as file:
+        file.write(os.fsencode(content))
 
 
 def spell_array(array: np.ndarray, write_to: str, read_from: str) -> str:
   """Returns an array as the value of a flag, and writes a file for one that needs it."""
-  inline = (
-    array.dtype.kind == "i" or array.dtype == np.float32 and np.isfinite(array.flat[:17]).all()
-  )
-  if inline and 0 < array.size <= _MAX_INLINE_ELEMENTS:
+  plain = array.dtype.kind == "i" or array.dtype == np.float32
+  if plain and 0 < array.size <= _MAX_INLINE_ELEMENTS and all(map(math.isfinite, array.flat)):
     return text.to_mlir_value(array)
   if array.dtype.name in _NPY_DTYPES:
     np.save(f"{write_to}.npy", np.asarray(array, order="C"))

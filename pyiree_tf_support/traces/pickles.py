@@ -32,27 +32,34 @@ def named_tuple(name: str, fields: tuple[str, ...], values: tuple[Any, ...]) -> 
   return _named_tuple_class(name, tuple(fields))(*values)
 
 
-class _Pickler(pickle.Pickler):
-  def reducer_override(self, value: Any) -> Any:
-    if structure.is_named_tuple(value):
-      return named_tuple, (type(value).__name__, value._fields, tuple(value))
-    return NotImplemented
+class _NamedTuple:
+  """Pickles as a call to `named_tuple`, since the user's own class may not exist for a reader."""
+
+  def __init__(self, *arguments: Any) -> None:
+    self._arguments = arguments
+
+  def __reduce__(self) -> tuple[Any, ...]:
+    return named_tuple, self._arguments
 
 
 def dump(value: Any, file: IO[bytes]) -> None:
-  _Pickler(file, protocol=5).dump(value)
+  pickle.dump(_storable(value), file, protocol=5)
 
 
-def storable(value: Any) -> Any:
+def _storable(value: Any) -> Any:
   """Replaces objects that could not be read back, such as an enum argument, with their text."""
-  if isinstance(value, Mapping):
-    return {storable(key): storable(child) for key, child in value.items()}
-  if isinstance(value, (list, tuple)):
-    return structure.rebuild(value, [storable(child) for child in value])
+  if type(value) in _PLAIN:
+    return value
   if isinstance(value, np.ndarray) and value.dtype.kind in "OT":
     return np.fromiter(map(_storable_item, value.flat), object, value.size).reshape(value.shape)
   if isinstance(value, np.ndarray) and _is_storable_dtype(value.dtype):
     return np.asarray(value)  # A subclass would be stored under its own name.
+  if structure.is_named_tuple(value):
+    return _NamedTuple(type(value).__name__, value._fields, tuple(map(_storable, value)))
+  if isinstance(value, (list, tuple)):
+    return (list if isinstance(value, list) else tuple)(map(_storable, value))
+  if isinstance(value, Mapping):
+    return dict(zip(map(_storable, value), map(_storable, value.values()), strict=True))
   return _storable_item(value)
 
 

@@ -7,6 +7,8 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from pyiree_tf_support.traces.call import Invocation, ModuleCall
 from pyiree_tf_support.traces.failure import Failure
 from pyiree_tf_support.traces.trace import Trace
@@ -75,8 +77,13 @@ class Recorder:
       if call.failure or not _excluded.get():
         self.trace.calls.append(call)
     # A backend that reuses a buffer could otherwise correct a wrong result on a later call.
-    call._set_result(structure.snapshot(result))
+    call._set_result(structure.map_leaves(result, _unchanging))
     return structure.snapshot(result)
+
+
+def _unchanging(leaf: Any) -> Any:
+  read_only = isinstance(leaf, np.ndarray) and not leaf.flags.writeable
+  return leaf if read_only else structure.snapshot(leaf)
 
 
 class TracedModule:

@@ -12,6 +12,8 @@ from pyiree_tf_support.values import structure
 
 FORMAT_VERSION = 1
 
+# Given, so that `open` does not ask the system about each of a long trace's many files.
+_BUFFER_BYTES = 4096
 _METADATA = "metadata.pkl"
 _CALL_FILES = r"(metadata|kwargs|(in|out)put_\d+)\.pkl|(argument|expected)_\d+\.(npy|bin)|flagfile"
 _OWNED_BY_CALL = re.compile(_CALL_FILES)
@@ -41,7 +43,7 @@ def save_trace(fields: Mapping[str, Any], calls: Sequence[ModuleCall], folder: s
       with open(f"{staging}/graph_path", "w", encoding="utf-8") as file:
         file.write(next(iter(invocations.values())).program + "\n")
     metadata = {**fields, "format_version": FORMAT_VERSION, "call_count": len(calls)}
-    _write(f"{staging}/{_METADATA}", pickles.storable(metadata))
+    _write(f"{staging}/{_METADATA}", metadata)
 
 
 def save_call(call: ModuleCall, folder: str) -> None:
@@ -52,9 +54,9 @@ def save_call(call: ModuleCall, folder: str) -> None:
 def _write_call(call: ModuleCall, folder: str) -> None:
   for kind, values in (("input", call.inputs), ("output", call.outputs)):
     for name, value in zip(_series(f"{kind}_", len(values), ".pkl"), values, strict=True):
-      _write(f"{folder}/{name}", pickles.storable(value))
+      _write(f"{folder}/{name}", value)
   if call.kwargs:
-    _write(f"{folder}/kwargs.pkl", pickles.storable(call.kwargs))
+    _write(f"{folder}/kwargs.pkl", call.kwargs)
   outputs: Any = call.outputs
   metadata = {
     "format_version": FORMAT_VERSION,
@@ -73,7 +75,7 @@ def _write_call(call: ModuleCall, folder: str) -> None:
     "failure": call.failure and call.failure.to_dict(),
     "seconds": call.seconds,
   }
-  _write(f"{folder}/{_METADATA}", pickles.storable(metadata))
+  _write(f"{folder}/{_METADATA}", metadata)
 
 
 def _series(stem: str, count: int, suffix: str) -> Iterator[str]:
@@ -83,7 +85,7 @@ def _series(stem: str, count: int, suffix: str) -> Iterator[str]:
 
 
 def _write(path: str, value: Any) -> None:
-  with open(path, "wb") as file:
+  with open(path, "wb", buffering=_BUFFER_BYTES) as file:
     pickles.dump(value, file)
 
 

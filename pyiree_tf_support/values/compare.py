@@ -9,6 +9,8 @@ import numpy as np
 from pyiree_tf_support.values import dtypes, elements, structure, text
 from pyiree_tf_support.values.tolerance import Tolerance
 
+_SMALL_ARRAY = 1024
+
 
 @dataclasses.dataclass(frozen=True)
 class Difference:
@@ -90,8 +92,8 @@ def differences(
 ) -> Iterator[Difference]:
   """Yields a difference for each leaf or container that does not match."""
   structure.check_depth(depth)
-  if type(reference) in (int, float) and type(target) is type(reference) and reference == target:
-    return  # An argument can be a long Python list, and numpy is slow on one number at a time.
+  if _plainly_equal(reference, target):
+    return
   expected_kind, actual_kind = _kind(reference), _kind(target)
   if expected_kind != actual_kind:
     yield Difference(path, (f"got {actual_kind}, expected {expected_kind}",))
@@ -103,6 +105,27 @@ def differences(
     expected, actual = structure.as_array(reference), structure.as_array(target)
     if difference := _leaf_difference(expected, actual, tolerance, path):
       yield difference
+
+
+def _plainly_equal(reference: Any, target: Any) -> bool:
+  """A short cut for the small values of a long trace, on which numpy's calls are slow."""
+  if type(target) is not type(reference):
+    return False
+  if type(reference) is np.ndarray:
+    return (
+      reference.size <= _SMALL_ARRAY
+      and reference.dtype.kind in "biufc"
+      and (reference.dtype, reference.shape) == (target.dtype, target.shape)
+      and reference.tobytes() == target.tobytes()
+    )
+  if type(reference) is tuple:
+    return len(reference) == len(target) and all(
+      type(item) is np.ndarray and _plainly_equal(item, other)
+      for item, other in zip(reference, target, strict=True)
+    )
+  if type(reference) is dict:
+    return not reference and not target
+  return type(reference) in (int, float) and reference == target
 
 
 def _kind(value: Any) -> str:

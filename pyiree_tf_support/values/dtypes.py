@@ -1,5 +1,6 @@
 """What kind of thing a dtype holds, with bfloat16 and the 8-bit floats counted as floats."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ def is_string(dtype: np.dtype) -> bool:
   return dtype.kind in "OSUT"
 
 
+@functools.cache  # `dtype.name` is worked out in Python each time.
 def dtype_name(dtype: np.dtype) -> str:
   return "string" if is_string(dtype) else dtype.name
 

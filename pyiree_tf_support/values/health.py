@@ -1,5 +1,6 @@
 """Spotting reference outputs that too many wrong answers would match."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,12 +16,13 @@ def weaknesses(value: Any, tolerance: Tolerance, path: str) -> Iterator[tuple[st
     array = structure.as_array(leaf)
     if not array.size or not dtypes.is_inexact(array.dtype):
       continue
-    nans = sum(int(np.count_nonzero(np.isnan(chunk))) for chunk in elements.chunks(array))
+    rtol, atol = tolerance.resolve(array.dtype)
+    peaks = [float(np.abs(chunk).max()) for chunk in elements.chunks(array)]
+    nans = int(np.count_nonzero(np.isnan(array))) if any(map(math.isnan, peaks)) else 0
     if nans * 2 > array.size:
       yield leaf_path, f"is mostly NaN ({nans} of {array.size} elements), so a match says little"
     elif not nans:
-      largest = max(float(np.abs(chunk).max()) for chunk in elements.chunks(array))
-      rtol, atol = tolerance.resolve(array.dtype)
+      largest = max(peaks)
       if 0 < largest < np.inf and largest <= atol + rtol * largest:
         yield (
           leaf_path,

@@ -27,7 +27,7 @@ def children(value: Any) -> list[tuple[str, Any]] | None:
 
 def rebuild(like: Any, items: list[Any]) -> Any:
   """Returns a container of the same kind as `like` that holds `items`."""
-  if isinstance(like, Mapping):
+  if not isinstance(like, (list, tuple)):
     return dict(zip(like, items, strict=True))
   if is_named_tuple(like):
     return tuple.__new__(like.__class__, items)  # A subclass may have its own `__new__`.
@@ -57,11 +57,14 @@ def leaves(value: Any) -> list[Any]:
 
 
 def map_leaves(value: Any, function: Callable[[Any], Any], depth: int = 0) -> Any:
-  items = children(value)
-  if items is None:
+  if isinstance(value, (list, tuple)):
+    items: Iterable[Any] = value
+  elif not isinstance(value, np.ndarray) and isinstance(value, Mapping):
+    items = value.values()
+  else:
     return function(value)
   check_depth(depth + 1)
-  return rebuild(value, [map_leaves(child, function, depth + 1) for _, child in items])
+  return rebuild(value, [map_leaves(child, function, depth + 1) for child in items])
 
 
 def fill(template: Any, items: Iterable[Any]) -> Any:

@@ -25,7 +25,7 @@ _MINUS_SIGN = re.compile(r"(?<![^\W_])-(?=\.?\d|inf)|(?<=\de)-(?=\d)")
 
 def to_mlir_type(dtype: Any) -> str:
   """Returns MLIR's name for a dtype, such as `f32` or `ui8`."""
-  name = dtypes.as_dtype(dtype).name
+  name = dtypes.dtype_name(dtypes.as_dtype(dtype))
   if name not in _MLIR_TYPES:
     raise TypeError(f"MLIR has no type for {name}. It has {', '.join(_MLIR_TYPES)}.")
   return _MLIR_TYPES[name]
@@ -34,7 +34,7 @@ def to_mlir_type(dtype: Any) -> str:
 def get_shape_and_dtype(array: Any, allow_non_mlir_dtype: bool = False) -> str:
   """Returns an array's type as IREE's tools write it, such as `2x3xf32`."""
   array = structure.as_array(array)
-  if allow_non_mlir_dtype and array.dtype.name not in _MLIR_TYPES:
+  if allow_non_mlir_dtype and dtypes.dtype_name(array.dtype) not in _MLIR_TYPES:
     element = f"<dtype '{array.dtype}'>"
   else:
     element = to_mlir_type(array.dtype)

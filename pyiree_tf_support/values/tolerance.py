@@ -40,6 +40,8 @@ class Tolerance:
       object.__setattr__(self, name, float(value))
 
   def otherwise(self, fallback: "Tolerance") -> "Tolerance":
+    if self.rtol is None and self.atol is None:
+      return fallback
     return Tolerance(
       fallback.rtol if self.rtol is None else self.rtol,
       fallback.atol if self.atol is None else self.atol,
@@ -47,7 +49,7 @@ class Tolerance:
 
   def resolve(self, dtype: np.dtype) -> tuple[float, float]:
     """Returns rtol and atol for a float or complex reference."""
-    default = DEFAULTS.get(dtype.name) or float(dtypes.float_info(dtype).eps)
+    default = DEFAULTS.get(dtypes.dtype_name(dtype)) or float(dtypes.float_info(dtype).eps)
     return (
       default if self.rtol is None else self.rtol,
       default if self.atol is None else self.atol,

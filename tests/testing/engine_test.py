@@ -45,7 +45,8 @@ def test_a_failure_names_the_call_and_has_a_line_for_each_backend():
   assert statuses(report) == {"off_by_one": "mismatch", "iree_vmla": "match", "raising": "error"}
   message = str(report)
   assert message.startswith(
-    "off_by_one disagrees with tf on call 2 of 3, increment_by_max(float32[1], b=[3.0]), at output\n"
+    "off_by_one disagrees with tf on call 2 of 3, increment_by_max(float32[1], b=[3.0]), "
+    "at output\n"
     "  1 of 1 elements differ (rtol=1e-05, atol=1e-05)\n"
     "  worst at [0]: 4.0, expected 3.0\n"
   )

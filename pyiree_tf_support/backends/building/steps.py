@@ -79,7 +79,12 @@ def link(target: Path, path: Path) -> None:
 @functools.cache
 def _scratch() -> str:
   folder, owner = tempfile.mkdtemp(prefix="pyiree_tf_"), os.getpid()
-  atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+
+  @atexit.register
+  def remove() -> None:
+    if os.getpid() == owner:
+      shutil.rmtree(folder, ignore_errors=True)
+
   return folder
 
 

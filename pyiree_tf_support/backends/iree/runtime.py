@@ -7,9 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from iree import runtime as rt
 
 from pyiree_tf_support.values import dtypes
+
+try:
+  # The binding alone loads in a fifth of the time that the package around it takes.
+  from iree._runtime.libs import _runtime as rt
+except ImportError:
+  from iree.runtime import _binding as rt
 
 _ELEMENT_TYPES = {
   "bool": "BOOL_8",
@@ -30,7 +35,8 @@ _HOST_DRIVERS = ("local-task", "local-sync")
 
 @functools.cache
 def _open(device: str) -> tuple[Any, Any, Any]:
-  instance, hal_device = rt.VmInstance(), rt.get_device(device)
+  instance = rt.VmInstance()
+  hal_device = rt.get_cached_hal_driver(device).create_device_by_uri(device)
   return instance, hal_device, rt.create_hal_module(instance, hal_device)
 
 
@@ -54,6 +60,7 @@ class IreeRuntime:
     self._module = _load(path, os.stat(path).st_mtime_ns, device)
     self._context = rt.VmContext(instance, [hal, self._module])
     self._output_dtypes = output_dtypes
+    self._entries: dict[str, tuple[Any, list[str]]] = {}
 
   @staticmethod
   def probe(device: str) -> str | None:
@@ -65,11 +72,9 @@ class IreeRuntime:
     return None
 
   def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    entry = self._module.lookup_function(function)
-    if entry is None:
-      raise ValueError(f"the compiled module has no function {function}")
-    signature = entry.reflection.get("iree.abi.declaration", "").partition(") -> (")[0]
-    declared = re.findall(r"%\w+: tensor<(?:[\d?]+x)*(\w+)", signature)
+    if function not in self._entries:
+      self._entries[function] = self._look_up(function)
+    entry, declared = self._entries[function]
     arguments, results = rt.VmVariantList(len(inputs)), rt.VmVariantList(1)
     for position, array in enumerate(inputs):
       wanted = _DECLARED.get(declared[position]) if len(declared) == len(inputs) else None
@@ -83,6 +88,14 @@ class IreeRuntime:
       for index in range(len(results))
     ]
 
+  def _look_up(self, function: str) -> tuple[Any, list[str]]:
+    """Returns a function, and the element type that it declares for each argument."""
+    entry = self._module.lookup_function(function)
+    if entry is None:
+      raise ValueError(f"the compiled module has no function {function}")
+    signature = entry.reflection.get("iree.abi.declaration", "").partition(") -> (")[0]
+    return entry, re.findall(r"%\w+: tensor<(?:[\d?]+x)*(\w+)", signature)
+
   def _to_device(self, array: np.ndarray) -> Any:
     buffer = self._device.allocator.allocate_buffer_copy(
       memory_type=rt.MemoryType.DEVICE_LOCAL,
@@ -90,7 +103,7 @@ class IreeRuntime:
       device=self._device,
       buffer=dtypes.raw_bytes(array) if array.size else np.zeros(4, np.uint8),
     )
-    element_type = getattr(rt.HalElementType, _ELEMENT_TYPES[array.dtype.name])
+    element_type = getattr(rt.HalElementType, _ELEMENT_TYPES[dtypes.dtype_name(array.dtype)])
     return rt.HalBufferView(buffer, array.shape, element_type)
 
   def _to_host(self, view: Any, expected: str | None) -> np.ndarray:

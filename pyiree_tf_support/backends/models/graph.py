@@ -46,10 +46,9 @@ class Variable:
 
 def to_array(tensor: tf.Tensor) -> np.ndarray:
   """Returns a tensor's value. It shares the tensor's memory where it can, and is read-only."""
-  if tensor.dtype.is_numeric and tensor.dtype != tf.bfloat16:
-    with contextlib.suppress(BufferError, TypeError, ValueError):
-      return np.asarray(memoryview(tensor)).view(tensor.dtype.as_numpy_dtype)
-  return structure.as_array(tensor.numpy())
+  array = structure.as_array(tensor._numpy())  # `numpy()` is this, and then a copy.
+  array.flags.writeable = False
+  return array
 
 
 @contextlib.contextmanager

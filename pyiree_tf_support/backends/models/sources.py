@@ -16,7 +16,7 @@ _FUNCTION_TYPES = (
   tf.types.experimental.PolymorphicFunction,
   tf.types.experimental.ConcreteFunction,
 )
-_KERAS_METHODS = ("__call__", "call", "predict")
+_KERAS_METHODS = ("predict", "call", "__call__")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -46,7 +46,7 @@ class _Session(Session):
     graph = self._executable.rewritten(graph)
     eager = self._executable.backend.eager or tf.config.functions_run_eagerly()
     written = graph.variables if eager else graph.written
-    tensors = [tf.convert_to_tensor(array) for array in inputs]
+    tensors = [tf.constant(array) for array in inputs]
     with holding([v for v in graph.variables if v in self._state or v in written], self._state):
       start = time.perf_counter()
       try:

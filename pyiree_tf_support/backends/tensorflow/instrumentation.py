@@ -26,6 +26,7 @@ from tensorflow.python.framework import op_callbacks
 
 _BACKENDS = __name__.rsplit(".", 2)[0] + "."
 _TF_FUNCTIONS = "tensorflow.python.eager.polymorphic_function."
+_DATASET_FUNCTIONS = "tensorflow.python.data.ops.structured_function"
 
 
 @dataclasses.dataclass
@@ -117,6 +118,8 @@ def _watcher(tracing: bool) -> Attachment | None:
       return None
     if tracing and module.startswith(_TF_FUNCTIONS) and _is_for_xla(frame):
       return None  # XLA cannot compile the debugger's ops.
+    if module == _DATASET_FUNCTIONS:
+      return None  # A dataset keeps its trace, which would raise once the debugger had gone.
   return attachment
 
 

@@ -13,6 +13,7 @@ _INLINE_BYTES = 1 << 16
 class Channel:
   def __init__(self, connection: socket.socket) -> None:
     self._socket = connection
+    self._unread = memoryview(b"")
 
   def close(self) -> None:
     self._socket.close()
@@ -43,8 +44,14 @@ class Channel:
     data = bytearray(size)
     remaining = memoryview(data)
     while remaining:
-      self._limit(deadline)
-      received = self._socket.recv_into(remaining)
+      if not self._unread:
+        self._limit(deadline)
+      if not self._unread and len(remaining) >= _INLINE_BYTES:
+        received = self._socket.recv_into(remaining)
+      else:  # One read usually brings a small message whole, header and all.
+        self._unread = self._unread or memoryview(self._socket.recv(_INLINE_BYTES))
+        received = min(len(remaining), len(self._unread))
+        remaining[:received], self._unread = self._unread[:received], self._unread[received:]
       if not received:
         raise EOFError
       remaining = remaining[received:]

@@ -74,6 +74,8 @@ class _WorkerInstance:
     outputs, record.seconds = self._request(
       "call", function, function, inputs, timeout=timeout, stage=Stage.RUN
     )
+    for output in outputs:
+      output.flags.writeable = False  # So the trace can keep it without a copy.
     return outputs
 
   def _request(self, action: str, name: str, *arguments: Any, timeout: float, stage: Stage) -> Any:

@@ -9,6 +9,8 @@ import time
 import traceback
 from typing import Any
 
+import numpy as np
+
 from pyiree_tf_support.backends.workers.channel import Channel
 from pyiree_tf_support.traces.failure import BackendError, Failure
 
@@ -40,7 +42,8 @@ class Server:
   def call(self, key: int, function: str, inputs: Any) -> tuple[Any, float]:
     start = time.perf_counter()
     outputs = self._instances[key].call(function, inputs)
-    return outputs, time.perf_counter() - start
+    seconds = time.perf_counter() - start
+    return [np.asarray(output) for output in outputs], seconds
 
 
 def main() -> None:
@@ -53,7 +56,7 @@ def main() -> None:
     except (EOFError, OSError):
       return
     try:
-      reply = (server.handle(*request), None)
+      reply: tuple[Any, Any] = (server.handle(*request), None)
     except Exception as error:
       traceback.print_exc()
       reply = (None, (Failure.of(error), isinstance(error, BackendError)))
