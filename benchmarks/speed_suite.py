@@ -64,7 +64,8 @@ _TAIL = """
 if __name__ == "__main__":
   app.run(lambda _: tf.test.main())
 """
-_MOBILENET = """    self.model = tf.keras.applications.MobileNetV2(weights=None, classifier_activation=None)
+_MOBILENET = """\
+    self.model = tf.keras.applications.MobileNetV2(weights=None, classifier_activation=None)
 
   @tf.function(input_signature=[tf.TensorSpec([1, 224, 224, 3])])
   def predict(self, images):
