@@ -92,9 +92,9 @@ class IreeBackend(Backend):
 
   def compiler_flags(self, job: Job) -> list[str]:
     """Returns every flag for `iree-compile`, less the input and the output."""
-    target = f"--iree-hal-target-backends={self.target}"
-    flags = [target, *_COMMON_FLAGS]
-    flags += [flag for name in self.compiler_targets or () for flag in _TARGET_FLAGS.get(name, ())]
+    targets = self.target.split(",")
+    flags = [*(f"--iree-hal-target-backends={name}" for name in targets), *_COMMON_FLAGS]
+    flags += [flag for name in targets for flag in _TARGET_FLAGS.get(name, ())]
     for layer in (job.settings.iree_compiler_flags, self.flags):
       replaced = {flag.partition("=")[0].lstrip("-") for flag in layer}
       flags = [flag for flag in flags if flag.partition("=")[0].lstrip("-") not in replaced]
