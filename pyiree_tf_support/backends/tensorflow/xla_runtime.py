@@ -22,7 +22,9 @@ _KEPT_MODELS = 4
 
 def summarize_xla_error(error: Exception) -> str:
   if op := re.search(r"No registered '(\w+)' OpKernel", str(error)):
-    return f"XLA has no kernel for {op[1]}"
+    # For a string, the op that XLA names is often its own `_Arg` or `_Retval`.
+    strings = re.search(r"Requested Attributes: [^)]*=DT_STRING", str(error))
+    return "XLA has no strings" if strings else f"XLA has no kernel for {op[1]}"
   return shorten(summarize_exception(error), 200)
 
 
