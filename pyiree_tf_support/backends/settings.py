@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 IREE_IMPORTS = ("auto", "saved_model", "xla")
 
@@ -38,6 +38,11 @@ class Settings:
   diagnosis_timeout: float = 120.0
   diagnosis_memory_mb: int = 2048
   accept_rounding: bool = False
+
+  dump_ops: str | None = None
+  dump_op_regex: str | None = None
+  dump_tensor_dtypes: Sequence[str] | None = None
+  dump_circular_buffer_size: int = -1
 
   benchmark: bool = False
   timeline: str | None = None

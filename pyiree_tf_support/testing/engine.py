@@ -1,5 +1,6 @@
 """One comparison: run the trace function on each backend, compare, diagnose and report."""
 
+import contextlib
 import dataclasses
 import sys
 import unittest
@@ -10,11 +11,12 @@ from typing import Any
 from pyiree_tf_support.backends.compiled_module import CompiledModule
 from pyiree_tf_support.backends.seeds import set_random_seed
 from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.backends.tensorflow import instrumentation
 from pyiree_tf_support.diagnosis.case import Case, Side
 from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.reports import judge, results
 from pyiree_tf_support.reports.outcome import Outcome, Report
-from pyiree_tf_support.testing import artifacts, benchmark
+from pyiree_tf_support.testing import artifacts, benchmark, op_dumping
 from pyiree_tf_support.testing.modules import Modules, resolve
 from pyiree_tf_support.traces import compare, timeline
 from pyiree_tf_support.traces.failure import BackendError, Status, summarize_exception
@@ -72,7 +74,11 @@ class Comparison:
     ids = [module.backend for module in (self._modules.ref_module, *self._modules.tar_modules)]
     if len(set(ids)) < len(ids):
       raise ValueError(f"Two modules have one id in {ids}. Give each BackendInfo a backend_id.")
+    self._dumped = op_dumping.backend_to_dump(
+      (self._modules.ref_module, *self._modules.tar_modules), settings
+    )
 
+  @instrumentation.paused()
   def run(self) -> Report:
     ref_module, targets = self._modules.ref_module, self._modules.tar_modules
     for module in (ref_module, *targets):
@@ -117,6 +123,13 @@ class Comparison:
     _ = module._session().model.declared_graphs  # A model that cannot be built is no finding.
     if self._reseed:
       set_random_seed(self._settings.seed)
+    with contextlib.ExitStack() as stack:
+      if module.backend == self._dumped:
+        stack.enter_context(op_dumping.dumping(self._trace_dir(trace), self._settings))
+      return self._run_function(recorder, reference)
+
+  def _run_function(self, recorder: Recorder, reference: _Recording | None) -> _Recording:
+    module, trace = recorder.module, recorder.trace
     try:
       with timeline.span(f"{trace.function_name} on {module.backend}", "trace"):
         self._function(TracedModule(module, trace, _recorder=recorder))
@@ -186,8 +199,7 @@ class Comparison:
     module.reinitialize()  # Lets the worker free its copy of the state.
     if self._settings.benchmark:
       benchmark.measure(module, trace, recording.recorder.steps, outcome)
-    parent = self._folder / text.file_name(trace.backend_id) / "traces"
-    trace_dir = artifacts.claim(parent, trace.function_name, self._owner)
+    trace_dir = self._trace_dir(trace)
     with timeline.span(f"save {trace.backend_id}", "save"):
       trace.serialize(trace_dir)
       trace.save_plaintext(trace_dir, self._settings.summarize)
@@ -195,6 +207,10 @@ class Comparison:
       print(trace._format(self._settings.summarize), file=sys.stderr)
     outcome.trace_dir = str(trace_dir)
     return outcome
+
+  def _trace_dir(self, trace: Trace) -> Path:
+    parent = self._folder / text.file_name(trace.backend_id) / "traces"
+    return artifacts.claim(parent, trace.function_name, self._owner)
 
 
 def _diagnose(case: Case) -> Diagnosis:

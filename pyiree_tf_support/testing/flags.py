@@ -60,6 +60,11 @@ _define(_float, "diagnosis_timeout", "The seconds that one diagnosis may take.")
 _define(_integer, "diagnosis_memory_mb", "The megabytes of tensors that a diagnosis may hold.")
 _define(_boolean, "accept_rounding", "Pass a mismatch that rounding explains.")
 
+_define(_string, "dump_ops", "Dump each op that TensorFlow runs, in a mode such as CONCISE_HEALTH.")
+_define(_string, "dump_op_regex", "Dump only ops whose type starts with a match.")
+_define(_list, "dump_tensor_dtypes", "Dump only outputs of these dtypes.")
+_define(_integer, "dump_circular_buffer_size", "Keep only this many of the last dumped records.")
+
 _define(_boolean, "benchmark", "Time each call on each backend.")
 _define(_string, "timeline", "Write the whole run to this file, for Perfetto.")
 _define(_string, "report", "Add the results to this HTML page, which is made if need be.")

@@ -17,6 +17,7 @@ from pyiree_tf_support.backends.models.graph import (
   to_array,
 )
 from pyiree_tf_support.backends.models.model import Model
+from pyiree_tf_support.backends.tensorflow import instrumentation
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
 from pyiree_tf_support.traces.recording import CallRecord
 
@@ -50,11 +51,21 @@ class _Session(Session):
     with holding([v for v in graph.variables if v in self._state or v in written], self._state):
       start = time.perf_counter()
       try:
-        outputs = _op_by_op(graph, tensors) if eager else _as_graph(graph, tensors)
+        outputs = self._run(graph, tensors, eager)
         record.seconds = time.perf_counter() - start
       finally:
         self._state.update((variable, variable.read()) for variable in written)
     return [to_array(output) for output in outputs]
+
+  def _run(self, graph: Graph, tensors: list[tf.Tensor], eager: bool) -> list[tf.Tensor]:
+    run = _op_by_op if eager else _as_graph
+    if not (debugger := instrumentation.current()):
+      return run(graph, tensors)
+    with instrumentation.watched():
+      # The model's own graph is shared with the other backends, so the debugger gets a twin.
+      if not eager and graph not in debugger.traces:
+        debugger.traces[graph] = self.model.retrace(graph, graph.python_function)
+      return run(debugger.traces.get(graph, graph), tensors)
 
   def read_state(self) -> dict[Variable, np.ndarray]:
     return {v: to_array(tf.convert_to_tensor(value)) for v, value in self._state.items()}

@@ -20,10 +20,6 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from tensorflow.python.eager import function as function_lib
-from tensorflow.python.eager.polymorphic_function import function_context
-from tensorflow.python.framework import op_callbacks
-
 _BACKENDS = __name__.rsplit(".", 2)[0] + "."
 _TF_FUNCTIONS = "tensorflow.python.eager.polymorphic_function."
 _DATASET_FUNCTIONS = "tensorflow.python.data.ops.structured_function"
@@ -56,9 +52,11 @@ def is_attached() -> bool:
   return _attachment is not None
 
 
-def paused(pause: bool = True) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def paused(pause: bool = True) -> Iterator[None]:
   """Hides this thread's ops from the debugger, or with False shows them again."""
-  return _setting(_paused, pause)
+  with _setting(_paused, pause):
+    yield
 
 
 def watched() -> contextlib.AbstractContextManager[None]:
@@ -78,6 +76,10 @@ def _setting(variable: contextvars.ContextVar[bool], value: bool) -> Iterator[No
 @contextlib.contextmanager
 def attached(debugger: Any) -> Iterator[None]:
   """Passes ops to `debugger.callback`, and functions to `debugger.function_callback`."""
+  from tensorflow.python.eager import function as function_lib
+  from tensorflow.python.eager.polymorphic_function import function_context
+  from tensorflow.python.framework import op_callbacks
+
   global _attachment
   make_context, profiler = function_context.make_function_context, threading.getprofile()
 

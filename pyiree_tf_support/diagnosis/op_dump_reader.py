@@ -1,0 +1,215 @@
+"""Reading an op dump: each op that ran, its health, and the user's line."""
+
+import dataclasses
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyiree_tf_support.values import dtypes, text
+
+MANIFEST = "op_dump.json"
+
+_HEALTH_MODES = ("CURT_HEALTH", "CONCISE_HEALTH", "FULL_TENSOR")
+_MAX_RECORDED_RANK = 6
+# By name, since a dump may have come from another machine.
+_LIBRARY_FILE = re.compile(
+  r"/tensorflow/(python|core)/|/(tf_)?keras/src/|/(optree|absl)/|/<frozen "
+  r"|/__autograph_generated_file"
+  r"|/pyiree_tf_support/(backends|diagnosis|testing|traces|values)/"
+  r"|/lib(64)?/python3[.\d]*/(?!site-packages|dist-packages)"
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class DumpedOp:
+  """One output of an op that ran. What the dump's mode did not record is None.
+
+  Attributes:
+    op_name: The op's name in its graph. None for an eager op.
+    graph: The name of the function, loop body or branch. None for an eager op.
+    output: Which of the op's outputs this is. None for an eager op unless all were recorded.
+    source: The innermost `file:line` outside TensorFlow, Keras and this library.
+    finite: False when the output holds a NaN or an infinity. None when it is not of floats.
+    shape: Dimensions past the last six are None.
+  """
+
+  op_type: str
+  op_name: str | None = None
+  graph: str | None = None
+  output: int | None = None
+  source: str | None = None
+  finite: bool | None = None
+  nans: int | None = None
+  infinities: int | None = None
+  size: int | None = None
+  dtype: str | None = None
+  shape: tuple[int | None, ...] | None = None
+  value: np.ndarray | None = None
+
+  @property
+  def health(self) -> str | None:
+    if self.finite is None:
+      return None
+    if self.finite or self.nans is None:
+      return "finite" if self.finite else "NaN or infinite"
+    return f"{self.nans} NaN and {self.infinities} infinite of {self.size}"
+
+  def __str__(self) -> str:
+    name = f"{self.op_type} {self.op_name!r} in {self.graph}" if self.op_name else self.op_type
+    name += f", output {self.output}," if self.output else ""
+    name += f" at {self.source}" if self.source else ""
+    sizes = ",".join("?" if size is None else str(size) for size in self.shape or ())
+    facts = ", ".join(filter(None, [self.dtype and f"{self.dtype}[{sizes}]", self.health]))
+    return f"{name}: {facts}" if facts else name
+
+
+@dataclasses.dataclass(frozen=True)
+class OpDump:
+  """The ops of a dump, in the order in which they ran.
+
+  Attributes:
+    complete: False when a circular buffer filled, so that earlier ops may be missing.
+  """
+
+  ops: tuple[DumpedOp, ...]
+  mode: str
+  complete: bool
+
+  def __iter__(self) -> Iterator[DumpedOp]:
+    return iter(self.ops)
+
+  @property
+  def first_non_finite(self) -> DumpedOp | None:
+    """The first op whose output holds a NaN or an infinity, or None when there is none."""
+    self._require_mode(_HEALTH_MODES, "NaNs and infinities")
+    return next((op for op in self.ops if op.finite is False), None)
+
+  @property
+  def first_nan(self) -> DumpedOp | None:
+    """The first op whose output holds a NaN, for programs that use infinities on purpose."""
+    self._require_mode(_HEALTH_MODES[1:], "NaNs apart from infinities")
+    return next((op for op in self.ops if op.nans), None)
+
+  def _require_mode(self, modes: Sequence[str], what: str) -> None:
+    # None would read as "there is no NaN".
+    if self.mode not in modes:
+      raise ValueError(f"A {self.mode} dump does not record {what}. Use {' or '.join(modes)}.")
+
+  def summary(self) -> str:
+    """Returns one line: how many outputs there are, and the first that is not finite."""
+    line = f"{text.count(len(self.ops), 'op output')} in mode {self.mode}"
+    if not self.complete:
+      line += ", the last that the circular buffer held"
+    if self.mode not in _HEALTH_MODES:
+      return line
+    first = self.first_non_finite
+    return f"{line}. First NaN or infinity: {first}" if first else f"{line}. No NaN or infinity"
+
+  def __str__(self) -> str:
+    return "\n".join([*map(str, self.ops), self.summary()])
+
+
+def read_op_dump(dump_root: str | os.PathLike[str]) -> OpDump:
+  """Reads the dump that `dump_ops` or `--dump_ops` wrote in a folder."""
+  root = Path(dump_root)
+  if not (root / MANIFEST).is_file():
+    raise FileNotFoundError(
+      f"{root} holds no op dump. Give the folder that dump_ops was given, once its block has ended."
+    )
+  from tensorflow.python.debug.lib.debug_events_reader import DebugDataReader
+
+  mode, size = _read_manifest(root)
+  with tempfile.TemporaryDirectory() as scratch:
+    # TensorFlow takes the path as a pattern, and so finds nothing in a folder such as `test[0]`.
+    os.symlink(root.absolute(), f"{scratch}/dump")
+    with DebugDataReader(f"{scratch}/dump") as reader:
+      reader.update()
+      timed = [*_graph_ops(reader, mode), *_eager_ops(reader, mode)]
+      most = max(reader.num_executions(), reader.num_graph_execution_traces())
+  timed.sort(key=lambda pair: pair[0])
+  return OpDump(tuple(op for _, op in timed), mode, complete=not 0 < size <= most)
+
+
+def _read_manifest(root: Path) -> tuple[str, int]:
+  """Returns the mode and the buffer's size. TensorFlow reads a cut file without complaint."""
+  try:
+    manifest = json.loads((root / MANIFEST).read_text(encoding="utf-8"))
+    for name, size in manifest["file_sizes"].items():
+      if (root / name).stat().st_size != size:
+        raise ValueError(f"{name} should have {size} bytes")
+    return manifest["mode"], manifest["circular_buffer_size"]
+  except (OSError, KeyError, TypeError, ValueError) as error:
+    raise ValueError(f"The op dump in {root} is damaged: {error}. Dump the ops again.") from error
+
+
+def _graph_ops(reader: Any, mode: str) -> Iterator[tuple[float, DumpedOp]]:
+  for digest in reader.graph_execution_traces(digest=True):
+    if digest.op_type == "Placeholder":
+      continue
+    graph = reader.graph_by_id(digest.graph_id)
+    _, frames = reader.read_graph_op_creation_stack_trace(
+      graph.get_op_creation_digest(digest.op_name)
+    )
+    record = reader.graph_execution_trace_to_tensor_value(digest)
+    place = digest.op_name, graph.name, digest.output_slot, _user_line(frames)
+    yield digest.wall_time, DumpedOp(digest.op_type, *place, **_facts(mode, record))
+
+
+def _eager_ops(reader: Any, mode: str) -> Iterator[tuple[float, DumpedOp]]:
+  for execution in reader.executions():
+    if execution.graph_id:
+      continue  # The call of a function whose own ops are listed.
+    op = DumpedOp(
+      execution.op_type, source=_user_line(reader.read_execution_stack_trace(execution)[1])
+    )
+    records = reader.execution_to_tensor_values(execution)
+    has_all = len(records) == execution.num_outputs
+    outputs = [
+      dataclasses.replace(op, output=slot if has_all else None, **_facts(mode, record))
+      for slot, record in enumerate(records)
+      if record is not None
+    ]
+    yield from ((execution.wall_time, output) for output in outputs or [op])
+
+
+def _user_line(frames: Sequence[tuple[str, int, str]]) -> str | None:
+  lines = (f"{file}:{line}" for file, line, _ in reversed(frames) if not _LIBRARY_FILE.search(file))
+  return next(lines, None)
+
+
+def _facts(mode: str, record: np.ndarray | None) -> dict[str, Any]:
+  """Decodes a record. `tf.raw_ops.DebugNumericSummaryV2` documents each mode's layout."""
+  if record is None or mode == "NO_TENSOR":
+    return {}
+  if mode == "FULL_TENSOR":
+    return _facts_of_value(record)
+  numbers = [int(number) for number in record[1:]]
+  if mode == "CURT_HEALTH":
+    return {"finite": not numbers[0]}
+  if mode == "CONCISE_HEALTH":
+    size, negative_infinities, positive_infinities, nans = numbers
+    return _health(size, nans, negative_infinities + positive_infinities)
+  import tensorflow as tf
+
+  dtype, rank, size, *sizes = numbers
+  shape = (None,) * (rank - _MAX_RECORDED_RANK) + tuple(sizes[:rank])
+  return {"dtype": tf.as_dtype(dtype).name, "shape": shape, "size": size}
+
+
+def _facts_of_value(value: np.ndarray) -> dict[str, Any]:
+  name = dtypes.dtype_name(value.dtype)
+  facts = {"value": value, "dtype": name, "shape": value.shape, "size": value.size}
+  if dtypes.is_inexact(value.dtype):
+    nans = int(np.count_nonzero(np.isnan(value)))
+    facts |= _health(value.size, nans, int(np.count_nonzero(~np.isfinite(value))) - nans)
+  return facts
+
+
+def _health(size: int, nans: int, infinities: int) -> dict[str, Any]:
+  return {"finite": not nans + infinities, "size": size, "nans": nans, "infinities": infinities}

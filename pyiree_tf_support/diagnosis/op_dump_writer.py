@@ -1,0 +1,91 @@
+"""TensorFlow's dumping debugger, with what it takes to read the first NaN off its records."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf import debug_event_pb2
+from tensorflow.python.debug.lib import dumping_callback
+
+_CALLS = ("StatefulPartitionedCall", "While", "If", "Case")
+# The debugger's ops have no kernels for these, and would fail the program.
+_UNSUPPORTED_DTYPES = ("float8", "float4", "int4", "uint4", "int2", "uint2")
+
+
+class OpDumpWriter(dumping_callback._DumpingCallback):
+  """Writes the debugger's own format, so TensorBoard opens the result."""
+
+  def __init__(
+    self,
+    folder: str,
+    mode: str,
+    buffer_size: int,
+    op_regex: str | None,
+    keeps_dtype: Callable[[tf.DType], bool] | None,
+  ) -> None:
+    mode_number = debug_event_pb2.TensorDebugMode.Value(mode)
+    super().__init__(folder, mode_number, buffer_size, op_regex, keeps_dtype)
+    self._ops_seen: dict[tf.Graph, int] = {}
+    self.get_writer()  # Threads would race to make it.
+
+  def close(self) -> None:
+    self.get_writer().Close()
+
+  def callback(
+    self, op_type: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any, graph: Any
+  ) -> Any:
+    op_type = tf.compat.as_str(op_type)  # Some eager ops give bytes, on which `op_regex` raises.
+    if graph is None and self._is_filtered_out(op_type, outputs):
+      return None
+    replacements = super().callback(op_type, inputs, attrs, outputs, op_name, graph)
+    if graph is not None and outputs:
+      for op in self._new_ops(outputs[0].op):
+        _keep_records_in_order(op)
+    return replacements
+
+  def _new_ops(self, op: tf.Operation) -> Sequence[tf.Operation]:
+    """Returns `op`, after any that were made with no callback, as the calls of functions are."""
+    seen, self._ops_seen[op.graph] = self._ops_seen.get(op.graph, 0), op.graph.version
+    return [op] if op._id == seen + 1 else op.graph.get_operations()[seen : op._id]
+
+  def _is_filtered_out(self, op_type: str, outputs: Sequence[tf.Tensor]) -> bool:
+    """TensorFlow would still list such an eager op, though not such an op in a graph."""
+    if not self._op_regex and not self._tensor_dtypes:
+      return False
+    return not any(self._should_dump_tensor(op_type, output.dtype) for output in outputs)
+
+  def _should_dump_tensor(self, op_type: str, dtype: tf.DType) -> bool:
+    if dtype.name.startswith(_UNSUPPORTED_DTYPES):
+      return False
+    if dtype == tf.string and self.tensor_debug_mode == debug_event_pb2.FULL_TENSOR:
+      return False  # TensorFlow's reader, and so TensorBoard, raises on them.
+    return super()._should_dump_tensor(op_type, dtype)
+
+
+def _keep_records_in_order(op: tf.Operation) -> None:
+  """Makes a value's record come before the record of anything that is computed from it.
+
+  Within a graph they already do. But a call or a loop that uses a variable is not ordered against
+  the records around it, so an op that only passed a NaN on could be recorded before its maker.
+  """
+  sources = [_through_identities(tensor).op for tensor in op.inputs]
+  calls = [source for source in sources if source.type in _CALLS]
+  if op.type in _CALLS:
+    op._add_control_inputs([*calls, *(record for s in sources for record in _records_of(s))])
+  elif calls:
+    for record in _records_of(op):
+      record._add_control_inputs(calls)
+
+
+def _through_identities(tensor: tf.Tensor) -> tf.Tensor:
+  while tensor.op.type == "Identity":
+    tensor = tensor.op.inputs[0]
+  return tensor
+
+
+def _records_of(op: tf.Operation) -> Iterator[tf.Operation]:
+  for consumer in (consumer for output in op.outputs for consumer in output.consumers()):
+    if consumer.type == "DebugIdentityV2":
+      yield consumer
+    elif consumer.type == "DebugNumericSummaryV2":
+      yield from _records_of(consumer)
