@@ -81,7 +81,8 @@ def test_converts_a_signature_for_tflite(saved_model):
 def test_wraps_a_signature_as_a_module(saved_model):
   wrapper = tf_utils.SignatureDefSavedModelWrapper(saved_model, {"serve"}, "subtract")
   np.testing.assert_array_equal(wrapper.subtract(a=X, b=3 * X)["difference"], 2 * X)
-  assert harness.compare(wrapper, lambda module: module.subtract(a=X, b=3 * X), "iree_vmla")
+  report = harness.compare(wrapper, lambda module: module.subtract(a=X, b=3 * X), "iree_vmla")
+  assert report and report["iree_vmla"].route == "saved_model"
   with pytest.raises(ValueError, match="has no signature 'add'"):
     tf_utils.SignatureDefSavedModelWrapper(saved_model, {"serve"}, "add")
 

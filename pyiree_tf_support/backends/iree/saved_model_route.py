@@ -37,8 +37,9 @@ def publish(built: steps.Built, unit: Unit, job: Job) -> Path:
 
 
 def _import(unit: Unit, job: Job, folder: Path) -> dict[str, Any]:
-  saved_model = export.saved_model(unit, job)
-  steps.publish(saved_model, folder / export.SAVED_MODEL)
+  saved_model = folder / export.SAVED_MODEL
+  steps.publish(export.saved_model(unit, job), saved_model)
+  _rename_signature_wrappers(saved_model / "saved_model.pb")
   names, bytecode = ",".join(unit.functions), folder / "iree_input.mlirbc"
   with export.tool_in_process(folder / _LOG, Stage.IMPORT, _summarize):
     from iree.tools.tf.scripts.iree_import_tf.__main__ import import_saved_model
@@ -63,6 +64,13 @@ def _import(unit: Unit, job: Job, folder: Path) -> dict[str, Any]:
   if b"!tf_type.string" in content:
     raise BackendError(Status.UNSUPPORTED, Stage.IMPORT, "IREE has no strings", _LOG)
   return {"digest": steps.file_digest(folder / IREE_INPUT)}
+
+
+def _rename_signature_wrappers(proto: Path) -> None:
+  """The importer erases functions with this prefix, but a loaded signature's method calls one."""
+  content, prefix = proto.read_bytes(), b"__inference_signature_wrapper_"
+  if prefix in content:  # The new name has the same length, so the protocol buffer stays whole.
+    proto.write_bytes(content.replace(prefix, b"__inference_signature_wrapped_"))
 
 
 def _summarize(error: Exception) -> str:
