@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,10 +11,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import auto_control_deps_utils
+from tensorflow.python.ops import resource_variable_ops
 
 from pyiree_tf_support.backends import seeds
 from pyiree_tf_support.backends.models import fingerprint
 from pyiree_tf_support.values import structure
+
+# Not the result of an assignment, which is a variable too and has the same handle.
+_VARIABLE_TYPES = (
+  resource_variable_ops.ResourceVariable,
+  resource_variable_ops.UninitializedVariable,
+)
 
 
 class Variable:
@@ -147,7 +155,7 @@ def trace(
   with seeds.generators_preserved(), functions_run_eagerly(False):
     seeds.seed_for_tracing()
     concrete = function.get_concrete_function()
-  by_handle = {id(variable.handle): variable for variable in concrete.variables}
+  by_handle = variables_by_handle(concrete)
   read_only = set(
     auto_control_deps_utils.get_read_only_resource_input_indices_graph(concrete.graph)
   )
@@ -171,6 +179,27 @@ def trace(
     written=tuple(written),
     declared=declared,
   )
+
+
+def _holds_a_tensor(handle: tf.Tensor) -> bool:
+  """A variable's handle knows the shape and dtype behind it, and a table's does not."""
+  return bool(getattr(getattr(handle, "_handle_data", None), "shape_and_type", None))
+
+
+def variables_by_handle(concrete: Any) -> dict[int, tf.Variable]:
+  """Returns the variables that a concrete function captures, by the id of each one's handle."""
+  found = {id(variable.handle): variable for variable in concrete.variables}
+  unlisted = {
+    id(tensor)
+    for tensor in concrete.captured_inputs
+    if tensor.dtype == tf.resource and id(tensor) not in found and _holds_a_tensor(tensor)
+  }
+  # TensorFlow does not list a variable whose only use is `assign(..., read_value=False)`.
+  for item in gc.get_objects() if unlisted else ():
+    is_variable = issubclass(type(item), _VARIABLE_TYPES)
+    if is_variable and id(vars(item).get("_handle")) in unlisted:
+      found[id(item.handle)] = item
+  return found
 
 
 @contextlib.contextmanager
