@@ -7,6 +7,8 @@ from pyiree_tf_support.backends.compiled_module import (
   TfCompiledModule,
 )
 from pyiree_tf_support.backends.seeds import set_random_seed
+from pyiree_tf_support.diagnosis.op_dump_reader import read_op_dump
+from pyiree_tf_support.diagnosis.op_dumps import dump_ops
 from pyiree_tf_support.reports.outcome import Outcome, Report
 from pyiree_tf_support.testing.artifacts import setup_artifacts_dir as _setup_artifacts_dir
 from pyiree_tf_support.testing.eras.apr2020 import SavedModelTestCase, compile_modules
@@ -16,6 +18,8 @@ from pyiree_tf_support.testing.eras.blobs import (
   save_and_compile_tf_module,
 )
 from pyiree_tf_support.testing.eras.peers import get_available_backends, get_override_backends
+from pyiree_tf_support.testing.function_tracing.exclusion import exclude_from_trace
+from pyiree_tf_support.testing.function_tracing.traced_function import trace
 from pyiree_tf_support.testing.generated.specs import (
   DEFAULT_INPUT_GENERATOR,
   UnitTestSpec,
@@ -63,15 +67,19 @@ __all__ = [
   "compile_modules",
   "compile_tf_module",
   "compile_tf_signature_def_saved_model",
+  "dump_ops",
+  "exclude_from_trace",
   "get_available_backends",
   "get_override_backends",
   "get_target_backends",
   "global_debug_dir",
   "known_failure",
   "load_tf_module",
+  "read_op_dump",
   "save_and_compile_tf_module",
   "set_random_seed",
   "tf_function_unit_test",
+  "trace",
   "unit_test_specs_from_args",
   "unit_test_specs_from_signatures",
 ]

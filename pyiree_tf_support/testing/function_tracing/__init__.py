@@ -1,0 +1,1 @@
+"""`@trace`: a plain function of tensors, run compiled."""

@@ -1,0 +1,70 @@
+"""Writing a traced function as a program that runs with no help from this library."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import IO, Any
+
+from tensorflow.python.framework import convert_to_constants
+
+from pyiree_tf_support.backends.base import Arrays, Job
+from pyiree_tf_support.backends.compiled_module import BackendInfo
+from pyiree_tf_support.backends.executable import UnitExecutable
+from pyiree_tf_support.backends.models.model import Model
+from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.testing.function_tracing.specialization import Specialization
+
+Destination = str | os.PathLike[str] | IO[bytes]
+
+
+def compile_alone(
+  traced: Specialization, inputs: Arrays, info: BackendInfo, settings: Settings
+) -> tuple[bytes, str]:
+  """Returns a program that takes only the call's tensors, and the name of its function."""
+  with contextlib.nullcontext() if traced.live else traced.as_compiled():
+    program = _compile(traced, traced.concrete, inputs, info, settings)
+    if program is None and not traced.written:
+      # The XLA route makes an argument of each thing that is captured.
+      frozen = convert_to_constants.convert_variables_to_constants_v2(
+        traced.concrete, lower_control_flow=False
+      )
+      program = _compile(traced, frozen, inputs, info, settings)
+  if program is None:
+    raise ValueError(
+      f"Cannot dump {traced.name}: on IREE's XLA route its program would need its state passed in, "
+      "or has an argument's value built in. Return the state, and pass that value as Python."
+    )
+  return program
+
+
+def _compile(
+  traced: Specialization, concrete: Any, inputs: Arrays, info: BackendInfo, settings: Settings
+) -> tuple[bytes, str] | None:
+  model = Model.from_function(traced.name, lambda *tensors: concrete(*tensors), traced.specs)
+  executable = info._backend.open(model, Job(settings, info.backend_id))
+  no_file = f"{info.backend_name} compiles to no file. Dump from an IREE or a LiteRT backend."
+  if not isinstance(executable, UnitExecutable):
+    raise ValueError(no_file)
+  bound = model.bind(traced.name, inputs, {})
+  plan = executable.plan(bound.graph, bound.inputs, dict, frozenset())
+  if not plan.program.path:
+    raise ValueError(no_file)
+  arguments = bound.inputs if plan.arguments is None else plan.arguments
+  if plan.returned or list(map(id, arguments)) != list(map(id, bound.inputs)):
+    return None
+  return Path(plan.program.path).read_bytes(), bound.graph.entry
+
+
+def check_destination(destination: Destination, overwrite: bool) -> None:
+  if not isinstance(destination, (str, os.PathLike)):
+    if not hasattr(destination, "write"):
+      raise TypeError(f"dump needs a path or a binary file, not {destination!r:.80}.")
+  elif not overwrite and os.path.isfile(destination) and os.path.getsize(destination):
+    raise FileExistsError(f"{destination} exists. Pass overwrite=True, or name another file.")
+
+
+def write(program: bytes, destination: Destination) -> None:
+  if isinstance(destination, (str, os.PathLike)):
+    Path(destination).write_bytes(program)
+  else:
+    destination.write(program)

@@ -1,0 +1,81 @@
+"""A call of a user's function, as a function of flat tensors."""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pyiree_tf_support.backends.models import arguments
+from pyiree_tf_support.backends.models.graph import functions_run_eagerly
+from pyiree_tf_support.testing.function_tracing import exclusion, keys
+from pyiree_tf_support.values import structure
+
+_op_by_op = contextvars.ContextVar("op_by_op", default=False)
+
+
+def is_nested() -> bool:
+  """Whether a call now is part of an outer function, which decides how it runs."""
+  return _op_by_op.get() or not tf.executing_eagerly()
+
+
+@contextlib.contextmanager
+def _running_op_by_op() -> Iterator[None]:
+  token = _op_by_op.set(True)
+  try:
+    with functions_run_eagerly(True):
+      yield
+  finally:
+    _op_by_op.reset(token)
+
+
+class FlatCall:
+  """Arrays and tensors are the inputs. Variables and Python values belong to the graph.
+
+  Attributes:
+    key: Equal for calls that can share a graph, as far as their arguments go.
+  """
+
+  def __init__(
+    self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+  ) -> None:
+    self._function = function
+    self.inputs: list[np.ndarray] = []
+    self._specs: list[tf.TensorSpec] = []
+    self._template = structure.map_leaves((tuple(args), dict(kwargs)), self._take)
+    self.key = keys.of_arguments(self._template)
+
+  def _take(self, leaf: Any) -> Any:
+    # A Keras variable is not a `tf.Variable`, but it too can be assigned to.
+    if not structure.is_array_like(leaf) or hasattr(leaf, "assign"):
+      return leaf
+    array = arguments.to_native(leaf)
+    self.inputs.append(array)
+    self._specs.append(tf.TensorSpec(array.shape, array.dtype, f"input_{len(self._specs)}"))
+    return self._specs[-1]
+
+  def _arguments(self, tensors: Sequence[tf.Tensor]) -> Any:
+    by_spec = dict(zip(map(id, self._specs), tensors, strict=True))
+    return structure.map_leaves(self._template, lambda leaf: by_spec.get(id(leaf), leaf))
+
+  def eager(self, *tensors: tf.Tensor) -> Any:
+    args, kwargs = self._arguments(tensors)
+    with _running_op_by_op():
+      return self._function(*args, **kwargs)
+
+  def trace(self, watch: exclusion.Watch) -> Any:
+    """Runs the function's Python, and returns its graph."""
+
+    @tf.autograph.experimental.do_not_convert
+    def begin(tensors: Sequence[tf.Tensor]) -> Any:
+      watch.graph = tf.compat.v1.get_default_graph()
+      return self._arguments(tensors)
+
+    def traced(*tensors: tf.Tensor) -> Any:
+      args, kwargs = begin(tensors)
+      return self._function(*args, **kwargs)
+
+    with functions_run_eagerly(False):
+      return tf.function(traced, input_signature=self._specs).get_concrete_function()

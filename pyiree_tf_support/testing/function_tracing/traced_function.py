@@ -1,0 +1,278 @@
+"""The decorator `trace`, and what it returns."""
+
+import collections
+import contextvars
+import dataclasses
+import functools
+import threading
+import time
+import types
+import warnings
+from collections.abc import Callable, Hashable
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from pyiree_tf_support.backends.compiled_module import BackendInfo
+from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.reports.outcome import ComparisonError, Outcome, Report
+from pyiree_tf_support.testing import artifacts, flags, selection
+from pyiree_tf_support.testing.function_tracing import dumping, exclusion, flat_call, keys
+from pyiree_tf_support.testing.function_tracing.flat_call import FlatCall
+from pyiree_tf_support.testing.function_tracing.running import Runner
+from pyiree_tf_support.testing.function_tracing.specialization import (
+  Answer,
+  Specialization,
+  variables_of,
+)
+from pyiree_tf_support.traces.failure import Status, summarize_exception
+from pyiree_tf_support.values import structure, text
+from pyiree_tf_support.values.tolerance import Tolerance
+
+MAX_GRAPHS = 256
+
+# Captured variables are lent other values during a call, and two functions may share them.
+_one_at_a_time = threading.RLock()
+
+
+@dataclasses.dataclass
+class _Known:
+  """What the calls with one key have shown.
+
+  Attributes:
+    traced: The graph to use again. It stays None for a function with an excluded block.
+    obstacle: Why such a function runs op by op.
+  """
+
+  traced: Specialization | None = None
+  obstacle: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+  backend: str
+  check: bool
+  tolerance: Tolerance
+  symbolic: bool
+  capture_as_const: bool
+  profiling: bool
+
+
+class TracedFunction:
+  """A function that runs compiled. `trace` makes one.
+
+  Attributes:
+    __wrapped__: The plain function.
+    report: With `check=True`, the report of the last call.
+  """
+
+  __wrapped__: Callable[..., Any]
+
+  def __init__(self, function: Callable[..., Any], options: _Options) -> None:
+    functools.update_wrapper(self, function, updated=())
+    self.report: Report | None = None
+    self._options = options
+    self._name = getattr(function, "__name__", type(function).__name__)
+    self._title = (
+      f"{getattr(function, '__module__', '')}.{getattr(function, '__qualname__', self._name)}"
+    )
+    self._known: collections.OrderedDict[Hashable, _Known] = collections.OrderedDict()
+    self._frozen: dict[Any, tf.Tensor] = {}
+    self._last: Runner | None = None
+    self._failures = 0
+    self._calls: list[dict[str, Any]] = []
+    self._traces = 0
+    self._compile_seconds: collections.Counter[str] = collections.Counter()
+
+  def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    return self if instance is None else types.MethodType(self, instance)
+
+  @tf.autograph.experimental.do_not_convert
+  def _run(self, args: Any, kwargs: Any) -> Any:
+    with _one_at_a_time:
+      # A fresh context, so that an excluded block around this call does not hide it from the check.
+      return contextvars.Context().run(self._call, FlatCall(self.__wrapped__, args, kwargs))
+
+  def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if flat_call.is_nested():
+      return self.__wrapped__(*args, **kwargs)
+    return self._run(args, kwargs)
+
+  def _call(self, call: FlatCall) -> Any:
+    self.report = self._last = None
+    if not self._options.symbolic:
+      return self._op_by_op(call)
+    known = self._known_for(call)
+    traced = known.traced or (None if known.obstacle else self._trace(call, known))
+    if traced is None:
+      self._claim_nothing(str(known.obstacle))
+      return self._op_by_op(call)
+    settings = dataclasses.replace(flags.current_settings(), compile_only=False)
+    runner = Runner(traced, call.inputs, self._options.tolerance, settings, self._folder(settings))
+    answer = self._run_compiled(runner, has_excluded_block=known.traced is None)
+    for variable, value in zip(traced.written, answer.written, strict=True):
+      variable.assign(value)
+    return structure.map_leaves(answer.result, lambda x: None if x is None else tf.constant(x))
+
+  def _known_for(self, call: FlatCall) -> _Known:
+    captures = None if self._options.capture_as_const else keys.of_captures(self.__wrapped__)
+    key = (call.key, captures)
+    self._known[key] = known = self._known.pop(key, None) or _Known()
+    if len(self._known) > MAX_GRAPHS:
+      self._known.popitem(last=False)
+    return known
+
+  def _trace(self, call: FlatCall, known: _Known) -> Specialization | None:
+    with exclusion.watching() as watch:
+      try:
+        concrete = call.trace(watch)
+      except Exception:
+        if watch.obstacle is None:
+          raise
+    if watch.obstacle is not None:  # Even if the function caught it, and so took another path.
+      known.obstacle = (
+        f"its excluded block cannot be traced ({summarize_exception(watch.obstacle)})"
+      )
+      return None
+    self._traces += 1
+    frozen = self._freeze(concrete) if self._options.capture_as_const else None
+    traced = Specialization(self._name, concrete, call.eager, frozen)
+    known.traced = None if watch.entered else traced
+    return traced
+
+  def _freeze(self, concrete: Any) -> list[tf.Tensor]:
+    """Returns the value that each variable had when any graph of this function first used it."""
+    used, written = variables_of(concrete)
+    if written:
+      raise ValueError(
+        f"{self._name} assigns to {written[0].name}, which capture_as_const=True would freeze. "
+        "Leave that option out."
+      )
+    return [self._frozen.setdefault(variable.ref(), variable.read_value()) for variable in used]
+
+  def _folder(self, settings: Settings) -> Path:
+    return artifacts.claim(artifacts.root(settings), self._name, self._title, holder=id(self))
+
+  def _run_compiled(self, runner: Runner, has_excluded_block: bool) -> Answer:
+    selection._require(self._options.backend, "Or give @trace another backend.")
+    info = BackendInfo(self._options.backend)
+    module = runner.module(info)
+    compiled_before = dict(module._compile_facts()[1])
+    if has_excluded_block and (refusal := runner.refusal(info)):
+      self._claim_nothing(f"with its excluded block it is {refusal}")
+      info = BackendInfo("tf")  # The graph that was just traced, so the block does not run twice.
+      answer = runner.run(info)
+    elif self._options.check:
+      # The plain function would run an excluded block again, and would not stay frozen.
+      as_traced = has_excluded_block or self._options.capture_as_const
+      answer = self._check(runner, info, "tf" if as_traced else "tf_eager")
+    else:
+      answer = runner.run(info)
+    self._last = runner
+    self._compile_seconds.update(module._compile_facts()[1])
+    self._compile_seconds.subtract(compiled_before)
+    self._note_call(info.backend_id, answer.seconds)
+    return answer
+
+  def _check(self, runner: Runner, info: BackendInfo, reference: str) -> Answer:
+    name = f"{self._title}{text.describe(tuple(runner.inputs))}"
+    name += f" #{self._failures + 1}" if self._failures else ""  # A pass never replaces a failure.
+    try:
+      self.report, answer = runner.check(info, BackendInfo(reference, f"{reference}_ref"), name)
+    except ComparisonError as error:
+      self.report = error.report
+      self._failures += 1
+      raise
+    return answer
+
+  def _op_by_op(self, call: FlatCall) -> Any:
+    start = time.perf_counter()
+    result = call.eager(*map(tf.convert_to_tensor, call.inputs))
+    self._note_call("tf_eager", time.perf_counter() - start)
+    return result
+
+  def _claim_nothing(self, reason: str) -> None:
+    backend = self._options.backend
+    summary = f"ran op by op on TensorFlow, not on {backend}, and nothing was compared: {reason}"
+    warnings.warn(f"{self._name} {summary}", RuntimeWarning, stacklevel=2)
+    if self._options.check:
+      outcomes = {backend: Outcome(backend, Status.INCONCLUSIVE, summary=summary)}
+      reference = Outcome("tf_eager_ref", Status.MATCH)
+      self.report = Report(self._title, self._name, self._name, reference, outcomes)
+
+  def _note_call(self, backend: str, seconds: float | None) -> None:
+    if self._options.profiling:
+      self._calls.append({"backend": backend, "seconds": seconds})
+
+  def get_profile(self) -> dict[str, Any]:
+    """Returns `{"profiler": {"traces": n, "compile": {step: seconds}, "calls": [...]}}`.
+
+    Each call is a dict of the `backend` that really ran it and its `seconds`.
+    """
+    if not self._options.profiling:
+      raise RuntimeError(f"{self._name} has no profile. Use @trace(profiling=True).")
+    calls = [dict(call) for call in self._calls]
+    return {
+      "profiler": {"traces": self._traces, "compile": dict(self._compile_seconds), "calls": calls}
+    }
+
+  def dump(self, destination: dumping.Destination, *, overwrite: bool = False) -> str:
+    """Writes the program for the last call's shapes, and returns the name of its function.
+
+    Args:
+      destination: A path or a binary file, for a `.vmfb` from IREE or a `.tflite` from LiteRT.
+      overwrite: Whether to replace a file that is at that path.
+    """
+    dumping.check_destination(destination, overwrite)
+    last = self._last
+    if last is None:
+      raise RuntimeError(f"{self._name} has no program to dump. Call it first, with symbolic=True.")
+    if not any(known.traced is last.traced for known in self._known.values()):
+      raise RuntimeError(
+        f"A program of {self._name} would keep one branch of its excluded block for ever. "
+        "Dump a function that has no such block."
+      )
+    with _one_at_a_time:
+      info = BackendInfo(self._options.backend)
+      program, entry = dumping.compile_alone(last.traced, last.inputs, info, last.settings)
+    dumping.write(program, destination)
+    return entry
+
+
+def trace(
+  function: Callable[..., Any] | None = None,
+  *,
+  backend: str = "iree_llvmcpu",
+  check: bool = False,
+  rtol: float | None = None,
+  atol: float | None = None,
+  symbolic: bool = True,
+  capture_as_const: bool = False,
+  profiling: bool = False,
+) -> Any:
+  """A decorator: runs a plain function of tensors compiled, traced once for each set of shapes.
+
+  Args:
+    backend: Where it runs.
+    check: Compare each result with that of the plain function, `__wrapped__`. A difference raises
+      an `AssertionError` whose `report` has the diagnosis.
+    rtol, atol: The tolerance of that check.
+    symbolic: With False it is not compiled but runs op by op, so that values can be read inside.
+    capture_as_const: Keep the values that captured variables and tensors have when it is traced.
+    profiling: Collect the timings that `get_profile()` returns.
+  """
+  if not symbolic and (check or capture_as_const):
+    raise ValueError(
+      "With symbolic=False nothing is compiled, so there is nothing to check or to freeze. "
+      "Leave out check and capture_as_const."
+    )
+  options = _Options(backend, check, Tolerance(rtol, atol), symbolic, capture_as_const, profiling)
+
+  def decorate(function: Callable[..., Any]) -> TracedFunction:
+    if not callable(function):
+      raise TypeError(f"@trace needs a function, not {function!r:.80}. Give options by keyword.")
+    return TracedFunction(function, options)
+
+  return decorate if function is None else decorate(function)
