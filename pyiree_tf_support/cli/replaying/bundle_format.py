@@ -49,7 +49,7 @@ def _save_script(script: Script, staging: Path) -> dict[str, Any]:
   folder = staging / text.file_name(script.backend_id)
   folder.mkdir()
   with open(folder / _VALUES, "wb") as file:
-    pickles.dump(pickles.storable(script.values), file)
+    pickles.dump(script.values, file)
   programs = []
   for index, program in enumerate(script.programs):
     if not isinstance(program, WorkerProgram):
