@@ -24,13 +24,17 @@ def module_of(function: Callable[..., Any], *examples: Any) -> tf.Module:
   return module
 
 
+def register(backend: Backend) -> str:
+  name = f"variant_{next(_numbers)}"
+  registry.register_backend(name, backend, by_default=False)
+  return name
+
+
 def compare(
   module: Any, trace: Callable[[Any], Any], backend: str | Backend, **settings: Any
 ) -> Outcome:
   """Returns the backend's outcome. `settings` are fields of `Settings`."""
   if isinstance(backend, Backend):
-    name = f"seeded_{next(_numbers)}"
-    registry.register_backend(name, backend, by_default=False)
-    backend = name
+    backend = register(backend)
   chosen = Settings(target_backends=(backend,), **settings)
   return Comparison(trace, compile_tf_module(module), chosen, "diagnosis").run()[backend]

@@ -246,8 +246,10 @@ class _Inquiry:
     if not search or not evidence:
       self._undetermined(self._stopped or f"the {failure.status} did not happen again")
       return None
-    if not search.is_suspect:
-      self._undetermined("TensorFlow too takes a while over this call, so it may only be slow")
+    if not search.is_fault:
+      self._undetermined("it timed out again, but it may only be slow")
+      if evidence.nodes:
+        self._lines.append(f"  The smallest program that does: {wording.list_ops(evidence.nodes)}")
       return evidence
     self._fields.update(verdict="fault", call=number)
     what = {Status.CRASH: "crashes", Status.TIMEOUT: "hangs"}.get(failure.status, "fails")
@@ -255,6 +257,11 @@ class _Inquiry:
       self._report_culprit(f"It {what} on one op alone", evidence)
     else:
       self._report_no_culprit(evidence, ops_checked=False)
+    if (found := search.wrong_op) and found.culprit:
+      self._lines.append(
+        f"On the way, an op gives a wrong result: {wording.located(found.culprit)}"
+      )
+      self._lines += wording.culprit_lines(found, None)
     return evidence
 
   def _offer_reproducer(self, evidence: Evidence) -> None:

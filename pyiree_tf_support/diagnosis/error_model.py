@@ -67,9 +67,11 @@ _OPS = {
 }
 _KINDS = {name: kind for kind, names in _OPS.items() for name in names.split()}
 # Compilers compute these from terms near 1, so a small result has the error of a large one.
-_SMALL_TAILS = ("Acos", "Cos", "Digamma", "Elu", "Erfc", "Lgamma", "Selu", "Sigmoid", "Softplus")
-# So too for these, but users count on them near zero, so they must stay roughly right there.
-_SMALL_NEAR_ZERO = tuple("Asin Asinh Atan Atanh Erf Expm1 Log1p Sin Sinh Tan Tanh Xlog1py".split())
+_ABSOLUTE_ERROR = """
+  Acos Asin Asinh Atan Atanh Cos Elu Erf Erfc Expm1 Log1p Selu Sigmoid Sin Sinh Softplus Tan Tanh
+  Xlog1py
+""".split()  # noqa: SIM905
+_INVERSE_ANGLES = ("Acos", "Angle", "Asin", "Atan", "Atan2")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,10 +155,13 @@ def allowance(
   sensitivity = u * _sensitivity(node, inputs, exact, position, kind)
   spread = u * (_LIBRARY_ROUNDINGS * size + _extra_roundings(node, inputs, size)) + floor
   if kind is Kind.LIBRARY:
-    spread = spread + np.minimum(sensitivity, _MOST_ROUNDINGS * u * np.maximum(size, 1))
-    if node.type in _SMALL_NEAR_ZERO:
-      spread = spread + np.minimum(u * min(1.0, size.max(initial=0)), size / 1000)
-    return Allowance(spread, SPREADS * spread, _far(SPREADS * spread, 8, size))
+    scale = 1 + np.square(size) if node.type == "Tan" else np.maximum(size, 1)
+    spread = spread + np.minimum(sensitivity, _MOST_ROUNDINGS * u * scale)
+    limit = SPREADS * spread
+    far = _far(limit, 8, size)
+    if node.type in ("Expm1", "Log1p"):  # These exist to be right near zero.
+      limit = np.minimum(limit, size / 2 + floor)
+    return Allowance(spread, limit, far)
   # Nothing is known of the algorithm, so any element may have the error of a typical one.
   scale = size + typical(exact)
   spread = spread + u * _LIBRARY_ROUNDINGS * typical(exact)
@@ -173,8 +178,12 @@ def _far(limit: np.ndarray, factor: int, size: np.ndarray) -> np.ndarray:
 
 def _extra_roundings(node: Node, inputs: Sequence[Any], size: np.ndarray) -> Any:
   """Returns the error, in units of `u`, of the steps inside an op that has several."""
-  if node.type in _SMALL_TAILS:
-    return min(1.0, size.max(initial=0))
+  if node.type in ("Lgamma", "Digamma"):  # A series whose terms cancel near the roots.
+    return 32.0
+  if node.type in _ABSOLUTE_ERROR or node.type in _INVERSE_ANGLES:
+    # Where every result is tiny, an absolute allowance would excuse anything.
+    absolute = min(1.0, 1000 * size.max(initial=0))
+    return absolute + 12 * size if node.type in _INVERSE_ANGLES else absolute
   if node.type in ("Softmax", "LogSoftmax") and size.size:
     in_sum = math.sqrt(size.shape[-1] / 3) * _accumulator_share(node)
     return in_sum * size if node.type == "Softmax" else in_sum + _LIBRARY_ROUNDINGS

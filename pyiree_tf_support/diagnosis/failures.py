@@ -8,7 +8,6 @@ from typing import Any
 
 from pyiree_tf_support.backends.models.model import Model
 from pyiree_tf_support.diagnosis import shrinking
-from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
 from pyiree_tf_support.diagnosis.evidence import Evidence
 from pyiree_tf_support.diagnosis.history import Call, State
 from pyiree_tf_support.diagnosis.program import Program
@@ -26,7 +25,9 @@ class FailureSearch:
   """Looks for the smallest program that fails as `calls[-1]` did.
 
   Attributes:
-    is_suspect: TensorFlow finishes so soon that a timeout is a hang, and no mere slowness.
+    is_fault: False for a timeout that may be mere slowness. It is a hang when the same backend
+      gets through the loop quickly a step at a time, or gets one of its ops wrong.
+    wrong_op: An op that gave a wrong result while a loop was stepped through.
   """
 
   def __init__(self, target: Target, model: Model, calls: Sequence[Call], failure: Failure) -> None:
@@ -34,7 +35,8 @@ class FailureSearch:
     self._calls = calls
     self._budget = target.budget
     self.evidence: Evidence | None = None
-    self.is_suspect = failure.status != Status.TIMEOUT
+    self.wrong_op: Evidence | None = None
+    self.is_fault = failure.status != Status.TIMEOUT
 
   def run(self, state: State) -> None:
     """`state` is the target's, before the call."""
@@ -48,37 +50,33 @@ class FailureSearch:
       self._budget.begin(f"repeating {call} on the whole module")
       attempt = self._target.attempt_module(self._model, self._calls)
       self.evidence = Evidence(attempt, None) if self._is_same(attempt) else None
-    elif self._failure.status != Status.TIMEOUT:
-      self._look_inside(self.evidence, values)
+    elif any(node.bodies for node in self.evidence.nodes or ()):
+      self._look_inside(call.program, operands)
 
   def _shorten_deadline(self, program: Program, operands: Sequence[Any]) -> None:
     self._budget.begin("timing the call on TensorFlow")
     Replay(self._budget).run(program, operands)  # The first run loads the kernels.
     start = time.perf_counter()
     Replay(self._budget).run(program, operands)
-    enough = _SLOWDOWN * (time.perf_counter() - start)
-    allowed = self._target.settings.run_timeout
-    self.is_suspect = enough <= max(allowed, _SHORTEST_DEADLINE)
-    self._target.change(run_timeout=min(allowed, max(round(enough), _SHORTEST_DEADLINE)))
+    enough = max(round(_SLOWDOWN * (time.perf_counter() - start)), _SHORTEST_DEADLINE)
+    self._target.change(run_timeout=min(self._target.settings.run_timeout, enough))
 
   def _shrink(self, program: Program, values: Values, place: Sequence[str]) -> Evidence | None:
     inputs = {value: values[value] for value in program.inputs}
     return shrinking.shrink(program, inputs, functools.partial(self._test, place), self._budget)
 
-  def _look_inside(self, evidence: Evidence, values: Values) -> None:
-    """Steps through a loop or a branch, in case one of its ops fails without it."""
-    if not any(node.bodies for node in evidence.nodes or ()):
-      return
-    program = self._calls[-1].program
+  def _look_inside(self, program: Program, operands: Sequence[Any]) -> None:
+    """Steps through loops and branches, in case one of their ops fails or is wrong without them."""
     self._budget.begin("stepping through its loops and branches")
+    stepper = Stepper(self._target, {})
     try:
-      Stepper(self._target, {}).examine(program, [values[value] for value in program.inputs])
+      result = stepper.examine(program, operands)
     except SegmentFailed as failed:
-      self.evidence = self._shrink(failed.segment, failed.values, failed.place) or evidence
-    except OverBudget:
-      raise
-    except Undecided:
+      self.evidence = self._shrink(failed.segment, failed.values, failed.place) or self.evidence
       return
+    self.wrong_op = result if isinstance(result, Evidence) else None
+    is_quick = stepper.seconds < self._target.settings.run_timeout / 4
+    self.is_fault |= self._failure.stage == Stage.RUN and (bool(self.wrong_op) or is_quick)
 
   def _test(self, place: Sequence[str], program: Program, values: Values) -> Evidence | None:
     attempt = self._target.attempt(program, values)

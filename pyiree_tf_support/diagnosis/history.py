@@ -150,11 +150,15 @@ def _program(graph: Graph, written: set[Variable]) -> Program:
 
 def _outputs(reference: ModuleCall, target: ModuleCall, tolerance: Tolerance) -> list[Output]:
   expected, actual = (
-    {path: leaf for path, leaf in structure.walk(call.result, "output") if leaf is not None}
+    {
+      path: structure.as_array(leaf)
+      for path, leaf in structure.walk(call.result, "output")
+      if leaf is not None
+    }
     for call in (reference, target)
   )
   return [
-    Output(position, path, *map(structure.as_array, (expected[path], actual[path])), tolerance)
+    Output(position, path, expected[path], actual[path], tolerance)
     for position, path in enumerate(actual)
     if path in expected
   ]

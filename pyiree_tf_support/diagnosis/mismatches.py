@@ -111,7 +111,7 @@ class MismatchSearch:
       self._look_for_fault_together(call, operands, position, actual[position], stepped)
       if findings.faulty:
         return
-    findings.doubts += [*self._stepper.suspects.doubts.values(), *rounding.coarse_ops(call)]
+    findings.doubts += [*rounding.coarse_ops(call), *self._stepper.suspects.doubts.values()]
     for output in call.differing:
       at = output.position
       findings.doubts += rounding.doubts(call, output, ours[at], theirs[at], stepped.get(at))

@@ -75,12 +75,28 @@ class Node:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Program:
-  """Nodes in the order in which they run. `outputs` ends with the inputs at `written`."""
+  """Nodes in the order in which they run.
+
+  Attributes:
+    outputs: The results, and then the variables among the inputs at `written`.
+    fed: Inputs that are to be arguments although they are constant.
+  """
 
   inputs: tuple[Value, ...]
   nodes: tuple[Node, ...]
   outputs: tuple[Value, ...]
   written: tuple[int, ...] = ()
+  fed: frozenset[Value] = frozenset()
+
+  @functools.cached_property
+  def arguments(self) -> list[Value]:
+    """The inputs that a compiled program takes with each call."""
+    return [v for v in self.inputs if v in self.fed or not (v.is_resource or v.constant)]
+
+  @functools.cached_property
+  def constants(self) -> list[Value]:
+    """The inputs that are built into a compiled program."""
+    return [v for v in self.inputs if v.constant and not v.is_resource and v not in self.fed]
 
   @functools.cached_property
   def last_uses(self) -> dict[Node, list[Value]]:

@@ -4,13 +4,15 @@ Loops, branches, tensor lists and tables stay with TensorFlow, between the runs.
 """
 
 import collections
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Collection, Mapping
 
 import tensorflow as tf
 
 from pyiree_tf_support.diagnosis.program import Node, Program, Value, fragment
 
 _OPAQUE = (tf.variant, tf.string)
+_MANY_WEIGHTS = 100
 
 
 def cut(program: Program, sizes: Mapping[Node, int], most_bytes: int) -> list[Node | Program]:
@@ -30,6 +32,36 @@ def cut(program: Program, sizes: Mapping[Node, int], most_bytes: int) -> list[No
   for stage, nodes in sorted(members.items()):
     pieces += _segments(program, nodes, sizes, most_bytes) if stage % 2 else nodes
   return pieces
+
+
+def hiding(segment: Program, op_types: Collection[str]) -> Program:
+  """Returns a segment that shows nothing from inside the name scopes of ops of these types.
+
+  A backend may have an op only as part of a pattern, as LiteRT has `Erfc` only within GELU.
+  """
+  scopes = tuple(
+    node.name[: node.name.rfind("/") + 1] for node in segment.nodes if node.type in op_types
+  )
+  inside = {node for node in segment.nodes if node.name.startswith(scopes)}
+  hidden = {value for node in inside for value in node.inputs if value.node in inside}
+  hidden -= {value for node in segment.nodes if node not in inside for value in node.inputs}
+  shown = tuple(value for value in segment.outputs if value not in hidden)
+  return dataclasses.replace(segment, outputs=shown)
+
+
+def with_weights_fed(segment: Program) -> list[Node | Program]:
+  """Returns the segment with its weights as arguments, if it has many, after their reads."""
+  reads = [
+    node
+    for node in segment.nodes
+    if node.type == "ReadVariableOp" and node.inputs[0].constant
+    if node.outputs[0].tensor.dtype.is_floating
+  ]
+  if len(reads) < _MANY_WEIGHTS:
+    return [segment]
+  fed = frozenset(node.outputs[0] for node in reads)
+  rest = [node for node in segment.nodes if fed.isdisjoint(node.outputs)]
+  return [*reads, dataclasses.replace(fragment(rest, segment.outputs), fed=fed)]
 
 
 def _stays_with_tensorflow(node: Node) -> bool:
@@ -54,11 +86,12 @@ def _segments(
 
 def _taps(program: Program, nodes: list[Node]) -> list[Value]:
   # Reading a variable that no op here has assigned to would only copy the weights out again.
+  # An empty tensor has nothing to show, and LiteRT cannot return one.
   members = set(nodes)
   return [
     value
     for node in nodes
     if node.type != "ReadVariableOp" or node.inputs[0].node in members
     for value in node.outputs
-    if value in program.used
+    if value in program.used and (value.is_resource or value.tensor.shape.num_elements() != 0)
   ]

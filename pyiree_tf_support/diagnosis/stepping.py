@@ -5,9 +5,11 @@ ops after it, and it makes no difference how sensitive the rest of the graph is.
 """
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.diagnosis import error_model, op_checks, segments
 from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
 from pyiree_tf_support.diagnosis.evidence import Evidence
@@ -16,6 +18,7 @@ from pyiree_tf_support.diagnosis.program import Node, Program
 from pyiree_tf_support.diagnosis.replay import Replay, Values, size_of
 from pyiree_tf_support.diagnosis.suspects import Suspect, Suspects
 from pyiree_tf_support.diagnosis.target import Target
+from pyiree_tf_support.traces.failure import Status
 
 
 class _Found(Exception):
@@ -36,13 +39,19 @@ class Stepper(Replay):
 
   Args:
     sizes: The bytes of each node's results, which decide how many are in view at once.
+
+  Attributes:
+    seconds: How long the backend has run, apart from compiling.
   """
 
   def __init__(self, target: Target, sizes: Mapping[Node, int]) -> None:
     super().__init__(target.budget)
     self._target = target
     self._share = target.budget.memory // 4
-    self._cut = functools.cache(lambda program: segments.cut(program, sizes, self._share))
+    self._sizes = sizes
+    self._pieces = functools.cache(self._cut)
+    self._accepted: dict[Program, Program] = {}
+    self.seconds = 0.0
     self.suspects = Suspects(target)
 
   def examine(self, program: Program, inputs: Sequence[Any]) -> Evidence | list[Any]:
@@ -61,7 +70,7 @@ class Stepper(Replay):
 
   def run(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
     values = dict(zip(program.inputs, inputs, strict=True))
-    pieces = self._cut(program)
+    pieces = self._pieces(program)
     for index, piece in enumerate(pieces):
       if isinstance(piece, Node):
         self.step(piece, values)
@@ -76,17 +85,38 @@ class Stepper(Replay):
         self.budget.check_memory(size_of(values.values()))
     return [values[value] for value in program.outputs]
 
+  def _cut(self, program: Program) -> list[Node | Program]:
+    pieces: list[Node | Program] = []
+    for piece in segments.cut(program, self._sizes, self._share):
+      # IREE would compile and run every op on the weights, and then compile the rest.
+      if isinstance(piece, Program) and isinstance(self._target.backend, IreeBackend):
+        pieces += segments.with_weights_fed(piece)
+      else:
+        pieces.append(piece)
+    return pieces
+
+  def _on_backend(self, segment: Program, values: Values) -> tuple[Program, Values]:
+    """Returns the segment as the backend accepted it, and its outputs."""
+    segment = self._accepted.get(segment, segment)
+    if not segment.outputs:
+      return segment, {}
+    attempt = self._target.run(segment, values)
+    self.seconds += attempt.steps[-1].record.seconds or 0.0
+    if not (failure := attempt.failure):
+      return segment, dict(zip(segment.outputs, attempt.outputs, strict=True))
+    fewer = segments.hiding(segment, re.findall(r"\btf\.(\w+)", failure.summary))
+    if failure.status == Status.UNSUPPORTED and len(fewer.outputs) < len(segment.outputs):
+      self._accepted[segment] = fewer
+      return self._on_backend(fewer, values)
+    message = f"with every op's result in view, the backend gives {failure.status}"
+    raise SegmentFailed(f"{message}: {failure.summary}", segment, values, self.place)
+
   def _run_segment(self, segment: Program, values: Values) -> None:
-    results: Values = {}
-    if segment.outputs:
-      attempt = self._target.run(segment, values)
-      if attempt.failure:
-        message = f"with every op's result in view, the backend gives {attempt.failure.status}"
-        raise SegmentFailed(f"{message}: {attempt.failure.summary}", segment, values, self.place)
-      results = dict(zip(segment.outputs, attempt.outputs, strict=True))
+    segment, results = self._on_backend(segment, values)
     for node in segment.nodes:
-      if results.keys().isdisjoint(node.outputs):
+      if not all(value in results for value in node.outputs):
         self.step(node, values)
+      if results.keys().isdisjoint(node.outputs):
         continue
       self.budget.check()
       check = op_checks.check(node, [values[value] for value in node.inputs], results)

@@ -13,10 +13,6 @@ from pyiree_tf_support.diagnosis.replay import Values
 _STALE_ATTRIBUTES = ("_class", "_output_shapes", "_has_manual_control_dependencies")
 
 
-def arguments_of(program: Program) -> list[Value]:
-  return [value for value in program.inputs if not value.is_resource and not value.constant]
-
-
 class Subgraph:
   """A fragment as a flat function.
 
@@ -30,9 +26,7 @@ class Subgraph:
 
   def __init__(self, program: Program, values: Values, static: bool) -> None:
     self._program = program
-    self._constants = {
-      value: values[value] for value in program.inputs if value.constant and not value.is_resource
-    }
+    self._constants = {value: values[value] for value in program.constants}
     self.variables = {
       value: tf.Variable(values[value], trainable=False)
       for value in program.inputs
@@ -48,13 +42,13 @@ class Subgraph:
         values[value].shape if static or value.tensor.shape.rank is None else value.tensor.shape,
         value.tensor.dtype,
       )
-      for value in arguments_of(program)
+      for value in program.arguments
     ]
 
   def build(self, *arguments: Any) -> list[Any]:
     """Adds the ops to the function that is being traced, and returns the outputs."""
     graph = tf.compat.v1.get_default_graph()
-    tensors = dict(zip(arguments_of(self._program), arguments, strict=True))
+    tensors = dict(zip(self._program.arguments, arguments, strict=True))
     for value, array in self._constants.items():
       is_literal = value.node is not None and value.node.type == "Const"
       name = _free_name(graph, value.node.name if value.node and is_literal else "given")

@@ -131,7 +131,8 @@ class Suspects:
       return []
     others = f" and {len(suspects) - 1} more" if len(suspects) > 1 else ""
     self._target.budget.begin(f"running {suspects[0].node}{others} alone")
-    nodes, outputs, values = [], [], {}
+    nodes, outputs = [], []
+    values: Values = {}
     for suspect in suspects:
       nodes.append(_detached(suspect.node))
       outputs.append(nodes[-1].outputs[suspect.node.outputs.index(suspect.check.value)])
@@ -172,7 +173,11 @@ class Suspects:
       dtype = error_model.dtype_of(value)
       wrong = WrongValue(0, results[value], envelope.exact, envelope.limit(dtype), dtype)
       if wrong.is_wrong:
-        return Evidence(attempt, nodes, wrong, node, inputs, suspect.place)
+        # If an operand was out of view, the error may have come in with it.
+        unseen = [v.node for v in node.inputs if v.node in nodes and v not in shown]
+        is_confirmed = all(other and other.type == "ReadVariableOp" for other in unseen)
+        culprit = node if is_confirmed else None
+        return Evidence(attempt, nodes, wrong, culprit, inputs, suspect.place)
     return None
 
 

@@ -16,7 +16,7 @@ from pyiree_tf_support.diagnosis.budget import Budget
 from pyiree_tf_support.diagnosis.history import Call
 from pyiree_tf_support.diagnosis.program import Program
 from pyiree_tf_support.diagnosis.replay import Values
-from pyiree_tf_support.diagnosis.subgraph import Subgraph, arguments_of
+from pyiree_tf_support.diagnosis.subgraph import Subgraph
 from pyiree_tf_support.traces.failure import Failure, Status
 from pyiree_tf_support.traces.recording import CallRecord
 
@@ -46,11 +46,12 @@ class Attempt:
 class _Build:
   """A fragment, compiled when it is first run."""
 
-  def __init__(self, target: "Target", program: Program, values: Values, static: bool, keep: bool):
+  def __init__(
+    self, target: "Target", program: Program, values: Values, static: bool, keep: bool
+  ) -> None:
     self._program = program
     self._subgraph = Subgraph(program, values, static)
     self._first = {value: values[value] for value in program.inputs}
-    self._static = static
     self._model = Model.from_function("main", self._subgraph.build, self._subgraph.specs)
     self._executable = target.backend.open(self._model, target.job(keep))
     self._session = self._executable.new_session()
@@ -60,15 +61,17 @@ class _Build:
     return not all(spec.shape.is_fully_defined() for spec in self._subgraph.specs)
 
   def fits(self, values: Values) -> bool:
-    for value, first in self._first.items():
-      if value.constant and not value.is_resource and not _same(first, values[value]):
-        return False
-      if (self._static or value.tensor.shape.rank is None) and first.shape != values[value].shape:
-        return False
-    return True
+    """Whether the program that was compiled for the first values serves for these too."""
+    program, first = self._program, self._first
+    specs = zip(program.arguments, self._subgraph.specs, strict=True)
+    return (
+      all(_same(first[value], values[value]) for value in program.constants)
+      and all(first[value].shape == values[value].shape for value in self._subgraph.variables)
+      and all(spec.shape.is_compatible_with(values[value].shape) for value, spec in specs)
+    )
 
   def run(self, values: Values) -> Attempt:
-    bound = self._model.bind("main", [values[value] for value in arguments_of(self._program)], {})
+    bound = self._model.bind("main", [values[value] for value in self._program.arguments], {})
     by_handle = {id(variable.variable.handle): variable for variable in bound.graph.variables}
     self._session.write_state(
       {

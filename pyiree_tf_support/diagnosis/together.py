@@ -54,5 +54,15 @@ def _test(target: Target, program: Program, values: Values) -> Evidence | None:
   inputs = [values[value] for value in program.inputs]
   for wrong in wrong_values(program, inputs, attempt.outputs, target.budget):
     if wrong.is_wrong:
-      return Evidence(attempt, list(program.nodes), wrong)
+      return _blame(Evidence(attempt, list(program.nodes), wrong), values)
   return None
+
+
+def _blame(evidence: Evidence, values: Values) -> Evidence:
+  """Names the op, if only one is left. It may be wrong only with its weights built in."""
+  ops = [node for node in evidence.nodes or () if node.type != "ReadVariableOp"]
+  if len(ops) != 1 or ops[0].bodies or ops[0].written:
+    return evidence
+  if not all(value in values for value in ops[0].inputs):
+    return evidence
+  return dataclasses.replace(evidence, culprit=ops[0], inputs=[values[v] for v in ops[0].inputs])

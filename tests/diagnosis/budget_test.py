@@ -1,0 +1,81 @@
+"""A diagnosis keeps to its limits, and never changes the test's result."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from benchmarks.seeded_faults import Fault, faulty, scaled
+from pyiree_tf_support.diagnosis import budget, op_checks
+from pyiree_tf_support.module_utils import LiteRtBackend, TensorFlowBackend
+
+X = np.linspace(1, 2, 8, dtype=np.float32)
+ROUNDS_UP = Fault("root", lambda op, x: tf.math.nextafter(op(x), np.inf))
+
+
+def function(x):
+  return tf.sqrt(x, name="root")
+
+
+def test_can_be_turned_off(call_once):
+  outcome = call_once(function, [X], faulty(TensorFlowBackend(), scaled("root")), diagnose=False)
+  assert (outcome.status, outcome.diagnosis) == ("mismatch", None)
+
+
+@pytest.mark.parametrize(
+  "size, limit, flag",
+  [
+    (8, {"diagnosis_timeout": 1e-9}, "--diagnosis_timeout"),
+    (1 << 20, {"diagnosis_memory_mb": 1}, "--diagnosis_memory_mb"),
+  ],
+)
+def test_a_spent_budget_accepts_nothing(call_once, size, limit, flag):
+  backend, x = faulty(TensorFlowBackend(), ROUNDS_UP), np.resize(X, size)
+  assert call_once(function, [x], backend, 0, accept_rounding=True)
+  outcome = call_once(function, [x], backend, 0, accept_rounding=True, **limit)
+  assert not outcome
+  assert (outcome.status, outcome.diagnosis.verdict) == ("mismatch", "undetermined")
+  assert flag in outcome.diagnosis.reason
+
+
+def test_a_graph_larger_than_the_memory_limit_is_checked_in_parts(call_once):
+  def chain(x):
+    for _ in range(12):
+      x = x * 1.01
+    return function(x)
+
+  backend, x = faulty(LiteRtBackend(), scaled("root")), np.resize(X, 1 << 16)
+  assert call_once(chain, [x], backend, diagnosis_memory_mb=4).diagnosis.op_name == "root"
+
+
+def test_its_own_failure_leaves_the_result_as_it_was(call_once, monkeypatch):
+  monkeypatch.setattr(op_checks, "check", lambda *arguments: 1 / 0)
+  backend = faulty(LiteRtBackend(), scaled("root"))
+  outcome = call_once(function, [X], backend, accept_rounding=True)
+  assert not outcome
+  assert (outcome.status, outcome.diagnosis.verdict) == ("mismatch", "undetermined")
+  assert "ZeroDivisionError" in outcome.diagnosis.reason
+
+
+def test_leaves_the_users_variables_and_generators_alone(compare):
+  module = tf.Module()
+  module.total = tf.Variable(X)
+  module.f = tf.function(lambda: module.total.assign_add(function(X)), input_signature=[])
+  backend, draws = faulty(LiteRtBackend(), scaled("root")), []
+  for diagnose in (False, True):
+    outcome = compare(module, lambda m: m.f(), backend, diagnose=diagnose)
+    draws.append(np.random.random())
+  assert outcome.diagnosis.op_name == "root"
+  assert draws[0] == draws[1]
+  np.testing.assert_array_equal(module.total.numpy(), X)
+
+
+def test_shows_progress_only_once_it_is_slow(monkeypatch, capsys):
+  clock = [0.0]
+  monkeypatch.setattr(budget.time, "monotonic", lambda: clock[0])
+  spending = budget.Budget(60, 1, "iree_llvmcpu")
+  spending.begin("replaying")
+  assert not capsys.readouterr().err
+  clock[0] = 7.0
+  spending.begin("checking each op")
+  spending.check()
+  assert capsys.readouterr().err == "Diagnosing iree_llvmcpu: checking each op (7 s of 60)\n"

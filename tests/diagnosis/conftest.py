@@ -1,0 +1,25 @@
+import functools
+
+import pytest
+
+
+@pytest.fixture
+def compare(tmp_path):
+  """Compares a module with TensorFlow on one backend, and returns that backend's outcome."""
+  from benchmarks import diagnosis_harness
+
+  return functools.partial(diagnosis_harness.compare, artifacts_dir=str(tmp_path))
+
+
+@pytest.fixture
+def call_once(compare):
+  """The same for one call of a plain function. `tolerance` is both rtol and atol."""
+  from benchmarks import diagnosis_harness
+
+  def run(function, arguments, backend, tolerance=None, **settings):
+    module = diagnosis_harness.module_of(function, *arguments)
+    return compare(
+      module, lambda m: m.f(*arguments, rtol=tolerance, atol=tolerance), backend, **settings
+    )
+
+  return run

@@ -1,0 +1,119 @@
+"""A reproducer, used as the person who receives it would."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from benchmarks.diagnosis_harness import compare, module_of
+from benchmarks.seeded_faults import faulty, scaled
+from pyiree_tf_support.module_utils import Backend, InProcessProgram, IreeBackend, LiteRtBackend
+
+X = np.array([1, 4, 9], np.float32)
+
+
+def function(x):
+  return tf.tanh(tf.sqrt(x * 4, name="root") / 10)
+
+
+def reproducer_of(backend, folder):
+  outcome = compare(module_of(function, X), lambda m: m.f(X), backend, artifacts_dir=str(folder))
+  return outcome.diagnosis.reproducer
+
+
+@pytest.fixture(scope="module")
+def iree_original(tmp_path_factory):
+  return reproducer_of(faulty(IreeBackend(), scaled("root", 1.5)), tmp_path_factory.mktemp("iree"))
+
+
+@pytest.fixture
+def iree_copy(iree_original, tmp_path):
+  return Path(shutil.copytree(iree_original, tmp_path / "a bug report"))
+
+
+def run(folder, tmp_path, **environment):
+  """Runs it from another folder, where neither TensorFlow nor this library can be imported."""
+  blocked = tmp_path / "blocked"
+  blocked.mkdir(exist_ok=True)
+  for name in ("tensorflow", "pyiree_tf_support"):
+    (blocked / f"{name}.py").write_text("raise ImportError")
+  environment = {**os.environ, "PYTHONPATH": str(blocked), **environment}
+  return subprocess.run(
+    [Path(folder, "run.sh")], cwd=blocked, env=environment, capture_output=True, text=True
+  )
+
+
+def test_holds_the_one_op_with_its_inputs_and_right_answers(iree_copy):
+  program = (iree_copy / "iree_input.mlir").read_text()
+  assert "sqrt" in program and "tanh" not in program
+  np.testing.assert_array_equal(np.load(iree_copy / "input_0.npy"), [4, 16, 36])
+  np.testing.assert_array_equal(np.load(iree_copy / "expected_0.npy"), [2, 4, 6])
+  assert "iree-base-compiler 3." in (iree_copy / "versions.txt").read_text()
+
+
+def test_exits_1_with_the_bug_and_0_without(iree_copy, tmp_path):
+  done = run(iree_copy, tmp_path)
+  assert done.returncode == 1 and "at [0]: 3.0, expected 2.0" in done.stdout, done
+  source = iree_copy / "iree_input.mlir"
+  source.write_text(source.read_text().replace("1.500000e+00", "1.000000e+00"))
+  assert run(iree_copy, tmp_path).returncode == 0
+
+
+@pytest.mark.parametrize("missing", ["IREE_COMPILE", "PYTHON"])
+def test_a_missing_tool_is_not_taken_for_the_bug(iree_copy, tmp_path, missing):
+  assert run(iree_copy, tmp_path, **{missing: str(tmp_path / "nothing")}).returncode == 2
+
+
+def test_a_missing_runtime_is_not_taken_for_the_bug(iree_copy, tmp_path):
+  (iree_copy / "runtime.py").write_text("import no_such_package")
+  assert run(iree_copy, tmp_path).returncode == 2
+
+
+@pytest.mark.parametrize("status", ["crash", "timeout", "error"])
+def test_a_failure_that_no_longer_happens_exits_0(iree_copy, tmp_path, status):
+  case = json.loads((iree_copy / "case.json").read_text())
+  (iree_copy / "case.json").write_text(json.dumps({**case, "status": status, "expected": None}))
+  assert run(iree_copy, tmp_path).returncode == 0
+
+
+def test_litert_needs_no_tensorflow_either(tmp_path):
+  folder = reproducer_of(faulty(LiteRtBackend(), scaled("root", 1.5)), tmp_path)
+  assert run(folder, tmp_path).returncode == 1
+  np.save(Path(folder, "expected_0.npy"), np.array([3.0, 6.0, 9.0]))
+  assert run(folder, tmp_path).returncode == 0
+
+
+def test_one_that_does_not_fail_on_its_own_is_not_offered(call_once, tmp_path):
+  class WrongOnlyInThisProcess(LiteRtBackend):
+    def compile(self, unit, job):
+      program = super().compile(unit, job)
+      load = program.load
+
+      def load_with_fault(job):
+        instance = load(job)
+        call = instance.call
+        instance.call = lambda *arguments: [output * 2 for output in call(*arguments)]
+        return instance
+
+      program.load = load_with_fault
+      return program
+
+  found = call_once(function, [X], WrongOnlyInThisProcess()).diagnosis
+  assert (found.verdict, found.reproducer) == ("fault", None)
+  assert "does not fail when it runs on its own" in found.reason
+  assert not list(tmp_path.rglob("run.sh"))
+
+
+def test_a_backend_from_outside_gets_the_op_and_a_reason_for_no_reproducer(call_once):
+  class Outside(Backend):
+    def compile(self, unit, job):
+      return InProcessProgram(lambda: lambda name, inputs: unit.functions[name](*inputs))
+
+  found = call_once(function, [X], faulty(Outside(), scaled("root", 1.5))).diagnosis
+  assert (found.op_name, found.reproducer) == ("root", None)
+  assert "cannot be run outside this library" in found.reason
