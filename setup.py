@@ -14,7 +14,10 @@ setuptools.setup(
     include=["pyiree_tf_support*", "pyiree", "pyiree.*"], exclude=["*.__pycache__"]
   ),
   package_data={"": ["py.typed", "*.html", "*.css", "*.js"]},
-  entry_points={"console_scripts": ["pyiree-tf = pyiree_tf_support.cli.main:run"]},
+  entry_points={
+    "console_scripts": ["pyiree-tf = pyiree_tf_support.cli.main:run"],
+    "pytest11": ["pyiree_tf_support = pyiree_tf_support.testing.pytest_plugin"],
+  },
   install_requires=[
     "absl-py>=2.1",
     "ai-edge-litert>=2.4",

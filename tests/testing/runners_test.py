@@ -1,0 +1,54 @@
+"""One file gets the same verdicts from every runner. `tests/bazel` does the same for Bazel."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.runners import BACKEND, PASSES, SAMPLE, passes_in
+
+FLAGS = [f"--target_backends={BACKEND}", "--nodiagnose"]
+
+
+def python(folder, *arguments, **variables):
+  return subprocess.run(
+    [sys.executable, *arguments],
+    cwd=folder,
+    env={**os.environ, "TEST_TMPDIR": str(folder), **variables},
+    stdout=subprocess.PIPE,
+    stderr=subprocess.STDOUT,
+    text=True,
+  )
+
+
+def test_python(tmp_path):
+  result = python(tmp_path, SAMPLE, *FLAGS, "--xml_output_file=results.xml")
+  assert (result.returncode, passes_in(tmp_path / "results.xml")) == (1, PASSES), result.stdout
+
+
+def test_unittest(tmp_path):
+  variables = {"IREE_OVERRIDE_BACKENDS": BACKEND, "PYTHONPATH": str(SAMPLE.parent)}
+  result = python(tmp_path, "-m", "unittest", SAMPLE.stem, **variables)
+  failed = set(re.findall(r"^(?:FAIL|ERROR): (\w+)", result.stdout, re.MULTILINE))
+  assert f"Ran {len(PASSES)} tests" in result.stdout
+  assert {name: name not in failed for name in PASSES} == PASSES
+  assert result.returncode == 1
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_pytest(tmp_path, workers):
+  options = ["-c", os.devnull, "--rootdir=.", "-n", workers, "--junitxml=results.xml"]
+  result = python(tmp_path, "-m", "pytest", SAMPLE, *options, *FLAGS, "--timeline=times.json")
+  assert (result.returncode, passes_in(tmp_path / "results.xml")) == (1, PASSES), result.stdout
+
+  summary = result.stdout.partition("comparisons by backend")[2]
+  assert re.search(rf"{BACKEND} +3 match.*; 1 mismatch.*; 1 mismatch", summary)
+  assert "1 mismatch (known)" in summary
+  assert "test_doubles_tiny" in summary and "zeros would have passed" in summary
+
+  assert [path.name for path in tmp_path.glob("times.json*")] == ["times.json"]
+  events = json.loads((tmp_path / "times.json").read_text())["traceEvents"]
+  assert sum(event["name"] == f"double on {BACKEND}" for event in events) == len(PASSES)
