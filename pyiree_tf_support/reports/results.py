@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import os
 import time
 from pathlib import Path
@@ -21,8 +22,13 @@ class ResultFormatError(ValueError):
 
 
 def to_json(report: Report) -> dict[str, Any]:
-  fields = dataclasses.asdict(report)
+  fields = dataclasses.asdict(report, dict_factory=_without_infinities)
   return {"format_version": FORMAT_VERSION, "passed": bool(report), "time": time.time(), **fields}
+
+
+def _without_infinities(items: list[tuple[str, Any]]) -> dict[str, Any]:
+  """JSON has no infinity or NaN, so such a measurement is stored as text."""
+  return {k: str(v) if isinstance(v, float) and not math.isfinite(v) else v for k, v in items}
 
 
 def save(report: Report, path: str | os.PathLike[str]) -> None:
@@ -56,6 +62,8 @@ def _outcome(fields: dict[str, Any]) -> Outcome:
   outcome.status = Status(fields["status"])
   outcome.stage = fields["stage"] and Stage(fields["stage"])
   if found := fields["diagnosis"]:
+    for name in ("reference_error", "target_error", "tolerance"):
+      found[name] = found.get(name) and float(found[name])
     outcome.diagnosis = _construct(Diagnosis, {**found, "lines": tuple(found["lines"])})
   return outcome
 

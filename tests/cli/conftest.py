@@ -4,6 +4,7 @@ import json
 import pytest
 
 from pyiree_tf_support.cli.main import main
+from pyiree_tf_support.testing import run_log
 
 MODELS = """
 import tensorflow as tf
@@ -95,6 +96,7 @@ def cli(tmp_path, monkeypatch, capsys):
   monkeypatch.syspath_prepend(folder)
 
   def run(*words):
+    run_log.finish()  # Or the command would print the summary of other tests' comparisons.
     capsys.readouterr()
     code = main([str(word) for word in words])
     return Ran(code, *capsys.readouterr())

@@ -3,7 +3,7 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -15,15 +15,14 @@ MAX_RESULT_BYTES = 64 << 20
 _BAZEL_OUTPUTS = "outputs.zip"
 
 
-def entries_in(paths: Iterable[Path]) -> Iterator[entries.Entry]:
-  """Yields an entry for each result in these folders, zip files and result files."""
-  for path in paths:
-    for file in _files(path) if path.is_dir() else [path]:
-      if file.suffix == ".zip":
-        yield from _entries_in_zip(file)
-      else:
-        with open(file, "rb") as stream:
-          yield _entry(stream, str(file))
+def entries_below(folder: Path) -> Iterator[entries.Entry]:
+  """Yields an entry for each result below a folder, and in the zip files that Bazel makes."""
+  for file in _files(folder):
+    if file.name == _BAZEL_OUTPUTS:
+      yield from _entries_in_zip(file)
+    else:
+      with open(file, "rb") as stream:
+        yield _entry(stream, str(file))
 
 
 def _files(root: Path) -> Iterator[Path]:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ def of_report(report: Report, time: float) -> Entry:
       warnings=list(report.warnings),
       seed=report.seed,
       location=report.function_location,
-      source=source and source[:_MAX_TEXT],
+      source=source and textwrap.dedent(source[:_MAX_TEXT]),
     ),
   }
 

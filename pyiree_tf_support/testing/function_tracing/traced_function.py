@@ -177,8 +177,10 @@ class TracedFunction:
     return answer
 
   def _check(self, runner: Runner, info: BackendInfo, reference: str) -> Answer:
+    # On the report page, neither a namesake nor a later pass may take the place of a failure.
     name = f"{self._title}{text.describe(tuple(runner.inputs))}"
-    name += f" #{self._failures + 1}" if self._failures else ""  # A pass never replaces a failure.
+    name += f" in {runner.folder.name}" if runner.folder.name != self._name else ""
+    name += f" #{self._failures + 1}" if self._failures else ""
     try:
       self.report, answer = runner.check(info, BackendInfo(reference, f"{reference}_ref"), name)
     except ComparisonError as error:
