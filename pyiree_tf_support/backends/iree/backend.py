@@ -161,6 +161,8 @@ class IreeBackend(Backend):
       worker=(self.target, self.driver),
       device=self.driver,
       route=route,
+      # On lavapipe, two of IREE's threads busy-wait for as long as the device is open.
+      spins_when_idle=self.driver.startswith("vulkan"),
     )
 
 

@@ -56,6 +56,14 @@ class Child:
         timeout = 1.0 if poller.poll(min(timeout * 1000, 2**31 - 1)) else 0.0
     return self.process.wait(timeout)
 
+  def pause(self) -> None:
+    # Only SIGKILL ends a paused process, so elsewhere it could outlive this one.
+    if hasattr(fcntl, "F_SETSIG"):
+      self.process.send_signal(signal.SIGSTOP)
+
+  def resume(self) -> None:
+    self.process.send_signal(signal.SIGCONT)
+
   def stop(self, grace: float = 0.0) -> int:
     """Ends the child if it has not ended within `grace` seconds, and returns its exit code."""
     with contextlib.suppress(subprocess.TimeoutExpired):

@@ -26,6 +26,8 @@ class WorkerProgram(Program):
     worker: Programs with equal values here share a process. By default, those of one backend id.
     compiles_on_call: The class has `prepare(function_name, inputs)`, which is run under the
       compile deadline before the first call with new shapes.
+    spins_when_idle: The runtime has threads that use the CPU between calls, so its worker is
+      paused then.
   """
 
   def __init__(
@@ -39,10 +41,12 @@ class WorkerProgram(Program):
     device: str | None = None,
     route: str | None = None,
     compiles_on_call: bool = False,
+    spins_when_idle: bool = False,
   ) -> None:
     self.runtime, self.file, self.options = runtime, str(file), dict(options or {})
     self.path, self.device, self.route = str(path or file), device, route
     self.worker, self.compiles_on_call = worker, compiles_on_call
+    self.spins_when_idle = spins_when_idle
 
   def load(self, job: Job) -> Instance:
     return _WorkerInstance(self, job)
@@ -52,6 +56,7 @@ class _WorkerInstance:
   def __init__(self, program: WorkerProgram, job: Job) -> None:
     self._job = job
     self._worker = worker_for(program.runtime, program.worker or job.backend_id)
+    self._worker.spins_when_idle |= program.spins_when_idle
     self._key = next(_keys)
     self._prepared: set[object] | None = set() if program.compiles_on_call else None
     self._logs = job.backend_dir("logs")

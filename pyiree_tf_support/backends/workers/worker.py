@@ -29,6 +29,7 @@ class Worker:
   def __init__(self, runtime: str) -> None:
     self.death: Failure | None = None
     self.released: list[int] = []
+    self.spins_when_idle = False
     self._lock = threading.Lock()
     self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
     fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # So that it can be emptied while in use.
@@ -66,7 +67,13 @@ class Worker:
           self.stop(error.failure)
           raise
       released = [self.released.pop() for _ in range(len(self.released))]
-      return self._exchange((action, arguments, released), timeout, stage, log)
+      if self.spins_when_idle:
+        self._child.resume()
+      try:
+        return self._exchange((action, arguments, released), timeout, stage, log)
+      finally:
+        if self.spins_when_idle:
+          self._child.pause()
 
   def _exchange(self, message: Any, timeout: float, stage: Stage, log: Path | None) -> Any:
     deadline = time.monotonic() + timeout
