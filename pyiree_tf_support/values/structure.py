@@ -30,7 +30,8 @@ def rebuild(like: Any, items: list[Any]) -> Any:
   if not isinstance(like, (list, tuple)):
     return dict(zip(like, items, strict=True))
   if is_named_tuple(like):
-    return tuple.__new__(like.__class__, items)  # A subclass may have its own `__new__`.
+    kind: Any = like.__class__
+    return tuple.__new__(kind, items)  # A subclass may have its own `__new__`.
   return tuple(items) if isinstance(like, tuple) else items
 
 
