@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pyiree_tf_support import trace_utils
+from pyiree_tf_support import module_utils, trace_utils
 from pyiree_tf_support.cli.checking import input_files
 from tests import harness
 
 ON_TF = ("--target_backends=tf_eager", "--json")
 X, BIAS = np.arange(6.0).reshape(2, 3), np.array([1.0, 20.0, 300.0])
+module_utils.register_backend("no_device", module_utils.IreeBackend(device="x"), by_default=False)
 
 
 def reference_calls(ran):
@@ -118,6 +119,11 @@ def test_an_archive_is_measured_before_it_is_unpacked(cli, monkeypatch):
     ("models.py:exits", "SystemExit"),
     ("syntax.py:Model", "SyntaxError"),
     ("models.py:Unsigned", "Give --input or --shape"),
+    (
+      "models.py:Unsigned --shape=2 --shape=3",
+      "Cannot call __call__ with [float32[2], float32[3]]",
+    ),
+    ("models.py:Power --target_backends=no_device", "pyiree-tf bundle"),
     ("models.py:Power --method=pow", "Did you mean power"),
     ("models.py:Power --target_backends=iree_llvm", "Did you mean"),
     ("models.py:Power --shape=bse=3", "No input is named 'bse'"),

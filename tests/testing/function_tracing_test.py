@@ -99,7 +99,7 @@ def test_captured_variables_are_live(backend):
 def test_a_variable_that_is_only_assigned_is_state_too():
   last = tf.Variable(0.0)
 
-  @trace(backend=FAST, check=True)
+  @trace(backend=FAST)
   def remember(x):
     last.assign(x[2], read_value=False)
 

@@ -16,8 +16,9 @@ from pyiree_tf_support.cli.checking import inputs
 from pyiree_tf_support.cli.checking.input_files import StoredArray
 from pyiree_tf_support.cli.checking.inputs import Generated, Input
 from pyiree_tf_support.cli.console import UsageError
+from pyiree_tf_support.traces.failure import summarize_exception
 from pyiree_tf_support.traces.trace import Trace
-from pyiree_tf_support.values import generators, structure
+from pyiree_tf_support.values import generators, structure, text
 from pyiree_tf_support.values.tolerance import Tolerance
 
 MAX_ROUNDS = 10_000
@@ -199,7 +200,16 @@ def _finished(calls: Sequence[Call], options: argparse.Namespace, model: Model) 
   stateful = False
   for call in calls:
     args, kwargs = structure.map_leaves((call.args, call.kwargs), _stand_in)
-    stateful |= bool(model.bind(call.method, args, kwargs).graph.written)
+    try:
+      stateful |= bool(model.bind(call.method, args, kwargs).graph.written)
+    except Exception as error:
+      if model.methods[call.method].parameters is not None:
+        raise
+      raise UsageError(
+        f"Cannot call {call.method} with {text.describe([*args, *kwargs.values()])} "
+        f"({summarize_exception(error)}). It has no input signature to convert inputs to, so give "
+        "the dtypes and shapes that it expects."
+      ) from None
   tolerance = Tolerance(options.rtol, options.atol)
   calls = [dataclasses.replace(call, tolerance=tolerance) for call in calls]
   # What a call does to the state shows only in the calls after it.

@@ -115,7 +115,9 @@ def generated(
 ) -> Generated:
   name, spec = item.names[0], item.spec
   if not (spec.dtype.is_numeric or spec.dtype.is_bool) or spec.dtype.is_quantized:
-    raise UsageError(f"Cannot generate {item}. Give the inputs as files, with --input.")
+    raise UsageError(
+      f"Cannot generate {item}. Give files with --input, or choose another --method."
+    )
   if shape is None:
     if spec.shape.rank is None:
       raise UsageError(f"{name} can have any shape. Choose one with --shape {name}=2,3")

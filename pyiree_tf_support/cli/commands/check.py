@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from pyiree_tf_support.backends import registry
+from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.cli import saved_traces
 from pyiree_tf_support.cli.checking import options, subject
 from pyiree_tf_support.cli.console import Console, UsageError
@@ -36,6 +38,12 @@ class _TraceFunction:
       self._console.progress(f"Judging and diagnosing {module._module.backend}", announce=False)
 
 
+def _require_backends(settings: Settings) -> None:
+  for name in settings.target_backends or ():
+    if reason := registry.lookup(name).unavailable_reason():
+      raise UsageError(f"Cannot run {name}: {reason}. To run it elsewhere, use: pyiree-tf bundle")
+
+
 def run(arguments: argparse.Namespace, console: Console) -> bool:
   settings = options.settings_of(arguments)
   if arguments.write_test and os.path.lexists(arguments.write_test):
@@ -43,6 +51,7 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
   try:
     run_log.begin(settings)
     checked = subject.load(arguments, console)
+    _require_backends(settings)  # Only now, since the model's file may register some.
     from pyiree_tf_support.cli.checking import equivalent_test_file
     from pyiree_tf_support.testing.engine import Comparison
 

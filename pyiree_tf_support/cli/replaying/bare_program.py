@@ -28,7 +28,8 @@ def script_for(trace: Trace, file: Path, runtime: Runtime, console: Console) -> 
   functions = _read_signatures(file, runtime)
   methods = {call.method for call in trace}
   values: dict[str, np.ndarray] = {}
-  calls, names, output_dtypes = [], {}, {}
+  names: dict[str, Any] = {}
+  calls, output_dtypes = [], {}
   for index, call in enumerate(trace):
     function = _function_for(call.method, functions, len(methods) == 1, file)
     try:

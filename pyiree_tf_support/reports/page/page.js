@@ -154,9 +154,8 @@ function testRow(test, shown) {
 
 function headerRow(shown) {
   const columns = shown.map((backend) => {
-    const cells = tests.map((test) => test.cells.get(backend)).filter(Boolean);
-    const matches = cells.filter((cell) => cell.status === "match").length;
-    return element("th", "", backend, element("small", "", `${matches} of ${cells.length} match`));
+    const matches = tests.filter((test) => test.cells.get(backend)?.status === "match").length;
+    return element("th", "", backend, element("small", "", `${matches} match`));
   });
   return element("tr", "", element("th", "", "Test"), columns);
 }

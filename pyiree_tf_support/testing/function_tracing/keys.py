@@ -30,7 +30,7 @@ class _Identity:
     return id(self.value)
 
 
-def of_arguments(value: Any) -> Hashable:
+def of_arguments(value: Any) -> Any:
   """Keys nested arguments whose tensors have been replaced with their specs."""
   if (items := structure.children(value)) is not None:
     return type(value), tuple((step, of_arguments(child)) for step, child in items)

@@ -68,7 +68,7 @@ class Specialization:
     def call(*tensors: tf.Tensor) -> Any:
       return eager(*tensors) if tf.executing_eagerly() else concrete(*tensors)
 
-    methods = {name: (call, self.specs)}
+    methods: dict[str, Any] = {name: (call, self.specs)}
     if self.live:
       methods[_SET] = (self._set, [tf.TensorSpec(v.shape, v.dtype) for v in self.live])
     if self.written:
