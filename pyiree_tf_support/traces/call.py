@@ -46,6 +46,7 @@ class ModuleCall:
 
   # None when only `outputs` is known, where `x` looks like `(x,)` and None like `()`.
   _returned_tuple: bool | None
+  _from_predecessor = False
 
   def __init__(
     self,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ from pyiree_tf_support.values.tolerance import BY_DTYPE, EXACT, Tolerance
 
 if TYPE_CHECKING:
   from pyiree_tf_support.traces.trace import Trace
+
+_PREDECESSOR_DEFAULTS = (1e-5, 1e-6)
 
 
 class Kind(enum.Enum):
@@ -75,7 +78,7 @@ def _parting(
   if expected.method != actual.method:
     called = f"the reference called {expected.method} and the target {actual.method}"
     return Finding(Kind.SEQUENCE, index, called)
-  if expected.get_tolerances() != actual.get_tolerances():
+  if not same_tolerances(expected, actual):
     given = f"the tolerances were {expected.get_tolerances()} and {actual.get_tolerances()}"
     return Finding(Kind.SEQUENCE, index, given)
   if difference := input_difference(expected, actual, loosest):
@@ -85,6 +88,17 @@ def _parting(
   if failure and not expected.failure:
     return Finding(Kind.TARGET_FAILED, index, str(failure))
   return None
+
+
+def same_tolerances(first: ModuleCall, second: ModuleCall) -> bool:
+  """The predecessor stored its default where this library stores None."""
+  if first._from_predecessor == second._from_predecessor:
+    return first.get_tolerances() == second.get_tolerances()
+  old, new = (first, second) if first._from_predecessor else (second, first)
+  return all(
+    theirs == ours or (ours is None and theirs in _PREDECESSOR_DEFAULTS)
+    for theirs, ours in zip(old.get_tolerances(), new.get_tolerances(), strict=True)
+  )
 
 
 def input_difference(
@@ -105,6 +119,17 @@ def _loosen(loosest: Tolerance, tolerance: Tolerance, call: ModuleCall) -> Toler
   return loosest if (rtol, atol) == (loosest.rtol, loosest.atol) else Tolerance(rtol, atol)
 
 
+def _require_same_calls(reference: "Trace", target: "Trace") -> None:
+  for number, (a, b) in enumerate(itertools.zip_longest(reference.calls, target.calls), 1):
+    if not (a and b and a.method == b.method and same_tolerances(a, b)):
+      made = [(call.method, *call.get_tolerances()) if call else "no call" for call in (a, b)]
+      raise ValueError(
+        f"The traces have different call structures. As (method, rtol, atol), call {number} is "
+        f"{made[0]} in the reference and {made[1]} in the target. Make both with one trace "
+        "function."
+      )
+
+
 def compare_traces(ref_trace: "Trace", tar_trace: "Trace") -> Comparison:
   """Compares the inputs and outputs of two traces.
 
@@ -115,18 +140,8 @@ def compare_traces(ref_trace: "Trace", tar_trace: "Trace") -> Comparison:
   Raises:
     ValueError: The traces call different methods, or use different tolerances.
   """
-  steps = [
-    [(call.method, *call.get_tolerances()) for call in trace.calls]
-    for trace in (ref_trace, tar_trace)
-  ]
-  cut_short = any(call.failure for call in (*ref_trace.calls, *tar_trace.calls))
-  if steps[0] != steps[1] and not cut_short:
-    index = next(i for i in range(len(steps[0]) + 1) if steps[0][i : i + 1] != steps[1][i : i + 1])
-    made = [step[index] if index < len(step) else "no call" for step in steps]
-    raise ValueError(
-      f"The traces have different call structures. As (method, rtol, atol), call {index + 1} is "
-      f"{made[0]} in the reference and {made[1]} in the target. Make both with one trace function."
-    )
+  if not any(call.failure for call in (*ref_trace.calls, *tar_trace.calls)):
+    _require_same_calls(ref_trace, tar_trace)
   if all(call.failure for call in ref_trace.calls):
     return Comparison(False, ["No call of the reference gave a result, so nothing was compared."])
   longer = max(ref_trace.calls, tar_trace.calls, key=len)

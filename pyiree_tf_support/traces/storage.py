@@ -138,6 +138,7 @@ def _read_call(folder: str, prefix: str) -> ModuleCall:
       type_name, field_names = metadata["named_tuple"]
       call.outputs = pickles.named_tuple(type_name, field_names, outputs)
     call._returned_tuple = metadata.get("returned_tuple")
+    call._from_predecessor = "format_version" not in metadata
     call.failure = Failure.from_dict(metadata["failure"]) if metadata.get("failure") else None
     call.seconds = metadata.get("seconds")
   except (KeyError, TypeError, ValueError) as error:

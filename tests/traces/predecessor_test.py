@@ -71,6 +71,17 @@ def test_its_trace_can_be_saved_again_in_place(saved, tmp_path):
   assert Trace.compare_traces(Trace.load(saved), Trace.load(tmp_path))
 
 
+def test_its_default_tolerance_is_the_same_as_none(saved, tmp_path):
+  Trace.load(saved).serialize(tmp_path)
+  theirs, ours = Trace.load(saved), Trace.load(tmp_path)
+  for call in ours:
+    call.rtol = None
+  assert Trace.compare_traces(theirs, ours) and Trace.compare_traces(ours, theirs)
+  ours.calls[-1].atol = None
+  with pytest.raises(ValueError, match="call 12"):
+    Trace.compare_traces(theirs, ours)
+
+
 def test_a_gap_in_its_calls_is_named(saved, tmp_path):
   shutil.copytree(saved, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("call_04"))
   with pytest.raises(TraceFormatError, match="call_4 is missing"):

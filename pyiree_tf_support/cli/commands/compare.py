@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pyiree_tf_support.cli import saved_traces
 from pyiree_tf_support.cli.console import Console, UsageError
+from pyiree_tf_support.traces.compare import same_tolerances
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +21,6 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
   if arguments.reference.samefile(arguments.target):
     raise UsageError(f"Both traces are {arguments.target}, which proves nothing. Give two traces.")
   pairs = zip(reference, target, strict=False)
-  if any(ours.get_tolerances() != theirs.get_tolerances() for ours, theirs in pairs):
+  if not all(same_tolerances(ours, theirs) for ours, theirs in pairs):
     console.note("The traces were recorded with different tolerances. Pass --rtol and --atol.")
   return console.report(saved_traces.judged("compare", reference, [target]))
