@@ -1,7 +1,10 @@
 """The time and memory that one diagnosis may use, and telling the user how it is going."""
 
+import contextlib
 import sys
+import threading
 import time
+from collections.abc import Iterator
 
 _QUIET_SECONDS = 5.0
 _PROGRESS_INTERVAL = 10.0
@@ -24,8 +27,7 @@ class Budget:
     self.memory = memory
     self._subject = subject
     self._start = time.monotonic()
-    self._activity = ""
-    self._shown = ("", 0.0)
+    self._activity = "starting"
 
   @property
   def elapsed(self) -> float:
@@ -41,17 +43,30 @@ class Budget:
     self.check()
 
   def check(self) -> None:
-    elapsed = self.elapsed
-    if elapsed >= self.seconds:
+    if self.elapsed >= self.seconds:
       raise OverBudget(
         f"its budget of {self.seconds:g} s ran out while {self._activity} (--diagnosis_timeout)"
       )
-    activity, when = self._shown
-    due = _QUIET_SECONDS if activity != self._activity else _PROGRESS_INTERVAL
-    if elapsed - when >= due:
-      self._shown = (self._activity, elapsed)
-      progress = f"{elapsed:.0f} s of {self.seconds:g}"
-      print(f"Diagnosing {self._subject}: {self._activity} ({progress})", file=sys.stderr)
+
+  @contextlib.contextmanager
+  def showing_progress(self) -> Iterator[None]:
+    """Prints the activity now and then. That takes a thread, since a compile can block for long."""
+    done, stream = threading.Event(), sys.stderr
+
+    def report() -> None:
+      wait = _QUIET_SECONDS
+      while not done.wait(wait):
+        spent = f"{self.elapsed:.0f} s of {self.seconds:g}"
+        print(f"Diagnosing {self._subject}: {self._activity} ({spent})", file=stream, flush=True)
+        wait = _PROGRESS_INTERVAL
+
+    thread = threading.Thread(target=report, name="diagnosis progress", daemon=True)
+    thread.start()
+    try:
+      yield
+    finally:
+      done.set()
+      thread.join()
 
   def check_memory(self, size: int) -> None:
     if size > self.memory:

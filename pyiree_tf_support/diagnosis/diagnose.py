@@ -33,14 +33,17 @@ from pyiree_tf_support.values.tolerance import Tolerance
 def diagnose(case: Case) -> Diagnosis:
   """Explains the first finding. The verdict is `rounding` only if that explains all of them."""
   shutil.rmtree(case.folder, ignore_errors=True)  # An earlier run's is for another failure.
+  seconds, memory = case.settings.diagnosis_timeout, case.settings.diagnosis_memory_mb * MEGABYTE
+  budget = Budget(seconds, memory, case.target.module.backend)
   with (
+    budget.showing_progress(),
     tempfile.TemporaryDirectory(prefix="pyiree_tf_diagnosis_") as scratch,
     np.errstate(all="ignore"),
     seeds.generators_preserved(),
     functions_run_eagerly(False),
     _without_op_callbacks(),
   ):
-    return _Inquiry(case, Path(scratch)).run()
+    return _Inquiry(case, budget, Path(scratch)).run()
 
 
 @contextlib.contextmanager
@@ -60,13 +63,10 @@ def _without_op_callbacks() -> Iterator[None]:
 class _Inquiry:
   """Gathers a diagnosis piece by piece, so that a step that fails costs only its own piece."""
 
-  def __init__(self, case: Case, scratch: Path) -> None:
-    self._case = case
+  def __init__(self, case: Case, budget: Budget, scratch: Path) -> None:
+    self._case, self._budget = case, budget
     module, settings = case.target.module, case.settings
     self._executable = module._executable
-    self._budget = Budget(
-      settings.diagnosis_timeout, settings.diagnosis_memory_mb * MEGABYTE, module.backend
-    )
     backend = module.backend_info._backend
     self._target = Target(backend, module.backend, settings, self._budget, scratch)
     self._session = self._executable.new_session()
@@ -140,7 +140,7 @@ class _Inquiry:
       )
       # With no replay, as of a graph that draws random numbers, no result is known to be right.
       if not evidence and self._fields.get("verdict") != "rounding":
-        with contextlib.suppress(Undecided):
+        with self._as_far_as_it_goes():
           evidence = self._as_the_test_saw_it()
     return evidence
 

@@ -65,13 +65,13 @@ class Suspects:
   def __init__(self, target: Target) -> None:
     self._target = target
     self._waiting: dict[Node, Suspect] = {}
-    self._probed: set[Node] = set()
+    self._cleared: set[Node] = set()
     self.doubts: dict[Node, str] = {}
 
   def add(self, suspect: Suspect) -> bool:
     """Keeps the worst showing of each op. Returns whether this one should be settled at once."""
     node, grade = suspect.node, suspect.check.grade
-    if grade == Grade.RIGHT and node in self._probed:
+    if node in self._cleared and (grade == Grade.RIGHT or suspect.is_slight):
       return False
     urgent = grade == Grade.WRONG and not suspect.is_slight and node not in self.doubts
     if urgent or node not in self._waiting or grade > self._waiting[node].check.grade:
@@ -85,10 +85,10 @@ class Suspects:
     alone = dict(zip(off, self._run_alone(off, probe=False), strict=True))
     sums = [s for s in waiting if s.check.terms and _grade(alone.get(s)) != Grade.WRONG]
     probes = dict(zip(sums, self._run_alone(sums, probe=True), strict=True))
-    self._probed.update(suspect.node for suspect in sums)
     for suspect in waiting:
       if evidence := self._judge(suspect, alone.get(suspect), probes.get(suspect)):
         return evidence
+    self._cleared.update(suspect.node for suspect in waiting if suspect.node not in self.doubts)
     return None
 
   def _judge(self, suspect: Suspect, alone: _Trial | None, probe: _Trial | None) -> Evidence | None:
@@ -173,11 +173,22 @@ class Suspects:
       dtype = error_model.dtype_of(value)
       wrong = WrongValue(0, results[value], envelope.exact, envelope.limit(dtype), dtype)
       if wrong.is_wrong:
-        # If an operand was out of view, the error may have come in with it.
-        unseen = [v.node for v in node.inputs if v.node in nodes and v not in shown]
-        is_confirmed = all(other and other.type == "ReadVariableOp" for other in unseen)
-        culprit = node if is_confirmed else None
-        return Evidence(attempt, nodes, wrong, culprit, inputs, suspect.place)
+        unseen = [n for n in nodes if n.type != "ReadVariableOp" and n is not node]
+        unseen = [n for n in unseen if n.outputs[0] not in suspect.segment.outputs]
+        if not any(v.node in unseen for v in node.inputs):
+          return Evidence(attempt, nodes, wrong, node, inputs, suspect.place)
+        # An operand was out of view, so the error may have come in with it.
+        return self._first_wrong_alone(unseen, suspect) or Evidence(attempt, nodes, wrong)
+    return None
+
+  def _first_wrong_alone(self, nodes: Sequence[Node], near: Suspect) -> Evidence | None:
+    suspects = [
+      dataclasses.replace(near, node=n, check=dataclasses.replace(near.check, value=n.outputs[0]))
+      for n in nodes
+    ]
+    for suspect, trial in zip(suspects, self._run_alone(suspects, probe=False), strict=True):
+      if _grade(trial) == Grade.WRONG:
+        return self._evidence(suspect, trial, probe=False)
     return None
 
 

@@ -1,5 +1,8 @@
 """A diagnosis keeps to its limits, and never changes the test's result."""
 
+import contextlib
+import os
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -69,13 +72,16 @@ def test_leaves_the_users_variables_and_generators_alone(compare):
   np.testing.assert_array_equal(module.total.numpy(), X)
 
 
-def test_shows_progress_only_once_it_is_slow(monkeypatch, capsys):
-  clock = [0.0]
-  monkeypatch.setattr(budget.time, "monotonic", lambda: clock[0])
+def test_shows_progress_while_a_step_blocks(monkeypatch):
+  monkeypatch.setattr(budget, "_QUIET_SECONDS", 0)
+  reader, writer = (os.fdopen(*end) for end in zip(os.pipe(), "rw", strict=True))
   spending = budget.Budget(60, 1, "iree_llvmcpu")
-  spending.begin("replaying")
-  assert not capsys.readouterr().err
-  clock[0] = 7.0
   spending.begin("checking each op")
-  spending.check()
-  assert capsys.readouterr().err == "Diagnosing iree_llvmcpu: checking each op (7 s of 60)\n"
+  with reader, writer, contextlib.redirect_stderr(writer), spending.showing_progress():
+    assert reader.readline().startswith("Diagnosing iree_llvmcpu: checking each op (")
+
+
+def test_a_quick_diagnosis_prints_nothing(capsys):
+  with budget.Budget(60, 1).showing_progress():
+    pass
+  assert not capsys.readouterr().err

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from benchmarks import diagnosis_models
 from benchmarks.diagnosis_harness import module_of
-from benchmarks.seeded_faults import Fault, faulty, is_fused, scaled
+from benchmarks.seeded_faults import Fault, faulty, is_fused, scaled, tanh_gelu
 from pyiree_tf_support.module_utils import IreeBackend, LiteRtBackend, XlaBackend
 
 X = np.linspace(0.1, 2, 8, dtype=np.float32)
@@ -189,6 +189,14 @@ def test_finds_each_kind_of_fault_in_a_transformer(compare, transformer, kind, l
   fault, x = diagnosis_models.faults_for(transformer)[kind][-1], transformer.input(0)
   found = compare(transformer.module, lambda m: m.f(x, rtol=0, atol=0), litert(fault)).diagnosis
   assert (found.verdict, found.op_name, found.layer) == ("fault", fault.name, layer), found
+
+
+def test_finds_an_op_inside_a_pattern_that_compiles_only_whole(call_once):
+  def function(x):
+    return tf.nn.gelu(tf.nn.gelu(x, name="first"), name="second")
+
+  backend = litert(tanh_gelu("first/Erfc", complement=True))
+  assert call_once(function, [X], backend).diagnosis.op_name == "first/Erfc"
 
 
 def test_the_clean_transformer_is_rounding(compare, transformer):
