@@ -78,6 +78,12 @@ def test_a_named_route_is_the_only_one_tried():
   assert report and report["iree_vmvx"].detour is None
 
 
+def test_a_refusal_names_its_cause_and_not_the_input_type():
+  source = module_of(lambda x, y: tf.pow(x, y), *[tf.TensorSpec([None, None])] * 2)
+  outcome = compare(source, lambda m: m.f([[1.0]], [[2.0]]), compile_cache=False)["iree_llvmcpu"]
+  assert outcome.status == "match" and "failed to legalize operation 'shape." in outcome.detour
+
+
 class Folded(tf.Module):
   def __init__(self):
     self.length = tf.Variable(2)
