@@ -1,6 +1,7 @@
 """MobileNetV2 and ResNet50, with random weights that keep their activations of order 1.
 
-By default only MobileNetV2 runs. Set PYIREE_TF_SLOW=1 to add ResNet50.
+By default MobileNetV2 runs, on every backend but iree_vulkan, which is the slowest to compile it.
+Set PYIREE_TF_SLOW=1 to add that, and ResNet50.
 """
 
 import os
@@ -10,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from pyiree_tf_support import tf_test_utils, tf_utils
+from pyiree_tf_support.testing import flags
 
 SLOW = os.environ.get("PYIREE_TF_SLOW") == "1"
 IMAGES = [1, 64, 64, 3]
@@ -51,6 +53,15 @@ def resnet50():
   return classifier(keras.applications.ResNet50)
 
 
+def affordable(modules):
+  """Leaves out the slow backend, unless it was asked for."""
+  if SLOW or flags.current_settings().target_backends:
+    return modules
+  return modules._replace(
+    tar_modules=[m for m in modules.tar_modules if m.backend != "iree_vulkan"]
+  )
+
+
 class VisionTest(tf_test_utils.TracedModuleTestCase):
   def _check(self, build):
     def classify(module):
@@ -59,7 +70,7 @@ class VisionTest(tf_test_utils.TracedModuleTestCase):
       # The biases alone could keep the logits large while the image itself faded away.
       self.assertGreater(np.abs(first - second).max(), 0.05)
 
-    report = self.compare_backends(classify, tf_test_utils.compile_tf_module(build))
+    report = self.compare_backends(classify, affordable(tf_test_utils.compile_tf_module(build)))
     self.assertEmpty(report.warnings)
 
   def test_mobilenet_v2(self):
