@@ -66,6 +66,9 @@ class Program(abc.ABC):
   def load(self, job: Job) -> Instance:
     """Returns an instance in the initial state."""
 
+  def compile_call(self, job: Job, function: str, inputs: Arrays) -> None:  # noqa: B027
+    """Does the compiling that a program leaves to its first call, if it leaves any."""
+
 
 class InProcessProgram(Program):
   """A program that runs in the test's own process, where a crash or a hang is not contained.

@@ -315,7 +315,9 @@ class CompiledModule:
     if self._is_hand_written():
       return getattr(self, method)(*structure.snapshot(args), **structure.snapshot(kwargs))
     session = self._session()
+    record.reached_program = False
     bound = session.model.bind(method, args, kwargs)
+    record.reached_program = True
     with timeline.span(f"{method} on {self.backend_info.backend_id}", "call"):
       outputs = session.call(bound.graph, bound.inputs, record)
     return structure.fill(bound.graph.template, outputs)

@@ -56,7 +56,9 @@ class UnitExecutable(RewritingExecutable):
       self._try(self.model.declared_graphs)
 
   def compile(self, graph: Graph, inputs: Arrays) -> str | None:
-    return self.plan(graph, inputs, dict, frozenset()).program.route
+    program = self.plan(graph, inputs, dict, frozenset()).program
+    program.compile_call(self.job, graph.entry, inputs)
+    return program.route
 
   def plan(
     self, graph: Graph, inputs: Arrays, read_state: StateReader, assigned: frozenset[Variable]

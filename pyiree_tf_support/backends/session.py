@@ -62,6 +62,7 @@ class ProgramSession(Session):
     self._holder_is_ahead = False
 
   def call(self, graph: Graph, inputs: Arrays, record: CallRecord) -> Arrays:
+    record.reached_program = False
     try:
       plan = self._planner(graph, inputs, self.read_state, self._assigned)
     except RouteError as error:
@@ -79,10 +80,12 @@ class ProgramSession(Session):
     if plan.kept:
       self._hand_state_to(plan)
       self._holder_is_ahead |= bool(graph.written)
+    record.reached_program = True
     outputs = self._instances[program].call(graph.entry, arguments, record)
     count = len(graph.output_specs)
     if len(outputs) != count + len(plan.returned):
       expected = count + len(plan.returned)
+      record.reached_program = False  # A wrong answer is no rejection of the call.
       raise BackendError(Status.ERROR, Stage.RUN, f"got {len(outputs)} results, not {expected}")
     if plan.returned:
       self._values = self.read_state() | dict(zip(plan.returned, outputs[count:], strict=True))

@@ -12,7 +12,7 @@ from pyiree_tf_support.traces.call import ModuleCall, describe_call
 from pyiree_tf_support.traces.compare import Finding, Kind
 from pyiree_tf_support.traces.failure import Stage, Status, shorten, summarize_exception
 from pyiree_tf_support.traces.trace import Trace
-from pyiree_tf_support.values import health, structure, text
+from pyiree_tf_support.values import dtypes, health, structure, text
 from pyiree_tf_support.values.tolerance import EXACT, Tolerance
 
 _MAX_WARNINGS = 5
@@ -72,7 +72,7 @@ def _raised(error: BaseException) -> str:
 
 def emptiness(reference: Trace) -> str | None:
   """Returns why a trace that ran to its end still tests nothing."""
-  if all(call.failure and call.failure.bad_call for call in reference.calls):
+  if all(call.failure and not call.failure.reached_program for call in reference.calls):
     return (
       f"Nothing was compared: {_function(reference)} made no calls that reached a backend. "
       "Call the methods of the module that it is given."
@@ -165,17 +165,18 @@ def warnings(
   reference: Trace, backend_tolerances: list[tuple[float | None, float | None]]
 ) -> list[str]:
   """Returns the reasons why matching this reference proves little."""
-  if not any(
-    np.size(leaf)
-    for call in reference.calls
-    for leaf in structure.leaves(call.outputs)
-    if leaf is not None
-  ):
+  outputs = (leaf for call in reference.calls for leaf in structure.leaves(call.outputs))
+  arrays = [np.asarray(leaf) for leaf in outputs if leaf is not None and np.size(leaf)]
+  if not arrays:
     return ["The trace returns nothing to compare. Call a method that returns a result or state."]
+  if all(dtypes.is_inexact(array.dtype) and not array.any() for array in arrays):
+    return ["Every output is zero, so zeros would have passed too. Use other inputs or weights."]
   # Each tolerance that a target brings with it is a different test.
   fallbacks = [Tolerance(*pair) for pair in dict.fromkeys(backend_tolerances)]
   found: dict[tuple[str, str], str] = {}
   for index, call in enumerate(reference.calls):
+    if call.failure and not (call.failure.reached_program or call.failure.bad_call):
+      found[call.method, ""] = f"No backend ran {call.method}, which raised {call.failure.summary}."
     for fallback in fallbacks:
       tolerance = Tolerance(call.rtol, call.atol).otherwise(fallback)
       for path, weakness in health.weaknesses(call.result, tolerance, "output"):

@@ -10,6 +10,7 @@ from typing import Any
 
 from pyiree_tf_support.backends.compiled_module import CompiledModule
 from pyiree_tf_support.backends.seeds import set_random_seed
+from pyiree_tf_support.backends.session import RouteError
 from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.backends.tensorflow import instrumentation
 from pyiree_tf_support.diagnosis.case import Case, Side
@@ -19,6 +20,7 @@ from pyiree_tf_support.reports.outcome import Outcome, Report
 from pyiree_tf_support.testing import artifacts, benchmark, op_dumping
 from pyiree_tf_support.testing.modules import Modules, resolve
 from pyiree_tf_support.traces import compare, timeline
+from pyiree_tf_support.traces.compare import Kind
 from pyiree_tf_support.traces.failure import BackendError, Status, summarize_exception
 from pyiree_tf_support.traces.recording import Recorder, TracedModule
 from pyiree_tf_support.traces.trace import Trace
@@ -151,12 +153,15 @@ class Comparison:
       findings = list(compare.findings(reference.run.trace, target.run.trace))
     outcome = self._finish(judge.judge_target(reference.run, target.run, findings), target)
     outcome.known_failure = self._excuse(module.backend_info.backend_name, outcome)
+    if outcome.known_failure and len(findings) > 1 and findings[-1].kind == Kind.TARGET_FAILED:
+      outcome.known_failure = None
+      outcome.notes.append("a known mismatch does not excuse that. Give each a test of its own")
     settings = self._settings
     if outcome.status in _DIAGNOSED and not outcome and settings.diagnose:
       folder = Path(outcome.trace_dir or self._folder, "reproducer")
       case = Case(reference.side, target.side, findings, outcome.route, folder, settings)
       outcome.diagnosis = _diagnose(case)
-      only_values = all(finding.kind == compare.Kind.OUTPUTS for finding in findings)
+      only_values = all(finding.kind == Kind.OUTPUTS for finding in findings)
       rounding = outcome.diagnosis.verdict == "rounding" and only_values and not target.run.error
       outcome.accepted = settings.accept_rounding and rounding
     return outcome
@@ -176,13 +181,11 @@ class Comparison:
         outcome.status, outcome.stage = failure.status, failure.stage
         outcome.summary = failure.details
         outcome.details = [f"{module.backend} failed on {call.method}", str(failure)]
-        outcome.route, outcome.detour = (
-          getattr(error, "route", None),
-          getattr(error, "detour", None),
-        )
-        outcome.known_failure = self._excuse(module.backend_info.backend_name, outcome)
+        if isinstance(error, RouteError):
+          outcome.route, outcome.detour = error.route, error.detour
         break
       outcome.route = route if outcome.route != "xla" else outcome.route
+    outcome.known_failure = self._excuse(module.backend_info.backend_name, outcome)
     return outcome
 
   def _finish(self, outcome: Outcome, recording: _Recording) -> Outcome:

@@ -11,8 +11,8 @@ from pyiree_tf_support.backends import registry
 from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.testing import flags, known_failure_file
-from pyiree_tf_support.testing.known_failure_file import KnownFailure, KnownFailureError
-from pyiree_tf_support.traces.failure import Status
+from pyiree_tf_support.testing.known_failure_file import DECLARABLE, KnownFailure, KnownFailureError
+from pyiree_tf_support.traces.failure import Stage, Status
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])
 _DECLARED = "_declared_failures"
@@ -102,9 +102,9 @@ class Ledger:
     for entry in reversed(getattr(self._test_case, _DECLARED, ())):
       self._decorated[registry.canonical_name(entry.backend)] = entry
     backend = registry.canonical_name(backend_name)
-    earlier = [o for o in self._seen.setdefault(backend, []) if o.status != Status.MATCH]
+    earlier = [o for o in self._seen.setdefault(backend, []) if o.status in DECLARABLE]
     self._seen[backend].append(outcome)
-    if outcome.status not in known_failure_file.DECLARABLE:
+    if outcome.status not in DECLARABLE:
       return None
     entry = self._decorated.get(backend) or self._filed.get(backend)
     if self._settings.update_known_failures and backend not in self._decorated:
@@ -125,17 +125,17 @@ class Ledger:
 
   def close(self) -> list[str]:
     """Updates the file if that was asked for, and returns the declarations that no longer hold."""
+    declared = self._filed | self._decorated
     passed = [
       backend
       for backend, outcomes in self._seen.items()
-      if all(outcome.status == Status.MATCH for outcome in outcomes)
+      if all(_refutes(outcome, declared.get(backend)) for outcome in outcomes)
     ]
-    declared = self._filed | self._decorated
     if self._settings.update_known_failures:
       self._update(passed)
       declared = self._decorated
     return [
-      f"{backend} now matches, but {entry.origin} declares it as {entry.expectation} "
+      f"{backend} now {'compiles' if self._settings.compile_only else 'matches'}, but {entry.origin} declares it as {entry.expectation} "
       f"({entry.reason}). Remove the declaration."
       for backend in passed
       if (entry := declared.get(backend)) and not entry.cpu_dependent
@@ -145,7 +145,7 @@ class Ledger:
     changes: dict[str, KnownFailure | None] = {}
     for backend, outcomes in self._seen.items():
       old = self._filed.get(backend)
-      failed = [o for o in outcomes if o.status in known_failure_file.DECLARABLE]
+      failed = [o for o in outcomes if o.status in DECLARABLE]
       if failed and backend not in self._decorated:
         if (entry := self._entry_for(backend, failed[0])) is not old:
           changes[backend] = dataclasses.replace(entry, test=old.test) if old else entry
@@ -155,6 +155,12 @@ class Ledger:
       raise KnownFailureError("This test has no source file. Name a file with --known_failures.")
     if changes and self._path:
       known_failure_file.update(self._path, self._names, changes)
+
+
+def _refutes(outcome: Outcome, entry: KnownFailure | None) -> bool:
+  if outcome.status == Status.SKIPPED and entry:  # It compiled, under --compile_only.
+    return entry.status == Status.UNSUPPORTED or entry.stage in (Stage.IMPORT, Stage.COMPILE)
+  return outcome.status == Status.MATCH
 
 
 def _covers(entry: KnownFailure, outcome: Outcome) -> bool:

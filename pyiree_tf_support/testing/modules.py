@@ -64,6 +64,7 @@ class Recipe:
     self._folder = Path(folder or text.file_name(self.model.name))
     self._compiled: dict[tuple[Any, ...], CompiledModule] = {}
     self._folders: dict[object, Path] = {}
+    self._holder = object()
     self.modules: Modules = object.__new__(Modules)
     vars(self.modules)["_recipe"] = self
 
@@ -73,13 +74,13 @@ class Recipe:
     if key not in self._folders or not self._folders[key].exists():
       path = root / self._folder
       owner = f"{_origin(self.model.source)} {self.model.exported_names}"
-      self._folders[key] = artifacts.claim(path.parent, path.name, owner, holder=(id(self), key))
+      self._folders[key] = artifacts.claim(path.parent, path.name, owner, (self._holder, key))
       self._compiled = {k: m for k, m in self._compiled.items() if k[0] != self._folders[key]}
     return self._folders[key]
 
   def module(self, info: BackendInfo, settings: Settings, is_reference: bool) -> CompiledModule:
     folder = self.artifacts_dir(settings)
-    key = (folder, info.backend_id, info._backend, settings.compile_timeout)
+    key = (folder, info.backend_id, id(info._backend), settings.compile_timeout)
     if key not in self._compiled:
       # A TensorFlow target builds its own model, which checks that building is deterministic.
       own = isinstance(info._backend, TensorFlowBackend) and not is_reference
@@ -88,11 +89,11 @@ class Recipe:
     self._compiled[key]._executable.job.settings = settings
     return self._compiled[key]
 
-  def follow_instance(self) -> None:
-    """Starts over when the owner of an instance has changed its weights."""
+  def follow_changes(self) -> None:
+    """Starts over, in a new folder of artifacts, when the model's owner has changed it."""
     if self.model.changed_by_user():
       self.model = Model(self.model.source, self.model.exported_names)
-      self._compiled, self._folders = {}, {}
+      self._compiled, self._folders, self._holder = {}, {}, object()
 
   def reinitialize(self) -> None:
     for module in self._compiled.values():
@@ -131,8 +132,7 @@ def recipe_for(source: Any, exported_names: Sequence[str], folder: str | None = 
 def _identity(source: Any) -> object:
   """Equal for sources that build the same model. The recipe keeps alive what it takes ids of."""
   if isinstance(source, sources.SavedModel):
-    files = sorted(path for path in Path(source.path).rglob("*") if path.is_file())
-    return source, tuple((path.stat().st_size, path.stat().st_mtime_ns) for path in files)
+    return source
   if isinstance(source, functools.partial):
     arguments = (*source.args, *source.keywords.values())
     if all(type(argument) in _PLAIN for argument in arguments):
@@ -148,7 +148,7 @@ def resolve(modules: Modules, settings: Settings) -> tuple[Modules, dict[str, st
   if recipe is None:
     return modules, {}
   reference, (targets, skipped) = selection.reference(settings), selection.targets(settings)
-  recipe.follow_instance()
+  recipe.follow_changes()
   resolved = Modules(
     recipe.module(reference, settings, is_reference=True),
     [recipe.module(info, settings, is_reference=False) for info in targets],

@@ -85,7 +85,9 @@ def _parting(
     return Finding(Kind.INPUTS, index, f"the inputs differ {difference}", difference)
   if expected.failure and (not failure or not expected.failure.is_rejection):
     return Finding(Kind.REFERENCE_FAILED, index, f"the reference failed: {expected.failure}")
-  if failure and not expected.failure:
+  if failure and (
+    not expected.failure or expected.failure.reached_program != failure.reached_program
+  ):
     return Finding(Kind.TARGET_FAILED, index, str(failure))
   return None
 

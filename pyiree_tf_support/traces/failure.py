@@ -33,6 +33,7 @@ class Failure:
     summary: The one line that matters.
     log: The file that holds the rest.
     bad_call: The arguments did not fit the method, so no backend is to blame.
+    reached_program: False when tracing, compiling or loading failed, so the call never ran.
   """
 
   status: Status
@@ -40,6 +41,7 @@ class Failure:
   summary: str
   log: str | None = None
   bad_call: bool = False
+  reached_program: bool = True
 
   def __str__(self) -> str:
     return f"{self.status} at {self.stage}: {self.details}"

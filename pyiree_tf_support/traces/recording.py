@@ -23,6 +23,7 @@ class CallRecord:
 
   seconds: float | None = None
   invocation: Invocation | None = None
+  reached_program: bool = True
 
 
 @contextlib.contextmanager
@@ -61,7 +62,7 @@ class Recorder:
     try:
       result = self.module._invoke(method, call.inputs, call.kwargs, record)
     except Exception as error:
-      call.failure = Failure.of(error)
+      call.failure = dataclasses.replace(Failure.of(error), reached_program=record.reached_program)
       self.errors[index] = error
       if call.failure.is_rejection and index in self._reference_errors:
         # The trace function is written to catch what the reference raises.
@@ -103,6 +104,11 @@ class TracedModule:
       raise AttributeError(name)
     if module._has_method(name):
       return functools.partial(self._call, name)
+    if name in ("create_reinitialized", "instantiate"):
+      raise AttributeError(
+        f"Calls on the result of {name}() would not be compared. In a trace function, call "
+        "module.reinitialize() and go on with the same module."
+      )
     return getattr(module, name)
 
   def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -202,3 +202,62 @@ def test_only_exported_names_can_be_called():
   modules = tf_test_utils.compile_tf_module(Counter, ["get_count"])
   assert compare(modules, lambda m: m.get_count(), "iree_vmvx")
   assert "no exported tf.function increment" in str(compare(modules, lambda m: m.increment(), "tf"))
+
+
+def test_a_model_that_its_owner_rebuilds_is_tested_as_it_now_is(tmp_path):
+  def result(modules):
+    seen = []
+    assert compare(modules, lambda m: seen.append(m.f([1.0])[0]), "tflite")
+    return seen[0]
+
+  module = tf.Module()
+  by_folder = tf_test_utils.compile_tf_module(tmp_path)
+  for offset in (1.0, 2.0):
+    module.f = module_of(lambda x, n=offset: x + n, tf.TensorSpec([1]))().f
+    tf.saved_model.save(module, str(tmp_path))
+    assert result(tf_test_utils.compile_tf_module(module)) == result(by_folder) == 1 + offset
+
+
+def test_a_keras_instance_keeps_its_signature_and_follows_new_layers():
+  model, x = sequential_model(), np.ones((1, 3), np.float32)
+  model.predict(x, verbose=0)
+  for width in (2, 5):
+
+    def predicts(module, width=width):
+      assert module(x, training=False).shape == (1, width)
+
+    report = compare(model, predicts, "iree_vmvx")
+    assert report and report["iree_vmvx"].route == "saved_model"
+    model.add(keras.layers.Dense(5))
+  assert "so it must be False" in str(compare(model, lambda m: m(x, training=True), "tf"))
+
+
+def test_assigning_behind_a_comparisons_back_reaches_no_backend_and_is_not_undone():
+  counter = Counter()
+  modules = tf_test_utils.compile_tf_module(lambda: counter)
+
+  def meddles(module):
+    counter.count.assign([50.0])
+    module.increment()
+    assert module.get_count() == 1
+
+  assert compare(modules, meddles, "tflite") and counter.count.numpy() == 50
+  assert compare(modules, lambda m: np.testing.assert_equal(m.get_count(), [50]), "tflite")
+
+
+def test_op_by_op_results_are_matched_by_name():
+  class Doubles(tf.Module):
+    @staticmethod
+    @tf.function
+    def f(values):
+      return {name: value * 2 for name, value in values.items()}
+
+    @tf.function
+    def g(self, x):
+      return {"eager" if tf.executing_eagerly() else "graph": x}
+
+  one, two = np.float32(1), np.float32(2)
+  assert compare(
+    Doubles, lambda m: (m.f({"a": one, "b": two}), m.f({"b": two, "a": one})), "tf_eager"
+  )
+  assert "op by op it returns" in str(compare(Doubles, lambda m: m.g(one), "tf_eager"))

@@ -1,6 +1,7 @@
 """Verdicts: what passes, what fails, and who gets the blame."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import pathlib
@@ -139,6 +140,7 @@ def test_a_comparison_with_no_target_fails(tmp_path):
     ([], "returns nothing to compare"),
     ([np.nan, np.nan, 1], "mostly NaN"),
     ([1e-11, -3e-11], "zeros would have passed"),
+    ([0.0, 0.0], "zeros would have passed"),
     ([1e-11, 1.0, np.nan], None),
   ],
 )
@@ -250,3 +252,24 @@ def test_the_decorator_supplies_the_modules():
     assert statuses(Decorated("test_it").test_it()) == {"iree_vmvx": "match"}
   with pytest.raises(ValueError, match="compile_tf_module"):
     tf_test_utils.TracedModuleTestCase().compare_backends(counts)
+
+
+def test_only_a_program_that_ran_can_agree_with_a_rejection():
+  @dataclasses.dataclass
+  class Unloadable(module_utils.Backend):
+    def compile(self, unit, job):
+      return module_utils.InProcessProgram(lambda: open("/no/such/program"))
+
+  def tolerates(module):
+    with contextlib.suppress(Exception):
+      module.f([9], [0])
+
+  module_utils.register_backend("unloadable", Unloadable(), by_default=False)
+  assert statuses(compare(DIVIDE, tolerates, "unloadable")) == {"unloadable": "error"}
+  untraceable = module_of(lambda a, b: a.misspelt, *[tf.TensorSpec([1], tf.int32)] * 2)
+  assert "made no calls that reached a backend" in str(compare(untraceable, tolerates, "iree_vmvx"))
+
+
+def test_a_trace_function_cannot_slip_out_to_an_unrecorded_copy():
+  report = compare(ECHO, lambda m: (m.f([1.0]), m.create_reinitialized().f([1.0])), "tf_eager")
+  assert not report and "would not be compared" in str(report)

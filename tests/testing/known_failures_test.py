@@ -143,3 +143,23 @@ def test_the_stored_sample_of_format_1_opens(tmp_path, mark, newline):
       KnownFailure(second, "iree_llvmcpu", "crash", "SIGFPE # in the compiler", "compile", True)
     ],
   }
+
+
+def test_a_known_mismatch_does_not_excuse_a_later_failure():
+  class Module(tf.Module):
+    f = tf.function(lambda self: tf.constant(1.0), input_signature=[])
+    g = tf.function(lambda self: tf.strings.as_string(1), input_signature=[])
+
+  class Case(tf_test_utils.TracedModuleTestCase):
+    @known_failure("off_by_one", "mismatch", "why")
+    def test_it(self):
+      self.compare_backends(lambda m: (m.f(), m.g()), tf_test_utils.compile_tf_module(Module))
+
+  with flags_set(target_backends="off_by_one", diagnose=False):
+    assert "does not excuse" in Case("test_it").run().failures[0][1]
+
+
+def test_compiling_alone_refutes_only_a_failure_to_compile():
+  options = {"targets": "iree_cuda", "compile_only": True}
+  assert "now compiles" in run(known_failure("iree_cuda", "unsupported", "why"), **options)[0]
+  assert not run(known_failure("iree_cuda", "mismatch", "why"), **options)[0]

@@ -105,3 +105,9 @@ def test_a_package_plugs_in_through_an_entry_point(tmp_path):
   code = "from pyiree_tf_support.backends import registry; print(registry.lookup('npu').driver)"
   done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
   assert done.stdout == "npu0\n" and "Cannot load the backend broken" in done.stderr
+
+
+def test_xla_really_compiles_under_compile_only():
+  source = module_of(lambda x: tf.strings.length(tf.strings.as_string(x)), tf.TensorSpec([3]))
+  assert statuses(compare(source, adds, "tf_xla", compile_only=True)) == {"tf_xla": "unsupported"}
+  assert statuses(compare(ADD, adds, "tf_xla", compile_only=True)) == {"tf_xla": "skipped"}

@@ -27,8 +27,8 @@ _VARIABLE_TYPES = (
 class Variable:
   """A `tf.Variable` and its initial value.
 
-  Between calls a variable always holds its initial value. A session that runs on the model's own
-  variables puts its state in for the length of one call.
+  The variable itself stays its owner's. Whatever runs or exports the model puts its own values in
+  with `holding`, for just that long.
   """
 
   def __init__(self, variable: tf.Variable) -> None:
@@ -42,6 +42,12 @@ class Variable:
   def write(self, value: Any) -> None:
     value = tf.convert_to_tensor(value, self.variable.dtype)
     tf.raw_ops.AssignVariableOp(resource=self.variable.handle, value=value)
+
+  def was_assigned(self) -> bool:
+    now, initial = to_array(self.read()), self.initial_array
+    # While `initial` shares the variable's memory, a write would have had to copy it.
+    shared = now.shape == initial.shape and now.ctypes.data == initial.ctypes.data
+    return not shared and fingerprint.of_array(now) != fingerprint.of_array(initial)
 
   @functools.cached_property
   def initial_array(self) -> np.ndarray:
@@ -61,15 +67,15 @@ def to_array(tensor: tf.Tensor) -> np.ndarray:
 
 @contextlib.contextmanager
 def holding(variables: Sequence[Variable], state: Mapping[Variable, Any]) -> Iterator[None]:
-  """Gives `variables` their values in `state`, and their initial values again afterwards."""
+  """Gives `variables` their values in `state`, or else their initial values, for a block."""
+  found = [variable.read() for variable in variables]
   try:
     for variable in variables:
-      if variable in state:
-        variable.write(state[variable])
+      variable.write(state.get(variable, variable.initial))
     yield
   finally:
-    for variable in variables:
-      variable.write(variable.initial)
+    for variable, value in zip(variables, found, strict=True):
+      variable.write(value)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -41,6 +41,7 @@ class Method:
     self.parameters: dict[str, Any] | None = None
     self._defaults: dict[str, Any] = {}
     self._keywords: Sequence[str] = ()
+    self._fixed: list[str] = []  # Parameters past the input signature, which keep their defaults.
     if isinstance(function, tf.types.experimental.ConcreteFunction):
       self._read_concrete_signature(parameter_order)
     elif function.input_signature is not None:
@@ -63,6 +64,7 @@ class Method:
     names = _positional_names(spec.function_type.parameters, len(specs))
     self.parameters = dict(zip(names, specs, strict=True))
     self._defaults = dict(spec.default_values)
+    self._fixed = [name for name in self._defaults if name not in names]
 
   def graphs(self) -> list[Graph]:
     """The traces made so far."""
@@ -102,17 +104,22 @@ class Method:
     self, names: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]
   ) -> dict[str, Any]:
     takes = f"It takes {text.count(len(names), 'argument')}: ({', '.join(names)})"
-    if len(args) > len(names):
+    accepted = names + self._fixed
+    if len(args) > len(accepted):
       raise CallError(f"it was given {text.count(len(args), 'argument')}. {takes}")
-    given = dict(zip(names, args, strict=False))
+    given = dict(zip(accepted, args, strict=False))
     for name in kwargs:
       if name in given:
         raise CallError(f"argument {name} was given twice")
-      if name not in names:
+      if name not in accepted:
         raise CallError(f"it has no argument {name}. {takes}")
     given = self._defaults | given | dict(kwargs)
     if missing := [name for name in names if name not in given]:
       raise CallError(f"argument {missing[0]} is missing. {takes}")
+    for name in self._fixed:
+      default = self._defaults[name]
+      if given[name] is not default and repr(given[name]) != repr(default):
+        raise CallError(f"argument {name} is not in the input_signature, so it must be {default!r}")
     return given
 
   def _template_from_values(

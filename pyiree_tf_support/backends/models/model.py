@@ -9,8 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from pyiree_tf_support.backends import seeds
-from pyiree_tf_support.backends.models import fingerprint, sources
-from pyiree_tf_support.backends.models.graph import Graph, Variable, to_array, trace
+from pyiree_tf_support.backends.models import sources
+from pyiree_tf_support.backends.models.graph import Graph, Variable, trace
 from pyiree_tf_support.backends.models.method import BoundCall, Method
 from pyiree_tf_support.traces import timeline
 
@@ -28,6 +28,7 @@ class Model:
     self.exported_names = as_names(exported_names)
     self.name = sources.name_of(self.source)
     self._variables: dict[int, Variable] = {}
+    self._makeup: list[Any] | None = None
 
   @classmethod
   def from_function(
@@ -50,6 +51,7 @@ class Model:
 
   @functools.cached_property
   def methods(self) -> dict[str, Method]:
+    self._makeup = sources.makeup(self.source)
     functions = sources.find_functions(self.instance, self.source)
     for name in self.exported_names:
       if name not in functions:
@@ -101,12 +103,10 @@ class Model:
     return self if sources.is_instance(self.source) else Model(self.source, self.exported_names)
 
   def changed_by_user(self) -> bool:
-    """Whether the owner of an instance has assigned to its variables since they were first read."""
-    return sources.is_instance(self.source) and any(
-      fingerprint.of_array(to_array(variable.read()))
-      != fingerprint.of_array(variable.initial_array)
-      for variable in self._variables.values()
-    )
+    """Whether its owner has changed its weights, functions, layers or files since it was traced."""
+    if self._makeup is not None and self._makeup != sources.makeup(self.source):
+      return True
+    return any(variable.was_assigned() for variable in self._variables.values())
 
 
 def as_names(names: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -15,6 +16,14 @@ from pyiree_tf_support.values import structure
 _FUNCTION_TYPES = (
   tf.types.experimental.PolymorphicFunction,
   tf.types.experimental.ConcreteFunction,
+)
+# Keras leaves these on a model that has been fitted, run or saved.
+_KERAS_OWN_FUNCTIONS = (
+  "predict_function",
+  "test_function",
+  "train_function",
+  "train_tf_function",
+  "_default_save_signature",
 )
 _KERAS_METHODS = ("predict", "call", "__call__")
 
@@ -80,17 +89,34 @@ def find_functions(instance: Any, source: Any) -> dict[str, Any]:
         f"{source.path} has no signature {source.signature!r}. It has {list(instance.signatures)}."
       )
     return {source.signature: instance.signatures[source.signature]}
-  functions = {
-    name: getattr(instance, name)
-    for name in dir(instance)
-    if (name == "__call__" or not name.startswith("_default_"))
-    and isinstance(inspect.getattr_static(instance, name, None), _FUNCTION_TYPES)
-  }
+  functions = _own_functions(instance)
   if isinstance(source, SavedModel):
     return dict(instance.signatures) | functions
   if _is_keras_layer(instance):
     return dict.fromkeys(_KERAS_METHODS, _keras_function(instance, bool(functions))) | functions
   return functions
+
+
+def _own_functions(instance: Any) -> dict[str, Any]:
+  ignored = _KERAS_OWN_FUNCTIONS if _is_keras_layer(instance) else ()
+  functions = {}
+  for name in dir(instance):
+    found = inspect.getattr_static(instance, name, None)
+    found = found.__func__ if isinstance(found, staticmethod) else found
+    if isinstance(found, _FUNCTION_TYPES) and name not in ignored:
+      functions[name] = getattr(instance, name)
+  return functions
+
+
+def makeup(source: Any) -> list[Any]:
+  """Returns what compares unequal once the owner of an instance or a folder has rebuilt it."""
+  if isinstance(source, SavedModel):
+    files = sorted(path for path in Path(source.path).rglob("*") if path.is_file())
+    return [(path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+  if not is_instance(source):
+    return []
+  layers = source._flatten_layers() if _is_keras_layer(source) else ()
+  return [*_own_functions(source).items(), *layers]
 
 
 def _is_keras_layer(value: Any) -> bool:
@@ -107,4 +133,6 @@ def _keras_function(model: Any, has_own_functions: bool) -> Callable[..., Any]:
   if inputs is None or has_own_functions:
     return tf.function(lambda *args, **kwargs: model(*args, **{"training": False, **kwargs}))
   specs = structure.map_leaves(inputs, lambda x: tf.TensorSpec(x.shape, x.dtype))
-  return tf.function(lambda inputs: model(inputs, training=False), input_signature=[specs])
+  return tf.function(
+    lambda inputs, training=False: model(inputs, training=training), input_signature=[specs]
+  )

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from pyiree_tf_support.backends.models import fingerprint
-from pyiree_tf_support.backends.models.graph import Graph, Variable, functions_run_eagerly
+from pyiree_tf_support.backends.models.graph import Graph, Variable, functions_run_eagerly, holding
 
 READ_STATE = "method_0_read_state"
 WRITE_STATE = "method_0_write_state"
@@ -54,8 +54,6 @@ class Unit:
 
     # IREE's importer names each function after its Python function.
     read_state.__name__, write_state.__name__ = READ_STATE, WRITE_STATE
-    # IREE's importer names a function after the Python function.
-    read_state.__name__, write_state.__name__ = READ_STATE, WRITE_STATE
     specs = [tf.TensorSpec(v.shape, v.dtype, f"input_{i}") for i, v in enumerate(variables)]
     functions[READ_STATE] = tf.function(read_state, input_signature=[], autograph=False)
     functions[WRITE_STATE] = tf.function(write_state, input_signature=specs, autograph=False)
@@ -89,7 +87,7 @@ class Unit:
     if signatures is None:
       for name, function in self.functions.items():
         setattr(root, name, function)
-    with functions_run_eagerly(False):
+    with functions_run_eagerly(False), holding(self.variables, {}):
       tf.saved_model.save(
         root,
         str(folder),

@@ -19,7 +19,9 @@ from pyiree_tf_support.backends.models.graph import (
 from pyiree_tf_support.backends.models.model import Model
 from pyiree_tf_support.backends.tensorflow import instrumentation
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
+from pyiree_tf_support.traces.failure import BackendError, Stage, Status
 from pyiree_tf_support.traces.recording import CallRecord
+from pyiree_tf_support.values import structure
 
 
 class InProcessExecutable(RewritingExecutable):
@@ -48,7 +50,7 @@ class _Session(Session):
     eager = self._executable.backend.eager or tf.config.functions_run_eagerly()
     written = graph.variables if eager else graph.written
     tensors = [tf.constant(array) for array in inputs]
-    with holding([v for v in graph.variables if v in self._state or v in written], self._state):
+    with holding(graph.variables, self._state):
       start = time.perf_counter()
       try:
         outputs = self._run(graph, tensors, eager)
@@ -81,4 +83,13 @@ def _as_graph(graph: Graph, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
 
 def _op_by_op(graph: Graph, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
   with functions_run_eagerly(True):
-    return flat_tensors(graph.python_function(*tensors), graph.name)[0]
+    outputs, template = flat_tensors(graph.python_function(*tensors), graph.name)
+  by_path = dict(zip(_paths(template), outputs, strict=True))
+  if sorted(by_path) != sorted(paths := _paths(graph.template)):
+    summary = f"op by op it returns {list(by_path)}, but as a graph {paths}"
+    raise BackendError(Status.ERROR, Stage.RUN, summary)
+  return [by_path[path] for path in paths]  # A dict's keys may come in another order.
+
+
+def _paths(template: Any) -> list[str]:
+  return [path for path, leaf in structure.walk(template, "output") if leaf is not None]

@@ -51,6 +51,10 @@ class WorkerProgram(Program):
   def load(self, job: Job) -> Instance:
     return _WorkerInstance(self, job)
 
+  def compile_call(self, job: Job, function: str, inputs: Arrays) -> None:
+    if self.compiles_on_call:
+      _WorkerInstance(self, job).prepare(function, inputs)
+
 
 class _WorkerInstance:
   def __init__(self, program: WorkerProgram, job: Job) -> None:
@@ -65,17 +69,19 @@ class _WorkerInstance:
     timeout = max(job.settings.run_timeout, min(job.settings.compile_timeout, START_TIMEOUT))
     self._request("load", "load", program.file, program.options, timeout=timeout, stage=Stage.RUN)
 
-  def call(self, function: str, inputs: Arrays, record: CallRecord) -> Arrays:
-    settings = self._job.settings
-    timeout = settings.run_timeout
+  def prepare(self, function: str, inputs: Arrays) -> float:
+    """Has the runtime compile for these shapes if it must, and returns the seconds that took."""
     shapes = (function, *(array.shape for array in inputs))
-    if self._prepared is not None and shapes not in self._prepared:
-      limit = settings.compile_timeout
-      took = self._request(
-        "prepare", function, function, inputs, timeout=limit, stage=Stage.COMPILE
-      )
-      timeout += 3 * took  # The first call compiles once more.
-      self._prepared.add(shapes)
+    if self._prepared is None or shapes in self._prepared:
+      return 0.0
+    limit = self._job.settings.compile_timeout
+    took = self._request("prepare", function, function, inputs, timeout=limit, stage=Stage.COMPILE)
+    self._prepared.add(shapes)
+    return took
+
+  def call(self, function: str, inputs: Arrays, record: CallRecord) -> Arrays:
+    # After `prepare`, the first call compiles once more.
+    timeout = self._job.settings.run_timeout + 3 * self.prepare(function, inputs)
     outputs, record.seconds = self._request(
       "call", function, function, inputs, timeout=timeout, stage=Stage.RUN
     )
