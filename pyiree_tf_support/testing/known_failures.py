@@ -134,8 +134,9 @@ class Ledger:
     if self._settings.update_known_failures:
       self._update(passed)
       declared = self._decorated
+    does = "compiles" if self._settings.compile_only else "matches"
     return [
-      f"{backend} now {'compiles' if self._settings.compile_only else 'matches'}, but {entry.origin} declares it as {entry.expectation} "
+      f"{backend} now {does}, but {entry.origin} declares it as {entry.expectation} "
       f"({entry.reason}). Remove the declaration."
       for backend in passed
       if (entry := declared.get(backend)) and not entry.cpu_dependent
