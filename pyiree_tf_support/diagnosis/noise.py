@@ -54,15 +54,24 @@ class NoisyReplay(Replay):
         noise = self._normal(exact.shape)
         if exact.dtype.kind == "c":
           noise = noise + 1j * self._normal(exact.shape)
-        results[position] = np.asarray(exact + self._spread(node, inputs, exact, position) * noise)
+        if self._kind(node) is Kind.PLAIN:
+          moved = self._relative_spread(node, exact, position) * noise.astype(np.float64)
+          moved += 1
+          moved *= exact
+        else:
+          moved = exact + self._spread(node, inputs, exact, position) * noise
+        results[position] = np.asarray(moved)
     return results
 
+  def _relative_spread(self, node: Node, exact: np.ndarray, position: int) -> float:
+    """Results that all fit their type, as counts do, are not rounded."""
+    dtype = error_model.dtype_of(node.outputs[position])
+    narrow = dtype if dtype.itemsize < 8 else np.float32
+    # The first few elements nearly always settle it.
+    rounds = any(np.any(part.astype(narrow) != part) for part in (exact.flat[:64], exact))
+    return self._gain * error_model.roundoff(dtype) if rounds else 0.0
+
   def _spread(self, node: Node, inputs: Sequence[Any], exact: np.ndarray, position: int) -> Any:
-    if self._kind(node) is Kind.PLAIN:
-      dtype = error_model.dtype_of(node.outputs[position])
-      # A result that fits its type, such as a count, is not rounded.
-      rounds = exact.astype(dtype if dtype.itemsize < 8 else np.float32) != exact
-      return error_model.magnitude(exact) * rounds * (self._gain * error_model.roundoff(dtype))
     key = (node, position, self._visits[node])
     spread = self._spreads.get(key)
     if spread is None or spread.shape != exact.shape:
