@@ -6,6 +6,7 @@ With no arguments it runs them all, which takes about ten minutes. It needs Linu
 idle machine. Any test that fails in either library stops it.
 """
 
+import compileall
 import itertools
 import json
 import os
@@ -122,6 +123,8 @@ def main():
   groups = {g.__name__: g for g in (suite, mobilenet, small, calls, tensor, memory, modules)}
   if unknown := set(sys.argv[1:]) - set(groups):
     sys.exit(f"Unknown: {', '.join(unknown)}\n\n{__doc__}")
+  # Installing a package does this, as it did for the predecessor. A checkout may lack it.
+  compileall.compile_dir(WORKLOAD.parent.parent / OURS, quiet=1)
   print("| Work | Goal | Measured | Met |\n|---|---|---|---|")
   for name in sys.argv[1:] or groups:
     with tempfile.TemporaryDirectory() as folder:
