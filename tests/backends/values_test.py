@@ -111,3 +111,9 @@ def test_strings_are_unsupported_where_a_backend_has_none():
     "iree_vmvx": "unsupported",
     "tflite": "match",
   }
+
+
+def test_an_empty_result_of_a_fixed_shape_comes_back():
+  source = module_of(lambda e, x: (e + 1, x[:0], x * 2), tf.TensorSpec([0, 2]), tf.TensorSpec([2]))
+  report = compare(source, lambda m: m.f(np.ones((0, 2)), [1, 2]), "tflite,tflite_reference")
+  assert report, str(report)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
 from pyiree_tf_support.backends import seeds
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import steps
@@ -23,6 +25,7 @@ def tool_in_process(
   log: Path, stage: Stage, summarize: Callable[[Exception], str] = summarize_exception
 ) -> Iterator[None]:
   """Runs an exporter, importer or converter quietly, and reports what it raises as a refusal."""
+  tf.get_logger()  # Made inside the block, its handler would keep the log's closed file.
   try:
     with steps.output_to(log), seeds.generators_preserved():
       yield

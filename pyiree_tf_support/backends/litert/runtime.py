@@ -29,7 +29,19 @@ class LiteRtRuntime:
   def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     if function not in self._runners:
       self._runners[function] = self._interpreter.get_signature_runner(function)
-    results = self._runners[function](**{f"input_{i}": array for i, array in enumerate(inputs)})
+    runner = self._runners[function]
+    try:
+      results = runner(**{f"input_{i}": array for i, array in enumerate(inputs)})
+    except ValueError as error:
+      if "Invalid tensor size" not in str(error):
+        raise
+      # The call has run, but the Python wrapper cannot fetch a result that has no elements.
+      results = {
+        name: np.empty(output["shape"], output["dtype"])
+        if 0 in output["shape"]
+        else self._interpreter.get_tensor(output["index"], runner._subgraph_index)
+        for name, output in runner.get_output_details().items()
+      }
     # By name: the interpreter puts output_10 before output_2.
     outputs = [
       np.asarray(results[f"output_{i}"]) for i in range(len(self._output_dtypes[function]))
