@@ -86,7 +86,7 @@ def _segments(
 
 def _taps(program: Program, nodes: list[Node]) -> list[Value]:
   # Reading a variable that no op here has assigned to would only copy the weights out again.
-  # An empty tensor has nothing to show, and LiteRT cannot return one.
+  # An empty tensor has nothing to show.
   members = set(nodes)
   return [
     value
