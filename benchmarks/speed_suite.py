@@ -65,7 +65,8 @@ if __name__ == "__main__":
   app.run(lambda _: tf.test.main())
 """
 _MOBILENET = """\
-    self.model = tf.keras.applications.MobileNetV2(weights=None, classifier_activation=None)
+    images = tf.keras.Input([224, 224, 3], 1)  # The predecessor fails on an unknown batch size.
+    self.model = tf.keras.applications.MobileNetV2(input_tensor=images, weights=None)
 
   @tf.function(input_signature=[tf.TensorSpec([1, 224, 224, 3])])
   def predict(self, images):
