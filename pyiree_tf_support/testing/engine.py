@@ -153,9 +153,8 @@ class Comparison:
       findings = list(compare.findings(reference.run.trace, target.run.trace))
     outcome = self._finish(judge.judge_target(reference.run, target.run, findings), target)
     outcome.known_failure = self._excuse(module.backend_info.backend_name, outcome)
-    if outcome.known_failure and len(findings) > 1 and findings[-1].kind == Kind.TARGET_FAILED:
-      outcome.known_failure = None
-      outcome.notes.append("a known mismatch does not excuse that. Give each a test of its own")
+    if outcome.known_failure and outcome.status == Status.MISMATCH:
+      _withdraw_excuse_after_failure(outcome, reference.run.trace, target.run.trace)
     settings = self._settings
     if outcome.status in _DIAGNOSED and not outcome and settings.diagnose:
       folder = Path(outcome.trace_dir or self._folder, "reproducer")
@@ -214,6 +213,19 @@ class Comparison:
   def _trace_dir(self, trace: Trace) -> Path:
     parent = self._folder / text.file_name(trace.backend_id) / "traces"
     return artifacts.claim(parent, trace.function_name, self._owner)
+
+
+def _withdraw_excuse_after_failure(outcome: Outcome, reference: Trace, target: Trace) -> None:
+  """Looks at every call, since the findings stop where a wrong result made the inputs part."""
+  rejected = {index for index, call in enumerate(reference.calls) if call.failure}
+  for index, call in enumerate(target.calls):
+    if call.failure and not (call.failure.is_rejection and index in rejected):
+      outcome.known_failure = None
+      outcome.notes.append(
+        f"a known mismatch does not excuse the {call.failure.status} on call {index + 1}. "
+        "Give each a test of its own"
+      )
+      return
 
 
 def _diagnose(case: Case) -> Diagnosis:

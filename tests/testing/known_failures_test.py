@@ -145,15 +145,21 @@ def test_the_stored_sample_of_format_1_opens(tmp_path, mark, newline):
   }
 
 
-def test_a_known_mismatch_does_not_excuse_a_later_failure():
+@pytest.mark.parametrize(
+  "function",
+  [lambda m: (m.f(), m.g()), lambda m: (m.echo(m.f()), m.g())],
+  ids=["at once", "after the inputs have parted"],
+)
+def test_a_known_mismatch_does_not_excuse_a_later_failure(function):
   class Module(tf.Module):
     f = tf.function(lambda self: tf.constant(1.0), input_signature=[])
+    echo = tf.function(lambda self, x: x, input_signature=[tf.TensorSpec([])])
     g = tf.function(lambda self: tf.strings.as_string(1), input_signature=[])
 
   class Case(tf_test_utils.TracedModuleTestCase):
     @known_failure("off_by_one", "mismatch", "why")
     def test_it(self):
-      self.compare_backends(lambda m: (m.f(), m.g()), tf_test_utils.compile_tf_module(Module))
+      self.compare_backends(function, tf_test_utils.compile_tf_module(Module))
 
   with flags_set(target_backends="off_by_one", diagnose=False):
     assert "does not excuse" in Case("test_it").run().failures[0][1]
