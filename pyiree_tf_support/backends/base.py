@@ -44,6 +44,10 @@ class Job:
     return self.module_dir and self.module_dir / text.file_name(self.backend_id) / folder
 
 
+class ValuesOnlyJob(Job):
+  """A job that is run for its results, where it does not matter at which stage it would fail."""
+
+
 class Instance(Protocol):
   """A loaded program, with its own copy of the state."""
 

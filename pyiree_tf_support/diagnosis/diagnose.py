@@ -68,7 +68,9 @@ class _Inquiry:
     module, settings = case.target.module, case.settings
     self._executable = module._executable
     backend = module.backend_info._backend
-    self._target = Target(backend, module.backend, settings, self._budget, scratch)
+    self._kind = case.findings[0].kind if case.findings else None
+    values_only = self._kind == compare.Kind.OUTPUTS
+    self._target = Target(backend, module.backend, settings, budget, scratch, values_only)
     self._session = self._executable.new_session()
     self._fields: dict[str, Any] = {}
     self._lines: list[str] = []
@@ -81,11 +83,10 @@ class _Inquiry:
     return history.calls_of(self._session.model, target.trace, target.steps, reference.steps)
 
   def run(self) -> Diagnosis:
-    kind = self._case.findings[0].kind if self._case.findings else None
     evidence = None
-    if kind == compare.Kind.OUTPUTS:
+    if self._kind == compare.Kind.OUTPUTS:
       evidence = self._explain_mismatch()
-    elif kind == compare.Kind.TARGET_FAILED:
+    elif self._kind == compare.Kind.TARGET_FAILED:
       evidence = self._explain_failure()
     else:
       self._undetermined("no call of the target failed or gave another result")

@@ -229,6 +229,8 @@ def _sum_allowance(
     squares = squares / terms
   else:
     terms = run_on(np.ones_like)
+    if terms.size and terms.min() == terms.max():  # As a rule they are, and a scalar is quicker.
+      terms = terms.max()
   partial_sums = np.sqrt(squares + np.square(size))
   accumulator = min(u, _FLOAT32_ROUNDOFF)
   # Each product and the result round once, and each addition rounds a partial sum.

@@ -4,6 +4,7 @@ Tensors and the contents of variables are numpy arrays. Tensor lists and lookup 
 TensorFlow's own objects.
 """
 
+import contextlib
 import dataclasses
 import weakref
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
+from tensorflow.python.framework import ops
 
 from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.program import Node
@@ -22,6 +24,10 @@ from pyiree_tf_support.values import dtypes, structure
 _WIDTH_BOUND = ("Bitcast", "NextAfter", "Stateless", "FakeQuant", "QuantizeAndDequantize", "AsStr")
 _HARMLESS = ("ReadVariableOp", "VariableShape", "CheckNumerics", "LookupTableFind", "Resource")
 _BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+# IEEE 754 fixes these results, and numpy gets them in a fraction of TensorFlow's time.
+_ARITHMETIC = {"Add": np.add, "AddV2": np.add, "Mul": np.multiply, "Sub": np.subtract}
+_SMALL_BYTES = 1024
+_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 
 
 @dataclasses.dataclass
@@ -32,6 +38,7 @@ class _Kernel:
 
 
 _kernels: "weakref.WeakKeyDictionary[Node, _Kernel]" = weakref.WeakKeyDictionary()
+_small_constants: "weakref.WeakKeyDictionary[Node, np.ndarray]" = weakref.WeakKeyDictionary()
 
 
 def is_inexact(value: Any) -> bool:
@@ -50,7 +57,7 @@ def lacks_float64(node: Node) -> bool:
 def run(node: Node, inputs: Sequence[Any]) -> list[Any]:
   """Returns a value for each of the node's outputs."""
   if node.type == "Const":
-    return [np.asarray(tf.make_ndarray(node.op.get_attr("value")))]
+    return [_constant(node)]
   if node.type in ("ReadVariableOp", "AssignVariableOp", "Identity"):
     return [inputs[-1]]
   try:
@@ -64,6 +71,9 @@ def run_wide(node: Node, inputs: Sequence[Any]) -> list[Any]:
   if node.type in ("Const", "ReadVariableOp", "AssignVariableOp", "Identity"):
     return [widen(result) for result in run(node, inputs)]
   kernel, inputs = _kernel(node), [widen(value) for value in inputs]
+  if node.type in _ARITHMETIC and inputs[0].dtype == inputs[1].dtype == np.float64:
+    with contextlib.suppress(ValueError):  # TensorFlow says better which shapes do not fit.
+      return [np.asarray(_ARITHMETIC[node.type](*inputs))]
   if node.type.startswith(_WIDTH_BOUND):
     return _run_narrow(node, inputs)
   if node.type in _BATCH_NORMS:
@@ -80,6 +90,15 @@ def run_wide(node: Node, inputs: Sequence[Any]) -> list[Any]:
       kernel.has_wide = False
     return [widen(result) for result in results]
   return _run_narrow(node, inputs)
+
+
+def _constant(node: Node) -> np.ndarray:
+  if node in _small_constants:
+    return _small_constants[node]
+  array = np.asarray(tf.make_ndarray(node.op.get_attr("value")))
+  if array.nbytes <= _SMALL_BYTES:
+    _small_constants[node] = array
+  return array
 
 
 def _run_narrow(node: Node, inputs: Sequence[Any]) -> list[Any]:
@@ -126,7 +145,7 @@ def _execute(node: Node, inputs: Sequence[Any], attributes: tuple[Any, ...]) -> 
       if value.is_resource and isinstance(array, np.ndarray)
     }
     tensors = [
-      variables[position].handle if position in variables else tf.convert_to_tensor(array)
+      variables[position].handle if position in variables else _as_tensor(array)
       for position, array in enumerate(inputs)
     ]
     count = len(node.outputs) - len(node.written)
@@ -136,6 +155,11 @@ def _execute(node: Node, inputs: Sequence[Any], attributes: tuple[Any, ...]) -> 
     result if result.dtype in (tf.variant, tf.resource) else structure.as_array(result._numpy())
     for result in results
   ]
+
+
+def _as_tensor(value: Any) -> Any:
+  # `convert_to_tensor` copies, in case the array changes later. Here none does.
+  return ops.EagerTensor(value, _CPU) if is_inexact(value) else tf.convert_to_tensor(value)
 
 
 def _batch_norm(node: Node, *inputs: np.ndarray) -> list[np.ndarray]:

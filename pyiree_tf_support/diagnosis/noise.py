@@ -1,15 +1,18 @@
 """Where rounding could take a program's results: float64 replays with noise added at each op."""
 
 import collections
+import concurrent.futures
 import dataclasses
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.diagnosis import error_model, kernels
-from pyiree_tf_support.diagnosis.budget import Budget
+from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget
 from pyiree_tf_support.diagnosis.error_model import Kind
 from pyiree_tf_support.diagnosis.program import Node, Program
 from pyiree_tf_support.diagnosis.replay import Replay, WideReplay, size_of
@@ -19,78 +22,132 @@ SAMPLES = 16
 # A result is called wrong only when this many times the noise would not explain it.
 AMPLIFIED = 8.0
 _POOL_SIZE = 1 << 21
+# With smaller tensors the time goes to Python, which threads only slow down.
+_THREADS_FROM_BYTES = MEGABYTE
 
 
 @functools.cache
 def _pool() -> np.ndarray:
   """Drawing normal numbers afresh would take longer than the replay."""
-  return np.random.default_rng(0).standard_normal(_POOL_SIZE, np.float32)
+  return np.random.default_rng(0).standard_normal(_POOL_SIZE)
 
 
-class NoisyReplay(Replay):
-  """Each `sample` of one program on like inputs is one way in which it might have rounded."""
+class _Spreads:
+  """How much noise each op gets, in all the samples of one program.
 
-  def __init__(self, budget: Budget, gain: float = 1.0, seed: int = 0) -> None:
-    super().__init__(budget)
+  The spread of a sum costs two more runs of the op and hardly differs between samples, so those of
+  the first sample are kept.
+
+  Attributes:
+    room: The bytes left for keeping them.
+  """
+
+  def __init__(self, gain: float, room: int) -> None:
+    self.kind = functools.cache(error_model.kind_of)
+    self.room = room
     self._gain = gain
-    self._generator = np.random.default_rng(seed)
-    self._kind = functools.cache(error_model.kind_of)
-    self._visits: collections.Counter[Node] = collections.Counter()
-    # The spread of a sum costs two more runs of the op, and hardly differs between samples.
-    self._spreads: dict[tuple[Node, int, int], np.ndarray] = {}
-    self._room = budget.memory // 4
+    self._kept: dict[tuple[Node, int, int], np.ndarray] = {}
 
-  def sample(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
-    self._visits.clear()
-    return self.run(program, inputs)
-
-  def evaluate(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
-    results = kernels.run_wide(node, inputs)
-    if self._kind(node) is Kind.EXACT:
-      return results
-    self._visits[node] += 1
-    for position, exact in enumerate(results):
-      if kernels.is_inexact(exact) and exact.size:
-        noise = self._normal(exact.shape)
-        if exact.dtype.kind == "c":
-          noise = noise + 1j * self._normal(exact.shape)
-        if self._kind(node) is Kind.PLAIN:
-          moved = self._relative_spread(node, exact, position) * noise.astype(np.float64)
-          moved += 1
-          moved *= exact
-        else:
-          moved = exact + self._spread(node, inputs, exact, position) * noise
-        results[position] = np.asarray(moved)
-    return results
-
-  def _relative_spread(self, node: Node, exact: np.ndarray, position: int) -> float:
+  def relative(self, node: Node, exact: np.ndarray, position: int) -> float:
     """Results that all fit their type, as counts do, are not rounded."""
     dtype = error_model.dtype_of(node.outputs[position])
     narrow = dtype if dtype.itemsize < 8 else np.float32
     # The first few elements nearly always settle it.
-    rounds = any(np.any(part.astype(narrow) != part) for part in (exact.flat[:64], exact))
+    rounds = any((part.astype(narrow) != part).any() for part in (exact.flat[:64], exact))
     return self._gain * error_model.roundoff(dtype) if rounds else 0.0
 
-  def _spread(self, node: Node, inputs: Sequence[Any], exact: np.ndarray, position: int) -> Any:
-    key = (node, position, self._visits[node])
-    spread = self._spreads.get(key)
+  def absolute(
+    self, node: Node, visit: int, inputs: Sequence[Any], exact: np.ndarray, position: int
+  ) -> np.ndarray:
+    spread = self._kept.get((node, visit, position))
     if spread is None or spread.shape != exact.shape:
       wide = [kernels.widen(array) for array in inputs]
       allowance = error_model.allowance(node, wide, exact, position)
       spread = np.asarray(self._gain * allowance.spread)
       if self._gain == AMPLIFIED and allowance.terms > error_model.LONG_SUM:
         spread = np.maximum(spread, allowance.far / error_model.SPREADS)
-      if spread.nbytes <= self._room:
-        self._room -= spread.nbytes
-        self._spreads[key] = spread
+      if spread.nbytes <= self.room:
+        self.room -= spread.nbytes
+        self._kept[node, visit, position] = spread
     return spread
 
+
+class _NoisyReplay(Replay):
+  """One way in which a program might have rounded.
+
+  Attributes:
+    largest: The bytes of its largest inexact result.
+  """
+
+  def __init__(self, budget: Budget, spreads: _Spreads, seed: Sequence[int]) -> None:
+    super().__init__(budget)
+    self.largest = 0
+    self._spreads = spreads
+    self._generator = np.random.default_rng(seed)
+    self._visits: collections.Counter[Node] = collections.Counter()
+
+  def sample(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
+    with np.errstate(all="ignore"):  # Each thread has its own.
+      return self.run(program, inputs)
+
+  def evaluate(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
+    results, kind = kernels.run_wide(node, inputs), self._spreads.kind(node)
+    if kind is Kind.EXACT:
+      return results
+    self._visits[node] += 1
+    for position, exact in enumerate(results):
+      if kernels.is_inexact(exact) and exact.size:
+        self.largest = max(self.largest, exact.nbytes)
+        noise = self._normal(exact.shape)
+        if exact.dtype.kind == "c":
+          noise = noise + 1j * self._normal(exact.shape)
+        if kind is Kind.PLAIN:
+          moved = self._spreads.relative(node, exact, position) * noise
+          moved += 1
+          moved *= exact
+        else:
+          moved = self._spreads.absolute(node, self._visits[node], inputs, exact, position) * noise
+          moved += exact
+        results[position] = np.asarray(moved)
+    return results
+
   def _normal(self, shape: tuple[int, ...]) -> np.ndarray:
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     if size > _POOL_SIZE * 3 // 4:
-      return self._generator.standard_normal(shape, np.float32)
+      return self._generator.standard_normal(shape)
     start = self._generator.integers(_POOL_SIZE - size)
     return _pool()[start : start + size].reshape(shape)
+
+
+def samples(
+  program: Program,
+  inputs_of: Callable[[int], Sequence[Any]],
+  budget: Budget,
+  gain: float = 1.0,
+  seed: int = 0,
+) -> Iterator[list[Any]]:
+  """Yields the outputs of each noisy replay. `inputs_of` takes its index.
+
+  As many run at once as the cores and the memory allow. The results do not depend on how many.
+  """
+  room = budget.memory // 4
+  spreads = _Spreads(gain, room)
+  replays = [_NoisyReplay(budget, spreads, (seed, index)) for index in range(SAMPLES)]
+  first = replays[0]
+  yield first.sample(program, inputs_of(0))
+  spreads.room = 0
+  width = min(toolchain.cores(), (budget.memory - room) // max(first.peak, 1))
+
+  def sample(index: int) -> list[Any]:
+    return replays[index].sample(program, inputs_of(index))
+
+  rest = range(1, SAMPLES)
+  if width < 2 or first.largest < _THREADS_FROM_BYTES:
+    yield from map(sample, rest)
+    return
+  with concurrent.futures.ThreadPoolExecutor(width, "noisy replay") as threads:
+    for start in range(0, len(rest), width):
+      yield from threads.map(sample, rest[start : start + width])
 
 
 @dataclasses.dataclass
@@ -138,8 +195,7 @@ def envelopes(
   inputs = [kernels.widen(array) for array in inputs]
   found = [Envelope(exact) for exact in WideReplay(budget).run(program, inputs)]
   budget.check_memory(size_of(inputs) + 3 * size_of(envelope.exact for envelope in found))
-  replay = NoisyReplay(budget, gain)
-  for _ in range(SAMPLES):
-    for envelope, sample in zip(found, replay.sample(program, inputs), strict=True):
-      envelope.add(sample)
+  for results in samples(program, lambda _: inputs, budget, gain):
+    for envelope, result in zip(found, results, strict=True):
+      envelope.add(result)
   return found

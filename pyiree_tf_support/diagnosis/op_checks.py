@@ -17,6 +17,7 @@ from pyiree_tf_support.values import dtypes
 _NOT_UNIQUE = ("Qr", "Svd", "SelfAdjointEigV2", "Eig", "Lu", "ApproxTopK")
 # Rounding errors of many sums average under one spread. More is a bias, if each is within limits.
 _BIAS_SPREADS, _BIAS_ELEMENTS = 2.0, 64
+_ADDITIONS, _PRODUCTS = ("Add", "AddV2", "BiasAdd", "Sub"), ("Mul", "Square")
 _BATCH_NORM_RESULTS = 3  # The others are scratch space, which a backend fills as it likes.
 
 
@@ -75,6 +76,24 @@ def check(
         allowance = error_model.allowance(node, wide, kernels.widen(expected), position, whole)
       checks.append(_grade(node, inputs, position, actual, expected, allowance))
   return max(checks, key=lambda found: found.grade, default=None)
+
+
+def is_fused_multiply_add(node: Node, found: Check, values: Mapping[Value, Any]) -> bool:
+  """Whether an addition is right if a product went into it unrounded, as processors can do."""
+  if node.type not in _ADDITIONS or not kernels.is_inexact(found.actual):
+    return False
+  if not has_type_of(found.actual, found.value):
+    return False
+  for position, operand in enumerate(node.inputs):
+    product = operand.node
+    if product and product.type in _PRODUCTS and all(value in values for value in product.inputs):
+      inputs = [kernels.widen(values[value]) for value in node.inputs]
+      (inputs[position],) = kernels.run_wide(product, [values[value] for value in product.inputs])
+      (exact,) = kernels.run_wide(node, inputs)
+      limit = error_model.allowance(node, inputs, exact, 0).limit
+      if found.actual.shape == exact.shape and np.all(distance(found.actual, exact) <= limit):
+        return True
+  return False
 
 
 def has_type_of(actual: np.ndarray, value: Value) -> bool:

@@ -38,7 +38,7 @@ class Value:
   node: "Node | None" = None
   constant: bool = False
 
-  @property
+  @functools.cached_property
   def is_resource(self) -> bool:
     return self.tensor.dtype == tf.resource
 

@@ -22,11 +22,13 @@ class Replay:
 
   Attributes:
     place: The loops and branches that the current op is in, outermost first.
+    peak: The most bytes that a program's tensors have taken at once.
   """
 
   def __init__(self, budget: Budget) -> None:
     self.budget = budget
     self.place: list[str] = []
+    self.peak = 0
 
   def evaluate(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
     return kernels.run(node, inputs)
@@ -37,6 +39,7 @@ class Replay:
     for node in program.nodes:
       self.step(node, values)
       held += size_of(values[value] for value in node.outputs)
+      self.peak = max(self.peak, held)
       self.budget.check_memory(held)
       held -= size_of([values.pop(value) for value in program.last_uses[node]])
     return [values[value] for value in program.outputs]

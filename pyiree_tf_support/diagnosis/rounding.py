@@ -39,11 +39,13 @@ class Float64Run:
     self._budget.begin(f"replaying {call} with rounding noise")
     self._budget.check_memory(noise.SAMPLES * size_of(self._state.values()) + 3 * size_of(exact))
     self._calls += 1
-    replay = noise.NoisyReplay(self._budget, seed=self._calls)
     envelopes = [Envelope(result) for result in exact]
-    for index, state in enumerate(self._noisy_states):
-      results = replay.sample(call.program, call.operands(inputs, state))
-      self._noisy_states[index] = call.state_after(state, results)
+    states = self._noisy_states
+    samples = noise.samples(
+      call.program, lambda i: call.operands(inputs, states[i]), self._budget, seed=self._calls
+    )
+    for index, results in enumerate(samples):
+      states[index] = call.state_after(states[index], results)
       for envelope, result in zip(envelopes, results, strict=True):
         envelope.add(result)
     return envelopes

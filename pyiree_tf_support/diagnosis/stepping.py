@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyiree_tf_support.backends.iree.backend import IreeBackend
+from pyiree_tf_support.backends.tensorflow.backend import XlaBackend
 from pyiree_tf_support.diagnosis import error_model, op_checks, segments
 from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
 from pyiree_tf_support.diagnosis.evidence import Evidence
@@ -19,6 +20,10 @@ from pyiree_tf_support.diagnosis.replay import Replay, Values, size_of
 from pyiree_tf_support.diagnosis.suspects import Suspect, Suspects
 from pyiree_tf_support.diagnosis.target import Target
 from pyiree_tf_support.traces.failure import Status
+
+# IREE would compile and run every op on the weights, and then compile the rest. To XLA a variable
+# is an argument anyway, and many are slow to export.
+_FED_WEIGHTS = (IreeBackend, XlaBackend)
 
 
 class _Found(Exception):
@@ -88,8 +93,7 @@ class Stepper(Replay):
   def _cut(self, program: Program) -> list[Node | Program]:
     pieces: list[Node | Program] = []
     for piece in segments.cut(program, self._sizes, self._share):
-      # IREE would compile and run every op on the weights, and then compile the rest.
-      if isinstance(piece, Program) and isinstance(self._target.backend, IreeBackend):
+      if isinstance(piece, Program) and isinstance(self._target.backend, _FED_WEIGHTS):
         pieces += segments.with_weights_fed(piece)
       else:
         pieces.append(piece)
@@ -121,7 +125,9 @@ class Stepper(Replay):
       self.budget.check()
       check = op_checks.check(node, [values[value] for value in node.inputs], results)
       values.update({value: results[value] for value in node.outputs if value in results})
-      if check and (check.grade > Grade.RIGHT or check.terms > error_model.LONG_SUM):
+      if not check or (check.grade == Grade.RIGHT and check.terms <= error_model.LONG_SUM):
+        continue
+      if not op_checks.is_fused_multiply_add(node, check, values):
         suspect = Suspect(node, check, segment, values, tuple(self.place))
         # Slight errors wait, so that one compile can settle them all.
         if self.suspects.add(suspect) and (evidence := self.suspects.settle()):

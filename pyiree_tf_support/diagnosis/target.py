@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.backends.base import Arrays, Backend, Executable, Job
+from pyiree_tf_support.backends.base import Arrays, Backend, Executable, Job, ValuesOnlyJob
 from pyiree_tf_support.backends.models.graph import Graph
 from pyiree_tf_support.backends.models.model import Model
 from pyiree_tf_support.backends.settings import Settings
@@ -97,14 +97,22 @@ class Target:
 
   Args:
     scratch: Where the files of attempts go.
+    values_only: It is wrong values that are looked for, and not failures.
   """
 
   def __init__(
-    self, backend: Backend, backend_id: str, settings: Settings, budget: Budget, scratch: Path
+    self,
+    backend: Backend,
+    backend_id: str,
+    settings: Settings,
+    budget: Budget,
+    scratch: Path,
+    values_only: bool,
   ) -> None:
     self.backend, self.backend_id, self.settings = backend, backend_id, settings
     self.budget = budget
     self._scratch = scratch
+    self._job_type = ValuesOnlyJob if values_only else Job
     self._builds: dict[tuple[Program, str], list[_Build]] = {}
 
   def change(self, **settings: Any) -> None:
@@ -119,7 +127,7 @@ class Target:
       run_timeout=min(self.settings.run_timeout, remaining),
     )
     folder = Path(tempfile.mkdtemp(dir=self._scratch)) if keep else None
-    return Job(settings, self.backend_id, folder)
+    return self._job_type(settings, self.backend_id, folder)
 
   def attempt(self, program: Program, values: Values) -> Attempt:
     """Compiles and runs a fragment, and keeps its files."""

@@ -1,9 +1,17 @@
 """TensorFlow as a backend: in this process, or through XLA in a worker."""
 
+import dataclasses
 import importlib.util
 from typing import TYPE_CHECKING
 
-from pyiree_tf_support.backends.base import Backend, Executable, Job, Program
+from pyiree_tf_support.backends.base import (
+  Backend,
+  Executable,
+  Instance,
+  Job,
+  Program,
+  ValuesOnlyJob,
+)
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import worker_for
@@ -47,6 +55,18 @@ class XlaBackend(_OnTensorFlow):
     from pyiree_tf_support.backends.building import export
 
     saved_model = export.saved_model(unit, job)
-    program = WorkerProgram(XLA_RUNTIME, saved_model, worker="xla", compiles_on_call=True)
+    if isinstance(job, ValuesOnlyJob):
+      program: Program = _CompiledByTheCall(XLA_RUNTIME, saved_model, worker="xla")
+    else:
+      program = WorkerProgram(XLA_RUNTIME, saved_model, worker="xla", compiles_on_call=True)
     program.path = None  # XLA's program exists only inside the worker.
     return program
+
+
+class _CompiledByTheCall(WorkerProgram):
+  """XLA keeps nothing of a compile that is made ahead of the call, so this takes half the time."""
+
+  def load(self, job: Job) -> Instance:
+    deadline = max(job.settings.compile_timeout, job.settings.run_timeout)
+    settings = dataclasses.replace(job.settings, run_timeout=deadline)
+    return super().load(dataclasses.replace(job, settings=settings))

@@ -4,6 +4,7 @@ Exit code 2 means that it could not tell: a tool is missing, or the program fail
 This file is copied into each reproducer, and imports nothing from the library that wrote it.
 """
 
+import gc
 import importlib
 import importlib.util
 import json
@@ -83,6 +84,7 @@ def compare(actual: Any, wanted: dict[str, Any]) -> str:
 
 def make_calls(case: dict[str, Any], program: str) -> str:
   """Runs in a process of its own, which a crash or the alarm may end."""
+  gc.disable()  # It would spend a tenth of the time, and find nothing to free.
   runtime_class = getattr(importlib.import_module("runtime"), case["runtime"])
   calls = [(call["function"], list(map(load, call["inputs"]))) for call in case["calls"]]
   try:
@@ -135,7 +137,9 @@ def main() -> int:
 
 if __name__ == "__main__":
   try:
-    sys.exit(main())
+    exit_code = main()
   except Exception:  # Python's own exit code for this would be 1.
     traceback.print_exc()
-    sys.exit(_CODES["setup"] if len(sys.argv) > 1 else CANNOT_TELL)
+    exit_code = _CODES["setup"] if len(sys.argv) > 1 else CANNOT_TELL
+  sys.stdout.flush()
+  os._exit(exit_code)  # Taking a runtime apart is slow, and a crash in that would be another bug.

@@ -1,10 +1,15 @@
 """Runs a SavedModel on TensorFlow or through XLA. This file is copied into reproducers."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
+
+# TensorFlow would import Keras, which takes a second and which a SavedModel does not need.
+sys.modules.setdefault("keras", None)  # type: ignore[arg-type]
+
+import tensorflow as tf  # noqa: E402
 
 
 class TensorFlowRuntime:
