@@ -4,7 +4,7 @@ import contextlib
 import functools
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
 from pyiree_tf_support.diagnosis.failures import FailureSearch
 from pyiree_tf_support.diagnosis.history import Call
 from pyiree_tf_support.diagnosis.mismatches import Findings, MismatchSearch
+from pyiree_tf_support.diagnosis.program import Node
 from pyiree_tf_support.diagnosis.reproducers import folder
 from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.diagnosis.target import Target
@@ -198,6 +199,14 @@ class _Inquiry:
       self._note("No op is blamed", self._stopped or "the fault did not show again")
       return
     nodes = evidence.nodes
+    if nodes == []:
+      self._note("No op is blamed", "a program that only returns its argument is wrong too")
+    else:
+      self._report_scope(nodes, ops_checked)
+    if evidence.wrong:
+      self._lines.append(f"  out: {wording.outcome(evidence.wrong)}")
+
+  def _report_scope(self, nodes: Sequence[Node] | None, ops_checked: bool) -> None:
     # Ops are not fused across a loop or an assignment: it is their order that has gone wrong.
     fused = bool(nodes) and not any(node.bodies or node.written for node in nodes or ())
     self._fields["scope"] = "fused" if fused else "module"
@@ -206,8 +215,6 @@ class _Inquiry:
     self._note("No op is blamed", f"{checked}the fault shows only {where}")
     if nodes:
       self._lines.append(f"  The smallest program that shows it: {wording.list_ops(nodes)}")
-    if evidence.wrong:
-      self._lines.append(f"  out: {wording.outcome(evidence.wrong)}")
 
   def _as_the_test_saw_it(self) -> Evidence | None:
     """Repeats the first call that differs, and holds it to the reference and the tolerance."""

@@ -39,7 +39,8 @@ class Evidence:
   """A failure that has been seen again, in the smallest program found.
 
   Attributes:
-    nodes: The ops of that program. None stands for the whole module.
+    nodes: The ops of that program. None stands for the whole module, and with no ops it returns its
+      argument.
     wrong: The wrong output, unless the attempt gave none.
     culprit: The op that was confirmed to be at fault, with the `inputs` that it was given.
     place: The loops and branches around it.

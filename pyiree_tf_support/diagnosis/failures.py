@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.diagnosis import shrinking
+from pyiree_tf_support.diagnosis import controls, shrinking
+from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.evidence import Evidence
 from pyiree_tf_support.diagnosis.history import Call, State
 from pyiree_tf_support.diagnosis.program import Program
@@ -44,6 +45,11 @@ class FailureSearch:
     operands = call.operands(call.inputs, state)
     if self._failure.status == Status.TIMEOUT and self._failure.stage == Stage.RUN:
       self._shorten_deadline(call.program, operands)
+    if controls.fails_on_any_program(self._target, self._is_same):
+      raise Undecided(
+        "the simplest programs fail in the same way, so the model is not the cause. Check the "
+        "backend's flags, deadlines and installation"
+      )
     values = dict(zip(call.program.inputs, operands, strict=True))
     self.evidence = self._shrink(call.program, values, ())
     if not self.evidence:

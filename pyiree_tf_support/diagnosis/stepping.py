@@ -9,9 +9,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.tensorflow.backend import XlaBackend
-from pyiree_tf_support.diagnosis import error_model, op_checks, segments
+from pyiree_tf_support.diagnosis import controls, error_model, op_checks, segments
 from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
 from pyiree_tf_support.diagnosis.evidence import Evidence
 from pyiree_tf_support.diagnosis.op_checks import Grade
@@ -56,11 +58,19 @@ class Stepper(Replay):
     self._sizes = sizes
     self._pieces = functools.cache(self._cut)
     self._accepted: dict[Program, Program] = {}
+    self._types_seen_right: set[np.dtype] = set()
     self.seconds = 0.0
     self.suspects = Suspects(target)
 
   def examine(self, program: Program, inputs: Sequence[Any]) -> Evidence | list[Any]:
     """Returns a confirmed fault, or else the outputs."""
+    result = self._fault_or_outputs(program, inputs)
+    wrong = result.wrong if isinstance(result, Evidence) else None
+    if wrong and wrong.dtype not in self._types_seen_right:
+      return controls.spoiled_in_transit(self._target, wrong) or result
+    return result
+
+  def _fault_or_outputs(self, program: Program, inputs: Sequence[Any]) -> Evidence | list[Any]:
     try:
       outputs = self.run(program, inputs)
     except _Found as found:
@@ -125,6 +135,8 @@ class Stepper(Replay):
       self.budget.check()
       check = op_checks.check(node, [values[value] for value in node.inputs], results)
       values.update({value: results[value] for value in node.outputs if value in results})
+      if check and check.grade == Grade.RIGHT:
+        self._types_seen_right.add(check.actual.dtype)
       if not check or (check.grade == Grade.RIGHT and check.terms <= error_model.LONG_SUM):
         continue
       if not op_checks.is_fused_multiply_add(node, check, values):

@@ -2,14 +2,16 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from pyiree_tf_support.backends.base import Arrays, Backend, Executable, Job, ValuesOnlyJob
 from pyiree_tf_support.backends.models.graph import Graph
+from pyiree_tf_support.backends.models.method import BoundCall
 from pyiree_tf_support.backends.models.model import Model
 from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.diagnosis.budget import Budget
@@ -143,7 +145,7 @@ class Target:
     builds.append(build)
     return attempt
 
-  def attempt_module(self, model: Model, calls: Sequence[Call]) -> Attempt:
+  def attempt_module(self, model: Model, calls: Sequence[Call | BoundCall]) -> Attempt:
     """Makes calls on the user's whole module, and keeps its files."""
     executable = self.backend.open(model, self.job(keep=True))
     session, steps = executable.new_session(), []
@@ -154,6 +156,12 @@ class Target:
     except Exception as error:
       return self._in_time(Attempt(executable, steps, failure=Failure.of(error)))
     return Attempt(executable, steps, outputs)
+
+  def attempt_function(self, function: Callable[[Any], Any], argument: np.ndarray) -> Attempt:
+    """Compiles and runs a function that is no part of the user's module, and keeps its files."""
+    spec = tf.TensorSpec(argument.shape, argument.dtype)
+    model = Model.from_function("main", lambda x: function(x), [spec])
+    return self.attempt_module(model, [model.bind("main", [argument], {})])
 
   def _first_run(self, program: Program, values: Values, keep: bool) -> tuple[_Build, Attempt]:
     build = _Build(self, program, values, static=False, keep=keep)

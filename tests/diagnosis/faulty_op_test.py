@@ -126,6 +126,36 @@ def test_a_fault_of_the_whole_module_blames_no_op(call_once):
   assert found.reproducer
 
 
+def test_no_op_is_blamed_for_a_backend_that_spoils_every_result(call_once):
+  class SpoilsEveryResult(LiteRtBackend):
+    def rewrite(self, graph):
+      return lambda *tensors: [result * 2 for result in graph.function(*tensors)]
+
+  outcome = call_once(multiply_add, [X], SpoilsEveryResult())
+  found = outcome.diagnosis
+  assert (found.verdict, found.op_type, found.source) == ("fault", None, None)
+  assert "only returns its argument is wrong too" in message(outcome)
+  assert found.reproducer
+
+
+def test_no_op_is_blamed_for_a_bad_compiler_flag(call_once):
+  outcome = call_once(multiply_add, [X], IreeBackend(flags="--no-such-flag"))
+  found = outcome.diagnosis
+  assert (outcome.status, found.verdict, found.op_type) == ("error", "undetermined", None)
+  assert "the simplest programs fail in the same way" in found.reason
+
+
+def test_a_failing_op_is_blamed_although_a_control_has_it_too(call_once):
+  class FailsOnNeg(LiteRtBackend):
+    def compile(self, unit, job):
+      if 'op: "Neg"' in str(unit.graphs[0].concrete.graph.as_graph_def()):
+        raise RuntimeError("out of order")
+      return super().compile(unit, job)
+
+  found = call_once(lambda x: tf.exp(-tf.sin(x)), [X], FailsOnNeg()).diagnosis
+  assert (found.verdict, found.op_type) == ("fault", "Neg")
+
+
 class Accumulator(tf.Module):
   def __init__(self):
     self.total = tf.Variable(tf.ones(1))

@@ -1,0 +1,33 @@
+"""Control experiments. An op is not to blame for what the backend does without it too."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from pyiree_tf_support.diagnosis import noise
+from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.target import Attempt, Target
+
+# There are two, since either may be the very op that fails.
+_SIMPLEST = (tf.negative, tf.abs)
+
+
+def fails_on_any_program(target: Target, fails: Callable[[Attempt], bool]) -> bool:
+  """Whether the simplest programs fail too, as they do with a bad compiler flag."""
+  target.budget.begin("trying the simplest of programs")
+  x = np.array([1, -2], np.float32)
+  return all(fails(target.attempt_function(function, x)) for function in _SIMPLEST)
+
+
+def spoiled_in_transit(target: Target, wrong: WrongValue) -> Evidence | None:
+  """Returns evidence if a program with no op, which returns the right value, gives a wrong one."""
+  target.budget.begin("running a program that only returns its argument")
+  right = wrong.expected.astype(wrong.dtype)
+  attempt = target.attempt_function(lambda x: x, right)
+  if attempt.failure or attempt.outputs[0].dtype != wrong.dtype:
+    return None
+  # Narrowing the right value rounds it, which is no error of the backend.
+  limit = np.maximum(wrong.limit, noise.distance(right, wrong.expected))
+  returned = WrongValue(0, attempt.outputs[0], wrong.expected, limit, wrong.dtype)
+  return Evidence(attempt, [], returned) if returned.is_wrong else None
