@@ -7,11 +7,9 @@ import argparse
 import collections
 import functools
 import itertools
-import os
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,19 +17,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # When it is ru
 
 import numpy as np
 
-from benchmarks import diagnosis_cases, diagnosis_harness, diagnosis_models
-from benchmarks.diagnosis_models import Subject
-from benchmarks.seeded_faults import faulty, scaled
-from pyiree_tf_support.backends.base import Backend
-from pyiree_tf_support.module_utils import IreeBackend, LiteRtBackend, XlaBackend
+from benchmarks import diagnosis_cases, diagnosis_harness, diagnosis_models, diagnosis_timing
+from benchmarks.diagnosis_runs import BACKENDS, compare, verdict_of
+from benchmarks.seeded_faults import faulty
 from pyiree_tf_support.reports.outcome import Outcome
 
-BACKENDS: dict[str, Callable[[], Backend]] = {
-  "litert": LiteRtBackend,
-  "iree": IreeBackend,
-  "iree by xla": functools.partial(IreeBackend, route="xla"),
-  "xla": XlaBackend,
-}
 # LiteRT compiles several times faster than the others, so it takes every other seeded fault.
 _ROTATION = ("litert", "iree by xla", "litert", "xla", "litert", "iree")
 _PLACES_IN_MOBILENET = 3
@@ -40,18 +30,6 @@ Goals = Iterator[tuple[str, bool]]
 
 mobilenet = functools.cache(diagnosis_models.mobilenet)
 transformer = functools.cache(diagnosis_models.transformer)
-
-
-def compare(subject: Subject, backend: str | Backend, seed: int = 0, **settings: Any) -> Outcome:
-  """Runs with no tolerance, so that every run has something to diagnose."""
-  x = subject.input(seed)
-  return diagnosis_harness.compare(
-    subject.module, lambda m: m.f(x, rtol=0, atol=0), backend, **settings
-  )
-
-
-def verdict_of(outcome: Outcome) -> str:
-  return outcome.diagnosis.verdict if outcome.diagnosis else str(outcome.status)
 
 
 def show(label: str, outcome: Outcome, is_right: bool) -> None:
@@ -106,43 +84,13 @@ def clean(settings: dict[str, Any]) -> Goals:
   yield f"clean runs undetermined: {unsure} (goal: at most 10%)", unsure <= 0.1 * total
 
 
-def timing(settings: dict[str, Any], backends: list[str]) -> Goals:
-  """Each time is a comparison's, less that of one which neither compiles nor diagnoses."""
-  settings = {**settings, "compile_cache": False}
-
-  def seconds(subject: Subject, backend: str, diagnose: bool) -> tuple[float, Outcome]:
-    start = time.perf_counter()
-    outcome = compare(subject, backend, diagnose=diagnose, **settings)
-    return time.perf_counter() - start, outcome
-
-  for subject in (diagnosis_models.fifty_ops(), mobilenet()):
-    compare(subject, "tf", diagnose=False, **settings)  # Traces it, which is no part of a compile.
-    places = diagnosis_models.faults_for(subject)["scaled by 1.0001"]
-    fault = scaled(places[len(places) // 2].name)
-    for name, (expected, faults) in itertools.product(
-      backends, (("rounding", ()), ("fault", [fault]))
-    ):
-      backend = BACKENDS[name]()
-      registered = diagnosis_harness.register(faulty(backend, *faults) if faults else backend)
-      cold, warm = seconds(subject, registered, False)[0], seconds(subject, registered, False)[0]
-      total, outcome = seconds(subject, registered, True)
-      took, compile_took = total - warm, cold - warm
-      limit = 3 * compile_took if subject is mobilenet() else 5.0
-      line = (
-        f"{subject.name} on {name}, {verdict_of(outcome)}: {took:.1f} s (goal: {limit:.1f} s; cold "
-        f"compile {compile_took:.1f} s; load {os.getloadavg()[0]:.1f})"
-      )
-      print(f"  {line}", flush=True)
-      yield line, took <= limit and verdict_of(outcome) == expected
-
-
 def main() -> int:
-  # Timing comes first, since this process remembers whatever it has compiled.
   names = ("timing", "divergences", "seeded", "clean")
   parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
   parser.add_argument("sections", nargs="*", help=f"any of {', '.join(names)}; by default, all")
   parser.add_argument("--every_place", action="store_true", help="seed every layer of MobileNetV2")
-  parser.add_argument("--timed_backends", nargs="+", choices=BACKENDS, default=["iree", "litert"])
+  parser.add_argument("--timed_backends", nargs="+", choices=BACKENDS, default=list(BACKENDS))
+  parser.add_argument("--repeats", type=int, default=3, help="of each time; the median counts")
   options = parser.parse_args()
   if unknown := set(options.sections) - set(names):
     parser.error(f"there is no section {unknown.pop()}. The sections are {', '.join(names)}.")
@@ -151,7 +99,7 @@ def main() -> int:
     # A longer budget than the default, so that a busy machine changes no verdict.
     settings = {"artifacts_dir": folder, "diagnosis_timeout": 600.0}
     sections = {
-      "timing": timing(settings, options.timed_backends),
+      "timing": diagnosis_timing.goals(settings, options.timed_backends, options.repeats),
       "divergences": divergences(settings),
       "seeded": seeded(settings, options.every_place),
       "clean": clean(settings),
