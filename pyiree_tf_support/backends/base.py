@@ -131,6 +131,7 @@ class Executable(abc.ABC):
   Attributes:
     paths: The compiled file of each method that has been compiled.
     notes: What a reader of the results should know about how it compiled.
+    warnings: What the reader should be told even of a test that passes.
   """
 
   def __init__(self, model: "Model", job: Job) -> None:
@@ -138,6 +139,7 @@ class Executable(abc.ABC):
     self.job = job
     self.paths: dict[str, str] = {}
     self.notes: list[str] = []
+    self.warnings: list[str] = []
 
   def start(self) -> None:  # noqa: B027
     """Begins whatever can go on in the background."""

@@ -70,9 +70,11 @@ class UnitExecutable(RewritingExecutable):
       if result.status in _FATAL and self._fatal_only_when_whole():
         raise BackendError.of(result)
       whole, result = result, self._try([graph], assigned)
-      note = f"compiled a method at a time, since the whole module was {whole}"
+      note = f"compiled a method at a time, after this on the whole module: {whole}"
       if isinstance(result, Plan) and note not in self.notes:
         self.notes.append(note)
+        if whole.status in _FATAL:
+          self.warnings.append(f"{self.job.backend_id} {note}")
     if isinstance(result, Failure):
       raise BackendError.of(result)
     return result

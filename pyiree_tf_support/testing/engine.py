@@ -111,6 +111,7 @@ class Comparison:
     elif report.reference:
       tolerances = [(m.backend_info.rtol, m.backend_info.atol) for m in targets]
       report.warnings = judge.warnings(trace, tolerances)
+    report.warnings += [line for module in targets for line in module._executable.warnings]
     return report
 
   def save(self, report: Report) -> None:

@@ -63,10 +63,27 @@ def test_a_method_that_cannot_compile_does_not_sink_the_others():
   report = compare(Mixed, lambda m: (m.add([1, 1, 1]), m.get()), "iree_vmvx")
   assert report and report["iree_vmvx"].route == "saved_model"
   assert "a method at a time" in report["iree_vmvx"].notes[0]
+  assert not report.warnings
   assert statuses(compare(Mixed, lambda m: m.eigenvalues(), "iree_vmvx,tflite")) == {
     "iree_vmvx": "unsupported",
     "tflite": "unsupported",
   }
+
+
+def test_a_method_that_crashes_the_compiler_is_a_warning_in_tests_of_the_others():
+  class HalfBroken(tf.Module):
+    @tf.function(input_signature=[tf.TensorSpec([2, 0]), tf.TensorSpec([0, 2])])
+    def empty_product(self, a, b):
+      return a @ b
+
+    @tf.function(input_signature=[tf.TensorSpec([])])
+    def double(self, x):
+      return x * 2
+
+  report = compare(HalfBroken, lambda m: m.double(3.0), "iree_llvmcpu")
+  assert report
+  (warning,) = report.warnings
+  assert "iree_llvmcpu compiled a method at a time" in warning and "crash" in warning
 
 
 def test_a_named_route_is_the_only_one_tried():
