@@ -1,11 +1,12 @@
-"""Control experiments. An op is not to blame for what the backend does without it too."""
+"""Ruling out that the backend's set-up, and not an op, is the cause of a failure."""
 
 from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.diagnosis import noise
+from pyiree_tf_support.backends.litert.backend import LiteRtBackend
+from pyiree_tf_support.diagnosis import kernels, noise
 from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
 from pyiree_tf_support.diagnosis.target import Attempt, Target
 
@@ -31,3 +32,13 @@ def spoiled_in_transit(target: Target, wrong: WrongValue) -> Evidence | None:
   limit = np.maximum(wrong.limit, noise.distance(right, wrong.expected))
   returned = WrongValue(0, attempt.outputs[0], wrong.expected, limit, wrong.dtype)
   return Evidence(attempt, [], returned) if returned.is_wrong else None
+
+
+def may_be_quantisation(target: Target, evidence: Evidence) -> bool:
+  """Whether the wrong value is only inexact, on a backend that was told to give up precision."""
+  backend, wrong = target.backend, evidence.wrong
+  if not isinstance(backend, LiteRtBackend) or not backend.converter_options.get("optimizations"):
+    return False
+  if not wrong or not kernels.is_inexact(wrong.actual) or wrong.actual.dtype != wrong.dtype:
+    return False
+  return bool(np.isfinite(noise.distance(wrong.actual, wrong.expected)).all())

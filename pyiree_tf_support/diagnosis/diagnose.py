@@ -13,7 +13,15 @@ from tensorflow.python.eager import context
 
 from pyiree_tf_support.backends import seeds
 from pyiree_tf_support.backends.models.graph import functions_run_eagerly
-from pyiree_tf_support.diagnosis import error_model, history, kernels, rounding, sources, wording
+from pyiree_tf_support.diagnosis import (
+  controls,
+  error_model,
+  history,
+  kernels,
+  rounding,
+  sources,
+  wording,
+)
 from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget, Undecided
 from pyiree_tf_support.diagnosis.case import Case
 from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
@@ -127,10 +135,13 @@ class _Inquiry:
       findings = search.findings
       search.run()
     evidence = findings.evidence
-    if findings.faulty:
+    if evidence and controls.may_be_quantisation(self._target, evidence):
+      self._report_quantisation(evidence)
+      evidence = None
+    elif findings.faulty:
       self._report_fault(findings.faulty, findings)
     elif doubts := [self._stopped] if self._stopped else findings.doubts or self._later_findings():
-      self._undetermined(doubts[0])
+      self._undetermined(self._stopped or findings.liberty or doubts[0])
     else:
       self._report_rounding()
     if findings.errors:
@@ -141,7 +152,7 @@ class _Inquiry:
         f"{self._target.backend_id} {ours:.2g}"
       )
       # With no replay, as of a graph that draws random numbers, no result is known to be right.
-      if not evidence and self._fields.get("verdict") != "rounding":
+      if not evidence and not findings.liberty and self._fields.get("verdict") != "rounding":
         with self._as_far_as_it_goes():
           evidence = self._as_the_test_saw_it()
     return evidence
@@ -167,6 +178,12 @@ class _Inquiry:
       "Explained by rounding: each op is right, and both sides are as near float64 as is usual.",
       f"It would pass with rtol={tolerance:g}, atol={tolerance:g}, or with --accept_rounding.",
     ]
+
+  def _report_quantisation(self, evidence: Evidence) -> None:
+    self._undetermined("the converter was asked to quantise, and no limit is known for that error")
+    if evidence.culprit:
+      self._lines.append(f"The first op beyond rounding: {wording.located(evidence.culprit)}")
+      self._lines += wording.culprit_lines(evidence, None)
 
   def _report_fault(self, call: Call, findings: Findings) -> None:
     self._fields.update(verdict="fault", call=call.number)

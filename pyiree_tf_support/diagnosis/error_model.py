@@ -3,16 +3,19 @@
 Throughout, `u` is the unit roundoff of the result's type: 2**-24 for float32.
 """
 
+import contextlib
 import dataclasses
-import enum
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pyiree_tf_support.diagnosis import kernels
-from pyiree_tf_support.diagnosis.program import Node, Value
+from pyiree_tf_support.diagnosis.budget import Undecided
+from pyiree_tf_support.diagnosis.op_kinds import Kind, dtype_of, kind_of
+from pyiree_tf_support.diagnosis.program import Node
 from pyiree_tf_support.values import dtypes
 
 SPREADS = 6
@@ -22,56 +25,19 @@ _FLOAT32_ROUNDOFF = 2.0**-24
 _LIBRARY_ROUNDINGS = 4
 # However sensitive a library function is to its argument, it is allowed no more roundings.
 _MOST_ROUNDINGS = 256
+_SMALLEST_SQUARE = 1e-290
 
 
-class Kind(enum.Enum):
-  EXACT = enum.auto()
-  PLAIN = enum.auto()
-  LIBRARY = enum.auto()
-  SUM = enum.auto()
-  OTHER = enum.auto()
-
-
-_OPS = {
-  Kind.EXACT: """
-    Abs AssignVariableOp BatchToSpaceND Bitcast BroadcastTo Ceil CheckNumerics ClipByValue Complex
-    ConcatV2 Conj ConjugateTranspose Const DepthToSpace Diag DiagPart DynamicPartition DynamicStitch
-    Empty EnsureShape ExpandDims ExtractImagePatches Fill Floor Gather GatherNd GatherV2 Identity
-    IdentityN Imag LookupTableFindV2 MatrixBandPart MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiagV3
-    Max MaxPool MaxPool3D MaxPoolV2 MaxPoolWithArgmax Maximum Min Minimum MirrorPad Neg NextAfter
-    OneHot OnesLike Pack Pad PadV2 PreventGradient ReadVariableOp Real Relu Relu6 Relu6Grad ReluGrad
-    Reshape ResizeNearestNeighbor ResourceGather ResourceGatherNd ResourceScatterNdUpdate
-    ResourceScatterUpdate ResourceStridedSliceAssign ReverseSequence ReverseV2 Rint Roll Round
-    SegmentMax SegmentMin Select SelectV2 Slice Snapshot SpaceToBatchND SpaceToDepth Split SplitV
-    Squeeze StopGradient StridedSlice StridedSliceGrad TensorListConcatV2 TensorListGather
-    TensorListGetItem TensorListPopBack TensorListStack TensorScatterUpdate Tile TopKV2 Transpose
-    Unique Unpack UnsortedSegmentMax UnsortedSegmentMin ZerosLike OptionalGetValue
-  """,
-  Kind.PLAIN: """
-    Add AddV2 AssignAddVariableOp AssignSubVariableOp BiasAdd Cast LeakyRelu Mul MulNoNan Square Sub
-  """,
-  Kind.LIBRARY: """
-    Acos Acosh Angle Asin Asinh Atan Atan2 Atanh ComplexAbs Cos Cosh Digamma Div DivNoNan Elu Erf
-    Erfc Exp Expm1 FloorDiv FloorMod Inv Lgamma Log Log1p LogSoftmax Mod Pow RealDiv Reciprocal
-    Rsqrt Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt SquaredDifference Tan Tanh Xdivy
-    Xlog1py Xlogy
-  """,
-  # Each result is a sum of products that take at most one element from each input.
-  Kind.SUM: """
-    AddN AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchMatMulV3 BiasAddGrad Conv Conv2D
-    Conv2DBackpropFilter Conv2DBackpropInput Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2
-    Cumsum DepthwiseConv2dNative DepthwiseConv2dNativeBackpropFilter
-    DepthwiseConv2dNativeBackpropInput Einsum MatMul Mean ResourceScatterAdd ScatterNd SegmentSum
-    Sum TensorScatterAdd UnsortedSegmentSum
-  """,
-}
-_KINDS = {name: kind for kind, names in _OPS.items() for name in names.split()}
 # Compilers compute these from terms near 1, so a small result has the error of a large one.
 _ABSOLUTE_ERROR = """
   Acos Asin Asinh Atan Atanh Cos Elu Erf Erfc Expm1 Log1p Selu Sigmoid Sin Sinh Softplus Tan Tanh
   Xlog1py
 """.split()  # noqa: SIM905
 _INVERSE_ANGLES = ("Acos", "Angle", "Asin", "Atan", "Atan2")
+# These round an intermediate result that is as large as their argument.
+_SEVERAL_STEPS = ("FloorMod", "LogSoftmax", "Mod", "SigmoidGrad", "Softmax", "TanhGrad")
+# Each element, or each row, of the result is a problem of its own.
+_BATCHED = ("MatrixDeterminant", "SoftmaxCrossEntropyWithLogits")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,31 +57,10 @@ class Allowance:
   terms: int = 0
 
 
-def dtype_of(value: Value) -> np.dtype:
-  """Returns the type of a tensor, or of a variable that a node has assigned to."""
-  if value.is_resource and value.node:
-    for name in ("dtype", "T"):
-      if name in value.node.op.node_def.attr and not value.node.bodies:
-        return dtypes.as_dtype(value.node.op.get_attr(name))
-  return dtypes.as_dtype(value.tensor.dtype) if value.tensor.dtype.is_numpy_compatible else _OPAQUE
-
-
-_OPAQUE = np.dtype(object)
-
-
 def roundoff(dtype: np.dtype) -> float:
   unit = float(dtypes.float_info(dtype).eps) / 2
   # A float64 replay rounds as much as a float64 program, so the distance between them is doubled.
   return unit * 2 if unit < 2.0**-50 else unit
-
-
-def kind_of(node: Node) -> Kind:
-  types = [dtype_of(value) for value in node.outputs]
-  if not any(map(dtypes.is_inexact, types)):
-    return Kind.EXACT
-  kind = _KINDS.get(node.type, Kind.OTHER)
-  # A part of a complex product is a sum, and has the error of the whole.
-  return Kind.LIBRARY if kind is Kind.PLAIN and types[0].kind == "c" else kind
 
 
 def magnitude(array: np.ndarray) -> np.ndarray:
@@ -152,26 +97,76 @@ def allowance(
     return Allowance(spread, 3 * spread + floor, 8 * spread + floor)
   if kind is Kind.SUM:
     return _sum_allowance(node, inputs, size, u, floor, whole)
+  if node.type == "FloorDiv":
+    return _floor_division_allowance(inputs, u)
   sensitivity = u * _sensitivity(node, inputs, exact, position, kind)
   spread = u * (_LIBRARY_ROUNDINGS * size + _extra_roundings(node, inputs, size)) + floor
   if kind is Kind.LIBRARY:
-    scale = 1 + np.square(size) if node.type == "Tan" else np.maximum(size, 1)
-    spread = spread + np.minimum(sensitivity, _MOST_ROUNDINGS * u * scale)
-    limit = SPREADS * spread
-    far = _far(limit, 8, size)
-    if node.type in ("Expm1", "Log1p"):  # These exist to be right near zero.
-      limit = np.minimum(limit, size / 2 + floor)
-    return Allowance(spread, limit, far)
-  # Nothing is known of the algorithm, so any element may have the error of a typical one.
-  scale = size + typical(exact)
-  spread = spread + u * _LIBRARY_ROUNDINGS * typical(exact)
-  limit = SPREADS * (spread + np.minimum(sensitivity, _MOST_ROUNDINGS * u * scale))
-  spread = spread + sensitivity
-  factor = 256 if kernels.lacks_float64(node) else 8
-  return Allowance(spread, limit, _far(SPREADS * spread, factor, scale))
+    return _library_allowance(node, size, spread, sensitivity, u, floor)
+  return _other_allowance(node, inputs, size, spread, sensitivity, u)
 
 
-def _far(limit: np.ndarray, factor: int, size: np.ndarray) -> np.ndarray:
+def _library_allowance(
+  node: Node, size: np.ndarray, own: np.ndarray, sensitivity: Any, u: float, floor: float
+) -> Allowance:
+  scale = 1 + np.square(size) if node.type == "Tan" else np.maximum(size, 1)
+  spread = own + np.minimum(sensitivity, _MOST_ROUNDINGS * u * scale)
+  limit = SPREADS * spread
+  far = _far(limit, 8, size)
+  if u > _FLOAT32_ROUNDOFF:  # Such types are computed in float32, and 24u of bfloat16 is 9%.
+    far = limit + float(dtypes.float_info(dtype_of(node.outputs[0])).tiny)  # Some flush to zero.
+    limit = spread if node.type in _SEVERAL_STEPS else own
+  if node.type in ("Expm1", "Log1p"):  # These exist to be right near zero.
+    limit = np.minimum(limit, size / 2 + floor)
+  return Allowance(spread, limit, far)
+
+
+def _floor_division_allowance(inputs: Sequence[Any], u: float) -> Allowance:
+  """The result may be another whole number only where rounding takes the quotient past one."""
+  quotient, off = inputs[0] / inputs[1], _LIBRARY_ROUNDINGS * u
+  step = magnitude(np.floor(quotient * (1 + off)) - np.floor(quotient * (1 - off)))
+  return Allowance(step * (quotient != np.floor(quotient)), step, 2 * step)
+
+
+def _other_allowance(
+  node: Node, inputs: Sequence[Any], size: np.ndarray, own: np.ndarray, sensitivity: Any, u: float
+) -> Allowance:
+  """Nothing is known of the algorithm, so an element may have the error of those around it.
+
+  One huge element must not pass errors in the others as right, but it may keep them from blame.
+  """
+  usual = _usual_size(node, size)
+  large = usual if node.type.endswith(_BATCHED) else np.maximum(usual, typical(size))
+  spread = own + u * _LIBRARY_ROUNDINGS * usual
+  limit = spread + np.minimum(sensitivity, _MOST_ROUNDINGS * u * (size + large))
+  limit = limit * (2 if u > _FLOAT32_ROUNDOFF else SPREADS)
+  generous = SPREADS * (own + u * _LIBRARY_ROUNDINGS * large + sensitivity)
+  factor = 256 if kernels.lacks_float64(node) else 8 * _cancellation_in_variance(node, inputs)
+  return Allowance(spread + sensitivity, limit, _far(generous, factor, size + large))
+
+
+def _usual_size(node: Node, size: np.ndarray) -> Any:
+  """Returns the median of what is not zero. A Fourier transform spreads its errors evenly."""
+  if not size.any():
+    return 0.0
+  if transform := re.fullmatch(r"I?R?FFT(?:(\d)D)?", node.type):
+    axes = tuple(range(-int(transform[1] or 1), 0))
+    return size.max() * np.sqrt(np.mean(np.square(size / size.max()), axes, keepdims=True))
+  return np.quantile(size[size > 0], 0.5, method="lower")
+
+
+def _cancellation_in_variance(node: Node, inputs: Sequence[Any]) -> float:
+  """Returns the factor by which a variance loses precision when it is taken in one pass."""
+  if not node.type.startswith("FusedBatchNorm") or "Grad" in node.type or not inputs[0].size:
+    return 1.0
+  if not node.op.get_attr("is_training"):
+    return 1.0
+  x, axes = inputs[0], kernels.normalized_axes(node, inputs[0])
+  ratio = np.square(x.mean(axes)) / (x.var(axes) + node.op.get_attr("epsilon"))
+  return 1 + float(magnitude(ratio).max())
+
+
+def _far(limit: np.ndarray, factor: float, size: np.ndarray) -> np.ndarray:
   # In half precision the factor alone would excuse a result with no correct digit.
   return np.clip(size / 8, 2 * limit, factor * limit)
 
@@ -179,11 +174,13 @@ def _far(limit: np.ndarray, factor: int, size: np.ndarray) -> np.ndarray:
 def _extra_roundings(node: Node, inputs: Sequence[Any], size: np.ndarray) -> Any:
   """Returns the error, in units of `u`, of the steps inside an op that has several."""
   if node.type in ("Lgamma", "Digamma"):  # A series whose terms cancel near the roots.
-    return 32.0
+    return 32 * _accumulator_share(node)
   if node.type in _ABSOLUTE_ERROR or node.type in _INVERSE_ANGLES:
     # Where every result is tiny, an absolute allowance would excuse anything.
     absolute = min(1.0, 1000 * size.max(initial=0))
     return absolute + 12 * size if node.type in _INVERSE_ANGLES else absolute
+  if node.type.endswith("SoftmaxCrossEntropyWithLogits"):  # The logarithm of a sum near 1.
+    return float(_LIBRARY_ROUNDINGS)
   if node.type in ("Softmax", "LogSoftmax") and size.size:
     in_sum = math.sqrt(size.shape[-1] / 3) * _accumulator_share(node)
     return in_sum * size if node.type == "Softmax" else in_sum + _LIBRARY_ROUNDINGS
@@ -208,7 +205,11 @@ def _sensitivity(
     if kernels.is_inexact(array):
       signs = generator.integers(0, 2, array.shape) * 2 - 1 if kind is Kind.OTHER else 1
       moved = [*inputs[:index], np.asarray(array * (1 + step * signs)), *inputs[index + 1 :]]
-      total = total + magnitude(kernels.run_wide(node, moved)[position] - exact) / step
+      # An input that sets a length, or is at the edge of its domain, cannot be moved.
+      with contextlib.suppress(Undecided):
+        result = kernels.run_wide(node, moved)[position]
+        if result.shape == exact.shape:
+          total = total + magnitude(result - exact) / step
   return total
 
 
@@ -231,15 +232,24 @@ def _sum_allowance(
     terms = run_on(np.ones_like)
     if terms.size and terms.min() == terms.max():  # As a rule they are, and a scalar is quicker.
       terms = terms.max()
-  partial_sums = np.sqrt(squares + np.square(size))
+  norm = np.sqrt(squares)
+  if u < _FLOAT32_ROUNDOFF:  # The square of a float64 may be out of range, and is then 0 here.
+    norm = np.where(squares > _SMALLEST_SQUARE, norm, run_on(magnitude))
+    partial_sums = np.hypot(norm, size)
+  else:
+    partial_sums = np.sqrt(squares + np.square(size))
   accumulator = min(u, _FLOAT32_ROUNDOFF)
   # Each product and the result round once, and each addition rounds a partial sum.
   additions = (np.minimum(terms, _MOST_ROUNDINGS) if whole else terms) / 3
-  spread = partial_sums * np.sqrt(u**2 + accumulator**2 * additions) + floor * np.sqrt(terms)
-  limit = SPREADS * spread
-  far = 2 * limit
+  underflow = floor * np.sqrt(terms)
+  spread = partial_sums * np.sqrt(u**2 + accumulator**2 * additions) + underflow
+  limit = generous = SPREADS * spread
+  if u > accumulator:  # The result's rounding is then the largest part, and it has a hard bound.
+    by_chance = u * norm + partial_sums * accumulator * np.sqrt(additions) + underflow
+    limit = np.minimum(limit, SPREADS * by_chance + 2 * u * size)
+  far = 2 * (limit if whole else generous)
   if not whole:
     # Errors that all point one way, or that a half-precision accumulator makes by chance.
-    far = np.maximum(far, accumulator * terms * np.sqrt(terms * squares))
+    far = np.maximum(far, accumulator * terms * np.sqrt(terms) * norm)
     far = np.maximum(far, np.minimum(SPREADS * u * np.sqrt(terms / 3), 1 / 8) * partial_sums)
   return Allowance(spread, limit, far, int(np.max(terms, initial=0)))

@@ -21,7 +21,7 @@ from pyiree_tf_support.traces.failure import summarize_exception
 from pyiree_tf_support.values import dtypes, structure
 
 # What these compute depends on the width of their types, so they have no wider version.
-_WIDTH_BOUND = ("Bitcast", "NextAfter", "Stateless", "FakeQuant", "QuantizeAndDequantize", "AsStr")
+_WIDTH_BOUND = ("AsStr", "Bitcast", "FakeQuant", "NextAfter", "QuantizeAnd", "Range", "Stateless")
 _HARMLESS = ("ReadVariableOp", "VariableShape", "CheckNumerics", "LookupTableFind", "Resource")
 _BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 # IEEE 754 fixes these results, and numpy gets them in a fraction of TensorFlow's time.
@@ -162,11 +162,15 @@ def _as_tensor(value: Any) -> Any:
   return ops.EagerTensor(value, _CPU) if is_inexact(value) else tf.convert_to_tensor(value)
 
 
+def normalized_axes(batch_norm: Node, x: np.ndarray) -> tuple[int, ...]:
+  channel = 1 if batch_norm.op.get_attr("data_format").startswith(b"NC") else x.ndim - 1
+  return tuple(axis for axis in range(x.ndim) if axis != channel)
+
+
 def _batch_norm(node: Node, *inputs: np.ndarray) -> list[np.ndarray]:
   """Keras 2 models are full of this op, and TensorFlow has no float64 kernel for it."""
   x, scale, offset, mean, variance = inputs
-  channel = 1 if node.op.get_attr("data_format").startswith(b"NC") else x.ndim - 1
-  axes = tuple(axis for axis in range(x.ndim) if axis != channel)
+  axes = normalized_axes(node, x)
   if node.op.get_attr("is_training"):
     mean, variance = x.mean(axes), x.var(axes)
   factor = scale / np.sqrt(variance + node.op.get_attr("epsilon"))

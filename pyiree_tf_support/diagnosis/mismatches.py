@@ -27,12 +27,14 @@ class Findings:
     ops_checked: Every op of that call was right when it was in view.
     errors: The largest distance from float64 of the reference and of the target, in the first
       output that differs.
+    liberty: An op that gave one of several right results, which no replay can follow.
   """
 
   faulty: Call | None = None
   evidence: Evidence | None = None
   ops_checked: bool = False
   errors: tuple[float, float] | None = None
+  liberty: str | None = None
   doubts: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -107,7 +109,8 @@ class MismatchSearch:
         outside.append(position)
         name = variable.variable.name
         findings.doubts.append(f"after {call}, {name} is further from float64 than rounding goes")
-    for position in outside:
+    findings.liberty = self._stepper.liberty
+    for position in () if findings.liberty else outside:
       self._look_for_fault_together(call, operands, position, actual[position], stepped)
       if findings.faulty:
         return

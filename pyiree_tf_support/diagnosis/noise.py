@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.backends.building import toolchain
-from pyiree_tf_support.diagnosis import error_model, kernels
+from pyiree_tf_support.diagnosis import error_model, kernels, op_kinds
 from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget
-from pyiree_tf_support.diagnosis.error_model import Kind
+from pyiree_tf_support.diagnosis.op_kinds import Kind
 from pyiree_tf_support.diagnosis.program import Node, Program
 from pyiree_tf_support.diagnosis.replay import Replay, WideReplay, size_of
 from pyiree_tf_support.values import dtypes
@@ -43,14 +43,14 @@ class _Spreads:
   """
 
   def __init__(self, gain: float, room: int) -> None:
-    self.kind = functools.cache(error_model.kind_of)
+    self.kind = functools.cache(op_kinds.kind_of)
     self.room = room
     self._gain = gain
     self._kept: dict[tuple[Node, int, int], np.ndarray] = {}
 
   def relative(self, node: Node, exact: np.ndarray, position: int) -> float:
     """Results that all fit their type, as counts do, are not rounded."""
-    dtype = error_model.dtype_of(node.outputs[position])
+    dtype = op_kinds.dtype_of(node.outputs[position])
     narrow = dtype if dtype.itemsize < 8 else np.float32
     # The first few elements nearly always settle it.
     rounds = any((part.astype(narrow) != part).any() for part in (exact.flat[:64], exact))
@@ -155,16 +155,16 @@ class Envelope:
   """One result in float64, and how far the noisy samples lay from it."""
 
   exact: np.ndarray
-  _squares: Any = 0.0
+  _norm: Any = 0.0
   _samples: int = 0
 
   def add(self, sample: np.ndarray) -> None:
     self._samples += 1
-    self._squares = self._squares + np.square(distance(sample, self.exact))
+    self._norm = np.hypot(self._norm, distance(sample, self.exact))  # A square could overflow.
 
   def limit(self, dtype: np.dtype) -> np.ndarray:
     """Returns how far from `exact` rounding can take a result of this type."""
-    limit = error_model.SPREADS * np.sqrt(self._squares / self._samples)
+    limit = self._norm * (error_model.SPREADS / math.sqrt(self._samples))
     if dtypes.is_inexact(dtype):
       last_rounding = 2 * error_model.roundoff(dtype) * error_model.magnitude(self.exact)
       limit = limit + last_rounding + float(dtypes.float_info(dtype).tiny)

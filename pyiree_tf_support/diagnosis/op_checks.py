@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.diagnosis import error_model, kernels
-from pyiree_tf_support.diagnosis.error_model import Allowance, Kind
+from pyiree_tf_support.diagnosis import error_model, kernels, op_kinds
+from pyiree_tf_support.diagnosis.error_model import Allowance
 from pyiree_tf_support.diagnosis.noise import distance
+from pyiree_tf_support.diagnosis.op_kinds import Kind
 from pyiree_tf_support.diagnosis.program import Node, Value
 from pyiree_tf_support.values import dtypes
 
@@ -56,7 +57,7 @@ def check(
 ) -> Check | None:
   """Returns the worst of the node's outputs that are in `results`. See `allowance` for `whole`."""
   wide = [kernels.widen(array) for array in inputs]
-  is_exact = error_model.kind_of(node) is Kind.EXACT
+  is_exact = op_kinds.kind_of(node) is Kind.EXACT
   exact = kernels.run(node, inputs) if is_exact else kernels.run_wide(node, wide)
   outputs = node.outputs
   if node.type.startswith("FusedBatchNorm"):
@@ -97,7 +98,7 @@ def is_fused_multiply_add(node: Node, found: Check, values: Mapping[Value, Any])
 
 
 def has_type_of(actual: np.ndarray, value: Value) -> bool:
-  return dtypes.dtype_name(actual.dtype) == dtypes.dtype_name(error_model.dtype_of(value))
+  return dtypes.dtype_name(actual.dtype) == dtypes.dtype_name(op_kinds.dtype_of(value))
 
 
 def _grade(

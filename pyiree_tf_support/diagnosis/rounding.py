@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.backends.base import Arrays
-from pyiree_tf_support.diagnosis import error_model, kernels, noise
+from pyiree_tf_support.diagnosis import error_model, kernels, noise, op_kinds
 from pyiree_tf_support.diagnosis.budget import Budget
 from pyiree_tf_support.diagnosis.history import Call, Output, State
 from pyiree_tf_support.diagnosis.noise import Envelope, distance
@@ -74,20 +74,24 @@ def doubts(
     return
   if not np.isfinite(distance(output.actual, output.expected)).all():
     yield f"only one side has NaN or an infinity in {what}"
+  if output.actual.shape != ours.exact.shape:
+    yield f"{what} has another shape in float64, so its rounding cannot be measured"
+    return
   if is_outside(output.actual, ours, differs):
     yield f"{what} is further from float64 than rounding usually goes"
   if is_outside(output.expected, theirs, differs):
     yield f"the reference's {what} is further from float64 than rounding usually goes"
-  if output.actual.shape != ours.exact.shape:
-    return
   # If the checked run gave these very bits, no fault is left that the envelope could hide.
   checked = stepped is not None and not distance(stepped, output.actual).any()
   reach = distance(output.actual, output.expected)
   if not checked:
     reach = np.maximum(reach, ours.limit(output.actual.dtype))
   scale = np.maximum(error_model.magnitude(ours.exact), error_model.typical(ours.exact))
-  if np.any(differs & (reach > _ill_conditioned_from(call) * scale)):
+  too_much = _ill_conditioned_from(call)
+  if np.any(differs & (reach > too_much * scale)):
     yield f"{what} is ill-conditioned: rounding can move it far enough to hide a fault"
+  elif np.any(differs & _lost_digits(output, ours.exact, theirs.exact, too_much)):
+    yield f"{what} has small elements that the reference gets right and the target does not"
   if not checked and stepped is not None and output.actual.size >= _ENOUGH_ELEMENTS:
     error, *sound = (
       error_model.typical(distance(array, ours.exact))
@@ -98,16 +102,28 @@ def doubts(
       yield f"{what} is much less accurate than it is when the ops are not fused"
 
 
+def _lost_digits(output: Output, ours: np.ndarray, theirs: np.ndarray, too_much: float) -> Any:
+  """Returns where the target is off by much of an element's own size, and the reference is not."""
+  if theirs.shape != ours.shape:
+    return False
+  size, u = error_model.magnitude(ours), error_model.roundoff(output.actual.dtype)
+  is_normal = size > float(dtypes.float_info(output.actual.dtype).tiny) / u
+  # In half precision the reference is often within a few roundings by luck.
+  near = min(_WORSE_BY_LUCK * u, too_much / 1000) * size
+  is_off = distance(output.actual, ours) > too_much * size
+  return is_normal & is_off & (distance(output.expected, theirs) <= near)
+
+
 def _ill_conditioned_from(call: Call) -> float:
   """Returns the relative error at which about two thirds of the digits have been lost."""
-  types = {error_model.dtype_of(value) for node in call.program.walk() for value in node.outputs}
+  types = {op_kinds.dtype_of(value) for node in call.program.walk() for value in node.outputs}
   u = max((error_model.roundoff(dtype) for dtype in types if dtypes.is_inexact(dtype)), default=0)
   return min(u ** (1 / 3), 0.25)
 
 
 def coarse_ops(call: Call) -> Iterator[str]:
   for node in call.program.walk():
-    if kernels.lacks_float64(node) and error_model.kind_of(node) is not error_model.Kind.EXACT:
+    if kernels.lacks_float64(node) and op_kinds.kind_of(node) is not op_kinds.Kind.EXACT:
       yield f"TensorFlow has no float64 kernel for {node}, so its rounding cannot be measured"
 
 

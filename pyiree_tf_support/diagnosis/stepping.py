@@ -13,7 +13,7 @@ import numpy as np
 
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.tensorflow.backend import XlaBackend
-from pyiree_tf_support.diagnosis import controls, error_model, op_checks, segments
+from pyiree_tf_support.diagnosis import controls, error_model, latitude, op_checks, segments
 from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
 from pyiree_tf_support.diagnosis.evidence import Evidence
 from pyiree_tf_support.diagnosis.op_checks import Grade
@@ -49,6 +49,7 @@ class Stepper(Replay):
 
   Attributes:
     seconds: How long the backend has run, apart from compiling.
+    liberty: A line on the first op that differed from TensorFlow, and was free to.
   """
 
   def __init__(self, target: Target, sizes: Mapping[Node, int]) -> None:
@@ -60,6 +61,7 @@ class Stepper(Replay):
     self._accepted: dict[Program, Program] = {}
     self._types_seen_right: set[np.dtype] = set()
     self.seconds = 0.0
+    self.liberty: str | None = None
     self.suspects = Suspects(target)
 
   def examine(self, program: Program, inputs: Sequence[Any]) -> Evidence | list[Any]:
@@ -133,14 +135,25 @@ class Stepper(Replay):
       if results.keys().isdisjoint(node.outputs):
         continue
       self.budget.check()
-      check = op_checks.check(node, [values[value] for value in node.inputs], results)
-      values.update({value: results[value] for value in node.outputs if value in results})
-      if check and check.grade == Grade.RIGHT:
-        self._types_seen_right.add(check.actual.dtype)
-      if not check or (check.grade == Grade.RIGHT and check.terms <= error_model.LONG_SUM):
-        continue
-      if not op_checks.is_fused_multiply_add(node, check, values):
-        suspect = Suspect(node, check, segment, values, tuple(self.place))
-        # Slight errors wait, so that one compile can settle them all.
-        if self.suspects.add(suspect) and (evidence := self.suspects.settle()):
-          raise _Found(evidence)
+      self._judge(node, segment, values, results)
+
+  def _judge(self, node: Node, segment: Program, values: Values, results: Values) -> None:
+    """Checks what the backend made of one op, and adds that to `values`."""
+    inputs = [values[value] for value in node.inputs]
+    check = op_checks.check(node, inputs, results)
+    values.update({value: results[value] for value in node.outputs if value in results})
+    if not check:
+      return
+    if check.grade == Grade.RIGHT:
+      self._types_seen_right.add(check.actual.dtype)
+      if check.terms <= error_model.LONG_SUM:
+        return
+    elif reason := latitude.reason(node, inputs, results, check):
+      self.liberty = self.liberty or reason
+      return
+    elif op_checks.is_fused_multiply_add(node, check, values):
+      return
+    suspect = Suspect(node, check, segment, values, tuple(self.place))
+    # Slight errors wait, so that one compile can settle them all.
+    if self.suspects.add(suspect) and (evidence := self.suspects.settle()):
+      raise _Found(evidence)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.diagnosis import error_model, kernels, noise, op_checks
+from pyiree_tf_support.diagnosis import error_model, kernels, noise, op_checks, op_kinds
 from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
 from pyiree_tf_support.diagnosis.op_checks import Check, Grade
 from pyiree_tf_support.diagnosis.program import Node, Program, Value, fragment, nearest
@@ -120,7 +120,7 @@ class Suspects:
       trial = single if _grade(single) == _grade(trial) else trial
     assert trial.check
     check = trial.check
-    dtype = error_model.dtype_of(check.value)
+    dtype = op_kinds.dtype_of(check.value)
     wrong = WrongValue(trial.position, check.actual, check.expected, check.limit, dtype)
     node = suspect.node
     return Evidence(trial.attempt, [node], wrong, node, trial.inputs, suspect.place, probed=probe)
@@ -170,7 +170,7 @@ class Suspects:
       gain = 1.0 if kernels.is_inexact(check.actual) else noise.AMPLIFIED
       operands = [suspect.values[v] for v in program.inputs]
       envelope = noise.envelopes(program, operands, self._target.budget, gain)[0]
-      dtype = error_model.dtype_of(value)
+      dtype = op_kinds.dtype_of(value)
       wrong = WrongValue(0, results[value], envelope.exact, envelope.limit(dtype), dtype)
       if wrong.is_wrong:
         unseen = [n for n in nodes if n.type != "ReadVariableOp" and n is not node]

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.diagnosis import error_model, sources
-from pyiree_tf_support.diagnosis.error_model import Kind
+from pyiree_tf_support.diagnosis import op_kinds, sources
 from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.op_kinds import Kind
 from pyiree_tf_support.diagnosis.program import Node
 from pyiree_tf_support.values import dtypes, text
 
@@ -63,11 +63,13 @@ def list_ops(nodes: Sequence[Node]) -> str:
 
 
 def _is_elementwise(node: Node, inputs: Sequence[Any], result: np.ndarray) -> bool:
-  if result.size <= _SHOWN_ELEMENTS or "Softmax" in node.type or "NC" in str(node.op.node_def):
+  if result.size <= _SHOWN_ELEMENTS or "NC" in str(node.op.node_def):
+    return False
+  if node.type in ("Cumprod", "LogSoftmax", "Prod", "Softmax"):
     return False
   shapes = [getattr(array, "shape", None) for array in inputs]
   is_unary = shapes == [result.shape] and not node.bodies
-  return error_model.kind_of(node) in (Kind.PLAIN, Kind.LIBRARY) or is_unary
+  return op_kinds.kind_of(node) in (Kind.PLAIN, Kind.LIBRARY) or is_unary
 
 
 def _operand(array: Any, index: tuple[int, ...] | None, shape: tuple[int, ...]) -> str:

@@ -20,7 +20,6 @@ from pyiree_tf_support.reports.outcome import Outcome, Report
 from pyiree_tf_support.testing import artifacts, benchmark, op_dumping
 from pyiree_tf_support.testing.modules import Modules, resolve
 from pyiree_tf_support.traces import compare, timeline
-from pyiree_tf_support.traces.compare import Kind
 from pyiree_tf_support.traces.failure import BackendError, Status, summarize_exception
 from pyiree_tf_support.traces.recording import Recorder, TracedModule
 from pyiree_tf_support.traces.trace import Trace
@@ -161,8 +160,7 @@ class Comparison:
       folder = Path(outcome.trace_dir or self._folder, "reproducer")
       case = Case(reference.side, target.side, findings, outcome.route, folder, settings)
       outcome.diagnosis = _diagnose(case)
-      only_values = all(finding.kind == Kind.OUTPUTS for finding in findings)
-      rounding = outcome.diagnosis.verdict == "rounding" and only_values and not target.run.error
+      rounding = outcome.diagnosis.verdict == "rounding" and not target.run.error
       outcome.accepted = settings.accept_rounding and rounding
     return outcome
 

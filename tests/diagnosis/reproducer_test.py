@@ -12,6 +12,8 @@ import tensorflow as tf
 
 from benchmarks.diagnosis_harness import compare, module_of
 from benchmarks.seeded_faults import faulty, scaled
+from pyiree_tf_support.diagnosis.reproducers import check
+from pyiree_tf_support.diagnosis.reproducers.folder import _save
 from pyiree_tf_support.module_utils import Backend, InProcessProgram, IreeBackend, LiteRtBackend
 
 X = np.array([1, 4, 9], np.float32)
@@ -86,6 +88,12 @@ def test_litert_needs_no_tensorflow_either(tmp_path):
   assert run(folder, tmp_path).returncode == 1
   np.save(Path(folder, "expected_0.npy"), np.array([3.0, 6.0, 9.0]))
   assert run(folder, tmp_path).returncode == 0
+
+
+def test_strings_keep_their_trailing_zero_bytes(tmp_path):
+  strings = np.array([[b"a\0", b""], [b"\0\0", b"b"]], object)
+  entry = _save(strings, tmp_path, "input")
+  assert check.load({**entry, "file": tmp_path / entry["file"]}).tolist() == strings.tolist()
 
 
 def test_one_that_does_not_fail_on_its_own_is_not_offered(call_once, tmp_path):

@@ -106,9 +106,34 @@ def test_rounding_does_not_cover_calls_that_part_later(compare):
     m.f(A * len(runs), B)
 
   backend = faulty(LiteRtBackend(), reversed_sum("product"))
-  found = compare(module_of(product, A, B), trace, backend).diagnosis
-  assert found.verdict == "undetermined"
-  assert "call 2" in found.reason
+  outcome = compare(module_of(product, A, B), trace, backend, accept_rounding=True)
+  assert not outcome
+  assert "call 2" in undetermined(outcome)
+
+
+def test_rounding_does_not_cover_a_failure_after_outputs_were_fed_back(compare):
+  def trace(m):
+    x = m.f(m.f(A, rtol=0, atol=0), rtol=0, atol=0)
+    m.f(x + 5, rtol=0, atol=0)
+
+  def fails_on_large(op, x):
+    return tf.math.nextafter(op(x), np.inf) + 0 * tf.debugging.check_numerics(tf.sqrt(4 - x), "")
+
+  module = module_of(lambda x: tf.tanh(x, name="tanh"), A)
+  outcome = compare(module, trace, in_process(Fault("tanh", fails_on_large)), accept_rounding=True)
+  assert not outcome
+  assert "call 3" in undetermined(outcome)
+
+
+def test_rounding_is_accepted_when_outputs_are_fed_back(compare):
+  def trace(m):
+    x = A
+    for _ in range(3):
+      x = m.f(x, rtol=0, atol=0)
+
+  module = module_of(lambda x: tf.tanh(x, name="tanh"), A)
+  outcome = compare(module, trace, in_process(one_step_up("tanh")), accept_rounding=True)
+  assert outcome and outcome.accepted
 
 
 def test_rounding_is_followed_through_state(compare):
@@ -167,6 +192,14 @@ def test_an_integer_that_rounding_flips_is_undetermined(call_once):
 
   backend = faulty(LiteRtBackend(), Fault("sum", lambda op, x, y: op(x, y) + 2e-7))
   assert "tipped a comparison" in undetermined(call_once(function, [below_three], backend))
+
+
+def test_a_shape_that_is_another_in_float64_is_undetermined(call_once):
+  def function(x):
+    return tf.tanh(x[: tf.cast(tf.constant(10.0) * 0.7, tf.int32)], name="tanh")
+
+  outcome = call_once(function, [A], in_process(one_step_up("tanh")), 0)
+  assert "has another shape in float64" in undetermined(outcome)
 
 
 def test_an_op_with_no_float64_kernel_is_undetermined(call_once):

@@ -48,12 +48,15 @@ def compile_program(case: dict[str, Any], output: str) -> str:
   return "crash" if crashed else "error"
 
 
-def load(entry: dict[str, str]) -> Any:
+def load(entry: dict[str, Any]) -> Any:
   import numpy as np
 
   array = np.load(entry["file"])
   if entry["dtype"] == "string":
-    return array.astype(object)
+    array = array.astype(object)
+    for index, length in enumerate(entry.get("lengths", ())):
+      array.flat[index] = array.flat[index].ljust(length, b"\0")
+    return array
   if array.dtype.name != entry["dtype"]:  # A .npy file cannot name bfloat16.
     return array.view(getattr(importlib.import_module("ml_dtypes"), entry["dtype"]))
   return array

@@ -119,11 +119,15 @@ def _describe(
   }
 
 
-def _save(array: np.ndarray, folder: Path, stem: str) -> dict[str, str]:
-  name = dtypes.dtype_name(array.dtype)
-  plain = dtypes.as_bytes(array).astype(bytes) if name == "string" else array
-  np.save(folder / f"{stem}.npy", np.asarray(plain, order="C"), allow_pickle=False)
-  return {"file": f"{stem}.npy", "dtype": name}
+def _save(array: np.ndarray, folder: Path, stem: str) -> dict[str, Any]:
+  entry: dict[str, Any] = {"file": f"{stem}.npy", "dtype": dtypes.dtype_name(array.dtype)}
+  if entry["dtype"] == "string":
+    array = dtypes.as_bytes(array)
+    if any(item.endswith(b"\0") for item in array.flat):  # A .npy file drops trailing zero bytes.
+      entry["lengths"] = [len(item) for item in array.flat]
+    array = array.astype(bytes)
+  np.save(folder / entry["file"], np.asarray(array, order="C"), allow_pickle=False)
+  return entry
 
 
 def _versions(packages: Sequence[str]) -> str:

@@ -1,0 +1,72 @@
+"""Sorting ops by the way in which they round."""
+
+import enum
+
+import numpy as np
+
+from pyiree_tf_support.diagnosis.program import Node, Value
+from pyiree_tf_support.values import dtypes
+
+
+class Kind(enum.Enum):
+  EXACT = enum.auto()
+  PLAIN = enum.auto()
+  LIBRARY = enum.auto()
+  SUM = enum.auto()
+  OTHER = enum.auto()
+
+
+_OPS = {
+  Kind.EXACT: """
+    Abs AssignVariableOp BatchToSpaceND Bitcast BroadcastTo Ceil CheckNumerics ClipByValue Complex
+    ConcatV2 Conj ConjugateTranspose Const DepthToSpace Diag DiagPart DynamicPartition DynamicStitch
+    Empty EnsureShape ExpandDims ExtractImagePatches Fill Floor Gather GatherNd GatherV2 Identity
+    IdentityN Imag LookupTableFindV2 MatrixBandPart MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiagV3
+    Max MaxPool MaxPool3D MaxPoolV2 MaxPoolWithArgmax Maximum Min Minimum MirrorPad Neg NextAfter
+    OneHot OnesLike Pack Pad PadV2 PreventGradient ReadVariableOp Real Relu Relu6 Relu6Grad ReluGrad
+    Reshape ResizeNearestNeighbor ResourceGather ResourceGatherNd ResourceScatterNdUpdate
+    ResourceScatterUpdate ResourceStridedSliceAssign ReverseSequence ReverseV2 Rint Roll Round
+    SegmentMax SegmentMin Select SelectV2 Slice Snapshot SpaceToBatchND SpaceToDepth Split SplitV
+    Squeeze StopGradient StridedSlice StridedSliceGrad TensorListConcatV2 TensorListGather
+    TensorListGetItem TensorListPopBack TensorListStack TensorScatterUpdate Tile TopKV2 Transpose
+    Unique Unpack UnsortedSegmentMax UnsortedSegmentMin ZerosLike OptionalGetValue
+  """,
+  Kind.PLAIN: """
+    Add AddV2 AssignAddVariableOp AssignSubVariableOp BiasAdd Cast LeakyRelu Mul MulNoNan Square Sub
+  """,
+  Kind.LIBRARY: """
+    Acos Acosh Angle Asin Asinh Atan Atan2 Atanh ComplexAbs Cos Cosh Digamma Div DivNoNan Elu Erf
+    Erfc Exp Expm1 FloorDiv FloorMod Inv Lgamma Log Log1p LogSoftmax Mod Pow RealDiv Reciprocal
+    Rsqrt Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt SquaredDifference Tan Tanh Xdivy
+    Xlog1py Xlogy Cumprod Prod EluGrad InvGrad LeakyReluGrad ReciprocalGrad RsqrtGrad SeluGrad
+    SigmoidGrad SoftsignGrad SqrtGrad TanhGrad
+  """,
+  # Each result is a sum of products that take at most one element from each input.
+  Kind.SUM: """
+    AddN AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchMatMulV3 BiasAddGrad Conv Conv2D
+    Conv2DBackpropFilter Conv2DBackpropInput Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2
+    Cumsum DepthwiseConv2dNative DepthwiseConv2dNativeBackpropFilter
+    DepthwiseConv2dNativeBackpropInput Einsum MatMul Mean ResourceScatterAdd ScatterNd SegmentSum
+    Sum TensorScatterAdd UnsortedSegmentSum
+  """,
+}
+_KINDS = {name: kind for kind, names in _OPS.items() for name in names.split()}
+_OPAQUE = np.dtype(object)
+
+
+def dtype_of(value: Value) -> np.dtype:
+  """Returns the type of a tensor, or of a variable that a node has assigned to."""
+  if value.is_resource and value.node:
+    for name in ("dtype", "T"):
+      if name in value.node.op.node_def.attr and not value.node.bodies:
+        return dtypes.as_dtype(value.node.op.get_attr(name))
+  return dtypes.as_dtype(value.tensor.dtype) if value.tensor.dtype.is_numpy_compatible else _OPAQUE
+
+
+def kind_of(node: Node) -> Kind:
+  types = [dtype_of(value) for value in node.outputs]
+  if not any(map(dtypes.is_inexact, types)):
+    return Kind.EXACT
+  kind = _KINDS.get(node.type, Kind.OTHER)
+  # A part of a complex product is a sum, and has the error of the whole.
+  return Kind.LIBRARY if kind is Kind.PLAIN and types[0].kind == "c" else kind
