@@ -29,7 +29,8 @@ from pyiree_tf_support.diagnosis.failures import FailureSearch
 from pyiree_tf_support.diagnosis.history import Call
 from pyiree_tf_support.diagnosis.mismatches import Findings, MismatchSearch
 from pyiree_tf_support.diagnosis.program import Node
-from pyiree_tf_support.diagnosis.reproducers import folder
+from pyiree_tf_support.diagnosis.reproducers import folder, programs
+from pyiree_tf_support.diagnosis.reproducers.trial import Trial
 from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.diagnosis.target import Target
 from pyiree_tf_support.traces import compare
@@ -51,8 +52,9 @@ def diagnose(case: Case) -> Diagnosis:
     seeds.generators_preserved(),
     functions_run_eagerly(False),
     _without_op_callbacks(),
+    contextlib.closing(Trial(Path(scratch))) as trial,
   ):
-    return _Inquiry(case, budget, Path(scratch)).run()
+    return _Inquiry(case, budget, Path(scratch), trial).run()
 
 
 @contextlib.contextmanager
@@ -72,8 +74,8 @@ def _without_op_callbacks() -> Iterator[None]:
 class _Inquiry:
   """Gathers a diagnosis piece by piece, so that a step that fails costs only its own piece."""
 
-  def __init__(self, case: Case, budget: Budget, scratch: Path) -> None:
-    self._case, self._budget = case, budget
+  def __init__(self, case: Case, budget: Budget, scratch: Path, trial: Trial) -> None:
+    self._case, self._budget, self._trial = case, budget, trial
     module, settings = case.target.module, case.settings
     self._executable = module._executable
     backend = module.backend_info._backend
@@ -133,7 +135,7 @@ class _Inquiry:
         raise Undecided("the two sides return different structures")
       search = MismatchSearch(self._target, self._session, self._calls, self._route_of)
       findings = search.findings
-      search.run()
+      search.run(on_likely_fault=self._expect_reproducer)
     evidence = findings.evidence
     if evidence and controls.may_be_quantisation(self._target, evidence):
       self._report_quantisation(evidence)
@@ -156,6 +158,9 @@ class _Inquiry:
         with self._as_far_as_it_goes():
           evidence = self._as_the_test_saw_it()
     return evidence
+
+  def _expect_reproducer(self) -> None:
+    folder.head_start(self._target.backend, self._trial)
 
   def _route_of(self, call: Call) -> str | None:
     return self._case.route and self._executable.compile(call.graph, call.inputs)
@@ -256,6 +261,7 @@ class _Inquiry:
     assert failure
     search = None
     with self._as_far_as_it_goes():
+      self._expect_reproducer()
       call = next((each for each in self._calls if each.number == number), None)
       if call is None:
         raise Undecided("the call did not reach the backend")
@@ -292,7 +298,8 @@ class _Inquiry:
   def _offer_reproducer(self, evidence: Evidence) -> None:
     self._stopped = None
     with self._as_far_as_it_goes():
-      needs_tensorflow = folder.write(evidence, self._target, self._lines, self._case.folder)
+      folder.write(evidence, self._target, self._lines, self._trial, self._case.folder)
+      needs_tensorflow = programs.needs_tensorflow(self._target.backend)
       self._fields["reproducer"] = str(self._case.folder)
       how = "Reproduce" if needs_tensorflow else "Reproduce without TensorFlow"
       self._lines.append(f"{how}: {self._case.folder / 'run.sh'}")

@@ -66,7 +66,8 @@ class MismatchSearch:
     self._state: State = {}
     self.findings = Findings()
 
-  def run(self) -> None:
+  def run(self, on_likely_fault: Callable[[], None]) -> None:
+    """Calls `on_likely_fault` if the target is much further from float64 than the reference."""
     findings = self.findings
     for call in self._calls:
       if findings.faulty and findings.errors:
@@ -80,6 +81,8 @@ class MismatchSearch:
           _largest_error(output.expected, theirs[output.position]),
           _largest_error(output.actual, ours[output.position]),
         )
+        if findings.errors[1] > rounding.WORSE_BY_LUCK * findings.errors[0]:
+          on_likely_fault()
       if not findings.faulty:
         self._examine(call, ours, theirs)
 

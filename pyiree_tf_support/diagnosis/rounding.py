@@ -15,7 +15,7 @@ from pyiree_tf_support.diagnosis.replay import WideReplay, size_of
 from pyiree_tf_support.values import dtypes
 
 # How much worse than a sound run of the same graph a run can be by luck, over enough elements.
-_WORSE_BY_LUCK, _ENOUGH_ELEMENTS = 8, 16
+WORSE_BY_LUCK, _ENOUGH_ELEMENTS = 8, 16
 
 
 class Float64Run:
@@ -98,7 +98,7 @@ def doubts(
       for array in (output.actual, stepped, output.expected)
     )
     last_rounding = error_model.roundoff(output.actual.dtype) * error_model.typical(ours.exact)
-    if error > _WORSE_BY_LUCK * max(*sound, last_rounding):
+    if error > WORSE_BY_LUCK * max(*sound, last_rounding):
       yield f"{what} is much less accurate than it is when the ops are not fused"
 
 
@@ -109,7 +109,7 @@ def _lost_digits(output: Output, ours: np.ndarray, theirs: np.ndarray, too_much:
   size, u = error_model.magnitude(ours), error_model.roundoff(output.actual.dtype)
   is_normal = size > float(dtypes.float_info(output.actual.dtype).tiny) / u
   # In half precision the reference is often within a few roundings by luck.
-  near = min(_WORSE_BY_LUCK * u, too_much / 1000) * size
+  near = min(WORSE_BY_LUCK * u, too_much / 1000) * size
   is_off = distance(output.actual, ours) > too_much * size
   return is_normal & is_off & (distance(output.expected, theirs) <= near)
 

@@ -54,7 +54,9 @@ class _Build:
     self._program = program
     self._subgraph = Subgraph(program, values, static)
     self._first = {value: values[value] for value in program.inputs}
-    self._model = Model.from_function("main", self._subgraph.build, self._subgraph.specs)
+    # An exporter traces a `tf.function` again, and would copy every op again with it.
+    function = tf.function(self._subgraph.build, self._subgraph.specs, autograph=False)
+    self._model = Model.from_traced("main", function.get_concrete_function())
     self._executable = target.backend.open(self._model, target.job(keep))
     self._session = self._executable.new_session()
 

@@ -1,5 +1,6 @@
 """A reproducer, used as the person who receives it would."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -9,12 +10,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from harness import children
 
 from benchmarks.diagnosis_harness import compare, module_of
 from benchmarks.seeded_faults import faulty, scaled
+from pyiree_tf_support.diagnosis.budget import Budget, Undecided
 from pyiree_tf_support.diagnosis.reproducers import check
 from pyiree_tf_support.diagnosis.reproducers.folder import _save
-from pyiree_tf_support.module_utils import Backend, InProcessProgram, IreeBackend, LiteRtBackend
+from pyiree_tf_support.diagnosis.reproducers.trial import Trial
+from pyiree_tf_support.module_utils import (
+  Backend,
+  InProcessProgram,
+  IreeBackend,
+  LiteRtBackend,
+  XlaBackend,
+)
 
 X = np.array([1, 4, 9], np.float32)
 
@@ -88,6 +98,35 @@ def test_litert_needs_no_tensorflow_either(tmp_path):
   assert run(folder, tmp_path).returncode == 1
   np.save(Path(folder, "expected_0.npy"), np.array([3.0, 6.0, 9.0]))
   assert run(folder, tmp_path).returncode == 0
+
+
+def test_xla_exits_1_with_the_bug_and_0_without(tmp_path):
+  folder = Path(reproducer_of(faulty(XlaBackend(), scaled("root", 1.5)), tmp_path))
+  assert subprocess.run([folder / "run.sh"], cwd=tmp_path, capture_output=True).returncode == 1
+  np.save(folder / "expected_0.npy", np.array([3.0, 6.0, 9.0]))
+  assert subprocess.run([folder / "run.sh"], cwd=tmp_path, capture_output=True).returncode == 0
+
+
+def test_is_tried_with_this_interpreter_whatever_python_is_set_to(tmp_path, monkeypatch):
+  monkeypatch.setenv("PYTHON", "/bin/true")
+  assert reproducer_of(faulty(LiteRtBackend(), scaled("root", 1.5)), tmp_path)
+
+
+def test_a_trial_that_started_early_judges_the_finished_folder(iree_original, tmp_path):
+  with contextlib.closing(Trial(tmp_path)) as trial:
+    trial.start_early()
+    shutil.copytree(iree_original, trial.folder, dirs_exist_ok=True)
+    np.save(trial.folder / "expected_0.npy", np.array([3.0, 6.0, 9.0]))
+    with pytest.raises(Undecided, match="The bug is gone"):
+      trial.require_failure(Budget(60, 1))
+
+
+def test_a_trial_that_is_not_needed_after_all_leaves_no_process(tmp_path):
+  before = children()
+  with contextlib.closing(Trial(tmp_path)) as trial:
+    trial.start_early()
+    assert children() - before
+  assert not children() - before
 
 
 def test_strings_keep_their_trailing_zero_bytes(tmp_path):

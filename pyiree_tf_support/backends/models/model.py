@@ -35,8 +35,13 @@ class Model:
     cls, name: str, function: Callable[..., Any], specs: Sequence[tf.TensorSpec] | None = None
   ) -> "Model":
     """Returns a model whose one method, `name`, is `function`."""
+    return cls.from_traced(name, tf.function(function, input_signature=specs, autograph=False))
+
+  @classmethod
+  def from_traced(cls, name: str, function: Any) -> "Model":
+    """The same for a `tf.function` or a concrete function."""
     module = tf.__internal__.tracking.AutoTrackable()
-    vars(module)[name] = tf.function(function, input_signature=specs, autograph=False)
+    vars(module)[name] = function
     model = cls(module)
     model.name = name
     return model

@@ -86,7 +86,6 @@ def compare(actual: Any, wanted: dict[str, Any]) -> str:
 
 
 def make_calls(case: dict[str, Any], program: str) -> str:
-  """Runs in a process of its own, which a crash or the alarm may end."""
   gc.disable()  # It would spend a tenth of the time, and find nothing to free.
   runtime_class = getattr(importlib.import_module("runtime"), case["runtime"])
   calls = [(call["function"], list(map(load, call["inputs"]))) for call in case["calls"]]
@@ -106,6 +105,22 @@ def make_calls(case: dict[str, Any], program: str) -> str:
   return compare(outputs[wanted["position"]], wanted) if wanted else "match"
 
 
+def in_own_process(case: dict[str, Any], program: str) -> int:
+  """Returns the exit code of a process that makes the calls, which a crash or the alarm may end."""
+  sys.stdout.flush()
+  if child := os.fork():
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+  outcome = "setup"
+  try:
+    outcome = make_calls(case, program)
+  except Exception:
+    traceback.print_exc()
+  finally:
+    sys.stdout.flush()
+    # Taking a runtime apart is slow, and a crash in that would be another bug.
+    os._exit(_CODES[outcome])
+
+
 def observe(case: dict[str, Any]) -> tuple[str, str]:
   """Returns what happens now, and at which stage."""
   with tempfile.TemporaryDirectory() as scratch:
@@ -115,7 +130,7 @@ def observe(case: dict[str, Any]) -> tuple[str, str]:
       outcome = compile_program(case, program)
       if outcome != "match" or case["stage"] == "compile":
         return outcome, "compile"
-    code = subprocess.run([sys.executable, "-B", __file__, program]).returncode
+    code = in_own_process(case, program)
   if code not in _OUTCOMES:
     print(f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}")
   return _OUTCOMES.get(code, "crash"), "run" if case["compiler_flags"] else case["stage"]
@@ -124,8 +139,6 @@ def observe(case: dict[str, Any]) -> tuple[str, str]:
 def main() -> int:
   with open("case.json", encoding="utf-8") as file:
     case = json.load(file)
-  if len(sys.argv) > 1:
-    return _CODES[make_calls(case, sys.argv[1])]
   outcome, stage = observe(case)
   if (outcome, stage) == (case["status"], case["stage"]):
     print(f"The bug is still there: {outcome} at {stage}.")
@@ -143,6 +156,6 @@ if __name__ == "__main__":
     exit_code = main()
   except Exception:  # Python's own exit code for this would be 1.
     traceback.print_exc()
-    exit_code = _CODES["setup"] if len(sys.argv) > 1 else CANNOT_TELL
+    exit_code = CANNOT_TELL
   sys.stdout.flush()
-  os._exit(exit_code)  # Taking a runtime apart is slow, and a crash in that would be another bug.
+  os._exit(exit_code)

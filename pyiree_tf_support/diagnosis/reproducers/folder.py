@@ -1,38 +1,24 @@
-"""Writing a reproducer's folder, and running it before it is offered."""
+"""Writing a reproducer's folder."""
 
 import json
 import platform
-import shlex
 import shutil
-import subprocess
-import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pyiree_tf_support.backends.base import Backend
 from pyiree_tf_support.backends.building import toolchain
-from pyiree_tf_support.backends.workers.child import Child
 from pyiree_tf_support.diagnosis import kernels
-from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.evidence import Evidence
-from pyiree_tf_support.diagnosis.reproducers import check, programs
+from pyiree_tf_support.diagnosis.reproducers import programs
+from pyiree_tf_support.diagnosis.reproducers.trial import Trial
 from pyiree_tf_support.diagnosis.target import Target
-from pyiree_tf_support.traces.failure import Stage, Status, shorten
+from pyiree_tf_support.traces.failure import Stage, Status
 from pyiree_tf_support.values import dtypes
 
-_RUN_SH = """\
-#!/bin/sh
-# Exits 1 while the bug is there, 0 once it is gone, and 2 if it cannot tell.
-# PYTHON chooses the interpreter, and IREE_COMPILE the compiler.
-cd "$(dirname "$0")" || exit 2
-python={python}
-[ -x "$python" ] || python=python3
-command -v "${{PYTHON:-$python}}" > /dev/null || exit 2
-exec "${{PYTHON:-$python}}" -B check.py
-"""
 _README = """\
 # {title}
 
@@ -54,34 +40,33 @@ _README = """\
 """
 
 
-def write(evidence: Evidence, target: Target, explanation: Sequence[str], folder: Path) -> bool:
-  """Puts a reproducer in `folder` once it has been seen to fail from another place.
+def head_start(backend: Backend, trial: Trial) -> None:
+  """Starts a trial that must import TensorFlow, which takes longer than most searches do."""
+  if programs.needs_tensorflow(backend):
+    programs.copy_tensorflow_runtime(trial.folder)
+    trial.start_early()
 
-  Returns:
-    Whether it needs TensorFlow.
-  """
+
+def write(
+  evidence: Evidence, target: Target, explanation: Sequence[str], trial: Trial, folder: Path
+) -> None:
+  """Puts a reproducer in `folder` once it has been seen to fail from another place."""
   target.budget.begin("running the reproducer")
-  with tempfile.TemporaryDirectory() as scratch:
-    staged = Path(scratch, "reproducer")
-    staged.mkdir()
-    packed = programs.pack(target.backend, evidence.attempt, staged)
-    case = _describe(evidence, packed, target, staged)
-    (staged / "case.json").write_text(json.dumps(case, indent=2) + "\n")
-    shutil.copyfile(check.__file__, staged / "check.py")
-    (staged / "run.sh").write_text(_RUN_SH.format(python=shlex.quote(sys.executable)))
-    (staged / "run.sh").chmod(0o755)
-    packages = [*packed.packages, "numpy", "ml_dtypes"]
-    (staged / "versions.txt").write_text(_versions(packages))
-    readme = _README.format(
-      title=f"{target.backend_id}: {case['status']} at {case['stage']}",
-      explanation="\n".join(f"- {line.strip()}" for line in explanation),
-      packages=" ".join(f"{name}=={toolchain.version(name)}" for name in packages),
-      program=packed.program,
-    )
-    (staged / "README.md").write_text(readme, encoding="utf-8")
-    _verify(staged, target)
-    shutil.copytree(staged, folder)
-  return "tensorflow" in packed.packages
+  staged = trial.folder
+  packed = programs.pack(target.backend, evidence.attempt, staged)
+  case = _describe(evidence, packed, target, staged)
+  (staged / "case.json").write_text(json.dumps(case, indent=2) + "\n")
+  packages = [*packed.packages, "numpy", "ml_dtypes"]
+  (staged / "versions.txt").write_text(_versions(packages))
+  readme = _README.format(
+    title=f"{target.backend_id}: {case['status']} at {case['stage']}",
+    explanation="\n".join(f"- {line.strip()}" for line in explanation),
+    packages=" ".join(f"{name}=={toolchain.version(name)}" for name in packages),
+    program=packed.program,
+  )
+  (staged / "README.md").write_text(readme, encoding="utf-8")
+  trial.require_failure(target.budget)
+  shutil.copytree(staged, folder)
 
 
 def _describe(
@@ -137,18 +122,3 @@ def _versions(packages: Sequence[str]) -> str:
   lines = [f"{name} {toolchain.version(name)}" for name in names]
   lines += [f"Python {platform.python_version()}", platform.platform(), toolchain.cpu()]
   return "\n".join(lines) + "\n"
-
-
-def _verify(staged: Path, target: Target) -> None:
-  log = staged.with_name("log")
-  with open(log, "wb") as file:
-    child = Child([str(staged / "run.sh")], file)
-    try:
-      code = child.wait(max(target.budget.remaining, 0))
-    except subprocess.TimeoutExpired:
-      raise Undecided("the time ran out while it was being tried (--diagnosis_timeout)") from None
-    finally:
-      child.stop()
-  if code != check.STILL_THERE:
-    last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-    raise Undecided(f"the program does not fail when it runs on its own: {shorten(last_line)}")

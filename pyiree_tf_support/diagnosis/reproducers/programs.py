@@ -39,12 +39,21 @@ class Packed:
   compiler_flags: Sequence[str] | None = None
 
 
+def needs_tensorflow(backend: Backend) -> bool:
+  return isinstance(backend, (XlaBackend, TensorFlowBackend))
+
+
+def copy_tensorflow_runtime(folder: Path) -> None:
+  if not (folder / "runtime.py").exists():  # A trial that started early may be reading it.
+    shutil.copyfile(Path(__file__).with_name("tensorflow_runtime.py"), folder / "runtime.py")
+
+
 def pack(backend: Backend, attempt: Attempt, folder: Path) -> Packed:
   if isinstance(backend, IreeBackend):
     return _pack_iree(backend, attempt, folder)
   if isinstance(backend, LiteRtBackend):
     return _pack_litert(backend, attempt, folder)
-  if isinstance(backend, (XlaBackend, TensorFlowBackend)):
+  if needs_tensorflow(backend):
     return _pack_tensorflow(isinstance(backend, XlaBackend), attempt, folder)
   raise Undecided(f"a {type(backend).__name__} cannot be run outside this library")
 
@@ -86,7 +95,7 @@ def _pack_tensorflow(jit_compile: bool, attempt: Attempt, folder: Path) -> Packe
   graphs = tuple(dict.fromkeys(executable.rewritten(step.graph) for step in attempt.steps))
   with export.tool_in_process(executable.job.module_dir / "export.log", Stage.IMPORT):
     Unit(graphs, (), Path(), executable.model.instance).save(folder / "saved_model")
-  shutil.copyfile(Path(__file__).with_name("tensorflow_runtime.py"), folder / "runtime.py")
+  copy_tensorflow_runtime(folder)
   calls = [(step.graph.entry, step.inputs) for step in attempt.steps]
   options = {"jit_compile": jit_compile}
   return Packed("saved_model", "TensorFlowRuntime", options, calls, ["tensorflow"])
