@@ -169,9 +169,14 @@ class _Inquiry:
     """Returns what would still be wrong with the trace if every float were let through."""
     enough = rounding.passing_tolerance(o for call in self._calls for o in call.outputs)
     traces = self._case.reference.trace, self._case.target.trace
-    return [
+    left = [
       f"rounding explains the values, but not call {finding.index + 1}, where {finding.message}"
       for finding in compare.findings(*traces, Tolerance(enough, enough))
+    ]
+    return left + [
+      f"{call} cannot be examined, since Python values made each side trace another graph"
+      for call in self._calls
+      if call.number and call.reference_inputs is None
     ]
 
   def _report_rounding(self) -> None:

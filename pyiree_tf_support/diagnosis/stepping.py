@@ -4,6 +4,7 @@ Each op is judged on the inputs that the backend itself gave it. So an error nev
 ops after it, and it makes no difference how sensitive the rest of the graph is.
 """
 
+import contextlib
 import functools
 import re
 from collections.abc import Mapping, Sequence
@@ -69,7 +70,8 @@ class Stepper(Replay):
     result = self._fault_or_outputs(program, inputs)
     wrong = result.wrong if isinstance(result, Evidence) else None
     if wrong and wrong.dtype not in self._types_seen_right:
-      return controls.spoiled_in_transit(self._target, wrong) or result
+      with contextlib.suppress(OverBudget):  # The fault stands, with or without its control.
+        return controls.spoiled_in_transit(self._target, wrong) or result
     return result
 
   def _fault_or_outputs(self, program: Program, inputs: Sequence[Any]) -> Evidence | list[Any]:

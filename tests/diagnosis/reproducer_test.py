@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from harness import children
 
 from benchmarks.diagnosis_harness import compare, module_of
 from benchmarks.seeded_faults import faulty, scaled
@@ -25,6 +24,7 @@ from pyiree_tf_support.module_utils import (
   LiteRtBackend,
   XlaBackend,
 )
+from tests.harness import children
 
 X = np.array([1, 4, 9], np.float32)
 

@@ -136,6 +136,20 @@ def test_rounding_is_accepted_when_outputs_are_fed_back(compare):
   assert outcome and outcome.accepted
 
 
+def test_rounding_does_not_cover_a_call_that_each_side_traced_in_its_own_way(compare):
+  module = module_of(lambda x: tf.tanh(x, name="tanh"), A)
+  module.g = tf.function(lambda x, factor: tf.multiply(x, factor, name="times"))
+
+  def trace(m):
+    factor = float(m.f(A, rtol=0, atol=0)[0, 0])
+    m.g(A * 1e-9, factor, rtol=0, atol=0)
+
+  backend = in_process(one_step_up("tanh"), scaled("times", 2.0))
+  outcome = compare(module, trace, backend, accept_rounding=True)
+  assert not outcome
+  assert "call 2" in undetermined(outcome)
+
+
 def test_rounding_is_followed_through_state(compare):
   class Running(tf.Module):
     def __init__(self):
