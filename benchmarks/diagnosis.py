@@ -1,6 +1,6 @@
 """Measures how often diagnosis is right, and how long it takes. Exits 1 if a goal is missed.
 
-python -m benchmarks.diagnosis [timing] [divergences] [seeded] [clean] [--every_place]
+python -m benchmarks.diagnosis [timing] [divergences] [seeded] [clean] [--every_place] [--repeats N]
 """
 
 import argparse
