@@ -34,6 +34,7 @@ _ABSOLUTE_ERROR = """
   Xlog1py
 """.split()  # noqa: SIM905
 _INVERSE_ANGLES = ("Acos", "Angle", "Asin", "Atan", "Atan2")
+_PRODUCTS = ("Cumprod", "Prod")
 # These round an intermediate result that is as large as their argument.
 _SEVERAL_STEPS = ("FloorMod", "LogSoftmax", "Mod", "SigmoidGrad", "Softmax", "TanhGrad")
 # Each element, or each row, of the result is a problem of its own.
@@ -97,8 +98,6 @@ def allowance(
     return Allowance(spread, 3 * spread + floor, 8 * spread + floor)
   if kind is Kind.SUM:
     return _sum_allowance(node, inputs, size, u, floor, whole)
-  if node.type == "FloorDiv":
-    return _floor_division_allowance(inputs, u)
   sensitivity = u * _sensitivity(node, inputs, exact, position, kind)
   spread = u * (_LIBRARY_ROUNDINGS * size + _extra_roundings(node, inputs, size)) + floor
   if kind is Kind.LIBRARY:
@@ -119,13 +118,6 @@ def _library_allowance(
   if node.type in ("Expm1", "Log1p"):  # These exist to be right near zero.
     limit = np.minimum(limit, size / 2 + floor)
   return Allowance(spread, limit, far)
-
-
-def _floor_division_allowance(inputs: Sequence[Any], u: float) -> Allowance:
-  """The result may be another whole number only where rounding takes the quotient past one."""
-  quotient, off = inputs[0] / inputs[1], _LIBRARY_ROUNDINGS * u
-  step = magnitude(np.floor(quotient * (1 + off)) - np.floor(quotient * (1 - off)))
-  return Allowance(step * (quotient != np.floor(quotient)), step, 2 * step)
 
 
 def _other_allowance(
@@ -184,7 +176,7 @@ def _extra_roundings(node: Node, inputs: Sequence[Any], size: np.ndarray) -> Any
   if node.type in ("Softmax", "LogSoftmax") and size.size:
     in_sum = math.sqrt(size.shape[-1] / 3) * _accumulator_share(node)
     return in_sum * size if node.type == "Softmax" else in_sum + _LIBRARY_ROUNDINGS
-  if node.type in ("Prod", "Cumprod") and size.size:
+  if node.type in _PRODUCTS and size.size:
     axis = inputs[1].reshape(-1)
     return math.sqrt(math.prod(inputs[0].shape[i] for i in axis)) * size
   return 0.0
@@ -201,9 +193,11 @@ def _sensitivity(
   """Returns how far the result moves per relative change of the inputs."""
   step, total = 2.0**-22, 0.0
   generator = np.random.default_rng(0)
+  # Errors in many operands partly cancel, so moving them all one way would allow too much.
+  mixes = kind is Kind.OTHER or node.type in _PRODUCTS
   for index, array in enumerate(inputs):
     if kernels.is_inexact(array):
-      signs = generator.integers(0, 2, array.shape) * 2 - 1 if kind is Kind.OTHER else 1
+      signs = generator.integers(0, 2, array.shape) * 2 - 1 if mixes else 1
       moved = [*inputs[:index], np.asarray(array * (1 + step * signs)), *inputs[index + 1 :]]
       # An input that sets a length, or is at the edge of its domain, cannot be moved.
       with contextlib.suppress(Undecided):

@@ -1,13 +1,15 @@
-"""Results that TensorFlow leaves open, so that a backend may differ from it without fault."""
+"""Ops with more than one right result, where a backend may differ from TensorFlow without fault."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.diagnosis import kernels, noise, op_checks
+from pyiree_tf_support.diagnosis import error_model, kernels, noise, op_checks
 from pyiree_tf_support.diagnosis.op_checks import Check
 from pyiree_tf_support.diagnosis.program import Node, Value
+
+_DIVISION_ROUNDINGS = 4
 
 
 def reason(
@@ -25,6 +27,8 @@ def reason(
     return f"{node} may give its results in any order" if _is_top_k(node, inputs, *shown) else None
   if node.type == "Cast" and _differs_only_out_of_range(inputs[0], found):
     return f"{node} is given numbers that {found.actual.dtype} cannot hold, which is undefined"
+  if node.type == "FloorDiv" and _is_tipped_quotient(inputs, found.actual):
+    return f"rounding may have tipped the quotient of {node} past a whole number"
   return None
 
 
@@ -47,3 +51,13 @@ def _differs_only_out_of_range(source: np.ndarray, found: Check) -> bool:
   whole, bounds = np.trunc(kernels.widen(source).real), np.iinfo(found.actual.dtype)
   fits = (whole >= bounds.min) & (whole < float(bounds.max + 1))
   return not np.any(fits & (found.actual != found.expected))
+
+
+def _is_tipped_quotient(inputs: Sequence[Any], actual: np.ndarray) -> bool:
+  if not kernels.is_inexact(actual):
+    return False
+  quotient = kernels.widen(inputs[0]) / kernels.widen(inputs[1])
+  off = _DIVISION_ROUNDINGS * error_model.roundoff(actual.dtype) * error_model.magnitude(quotient)
+  off = off * (quotient != np.floor(quotient))  # A whole quotient is not rounded.
+  nearest = np.clip(kernels.widen(actual), np.floor(quotient - off), np.floor(quotient + off))
+  return _is_same(actual, nearest)

@@ -33,10 +33,11 @@ _OPS = {
   """,
   Kind.PLAIN: """
     Add AddV2 AssignAddVariableOp AssignSubVariableOp BiasAdd Cast LeakyRelu Mul MulNoNan Square Sub
+    FloorDiv
   """,
   Kind.LIBRARY: """
     Acos Acosh Angle Asin Asinh Atan Atan2 Atanh ComplexAbs Cos Cosh Digamma Div DivNoNan Elu Erf
-    Erfc Exp Expm1 FloorDiv FloorMod Inv Lgamma Log Log1p LogSoftmax Mod Pow RealDiv Reciprocal
+    Erfc Exp Expm1 FloorMod Inv Lgamma Log Log1p LogSoftmax Mod Pow RealDiv Reciprocal
     Rsqrt Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt SquaredDifference Tan Tanh Xdivy
     Xlog1py Xlogy Cumprod Prod EluGrad InvGrad LeakyReluGrad ReciprocalGrad RsqrtGrad SeluGrad
     SigmoidGrad SoftsignGrad SqrtGrad TanhGrad

@@ -116,6 +116,25 @@ def test_floor_division_may_be_one_off_only_at_a_whole_number(with_fault, x, is_
   assert (found.verdict == "fault") == is_fault, found
 
 
+@pytest.mark.parametrize(
+  "x, error", [(6, 1), (6, -1), (2000, 1), (np.nextafter(np.float32(2000), 0), -1)]
+)
+def test_floor_division_may_not_err_where_rounding_cannot_take_it(with_fault, x, error):
+  found = with_fault(
+    lambda x: tf.math.floordiv(x, 2.0, name="o"),
+    [np.float32([x])],
+    lambda op, x, y: op(x, y) + error,
+  )
+  assert (found.verdict, found.op_type) == ("fault", "FloorDiv"), found
+
+
+@pytest.mark.parametrize("product", [tf.reduce_prod, tf.math.cumprod])
+def test_a_long_product_does_not_hide_a_small_fault(with_fault, product):
+  factors = np.linspace(0.99, 1.01, 512, dtype=np.float32)
+  found = with_fault(lambda x: product(x, 0, name="o"), [factors], scaled("o", 1.00005))
+  assert found.verdict != "rounding", found
+
+
 def test_a_float_range_does_not_stop_the_search(with_fault):
   def function(x):
     return tf.tanh(x * tf.range(0, 1.6, 0.1), name="o")
