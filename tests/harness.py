@@ -97,6 +97,10 @@ def children(pid=None):
   return {int(child) for path in tasks for child in path.read_text().split() if is_running(child)}
 
 
+def descendants(pid):
+  return {found for child in children(pid) for found in (child, *descendants(child))}
+
+
 def is_running(pid):
   try:
     return pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"

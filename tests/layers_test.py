@@ -7,7 +7,7 @@ import pathlib
 import pytest
 
 PACKAGE = pathlib.Path(__file__).parent.parent / "pyiree_tf_support"
-LAYERS = ["values", "traces", "backends", "diagnosis", "reports", "testing", "cli"]
+LAYERS = ["support", "values", "traces", "backends", "diagnosis", "reports", "testing", "cli"]
 PUBLIC = ["tf_utils", "tf_test_utils", "module_utils", "trace_utils"]
 
 

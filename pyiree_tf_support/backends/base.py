@@ -60,11 +60,17 @@ class Program(abc.ABC):
   Attributes:
     path: The compiled file, for the trace and its flagfiles.
     route: Which of the backend's ways of compiling made it.
+    layouts: For a file that has its own names, by function: the file's name for that `function`,
+      and the name or position there of each of its `inputs` and `outputs`.
+    notes, warnings: What to tell the reader of a test that calls it, by function.
   """
 
   path: str | None = None
   device: str | None = None
   route: str | None = None
+  layouts: Mapping[str, Mapping[str, Any]] = {}
+  notes: Mapping[str, Sequence[str]] = {}
+  warnings: Mapping[str, Sequence[str]] = {}
 
   @abc.abstractmethod
   def load(self, job: Job) -> Instance:
@@ -105,12 +111,10 @@ class Session(abc.ABC):
 
   Attributes:
     model: The model whose graphs this session takes.
-    routes: The route that each method took, with what went wrong on the routes tried before it.
   """
 
   def __init__(self, model: "Model") -> None:
     self.model = model
-    self.routes: dict[str, tuple[str | None, str | None]] = {}
 
   @abc.abstractmethod
   def call(self, graph: "Graph", inputs: Arrays, record: CallRecord) -> Arrays:
@@ -142,10 +146,13 @@ class Executable(abc.ABC):
     self.warnings: list[str] = []
 
   def start(self) -> None:  # noqa: B027
-    """Begins whatever can go on in the background."""
+    """Starts the workers that will be needed, without waiting for them."""
+
+  def start_compiling(self) -> None:  # noqa: B027
+    """Begins whatever compiling can go on in the background."""
 
   def wait(self) -> None:  # noqa: B027
-    """Finishes what `start` began. A failure is raised later, by the calls that it affects."""
+    """Finishes that compiling. A failure is raised later, by the calls that it affects."""
 
   def compile(self, graph: "Graph", inputs: Arrays) -> str | None:
     """Compiles what a call would need without running it, and returns the route."""
@@ -164,6 +171,9 @@ class Backend:
     compiler_targets: The compiler's names for what it generates.
     rtol, atol: The tolerance for calls that give none. None leaves it to the dtype.
     module_class: A user's own `CompiledModule` class, from `BackendInfo.add`.
+    saved_model_entries: What it can compile straight from a user's SavedModel: `signature`s,
+      `function`s or both. It then gets units with a `source`.
+    loses_keras_weights: Its tool needs an export that lists a Keras 3 layer's variables.
   """
 
   driver: str | None = None
@@ -171,6 +181,8 @@ class Backend:
   rtol: float | None = None
   atol: float | None = None
   module_class: Any = None
+  saved_model_entries: Sequence[str] = ()
+  loses_keras_weights = False
 
   def unavailable_reason(self) -> str | None:
     """Returns why this machine cannot run the backend and what to install, or None if it can."""
@@ -182,6 +194,16 @@ class Backend:
 
   def start_worker(self) -> None:
     """Starts the backend's worker without waiting, so that it loads while the model compiles."""
+
+  def start_converter(self, unit: "Unit", job: Job) -> None:
+    """The same for the tool that `compile` will run on this unit, unless its result is cached."""
+
+  def configuration(self, settings: Settings) -> object:
+    """Returns what a compiled program depends on besides the model, as a value that compares.
+
+    When that differs from one comparison to the next, the model is compiled again.
+    """
+    return None
 
   def rewrite(self, graph: "Graph") -> Callable[..., Sequence[Any]] | None:
     """Returns a function of flat tensors to compile in place of `graph.function`, or None."""

@@ -11,11 +11,11 @@ from pyiree_tf_support.backends import older_fields, registry, settings
 from pyiree_tf_support.backends.base import Backend, Executable, Job, Session
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend
-from pyiree_tf_support.backends.models.model import Model
+from pyiree_tf_support.backends.models.model import Binder, Model
 from pyiree_tf_support.backends.models.sources import SavedModel
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
 from pyiree_tf_support.traces import timeline
-from pyiree_tf_support.traces.call import serialize_values
+from pyiree_tf_support.traces.call import READ_VARIABLES, serialize_values
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values import structure
 
@@ -178,6 +178,7 @@ class CompiledModule:
     job = Job(settings.current(), backend_info.backend_id, folder)
     self._attach(Model(module_class, exported_names), backend_info, job)
     self._executable.start()
+    self._executable.start_compiling()
     self._executable.wait()
 
   def _attach(self, model: Model, backend_info: BackendInfo, job: Job) -> None:
@@ -293,6 +294,7 @@ class CompiledModule:
   def _session(self) -> Session:
     if self._current_session is None:
       self._current_session = self._executable.new_session()
+      self._binder = Binder(self._current_session.model)
     return self._current_session
 
   def _is_hand_written(self) -> bool:
@@ -301,7 +303,7 @@ class CompiledModule:
   def _has_method(self, name: str) -> bool:
     if self._is_hand_written():
       return not hasattr(CompiledModule, name) and callable(getattr(self, name, None))
-    return name in self._session().model.methods
+    return name in self._session().model.methods or name == READ_VARIABLES
 
   def _compile_facts(self) -> tuple[dict[str, str] | None, dict[str, float]]:
     if self._is_hand_written():
@@ -316,7 +318,7 @@ class CompiledModule:
       return getattr(self, method)(*structure.snapshot(args), **structure.snapshot(kwargs))
     session = self._session()
     record.reached_program = False
-    bound = session.model.bind(method, args, kwargs)
+    bound = self._binder.bind(method, args, kwargs)
     record.reached_program = True
     with timeline.span(f"{method} on {self.backend_info.backend_id}", "call"):
       outputs = session.call(bound.graph, bound.inputs, record)

@@ -26,6 +26,7 @@ class Plan:
     returned: The variables whose new values follow the results of such a program.
     detour: What went wrong on the routes that were tried first.
     folded: The variables whose present values were compiled into the program.
+    warnings: Why a match would say less than it seems to.
   """
 
   program: Program
@@ -34,6 +35,7 @@ class Plan:
   returned: tuple[Variable, ...] = ()
   detour: str | None = None
   folded: tuple[Variable, ...] = ()
+  warnings: tuple[str, ...] = ()
 
 
 class RouteError(BackendError):
@@ -41,7 +43,7 @@ class RouteError(BackendError):
 
   def __init__(self, failure: Failure, route: str, detour: str | None) -> None:
     super().__init__(failure.status, failure.stage, failure.summary, failure.log)
-    self.route, self.detour = route, detour
+    self.failure, self.route, self.detour = failure, route, detour
 
 
 Planner = Callable[[Graph, Arrays, StateReader, frozenset[Variable]], Plan]
@@ -62,19 +64,27 @@ class ProgramSession(Session):
     self._holder_is_ahead = False
 
   def call(self, graph: Graph, inputs: Arrays, record: CallRecord) -> Arrays:
+    if graph.reads_variables:
+      state = self.read_state()
+      return [state.get(variable, variable.initial_array) for variable in graph.variables]
     record.reached_program = False
     try:
       plan = self._planner(graph, inputs, self.read_state, self._assigned)
     except RouteError as error:
-      self.routes[graph.name] = (error.route, error.detour)
+      record.route, record.detour = error.route, error.detour
       raise
     program = plan.program
-    self.routes[graph.name] = (program.route, plan.detour)
+    record.route, record.detour = program.route, plan.detour
+    record.notes = program.notes.get(graph.entry, ())
+    record.warnings = (*plan.warnings, *program.warnings.get(graph.entry, ()))
     changed = self._holder_is_ahead or bool(self._values)
     repeatable = not (changed and any(variable in plan.kept for variable in graph.variables))
     arguments = inputs if plan.arguments is None else plan.arguments
     if program.path:
-      record.invocation = Invocation(program.path, graph.entry, program.device, arguments)
+      layout = program.layouts.get(graph.entry)
+      record.invocation = Invocation(
+        program.path, graph.entry, program.device, arguments, layout=layout
+      )
     if program not in self._instances:
       self._instances[program] = program.load(self._job)
     if plan.kept:

@@ -12,6 +12,7 @@ class Settings:
   """Each field is the flag of the same name; `testing/flags.py` describes them."""
 
   reference_backend: str = "tf"
+  reference_device: str = "CPU:0"
   target_backends: tuple[str, ...] | None = None
   artifacts_dir: str | None = None
   summarize: bool = True

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from pyiree_tf_support.reports import results, text
 from pyiree_tf_support.reports.outcome import Report
+from pyiree_tf_support.values.text import count
 
 JSON_VERSION = 1
 HEARTBEAT_SECONDS = 15.0
@@ -83,7 +84,9 @@ class Console:
   def report(self, report: Report, more: Sequence[str] = ()) -> bool:
     """Prints a comparison, and returns whether it passed."""
     timings = [text.format_timings(report)] if report.reference.timings else []
-    self.result("\n\n".join([str(report), *timings, *more]), results.to_json(report))
+    counts = {outcome.values_compared or 0 for outcome in report.values()} - {0}
+    compared = [f"Compared {count(max(counts), 'value')}."] if report and counts else []
+    self.result("\n\n".join([str(report), *compared, *timings, *more]), results.to_json(report))
     return bool(report)
 
   def error(self, message: str) -> None:

@@ -8,7 +8,7 @@ import re
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
 
 import pyiree_tf_support
@@ -45,6 +45,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
   parser.add_argument("--json", action="store_true", help=json_help)
   commands = parser.add_subparsers(metavar="COMMAND", required=True)
   chosen = next((word for word in words if not word.startswith("-")), None)
+  options: Mapping[str, argparse.Action] = {}
   for name, purpose in _COMMANDS.items():
     command = commands.add_parser(
       name, help=purpose, description=purpose, epilog=_EXIT_CODES, allow_abbrev=False
@@ -54,7 +55,20 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
       module.add_arguments(command)
       command.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=json_help)
       command.set_defaults(run=module.run)
-  return parser.parse_args([_with_underscores(word) for word in words])
+      options = command._option_string_actions
+  return parser.parse_args(list(_as_typed(words, options)))
+
+
+def _as_typed(words: Sequence[str], options: Mapping[str, argparse.Action]) -> Iterator[str]:
+  """Joins each value to its option, since argparse takes `-1,1` or `--flag` for another option."""
+  remaining = list(words)
+  while remaining and remaining[0] != "--":
+    word = _with_underscores(remaining.pop(0))
+    takes_value = word in options and options[word].nargs is None and remaining
+    if takes_value and _with_underscores(remaining[0]).partition("=")[0] not in options:
+      word += f"={remaining.pop(0)}"
+    yield word
+  yield from remaining
 
 
 def _with_underscores(word: str) -> str:

@@ -54,4 +54,5 @@ def judged(name: str, reference: Trace, targets: Sequence[Trace]) -> Report:
     report.problems.append(empty)
   elif report.reference:
     report.warnings = judge.warnings(reference, [target.backend_tolerance for target in targets])
+  judge.require_values(report, reference)
   return report

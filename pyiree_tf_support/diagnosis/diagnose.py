@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,8 +11,10 @@ import numpy as np
 from tensorflow.python.eager import context
 
 from pyiree_tf_support.backends import seeds
+from pyiree_tf_support.backends.models import devices
 from pyiree_tf_support.backends.models.graph import functions_run_eagerly
 from pyiree_tf_support.diagnosis import (
+  added_state,
   controls,
   error_model,
   history,
@@ -33,6 +34,7 @@ from pyiree_tf_support.diagnosis.reproducers import folder, programs
 from pyiree_tf_support.diagnosis.reproducers.trial import Trial
 from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.diagnosis.target import Target
+from pyiree_tf_support.support import scratch as scratch_folders
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.failure import BackendError, Status, summarize_exception
 from pyiree_tf_support.traces.recording import CallRecord
@@ -42,16 +44,16 @@ from pyiree_tf_support.values.tolerance import Tolerance
 
 def diagnose(case: Case) -> Diagnosis:
   """Explains the first finding. The verdict is `rounding` only if that explains all of them."""
-  shutil.rmtree(case.folder, ignore_errors=True)  # An earlier run's is for another failure.
   seconds, memory = case.settings.diagnosis_timeout, case.settings.diagnosis_memory_mb * MEGABYTE
   budget = Budget(seconds, memory, case.target.module.backend)
   with (
     budget.showing_progress(),
-    tempfile.TemporaryDirectory(prefix="pyiree_tf_diagnosis_") as scratch,
+    tempfile.TemporaryDirectory(dir=scratch_folders.root()) as scratch,
     np.errstate(all="ignore"),
     seeds.generators_preserved(),
     functions_run_eagerly(False),
     _without_op_callbacks(),
+    devices.as_if_there_were_no_gpu(),
     contextlib.closing(Trial(Path(scratch))) as trial,
   ):
     return _Inquiry(case, budget, Path(scratch), trial).run()
@@ -133,7 +135,10 @@ class _Inquiry:
     with self._as_far_as_it_goes():
       if not any(call.differing for call in self._calls):
         raise Undecided("the two sides return different structures")
-      search = MismatchSearch(self._target, self._session, self._calls, self._route_of)
+      if evidence := self._explain_added_state():
+        return evidence
+      new_session = self._executable.new_session
+      search = MismatchSearch(self._target, new_session, self._calls, self._route_of)
       findings = search.findings
       search.run(on_likely_fault=self._expect_reproducer)
     evidence = findings.evidence
@@ -157,6 +162,23 @@ class _Inquiry:
       if not evidence and not findings.liberty and self._fields.get("verdict") != "rounding":
         with self._as_far_as_it_goes():
           evidence = self._as_the_test_saw_it()
+    return evidence
+
+  def _explain_added_state(self) -> Evidence | None:
+    call = next(each for each in self._calls if each.differing)
+    self._budget.begin(f"repeating {call} without the calls before it")
+    calls = added_state.calls_that_show_it(call, self._calls, self._executable.new_session)
+    if not calls or not (evidence := self._as_the_test_saw_it(calls)):
+      return None
+    self._fields.update(verdict="fault", call=call.number, scope="module")
+    self._lines.append("Not rounding.")
+    self._note(
+      "No op is blamed",
+      f"the compiled program keeps state which the model does not have. On its own {call} is "
+      "right, and after calls that should change nothing it is wrong",
+    )
+    assert evidence.wrong
+    self._lines.append(f"  out: {wording.outcome(evidence.wrong)}")
     return evidence
 
   def _expect_reproducer(self) -> None:
@@ -240,10 +262,15 @@ class _Inquiry:
     where = "with ops fused" if fused else "in the whole module"
     checked = "each is right on its own, and " if ops_checked else ""
     self._note("No op is blamed", f"{checked}the fault shows only {where}")
+    if nodes is None and ops_checked and self._session.model.entries:
+      self._lines.append(
+        "  So the fault may be in how the tool reads this SavedModel. If it holds Keras 3 layers, "
+        "write it with model.export: after tf.saved_model.save, their weights are lost."
+      )
     if nodes:
       self._lines.append(f"  The smallest program that shows it: {wording.list_ops(nodes)}")
 
-  def _as_the_test_saw_it(self) -> Evidence | None:
+  def _as_the_test_saw_it(self, calls: Sequence[Call] = ()) -> Evidence | None:
     """Repeats the first call that differs, and holds it to the reference and the tolerance."""
     call = next(each for each in self._calls if each.differing)
     output = call.differing[0]
@@ -252,7 +279,7 @@ class _Inquiry:
       rtol, atol = output.tolerance.resolve(output.expected.dtype)
       limit = atol + rtol * error_model.magnitude(expected)
     attempt = self._target.attempt_module(
-      self._session.model, history.leading_to(call, self._calls)
+      self._session.model, calls or history.leading_to(call, self._calls)
     )
     if attempt.failure:
       return None

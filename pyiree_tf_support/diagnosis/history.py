@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from pyiree_tf_support.backends.base import Arrays
 from pyiree_tf_support.backends.models.graph import Graph, Variable, to_array
-from pyiree_tf_support.backends.models.model import Model
+from pyiree_tf_support.backends.models.model import Binder, Model
 from pyiree_tf_support.diagnosis import program as programs
 from pyiree_tf_support.diagnosis.program import Program
 from pyiree_tf_support.traces.call import ModuleCall, describe_call
@@ -55,6 +55,7 @@ class Call:
     number: Its place in the trace, from 1, or None for a call that was left out of the trace.
     reference_inputs: What the reference was given, or None if it made no such call.
     outputs: Its results, if they were compared.
+    resets: How often the module had been put back in its initial state before it.
   """
 
   step: ModuleCall
@@ -64,6 +65,7 @@ class Call:
   inputs: Arrays
   reference_inputs: Arrays | None
   outputs: Sequence[Output]
+  resets: int = 0
 
   def __str__(self) -> str:
     which = f"call {self.number}" if self.number else "an unrecorded call"
@@ -101,34 +103,43 @@ def calls_of(
 ) -> list[Call]:
   """Returns the calls that reached the target, in order."""
   numbers = {id(step): number for number, step in enumerate(trace.calls, 1)}
-  bound = {
-    index: model.bind(step.method, step.inputs, step.kwargs)
-    for index, step in enumerate(steps)
-    if not _is_rejected(step, reference_steps[index : index + 1])
-  }
+  bound, resets, binder = {}, [0], Binder(model)
+  for index, step in enumerate(steps):
+    resets.append(resets[-1] + step._follows_reset)
+    binder = Binder(model) if step._follows_reset else binder
+    if not _is_rejected(step, reference_steps[index : index + 1]):
+      bound[index] = binder.bind(step.method, step.inputs, step.kwargs)
   written = {variable for graph in model.graphs() for variable in graph.written}
   program_of = functools.cache(lambda graph: _program(graph, written))
   calls, in_step = [], True
   for index, call in bound.items():
     step, other = steps[index], next(iter(reference_steps[index:]), None)
     in_step = in_step and other is not None and other.method == step.method and not other.failure
-    theirs = model.bind(other.method, other.inputs, other.kwargs) if other and in_step else None
+    theirs = None
+    if other and in_step:
+      reads = call.graph.reads_variables
+      theirs = call if reads else model.bind(other.method, other.inputs, other.kwargs)
     in_step = theirs is not None and theirs.graph is call.graph
     outputs = []
     if other and in_step and id(step) in numbers and not step.failure:
       outputs = _outputs(other, step, output_tolerance(other, trace))
     reference_inputs = theirs.inputs if theirs and in_step else None
-    number, graph = numbers.get(id(step)), call.graph
+    number, graph, program = numbers.get(id(step)), call.graph, program_of(call.graph)
     calls.append(
-      Call(step, number, graph, program_of(graph), call.inputs, reference_inputs, outputs)
+      Call(step, number, graph, program, call.inputs, reference_inputs, outputs, resets[index + 1])
     )
   return calls
 
 
+def before(call: Call, calls: Sequence[Call]) -> list[Call]:
+  """Returns the calls that ran since the module was last in its initial state."""
+  earlier = calls[: calls.index(call)]
+  return [each for each in earlier if each.resets == call.resets and not each.step.failure]
+
+
 def leading_to(call: Call, calls: Sequence[Call]) -> list[Call]:
   """Returns the earlier calls that changed the state, and then `call`."""
-  earlier = calls[: calls.index(call)]
-  return [*(each for each in earlier if each.written and not each.step.failure), call]
+  return [*(each for each in before(call, calls) if each.written), call]
 
 
 def _is_rejected(step: ModuleCall, reference: Sequence[ModuleCall]) -> bool:

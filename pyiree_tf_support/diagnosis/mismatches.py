@@ -42,18 +42,19 @@ class MismatchSearch:
   """Looks for a fault, and for every reason not to call the differences rounding.
 
   Args:
-    session: The user's module on the target, in its initial state.
+    new_session: Returns the user's module on the target, in its initial state.
     route_of: Returns the route that a call took, on a backend that has several.
   """
 
   def __init__(
     self,
     target: Target,
-    session: Session,
+    new_session: Callable[[], Session],
     calls: Sequence[Call],
     route_of: Callable[[Call], str | None],
   ) -> None:
-    self._target, self._session, self._route_of = target, session, route_of
+    self._target, self._route_of = target, route_of
+    self._new_session, self._session = new_session, new_session()
     self._budget = target.budget
     last = max(index for index, call in enumerate(calls) if call.differing)
     self._calls = [call for call in calls[: last + 1] if call.differing or call.written]
@@ -68,10 +69,14 @@ class MismatchSearch:
 
   def run(self, on_likely_fault: Callable[[], None]) -> None:
     """Calls `on_likely_fault` if the target is much further from float64 than the reference."""
-    findings = self.findings
+    findings, resets = self.findings, 0
     for call in self._calls:
       if findings.faulty and findings.errors:
         return
+      if call.resets != resets:
+        resets, self._state, self._session = call.resets, {}, self._new_session()
+        self._ours.reset()
+        self._theirs.reset()
       ours = theirs = self._ours.exact(call, call.inputs)
       if self._theirs is not self._ours:
         theirs = self._theirs.exact(call, call.reference_inputs or call.inputs)

@@ -14,8 +14,8 @@ from pyiree_tf_support.diagnosis.noise import Envelope, distance
 from pyiree_tf_support.diagnosis.replay import WideReplay, size_of
 from pyiree_tf_support.values import dtypes
 
-# How much worse than a sound run of the same graph a run can be by luck, over enough elements.
-WORSE_BY_LUCK, _ENOUGH_ELEMENTS = 8, 16
+# How much worse than a sound run of the same graph a run can be by luck.
+WORSE_BY_LUCK = 8
 
 
 class Float64Run:
@@ -27,6 +27,9 @@ class Float64Run:
     self._state: State = {}
     self._noisy_states: list[State] = [{}] * noise.SAMPLES
     self._calls = 0
+
+  def reset(self) -> None:
+    self._state, self._noisy_states = {}, [{}] * noise.SAMPLES
 
   def exact(self, call: Call, inputs: Arrays) -> list[Any]:
     self._budget.begin(f"replaying {call} in float64")
@@ -92,14 +95,26 @@ def doubts(
     yield f"{what} is ill-conditioned: rounding can move it far enough to hide a fault"
   elif np.any(differs & _lost_digits(output, ours.exact, theirs.exact, too_much)):
     yield f"{what} has small elements that the reference gets right and the target does not"
-  if not checked and stepped is not None and output.actual.size >= _ENOUGH_ELEMENTS:
-    error, *sound = (
-      error_model.typical(distance(array, ours.exact))
-      for array in (output.actual, stepped, output.expected)
-    )
-    last_rounding = error_model.roundoff(output.actual.dtype) * error_model.typical(ours.exact)
-    if error > WORSE_BY_LUCK * max(*sound, last_rounding):
-      yield f"{what} is much less accurate than it is when the ops are not fused"
+  if not checked and stepped is not None and _is_worse_fused(output, ours, theirs, stepped):
+    yield f"{what} is much less accurate than it is when the ops are not fused"
+
+
+def _is_worse_fused(output: Output, ours: Envelope, theirs: Envelope, stepped: np.ndarray) -> bool:
+  """A long sum's envelope is wide enough to hide a fault, so sound runs are the measure here."""
+  dtype = output.actual.dtype
+  their_exact = theirs.exact if theirs.exact.shape == ours.exact.shape else ours.exact
+  errors = (
+    distance(output.actual, ours.exact),
+    distance(stepped, ours.exact),
+    distance(output.expected, their_exact),
+    error_model.roundoff(dtype) * error_model.magnitude(ours.exact),
+  )
+  error, *sound = map(error_model.typical, errors)
+  # An average hides one wrong element among many, and a small one beside a large one.
+  worst, *usual = (error_model.magnitude(each / ours.limit(dtype)) for each in errors)
+  worst_sound = max(each.max(initial=0) for each in usual)
+  is_outlier = np.any(output.differs & (worst > WORSE_BY_LUCK * worst_sound))
+  return error > WORSE_BY_LUCK * max(sound) or bool(is_outlier)
 
 
 def _lost_digits(output: Output, ours: np.ndarray, theirs: np.ndarray, too_much: float) -> Any:

@@ -6,7 +6,7 @@ import traceback
 import numpy as np
 
 from pyiree_tf_support.reports import error_map
-from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.outcome import Outcome, Report
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.call import ModuleCall, describe_call
 from pyiree_tf_support.traces.compare import Finding, Kind
@@ -16,6 +16,7 @@ from pyiree_tf_support.values import dtypes, health, structure, text
 from pyiree_tf_support.values.tolerance import EXACT, Tolerance
 
 _MAX_WARNINGS = 5
+_NO_VALUES = "The trace returns nothing to compare. Call a method that returns a result or state."
 _UNEQUAL_TREATMENT = (
   "The trace function must do the same on every backend. Look for a random generator that is made "
   "outside it, a counter, or a list that it changes."
@@ -80,6 +81,20 @@ def emptiness(reference: Trace) -> str | None:
   return None
 
 
+def value_count(trace: Trace) -> int:
+  outputs = (leaf for call in trace.calls for leaf in structure.leaves(call.outputs))
+  return sum(np.size(leaf) for leaf in outputs if leaf is not None)
+
+
+def require_values(report: Report, reference: Trace) -> None:
+  """Fails a command that compared no value. A test may mean to check only that calls are taken."""
+  if report and not value_count(reference):
+    report.warnings = [line for line in report.warnings if line != _NO_VALUES]
+    report.problems.append(
+      "Nothing was compared: no call returns a value or changes a variable. Call one that does."
+    )
+
+
 def judge_target(reference: Run, target: Run, findings: list[Finding]) -> Outcome:
   """Calls are judged in order, and the first that differs decides."""
   outcome = Outcome(target.trace.backend_id, Status.INCONCLUSIVE)
@@ -115,7 +130,7 @@ def judge_target(reference: Run, target: Run, findings: list[Finding]) -> Outcom
   elif emptiness(reference.trace):
     outcome.summary = "nothing was compared"
   else:
-    outcome.status = Status.MATCH
+    outcome.status, outcome.values_compared = Status.MATCH, value_count(reference.trace)
   return outcome
 
 
@@ -168,7 +183,7 @@ def warnings(
   outputs = (leaf for call in reference.calls for leaf in structure.leaves(call.outputs))
   arrays = [np.asarray(leaf) for leaf in outputs if leaf is not None and np.size(leaf)]
   if not arrays:
-    return ["The trace returns nothing to compare. Call a method that returns a result or state."]
+    return [_NO_VALUES]
   if all(dtypes.is_inexact(array.dtype) and not array.any() for array in arrays):
     return ["Every output is zero, so zeros would have passed too. Use other inputs or weights."]
   # Each tolerance that a target brings with it is a different test.

@@ -24,6 +24,7 @@ class Outcome:
     trace_dir: Where its trace was saved.
     timings: For each call that `--benchmark` timed: `call`, `median` and `spread`, in seconds.
     error_map: After a mismatch, the sizes and places of the errors, which the report page draws.
+    values_compared: For a match, the number of elements that were compared.
   """
 
   backend_id: str
@@ -41,6 +42,7 @@ class Outcome:
   trace_dir: str | None = None
   timings: list[dict] = dataclasses.field(default_factory=list)
   error_map: dict | None = None
+  values_compared: int | None = None
 
   def __bool__(self) -> bool:
     excused = self.known_failure is not None or self.accepted
@@ -56,6 +58,9 @@ class Report(Mapping[str, Outcome]):
     warnings: Reasons why a match here proves less than it seems to.
     problems: Reasons why the test fails that are no backend's doing.
     function_location, function_source: The trace function's `file:line` and text, if it has a file.
+    origin: The file of the test, or of the model that a command was given.
+    request: A hash of the calls, their inputs and the flags. Only a true rerun has the same.
+    onednn: Whether TensorFlow used oneDNN's kernels, whose answers differ on some edge values.
   """
 
   test: str
@@ -69,6 +74,9 @@ class Report(Mapping[str, Outcome]):
   artifacts_dir: str | None = None
   function_location: str | None = None
   function_source: str | None = None
+  origin: str | None = None
+  request: str | None = None
+  onednn: bool | None = None
 
   def __getitem__(self, backend_id: str) -> Outcome:
     return self.outcomes[backend_id]

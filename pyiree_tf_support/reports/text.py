@@ -17,6 +17,8 @@ def format_report(report: Report) -> str:
   blocks = [*report.problems, *map(explanation, explained)]
   blocks += [f"Warning: {warning}" for warning in report.warnings]
   blocks.append(table([("", o.backend_id, status_line(o)) for o in shown]))
+  notes = [f"Note on {o.backend_id}: {n}." for o in shown if o not in explained for n in o.notes]
+  blocks += ["\n".join(notes)] * bool(notes)
   if not report and report.artifacts_dir:  # Stored traces are judged with no seed and no folder.
     saved = f"Traces and logs: {report.artifacts_dir}"
     blocks.append(f"Inputs were seeded with --seed={report.seed}. {saved}")

@@ -1,6 +1,5 @@
 """Where artifacts go, such that no test or process overwrites those of another."""
 
-import atexit
 import contextlib
 import hashlib
 import itertools
@@ -8,9 +7,12 @@ import json
 import os
 import platform
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.support import shutdown
 from pyiree_tf_support.testing import flags
 from pyiree_tf_support.traces import folders
 from pyiree_tf_support.values import text
@@ -34,25 +36,45 @@ def root(settings: Settings) -> Path:
 def setup_artifacts_dir(name: str) -> str:
   """Creates and returns the folder `name` below the root of the artifacts."""
   folder = root(flags.current_settings()) / name
-  folder.mkdir(parents=True, exist_ok=True)
+  if not folder.exists():
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).touch()  # It is ours, and free for the module of that name.
   return str(folder)
 
 
-def claim(parent: Path, name: str, owner: str, holder: object = None) -> Path:
+def claim(
+  parent: Path,
+  name: str,
+  owner: str,
+  holder: object = None,
+  request: str | None = None,
+  is_kept: Callable[[str], bool] = lambda name: False,
+) -> Path:
   """Returns `parent/name`, or `name_2` and so on if that belongs to someone else.
 
   Args:
     owner: Says whose the folder is in a way that a rerun repeats, so that it gets the same folder.
     holder: Tells apart users in this process that have the same `owner`.
+    request: Of the owner's folders, the one that was last claimed with this is preferred.
+    is_kept: Whether the owner's folder of this name holds something that must not be replaced.
   """
   name = text.file_name(name)
   digest = hashlib.sha256(owner.encode(errors="replace")).hexdigest()[:16]
-  mine = {"owner": digest, "host": platform.node(), "pid": os.getpid()}
+  mine = {"owner": digest, "host": platform.node(), "pid": os.getpid(), "request": request}
   try:
     parent.mkdir(parents=True, exist_ok=True)
     with folders.locked(parent):
-      names = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
-      folder = next(parent / n for n in names if _is_free(parent / n, digest, holder))
+      free = []
+      for number in itertools.count(1):
+        folder = parent / (name if number == 1 else f"{name}_{number}")
+        marker = _marker(folder)
+        if _is_free(folder, marker, digest, holder) and not is_kept(folder.name):
+          free.append(folder)
+          if request is None or marker and marker.get("request") == request:
+            break
+        if free and not os.path.lexists(folder):
+          folder = free[0]
+          break
       folder.mkdir(exist_ok=True)
       (folder / _MARKER).write_text(json.dumps(mine))
   except OSError as error:
@@ -61,25 +83,35 @@ def claim(parent: Path, name: str, owner: str, holder: object = None) -> Path:
     ) from error
   if holder is not None:
     _holders[folder] = holder
+    shutdown.on_exit(shutdown.Phase.FILES, _release_all)
   return folder
 
 
-def _is_free(folder: Path, digest: str, holder: object) -> bool:
+def _marker(folder: Path) -> dict[str, Any] | None:
+  """Returns None if the folder has no marker, and an empty one if it is ours but nobody's."""
   try:
     marker = json.loads((folder / _MARKER).read_text())
-    owner, host, pid = marker["owner"], marker["host"], marker["pid"]
-  except (FileNotFoundError, ValueError, KeyError):
-    return True
-  except NotADirectoryError:
+    return marker if {"owner", "host", "pid"} <= set(marker) else {}
+  except (FileNotFoundError, NotADirectoryError):
+    return None
+  except (ValueError, TypeError):
+    return {}
+
+
+def _is_free(folder: Path, marker: dict[str, Any] | None, digest: str, holder: object) -> bool:
+  if marker is None:  # Whatever is in it, this library did not make.
+    return not os.path.lexists(folder) or folder.is_dir() and not any(folder.iterdir())
+  if marker and (marker["owner"] != digest or _holders.get(folder, holder) != holder):
     return False
-  if owner != digest or _holders.get(folder, holder) != holder:
-    return False
-  if holder is None or pid == os.getpid() and host == platform.node():
+  if holder is not None and (folder / "saved_model.pb").exists():
+    return False  # An earlier release would put its marker in a model's own folder.
+  if not marker or holder is None:
     return True  # A folder with no holder lies inside one that this process holds.
-  return pid is None or host == platform.node() and not _is_running(pid)
+  host, pid = marker["host"], marker["pid"]
+  is_here = host == platform.node()
+  return pid is None or is_here and (pid == os.getpid() or not _is_running(pid))
 
 
-@atexit.register
 def _release_all() -> None:
   """Frees the folders for a rerun on another host, or in a new container."""
   for folder in _holders:

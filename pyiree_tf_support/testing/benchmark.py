@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pyiree_tf_support.backends.compiled_module import CompiledModule
 from pyiree_tf_support.reports.outcome import Outcome
-from pyiree_tf_support.traces.call import ModuleCall, describe_call
+from pyiree_tf_support.traces.call import READ_VARIABLES, ModuleCall, describe_call
 from pyiree_tf_support.traces.failure import summarize_exception
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.traces.trace import Trace
@@ -27,7 +27,9 @@ def measure(
     for call in steps:
       if call.failure:
         return
-      if (index := positions.get(id(call))) is None:
+      if call._follows_reset:
+        module.reinitialize()
+      if (index := positions.get(id(call))) is None or call.method == READ_VARIABLES:
         module._invoke(call.method, call.inputs, call.kwargs, CallRecord())
         continue
       samples = trace.benchmark_seconds[index] = time_call(module, call)

@@ -2,33 +2,40 @@
 
 import contextlib
 import dataclasses
+import functools
+import shutil
 import sys
 import unittest
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.backends.compiled_module import CompiledModule
+from pyiree_tf_support.backends.models import changes
+from pyiree_tf_support.backends.models.model import Binder
 from pyiree_tf_support.backends.seeds import set_random_seed
 from pyiree_tf_support.backends.session import RouteError
 from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.backends.tensorflow import instrumentation
+from pyiree_tf_support.backends.tensorflow.backend import uses_onednn
 from pyiree_tf_support.diagnosis.case import Case, Side
 from pyiree_tf_support.diagnosis.result import Diagnosis
-from pyiree_tf_support.reports import judge, results
+from pyiree_tf_support.reports import call_results, judge, results
+from pyiree_tf_support.reports.call_results import CallResult
 from pyiree_tf_support.reports.outcome import Outcome, Report
-from pyiree_tf_support.testing import artifacts, benchmark, op_dumping
-from pyiree_tf_support.testing.modules import Modules, resolve
+from pyiree_tf_support.testing import artifacts, benchmark, op_dumping, reruns, run_page
+from pyiree_tf_support.testing.modules import Modules, recipe_of, resolve
 from pyiree_tf_support.traces import compare, timeline
+from pyiree_tf_support.traces.call import READ_VARIABLES, ModuleCall
 from pyiree_tf_support.traces.failure import BackendError, Status, summarize_exception
 from pyiree_tf_support.traces.recording import Recorder, TracedModule
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import text
 
 TraceFunction = Callable[[Any], Any]
-# Returns the declared reason if an outcome, on the backend of this name, is a known failure.
-Excuser = Callable[[str, Outcome], str | None]
-
+# Marks an outcome, on the backend of this name, if it is a known failure. Returns warnings.
+Excuser = Callable[[str, Outcome, Sequence[CallResult]], list[str]]
+_REPRODUCER = "reproducer"
 _DIAGNOSED = (Status.MISMATCH, Status.ERROR, Status.CRASH, Status.TIMEOUT)
 
 
@@ -36,10 +43,15 @@ _DIAGNOSED = (Status.MISMATCH, Status.ERROR, Status.CRASH, Status.TIMEOUT)
 class _Recording:
   run: judge.Run
   recorder: Recorder
+  reads_state: bool = False
 
   @property
   def side(self) -> Side:
     return Side(self.recorder.module, self.run.trace, self.recorder.steps)
+
+
+class _ModelChanged(BaseException):
+  """Ends the reference's run of the trace function, which must not catch it."""
 
 
 class Comparison:
@@ -49,6 +61,7 @@ class Comparison:
     test: The name of the test, for the report.
     owner: Says which comparison this is, in words that a rerun repeats. It keeps the artifacts of
       different comparisons apart.
+    origin: The file of the test or of the model, which tells apart tests of one name.
     reseed: Whether to seed the random generators before each run of the trace function.
 
   Attributes:
@@ -62,16 +75,29 @@ class Comparison:
     settings: Settings,
     test: str,
     owner: str | None = None,
-    excuse: Excuser = lambda name, outcome: None,
+    excuse: Excuser = lambda name, outcome, calls: [],
     reseed: bool = True,
+    origin: Path | None = None,
   ) -> None:
     if not callable(trace_function):
       raise TypeError(f"The trace function must be callable, not {trace_function!r:.80}.")
     self._function, self._settings, self._excuse = trace_function, settings, excuse
     self._test, self._owner, self._reseed = test, owner or test, reseed
-    self._modules, self._skipped = resolve(modules, settings)
-    self._folder = Path(self._modules.artifacts_dir)
+    self._origin, self._unresolved = origin, modules
+    self._recipe = recipe_of(modules)
+    self._retrace = self._recipe.retrace() if self._recipe else None
     self.reference_error: BaseException | None = None
+    self._resolve()
+
+  def _resolve(self) -> None:
+    settings = self._settings
+    self._modules, self._skipped = resolve(self._unresolved, settings)
+    self._folder = Path(self._modules.artifacts_dir)
+    self._request: str | None = None
+    self._name: str | None = None
+    self._warnings: list[str] = []
+    self._meddled: str | None = None
+    self._has_changed = False
     ids = [module.backend for module in (self._modules.ref_module, *self._modules.tar_modules)]
     if len(set(ids)) < len(ids):
       raise ValueError(f"Two modules have one id in {ids}. Give each BackendInfo a backend_id.")
@@ -81,11 +107,25 @@ class Comparison:
 
   @instrumentation.paused()
   def run(self) -> Report:
+    with run_page.under_way(self._settings):
+      try:
+        return self._run()
+      except _ModelChanged:
+        assert self._recipe
+        self._recipe.start_over()
+        self._retrace = None
+        self._resolve()
+      return self._run()
+
+  def _run(self) -> Report:
     ref_module, targets = self._modules.ref_module, self._modules.tar_modules
     for module in (ref_module, *targets):
       module._executable.start()
+    for module in (ref_module, *targets):
+      module._executable.start_compiling()
     reference = self._record(ref_module, None)
-    trace = reference.run.trace
+    trace = self.reference_trace = reference.run.trace
+    self._request = reruns.request_of(self._test, trace, self._settings)
     self.reference_error = reference.run.error
     report = Report(
       self._test,
@@ -95,12 +135,25 @@ class Comparison:
       seed=self._settings.seed,
       artifacts_dir=str(self._folder),
       function_source=trace.function_source,
+      origin=str(self._origin) if self._origin else None,
+      request=self._request,
+      onednn=uses_onednn(),
     )
     if trace.function_sourcefile and trace.function_line_numbers:
       report.function_location = f"{trace.function_sourcefile}:{trace.function_line_numbers[0]}"
     for module in targets:
       check = self._compile if self._settings.compile_only else self._check
-      report.outcomes[module.backend] = check(module, reference)
+      outcome = None if self._meddled else check(module, reference)
+      if outcome is None or self._meddled:
+        summary = "the trace function changed the model"
+        outcome = Outcome(module.backend, Status.INCONCLUSIVE, summary=summary)
+      report.outcomes[module.backend] = outcome
+    if self._meddled:
+      report.problems.append(
+        f"The trace function changed {self._meddled}, which reaches no backend. Change the model, "
+        "or restore its checkpoint, before compare_backends. To go back to the initial state, call "
+        "module.reinitialize()."
+      )
     for name, reason in self._skipped.items():
       report.outcomes[name] = Outcome(name, Status.SKIPPED, summary=reason)
     if not targets:
@@ -111,31 +164,59 @@ class Comparison:
       tolerances = [(m.backend_info.rtol, m.backend_info.atol) for m in targets]
       report.warnings = judge.warnings(trace, tolerances)
     report.warnings += [line for module in targets for line in module._executable.warnings]
+    report.warnings += dict.fromkeys(self._warnings)
     return report
 
   def save(self, report: Report) -> None:
     """Saves the report beside the traces."""
-    name = Path(report.reference.trace_dir or report.function).name
-    results.save(report, self._folder / "results" / f"{name}{results.SUFFIX}")
+    results.save(report, self._result(Path(report.reference.trace_dir or report.function).name))
+
+  def _result(self, name: str) -> Path:
+    return self._folder / "results" / f"{name}{results.SUFFIX}"
 
   def _record(self, module: CompiledModule, reference: _Recording | None) -> _Recording:
     module = module.create_reinitialized()
     trace = Trace(module, self._function)
     recorder = Recorder(module, trace, reference.recorder.errors if reference else None)
-    _ = module._session().model.declared_graphs  # A model that cannot be built is no finding.
+    model = module._session().model
+    _ = model.declared_graphs  # A model that cannot be built is no finding.
+    meddling = changes.Meddling(model)
+    if reference is None:
+      recorder.before_call = functools.partial(self._before_reference_call, meddling)
     if self._reseed:
       set_random_seed(self._settings.seed)
     with contextlib.ExitStack() as stack:
       if module.backend == self._dumped:
         stack.enter_context(op_dumping.dumping(self._trace_dir(trace), self._settings))
-      return self._run_function(recorder, reference)
+      recording = self._run_function(recorder, reference)
+    if self._has_changed:
+      raise _ModelChanged
+    meddling.after_calls(
+      retrace=reference is None and bool(self._recipe and self._recipe.may_change)
+    )
+    self._meddled = self._meddled or meddling.found
+    return recording
+
+  def _before_reference_call(self, meddling: changes.Meddling, call: ModuleCall) -> None:
+    with instrumentation.paused():
+      if call._follows_reset:
+        meddling.before_reset()
+      meddling.before_call(call.method, call.inputs, call.kwargs)
+      retrace = None if meddling.found else self._retrace
+      if retrace and not retrace.same_call(call.method, call.inputs, call.kwargs):
+        self._has_changed = True
+        raise _ModelChanged
 
   def _run_function(self, recorder: Recorder, reference: _Recording | None) -> _Recording:
     module, trace = recorder.module, recorder.trace
     try:
       with timeline.span(f"{trace.function_name} on {module.backend}", "trace"):
         self._function(TracedModule(module, trace, _recorder=recorder))
-    except (KeyboardInterrupt, SystemExit):
+        # With nothing else to compare, what the calls did to the state is the result.
+        if reference.reads_state if reference else _shows_only_in_state(recorder):
+          recorder.call(READ_VARIABLES, (), {})
+          return _Recording(judge.Run(trace), recorder, reads_state=True)
+    except (KeyboardInterrupt, SystemExit, _ModelChanged):
       raise
     except BaseException as error:  # pytest's failures and skips are not `Exception`s.
       skips = isinstance(error, unittest.SkipTest) or type(error).__name__ in ("Skipped", "XFailed")
@@ -152,12 +233,12 @@ class Comparison:
     with timeline.span(f"compare {module.backend}", "compare"):
       findings = list(compare.findings(reference.run.trace, target.run.trace))
     outcome = self._finish(judge.judge_target(reference.run, target.run, findings), target)
-    outcome.known_failure = self._excuse(module.backend_info.backend_name, outcome)
-    if outcome.known_failure and outcome.status == Status.MISMATCH:
-      _withdraw_excuse_after_failure(outcome, reference.run.trace, target.run.trace)
+    calls = list(call_results.of_trace(reference.run.trace, target.run.trace, findings))
+    self._warnings += self._excuse(module.backend_info.backend_name, outcome, calls)
     settings = self._settings
-    if outcome.status in _DIAGNOSED and not outcome and settings.diagnose:
-      folder = Path(outcome.trace_dir or self._folder, "reproducer")
+    is_setup = any(call.setup_error and call.index == outcome.call for call in calls)
+    if outcome.status in _DIAGNOSED and not outcome and settings.diagnose and not is_setup:
+      folder = Path(outcome.trace_dir or self._folder, _REPRODUCER)
       case = Case(reference.side, target.side, findings, outcome.route, folder, settings)
       outcome.diagnosis = _diagnose(case)
       rounding = outcome.diagnosis.verdict == "rounding" and not target.run.error
@@ -167,11 +248,12 @@ class Comparison:
   def _compile(self, module: CompiledModule, reference: _Recording) -> Outcome:
     """Compiles for the calls that the reference made."""
     outcome = Outcome(module.backend, Status.SKIPPED, summary="not run, under --compile_only")
-    executable = module._executable
-    for call in reference.recorder.steps:
+    executable, calls = module._executable, []
+    binder = Binder(executable.model)
+    for index, call in enumerate(reference.recorder.steps):
       if call.failure:
         continue
-      bound = executable.model.bind(call.method, call.inputs, call.kwargs)
+      bound = binder.bind(call.method, call.inputs, call.kwargs)
       try:
         route = executable.compile(bound.graph, bound.inputs)
       except BackendError as error:
@@ -181,27 +263,30 @@ class Comparison:
         outcome.details = [f"{module.backend} failed on {call.method}", str(failure)]
         if isinstance(error, RouteError):
           outcome.route, outcome.detour = error.route, error.detour
+        calls.append(CallResult.of(index, call.method, failure))
         break
-      outcome.route = route if outcome.route != "xla" else outcome.route
-    outcome.known_failure = self._excuse(module.backend_info.backend_name, outcome)
+      calls.append(CallResult(index, call.method, Status.SKIPPED))
+      outcome.route = outcome.route if outcome.route == "xla" or not route else route
+    self._warnings += self._excuse(module.backend_info.backend_name, outcome, calls)
     return outcome
 
   def _finish(self, outcome: Outcome, recording: _Recording) -> Outcome:
     """Adds how the module was compiled and how long it takes, and saves the trace."""
     trace, module = recording.run.trace, recording.recorder.module
-    routes, methods = module._session().routes, module._session().model.methods
+    records = recording.recorder.records
     failed = trace.calls[outcome.call : outcome.call + 1] if outcome.call is not None else []
-    taken = [
-      routes.get(methods[c.method].name) for c in failed or trace.calls if c.method in methods
-    ]
-    if any(taken):
-      outcome.route, outcome.detour = max(filter(None, taken), key=lambda route: route[0] == "xla")
+    if taken := [records[id(call)] for call in failed or trace.calls if records[id(call)].route]:
+      shown = max(taken, key=lambda record: record.route == "xla")
+      outcome.route, outcome.detour = shown.route, shown.detour
     outcome.notes += module._executable.notes
+    outcome.notes += dict.fromkeys(note for record in records.values() for note in record.notes)
+    self._warnings += [f"{module.backend} {line}" for r in records.values() for line in r.warnings]
     module.reinitialize()  # Lets the worker free its copy of the state.
     if self._settings.benchmark:
       benchmark.measure(module, trace, recording.recorder.steps, outcome)
     trace_dir = self._trace_dir(trace)
     with timeline.span(f"save {trace.backend_id}", "save"):
+      self._remove_what_went_with_the_last_trace(trace_dir, module)
       trace.serialize(trace_dir)
       trace.save_plaintext(trace_dir, self._settings.summarize)
     if self._settings.log_all_traces:
@@ -209,22 +294,30 @@ class Comparison:
     outcome.trace_dir = str(trace_dir)
     return outcome
 
+  def _remove_what_went_with_the_last_trace(self, trace_dir: Path, module: CompiledModule) -> None:
+    shutil.rmtree(trace_dir / _REPRODUCER, ignore_errors=True)
+    if module.backend != self._dumped:
+      shutil.rmtree(trace_dir / op_dumping.FOLDER, ignore_errors=True)
+
   def _trace_dir(self, trace: Trace) -> Path:
+    """The reference chooses the name. It passes over a failure that this run does not repeat."""
     parent = self._folder / text.file_name(trace.backend_id) / "traces"
-    return artifacts.claim(parent, trace.function_name, self._owner)
+    if self._name:
+      return artifacts.claim(parent, self._name, self._owner)
+    ran = [module.backend for module in self._modules.tar_modules]
+
+    def is_kept(name: str) -> bool:
+      return reruns.holds_other_failure(self._result(name), self._request, ran)
+
+    folder = artifacts.claim(parent, trace.function_name, self._owner, None, self._request, is_kept)
+    self._name = folder.name
+    return folder
 
 
-def _withdraw_excuse_after_failure(outcome: Outcome, reference: Trace, target: Trace) -> None:
-  """Looks at every call, since the findings stop where a wrong result made the inputs part."""
-  rejected = {index for index, call in enumerate(reference.calls) if call.failure}
-  for index, call in enumerate(target.calls):
-    if call.failure and not (call.failure.is_rejection and index in rejected):
-      outcome.known_failure = None
-      outcome.notes.append(
-        f"a known mismatch does not excuse the {call.failure.status} on call {index + 1}. "
-        "Give each a test of its own"
-      )
-      return
+def _shows_only_in_state(recorder: Recorder) -> bool:
+  module = recorder.module
+  has_state = not module._is_hand_written() and module._session() and module._binder.written
+  return bool(has_state and recorder.trace.calls) and not judge.value_count(recorder.trace)
 
 
 def _diagnose(case: Case) -> Diagnosis:

@@ -3,75 +3,36 @@
 import dataclasses
 import os
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from absl import flags
 
 from pyiree_tf_support.backends import settings
 from pyiree_tf_support.backends.settings import IREE_IMPORTS, Settings
+from pyiree_tf_support.testing.flag_table import FLAGS
 
-NAMES: list[str] = []
+NAMES = list(FLAGS)
+_TYPES: dict[str, Any] = {
+  "bool": bool,
+  "integer": (int, str),
+  "float": (int, float),
+  "string": str,
+  "enum": str,
+}
 
 
-def _define(define: Callable[..., Any], name: str, help_text: str, **options: Any) -> None:
-  NAMES.append(name)
-  default = options.pop("default", getattr(Settings, name, None))
-  # A test file may have a flag of the same name, such as --seed. The two are then one flag.
-  if name not in flags.FLAGS:
-    define(name=name, default=default, help=help_text, allow_override=True, **options)
+def _define() -> None:
+  for name, (kind, help_text) in FLAGS.items():
+    default = None if kind == "multi_string" else getattr(Settings, name, None)
+    options = {"enum_values": IREE_IMPORTS} if kind == "enum" else {}
+    # A test file may have a flag of the same name, such as --seed. The two are then one flag.
+    if name not in flags.FLAGS:
+      define = getattr(flags, f"DEFINE_{kind}")
+      define(name=name, default=default, help=help_text, allow_override=True, **options)
 
 
-_boolean, _float, _integer = flags.DEFINE_bool, flags.DEFINE_float, flags.DEFINE_integer
-_list, _string = flags.DEFINE_list, flags.DEFINE_string
-
-_define(_string, "reference_backend", "The backend whose answers count as right.")
-_define(_list, "target_backends", "The backends to check. By default, all that can run here.")
-_define(_string, "artifacts_dir", "Where to save traces, programs and logs.")
-_define(_boolean, "summarize", "Show only the edges of large arrays in log.txt.")
-_define(_boolean, "log_all_traces", "Print every trace.")
-_define(_integer, "seed", "Seeds the random inputs of trace functions. Weights stay the same.")
-
-_define(flags.DEFINE_enum, "iree_import", "The route into IREE.", enum_values=IREE_IMPORTS)
-_define(
-  flags.DEFINE_multi_string,
-  "iree_compiler_flags",
-  "More flags for iree-compile, separated by spaces.",
-  default=None,
-)
-_define(
-  _boolean, "compile_only", "Compile for the targets without running them, and skip the test."
-)
-_define(_float, "compile_timeout", "The seconds that one compile may take.")
-_define(_float, "run_timeout", "The seconds that one call may take in a worker.")
-_define(_boolean, "keep_saved_model", "Keep a copy of the SavedModel beside each IREE program.")
-_define(_boolean, "capture_crash_reproducer", "Keep the input on which the compiler crashed.")
-
-_define(_boolean, "compile_cache", "Keep compiled programs on disk between runs.")
-_define(_string, "compile_cache_dir", "The cache's folder. By default, $PYIREE_TF_CACHE_DIR.")
-_define(_integer, "compile_cache_mb", "The most that the cache may hold.")
-
-_define(_string, "known_failures", "A file to use in place of the test's own known_failures.txt.")
-_define(_boolean, "ignore_known_failures", "Run as if no failure had been declared.")
-_define(_boolean, "update_known_failures", "Rewrite the known-failure file from this run.")
-
-_define(_boolean, "diagnose", "After a failure, look for its cause and write a reproducer.")
-_define(_float, "diagnosis_timeout", "The seconds that one diagnosis may take.")
-_define(_integer, "diagnosis_memory_mb", "The megabytes of tensors that a diagnosis may hold.")
-_define(_boolean, "accept_rounding", "Pass a mismatch that rounding explains.")
-
-_define(_string, "dump_ops", "Dump each op that TensorFlow runs, in a mode such as CONCISE_HEALTH.")
-_define(_string, "dump_op_regex", "Dump only ops whose type starts with a match.")
-_define(_list, "dump_tensor_dtypes", "Dump only outputs of these dtypes.")
-_define(_integer, "dump_circular_buffer_size", "Keep only this many of the last dumped records.")
-
-_define(_boolean, "benchmark", "Time each call on each backend.")
-_define(_string, "timeline", "Write the whole run to this file, for Perfetto.")
-_define(_string, "report", "Add the results to this HTML page, which is made if need be.")
-
-_define(_list, "override_backends", "The older name of --target_backends.")
-_define(_string, "debug_dir", "The older name of --artifacts_dir.")
-_define(_boolean, "get_saved_model", "Accepted for older tests. The SavedModel is always kept.")
+_define()
 
 
 def backend_names(value: str | Iterable[str] | None) -> tuple[str, ...] | None:
@@ -84,7 +45,30 @@ def backend_names(value: str | Iterable[str] | None) -> tuple[str, ...] | None:
 
 def value(name: str) -> Any:
   """Returns a flag's value, which is its default while the flags are unparsed."""
-  return flags.FLAGS[name].value
+  flag, (kind, help_text) = flags.FLAGS[name], FLAGS[name]
+  if flag.help == help_text or _suits(name, kind, flag.value) or flag.value != flag.default:
+    return flag.value
+  return getattr(Settings, name, None)  # Another program's default, such as -1 for "no seed".
+
+
+def _suits(name: str, kind: str, given: Any) -> bool:
+  try:
+    field: dict[str, Any] = {name: int(given) if kind == "integer" else given}
+    Settings(**field if hasattr(Settings, name) else {})
+  except (TypeError, ValueError):
+    return False
+  return isinstance(given, _TYPES.get(kind, (str, list, tuple)))
+
+
+def given_by_the_test() -> list[tuple[str, str]]:
+  """Returns the flags on the command line that a test file has defined, such as its --model."""
+  return sorted(
+    (flag.name, repr(flag.value))
+    for module, defined in flags.FLAGS.flags_by_module_dict().items()
+    if not module.startswith(("absl.", "tensorflow."))
+    for flag in defined
+    if flag.present and flag.name not in FLAGS
+  )
 
 
 def current_settings() -> Settings:

@@ -10,15 +10,18 @@ from pyiree_tf_support.backends import registry
 from pyiree_tf_support.traces import folders
 from pyiree_tf_support.traces.failure import Stage, Status
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "known_failures.txt"
 MAX_BYTES = 16 << 20
 DECLARABLE = (Status.MISMATCH, Status.UNSUPPORTED, Status.ERROR, Status.CRASH, Status.TIMEOUT)
 
+_VERSION_LINE = f"version {FORMAT_VERSION}"
 _HEADER = (
-  f"version {FORMAT_VERSION}\n# test | backend | status [at stage] [on some CPUs] | reason\n"
+  _VERSION_LINE,
+  "# test | backend | status [at stage] [in method] [on some CPUs] | reason",
 )
-_EXPECTATION = re.compile(r"(\w+)(?: at (\w+))?( on some cpus)?")
+_EXPECTATION = re.compile(r"(\w+)(?: at (\w+))?(?: in (.+?))??( on some cpus)?", re.IGNORECASE)
+_VERSION = re.compile(r"\s*version\s+(\d{1,9})\s*", re.IGNORECASE)
 
 
 class KnownFailureError(ValueError):
@@ -33,6 +36,7 @@ class KnownFailure:
     stage: Where it fails. None allows any stage.
     cpu_dependent: It matches on some CPUs, so a match is no surprise.
     origin: Where it was declared.
+    method: The model's method that fails. None stands for whichever fails first.
   """
 
   test: str
@@ -42,6 +46,7 @@ class KnownFailure:
   stage: str | None = None
   cpu_dependent: bool = False
   origin: str = dataclasses.field(default="", compare=False)
+  method: str | None = None
 
   def __post_init__(self) -> None:
     if self.status not in DECLARABLE:
@@ -55,11 +60,20 @@ class KnownFailure:
 
   @property
   def expectation(self) -> str:
-    return self.status + (f" at {self.stage}" if self.stage else "")
+    places = (
+      f" at {self.stage}" if self.stage else "",
+      f" in {self.method}" if self.method else "",
+    )
+    return self.status + "".join(places)
+
+  @property
+  def subject(self) -> tuple[str | None, ...]:
+    """What no two of a test's declarations may share."""
+    return (self.backend, self.method, self.method and self.status)
 
   def line(self) -> str:
     expectation = self.expectation + " on some CPUs" * self.cpu_dependent
-    test = self.test.replace("|", r"\|")
+    test, expectation = (field.replace("|", r"\|") for field in (self.test, expectation))
     return f"{test} | {self.backend} | {expectation} | {' '.join(self.reason.split())}"
 
 
@@ -78,7 +92,7 @@ def _read(path: Path, *identity: int) -> dict[str, list[KnownFailure]]:
     if entry is None:
       continue
     for other in by_test.setdefault(entry.test, []):
-      if other.backend == entry.backend:
+      if other.subject == entry.subject:
         raise KnownFailureError(f"{entry.origin}: this repeats {other.origin}. Remove one of them.")
     by_test[entry.test].append(entry)
   return by_test
@@ -105,7 +119,7 @@ def _parse(path: Path) -> list[tuple[str, KnownFailure | None]]:
 def _parse_line(line: str, origin: str) -> KnownFailure | None:
   if not line or line.startswith("#"):
     return None
-  if version := re.fullmatch(r"version (\d{1,9})", line, re.IGNORECASE):
+  if version := _VERSION.fullmatch(line):
     if int(version[1]) > FORMAT_VERSION:
       raise KnownFailureError(
         f"version {version[1]} is newer than the {FORMAT_VERSION} that this release reads. "
@@ -120,20 +134,22 @@ def _parse_line(line: str, origin: str) -> KnownFailure | None:
   test, backend, expectation, reason = fields
   if "." not in test:
     raise KnownFailureError(f"{test!r} names no test. Write Class.method or file.Class.method.")
-  if not (found := _EXPECTATION.fullmatch(expectation.lower())):
-    raise KnownFailureError(f"expected 'status [at stage] [on some CPUs]', not {expectation!r}.")
-  name = registry.canonical_name(backend)
-  test = test.replace(r"\|", "|")
-  return KnownFailure(test, name, found[1], reason, found[2], bool(found[3]), origin)
+  if not (found := _EXPECTATION.fullmatch(expectation)):
+    raise KnownFailureError(
+      f"expected 'status [at stage] [in method] [on some CPUs]', not {expectation!r}."
+    )
+  name, test = registry.canonical_name(backend), test.replace(r"\|", "|")
+  stage, method = found[2] and found[2].lower(), found[3] and found[3].replace(r"\|", "|")
+  return KnownFailure(test, name, found[1].lower(), reason, stage, bool(found[4]), origin, method)
 
 
-def update(path: Path, tests: Sequence[str], changes: dict[str, KnownFailure | None]) -> None:
-  """Sets or removes one test's entry for each backend in `changes`. Every other line stays."""
+def update(path: Path, tests: Sequence[str], changes: dict[str, list[KnownFailure]]) -> None:
+  """Replaces one test's entries for each backend in `changes`. Every other line stays."""
   path = path.resolve()
   with folders.locked(path.parent):  # Other processes of the run are updating it too.
-    old = _parse(path) if path.exists() else [(line, None) for line in _HEADER.splitlines()]
+    old = _parse(path) if path.exists() else [(line, None) for line in _HEADER]
     lines = [(t, e) for t, e in old if not (e and e.test in tests and e.backend in changes)]
-    for entry in filter(None, changes.values()):
+    for entry in (entry for entries in changes.values() for entry in entries):
       later = (
         position
         for position, (_, other) in enumerate(lines)
@@ -141,4 +157,7 @@ def update(path: Path, tests: Sequence[str], changes: dict[str, KnownFailure | N
       )
       lines.insert(next(later, len(lines)), (entry.line(), entry))
     if lines != old:
-      folders.write_text(path, "".join(f"{line}\n" for line, _ in lines))
+      texts = [line for line, _ in lines]
+      if any(entry and entry.method for _, entry in lines):  # An older release then says why.
+        texts = [_VERSION_LINE if _VERSION.fullmatch(line) else line for line in texts]
+      folders.write_text(path, "".join(f"{line}\n" for line in texts))

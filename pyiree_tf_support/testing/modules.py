@@ -15,7 +15,7 @@ from pyiree_tf_support.backends.compiled_module import (
   PathLike,
   open_module,
 )
-from pyiree_tf_support.backends.models import sources
+from pyiree_tf_support.backends.models import changes, sources
 from pyiree_tf_support.backends.models.model import Model, as_names
 from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
@@ -41,7 +41,8 @@ class Modules:
   def __getattr__(self, name: str) -> Any:
     if name not in self._fields or "_recipe" not in vars(self):
       raise AttributeError(name)
-    return getattr(resolve(self, flags.current_settings())[0], name)
+    vars(self)["_recipe"].follow_changes()
+    return getattr(resolve(self, flags.current_settings(), recheck=False)[0], name)
 
   def __iter__(self) -> Iterator[Any]:
     return (getattr(self, name) for name in self._fields)
@@ -57,9 +58,18 @@ class Modules:
 
 
 class Recipe:
-  """A model, and what has been compiled of it so far."""
+  """A model, and what has been compiled of it so far.
 
-  def __init__(self, source: Any, exported_names: Sequence[str], folder: str | None) -> None:
+  Args:
+    fixed: Nothing can change the model, since no code of its owner runs once it is built.
+  """
+
+  def __init__(
+    self, source: Any, exported_names: Sequence[str], folder: str | None, fixed: bool = False
+  ) -> None:
+    self.may_change = not fixed
+    self.asked_for_again = False
+    self._configurations: dict[tuple[Any, ...], object] = {}
     self.model = Model(source, exported_names)
     self._folder = Path(folder or text.file_name(self.model.name))
     self._compiled: dict[tuple[Any, ...], CompiledModule] = {}
@@ -78,9 +88,16 @@ class Recipe:
       self._compiled = {k: m for k, m in self._compiled.items() if k[0] != self._folders[key]}
     return self._folders[key]
 
-  def module(self, info: BackendInfo, settings: Settings, is_reference: bool) -> CompiledModule:
+  def module(
+    self, info: BackendInfo, settings: Settings, is_reference: bool, recheck: bool
+  ) -> CompiledModule:
     folder = self.artifacts_dir(settings)
     key = (folder, info.backend_id, id(info._backend), settings.compile_timeout)
+    if key not in self._compiled or recheck:
+      now = info._backend.configuration(settings)
+      if self._configurations.setdefault(key, now) != now:
+        self._configurations[key] = now
+        self._compiled.pop(key, None)
     if key not in self._compiled:
       # A TensorFlow target builds its own model, which checks that building is deterministic.
       own = isinstance(info._backend, TensorFlowBackend) and not is_reference
@@ -90,10 +107,40 @@ class Recipe:
     return self._compiled[key]
 
   def follow_changes(self) -> None:
-    """Starts over, in a new folder of artifacts, when the model's owner has changed it."""
-    if self.model.changed_by_user():
-      self.model = Model(self.model.source, self.model.exported_names)
-      self._compiled, self._folders, self._holder = {}, {}, object()
+    """Starts over if the model has changed, for a user who calls its modules outside a comparison.
+
+    Their state must last from one reading of `Modules` to the next, so the model is traced again
+    only after `compile_tf_module` has been called again.
+    """
+    retrace = self.retrace(rebuild_if_unsure=False) if self.asked_for_again else None
+    self.asked_for_again = False
+    if changes.has_surely_changed(self.model) or retrace and not retrace.same_declared_graphs():
+      self.start_over()
+
+  def retrace(self, rebuild_if_unsure: bool = True) -> changes.Retrace | None:
+    """Starts over if the model has changed, or returns the means to check each method's graph."""
+    model = self.model
+    if not self.may_change or not model.is_built:
+      return None
+    if changes.has_surely_changed(model):
+      self.start_over()
+    elif model.folder_digest:
+      pass  # Its files say all that there is to say.
+    elif rebuild_if_unsure and any(graph.digest is None for graph in model.graphs()):
+      self.start_over(new_folder=False)
+    else:
+      retrace = changes.Retrace(model)
+      with contextlib.suppress(Exception):  # The new model raises it again.
+        if retrace.same_methods():
+          return retrace
+      self.start_over()
+    return None
+
+  def start_over(self, new_folder: bool = True) -> None:
+    self.model = Model(self.model.source, self.model.exported_names)
+    self._compiled = {}
+    if new_folder:  # The traces in the old one name its programs.
+      self._folders, self._holder = {}, object()
 
   def reinitialize(self) -> None:
     for module in self._compiled.values():
@@ -126,6 +173,7 @@ def recipe_for(source: Any, exported_names: Sequence[str], folder: str | None = 
   key = (_identity(source), as_names(exported_names), folder)
   if key not in _recipes:
     _recipes[key] = Recipe(source, exported_names, folder)
+  _recipes[key].asked_for_again = True
   return _recipes[key]
 
 
@@ -142,23 +190,31 @@ def _identity(source: Any) -> object:
   return id(source)
 
 
-def resolve(modules: Modules, settings: Settings) -> tuple[Modules, dict[str, str]]:
-  """Returns the modules under these settings, and the reason for each skipped backend."""
-  recipe: Recipe | None = vars(modules).get("_recipe")
+def recipe_of(modules: Modules) -> Recipe | None:
+  return vars(modules).get("_recipe")
+
+
+def resolve(
+  modules: Modules, settings: Settings, recheck: bool = True
+) -> tuple[Modules, dict[str, str]]:
+  """Returns the modules under these settings, and the reason for each skipped backend.
+
+  With `recheck`, a backend whose tools or options have changed compiles again.
+  """
+  recipe = recipe_of(modules)
   if recipe is None:
     return modules, {}
   reference, (targets, skipped) = selection.reference(settings), selection.targets(settings)
-  recipe.follow_changes()
   resolved = Modules(
-    recipe.module(reference, settings, is_reference=True),
-    [recipe.module(info, settings, is_reference=False) for info in targets],
+    recipe.module(reference, settings, True, recheck),
+    [recipe.module(info, settings, False, recheck) for info in targets],
     str(recipe.artifacts_dir(settings)),
   )
   return resolved, skipped
 
 
 def reinitialize(modules: Modules) -> None:
-  if recipe := vars(modules).get("_recipe"):
+  if recipe := recipe_of(modules):
     recipe.reinitialize()
   else:
     for module in (modules.ref_module, *modules.tar_modules):
@@ -168,7 +224,7 @@ def reinitialize(modules: Modules) -> None:
 def compile_tf_module(
   module_class: Any, exported_names: Sequence[str] = (), relative_artifacts_dir: str | None = None
 ) -> Modules:
-  """Returns a model on the reference and on each target. It compiles once, when first needed.
+  """Returns a model on the reference and on each target. It compiles when first needed.
 
   Args:
     module_class: A `tf.Module` or Keras model, its class, a function that returns one, or the

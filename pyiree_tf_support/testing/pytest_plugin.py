@@ -1,6 +1,7 @@
 """Gives pytest the library's flags, and ends its run with a table of statuses by backend.
 
-pytest loads this in every run, of any project, so it imports little and leaves other tests alone.
+pytest loads this in every run, of any project. So it defines no flag and adds no option: it takes
+the library's own out of the command line, and does nothing in a run that has none.
 """
 
 import argparse
@@ -12,70 +13,102 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
-from absl import flags as absl_flags
 
-from pyiree_tf_support.testing import flags
+from pyiree_tf_support.testing.flag_table import FLAGS
 
 if TYPE_CHECKING:
   from pyiree_tf_support.reports.outcome import Report
 
 _RUN_LOG = "pyiree_tf_support.testing.run_log"
-_DEST = "pyiree_tf_{}"
+_GIVEN = pytest.StashKey[list[tuple[str, str]]]()
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_load_initial_conftests(parser: Any, args: list[str]) -> Generator[None, Any, Any]:
-  """Adds the options last, so that a project's own `--seed` or `--report` stays its own."""
+def pytest_load_initial_conftests(
+  early_config: Any, parser: Any, args: list[str]
+) -> Generator[None, Any, Any]:
+  """Looks last, so that a project's own `--seed` or `--report` stays its own."""
   try:
     return (yield)
   finally:
-    group = parser.getgroup("pyiree_tf_support", "comparing backends (pyiree_tf_support)")
-    for name in flags.NAMES:
-      with contextlib.suppress(argparse.ArgumentError, ValueError):
-        _add_option(group, absl_flags.FLAGS[name], args)
+    early_config.stash[_GIVEN] = _take_options(parser, args)
+    if {"-h", "--help"} & set(args):
+      _list_in_help(parser)
 
 
-def _add_option(group: Any, flag: absl_flags.Flag, args: list[str]) -> None:
-  option, dest, help_text = f"--{flag.name}", _DEST.format(flag.name), flag.help.replace("%", "%%")
-  if not flag.boolean:
-    group.addoption(option, dest=dest, action="append", metavar="VALUE", help=help_text)
-    return
-  group.addoption(option, dest=dest, action="append_const", const="true", help=help_text)
-  group.addoption(f"--no{flag.name}", dest=dest, action="append_const", const="false")
-  # absl also takes `--flag=false`, but an optional value in argparse would swallow the next path.
-  with_value = f"{option}:value"
-  group.addoption(with_value, dest=dest, action="append", help=argparse.SUPPRESS)
-  args[:] = [a.replace(option, with_value, 1) if a.startswith(f"{option}=") else a for a in args]
+def _take_options(parser: Any, args: list[str]) -> list[tuple[str, str]]:
+  """Removes the library's options from `args`, and returns each flag with its value."""
+  given, kept, words = [], [], iter(args)
+  for word in words:
+    option, has_value, value = word.partition("=")
+    name = option.removeprefix("--")
+    negated = name not in FLAGS and FLAGS.get(name.removeprefix("no"), ("",))[0] == "bool"
+    is_flag = option != name and (name in FLAGS or negated and not has_value)
+    if word == "--":
+      kept += [word, *words]
+    elif not is_flag or _is_taken(parser, option):
+      kept.append(word)
+    elif has_value or negated or FLAGS[name][0] == "bool":
+      value = value if has_value else str(not negated)
+      given.append((name.removeprefix("no") if negated else name, value))
+    elif (following := next(words, None)) is None:
+      raise pytest.UsageError(f"{option} needs a value.")
+    else:
+      given.append((name, following))
+  args[:] = kept
+  return given
+
+
+def _is_taken(parser: Any, option: str) -> bool:
+  groups = (parser._anonymous, *parser._groups)
+  return any(option in each.names() for group in groups for each in group.options)
+
+
+def _list_in_help(parser: Any) -> None:
+  group = parser.getgroup("pyiree_tf_support", "comparing backends (pyiree_tf_support)")
+  for name, (kind, help_text) in FLAGS.items():
+    options = {"action": "store_true"} if kind == "bool" else {"metavar": "VALUE"}
+    with contextlib.suppress(argparse.ArgumentError, ValueError):
+      group.addoption(f"--{name}", dest=f"pyiree_tf_{name}", help=help_text, **options)
 
 
 def pytest_configure(config: Any) -> None:
-  given = {name: config.getoption(_DEST.format(name), None) or () for name in flags.NAMES}
-  try:
-    for name, values in given.items():
-      for value in values:
+  # A pytest-xdist worker is given the command line afresh, and takes the same options from it.
+  given = config.stash.get(_GIVEN, [])
+  if given:
+    from absl import flags as absl_flags
+
+    from pyiree_tf_support.testing import flags
+
+    try:
+      for name, value in given:
         absl_flags.FLAGS[name].parse(value)
-    flags.current_settings()
-  except (absl_flags.Error, ValueError) as error:
-    raise pytest.UsageError(str(error)) from None
-  config.pluginmanager.register(_Run(config))
+      flags.current_settings()
+    except (absl_flags.Error, ValueError) as error:
+      raise pytest.UsageError(str(error)) from None
+  config.pluginmanager.register(_Run(config, dict(given)))
 
 
 class _Run:
   """Carries results on pytest's own reports, which pytest-xdist sends back from its workers."""
 
-  def __init__(self, config: Any) -> None:
+  def __init__(self, config: Any, given: dict[str, str]) -> None:
     self._unreported: list[Report] = []
     self._labels: list[tuple[str, str]] = []
     self._messages: list[str] = []
     self._worker_ids: list[str] = []
-    self._timeline = flags.value("timeline")
+    self._timeline, self._page = given.get("timeline"), given.get("report")
     if self._timeline and hasattr(config, "workerinput"):
+      from absl import flags as absl_flags
+
       absl_flags.FLAGS["timeline"].value = f"{self._timeline}.{config.workerinput['workerid']}"
 
   @pytest.hookimpl(tryfirst=True)
   def pytest_runtest_setup(self) -> None:
     run_log = sys.modules.get(_RUN_LOG)
     if run_log and self._unreported.append not in run_log.listeners:
+      from absl import flags as absl_flags
+
       run_log.listeners.append(self._unreported.append)
       # As under absl's own runner: `create_tempdir` and a test file's own flags need it.
       absl_flags.FLAGS.mark_as_parsed()
@@ -97,8 +130,10 @@ class _Run:
   def pytest_testnodeready(self, node: Any) -> None:
     self._worker_ids.append(node.gateway.id)
 
-  def pytest_sessionfinish(self) -> None:
+  def pytest_sessionfinish(self, exitstatus: int) -> None:
     if run_log := sys.modules.get(_RUN_LOG):
+      if exitstatus == pytest.ExitCode.INTERRUPTED:
+        run_log.run_page.interrupt()
       run_log.finish()  # A worker must have written its files before it says that it has finished.
       with contextlib.suppress(ValueError):
         run_log.listeners.remove(self._unreported.append)
@@ -114,8 +149,8 @@ class _Run:
     for message in self._messages:
       terminalreporter.line(message)
     terminalreporter.line(text.format_summary(self._labels))
-    if self._worker_ids and flags.value("report"):
-      terminalreporter.line(f"Report: {os.path.abspath(flags.value('report'))}")
+    if self._worker_ids and self._page:
+      terminalreporter.line(f"Report: {os.path.abspath(self._page)}")
 
 
 def _describe(report: "Report") -> tuple[list[tuple[str, str]], list[str]]:

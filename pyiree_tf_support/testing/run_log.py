@@ -1,13 +1,14 @@
 """What a whole run prints and writes: warnings as they come, then a summary, timeline and page."""
 
-import atexit
 import sys
 from collections.abc import Callable
 
 from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.reports import text
 from pyiree_tf_support.reports.outcome import Report
+from pyiree_tf_support.support import shutdown
 from pyiree_tf_support.testing import run_page
+from pyiree_tf_support.traces import timeline as timelines
 from pyiree_tf_support.traces.timeline import Timeline
 
 # A runner that prints its own summary, such as the pytest plugin, adds itself here.
@@ -19,8 +20,10 @@ _timelines: dict[str, Timeline] = {}
 
 def begin(settings: Settings) -> None:
   """Called before each comparison."""
+  shutdown.on_exit(shutdown.Phase.RESULTS, finish)
   run_page.begin(settings)
   if settings.timeline and settings.timeline not in _timelines:
+    timelines.check_destination(settings.timeline)
     _timelines[settings.timeline] = Timeline().start()
 
 
@@ -45,14 +48,14 @@ def _say(message: str) -> None:
   print(message, file=sys.stderr)
 
 
-@atexit.register
 def finish() -> None:
-  if _labels:
-    _say(f"Comparisons by backend:\n{text.format_summary(_labels)}")
-    _labels.clear()
+  pages = run_page.finish()
   while _timelines:
     path, timeline = _timelines.popitem()
     timeline.stop()
     timeline.write(path)
-  for page in run_page.finish():
+  if _labels:
+    _say(f"Comparisons by backend:\n{text.format_summary(_labels)}")
+    _labels.clear()
+  for page in pages:
     _say(f"Report: {page}")

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.reports.outcome import ComparisonError, Report
-from pyiree_tf_support.testing import flags, modules, run_log
+from pyiree_tf_support.testing import flags, modules, run_log, run_page
 from pyiree_tf_support.testing.engine import Comparison, TraceFunction
 from pyiree_tf_support.testing.generated import unit_tests
 from pyiree_tf_support.testing.known_failures import Ledger
@@ -30,6 +30,8 @@ class TracedModuleTestCase(tf.test.TestCase):
   _ledger: Ledger | None = None
   _latest: tuple[Comparison, Report] | None = None
   _comparisons = 0
+  _is_in_test_method = False
+  _skip: unittest.SkipTest | None = None
 
   def setUp(self) -> None:
     super().setUp()
@@ -69,7 +71,7 @@ class TracedModuleTestCase(tf.test.TestCase):
     self._comparisons += 1
     name = names[0] + (f" #{self._comparisons}" if self._comparisons > 1 else "")
     comparison = Comparison(
-      trace_function, modules, settings, name, f"{source} {name}", ledger.excuse
+      trace_function, modules, settings, name, f"{source} {name}", ledger.excuse, origin=source
     )
     report = comparison.run()
     if ledger is self._ledger:
@@ -81,10 +83,27 @@ class TracedModuleTestCase(tf.test.TestCase):
     if not report:
       raise ComparisonError(report) from comparison.reference_error
     if settings.compile_only:
-      skip = unittest.SkipTest("compiled but not run, under --compile_only")
-      vars(skip)["report"] = report
-      raise skip
+      self._skip = unittest.SkipTest("compiled but not run, under --compile_only")
+      vars(self._skip)["report"] = report
+      if not self._is_in_test_method:
+        raise self._skip
     return report
+
+  def _callTestMethod(self, method: Callable[[], Any]) -> None:
+    """Under `--compile_only` a test is skipped at its end, so that all its comparisons compile."""
+    __tracebackhide__ = True
+    self._is_in_test_method, self._skip = True, None
+    try:
+      super()._callTestMethod(method)
+    except AssertionError as error:
+      # The test's own assertions are about a run that did not take place.
+      if self._skip is None or isinstance(error, ComparisonError):
+        raise
+      raise unittest.SkipTest(f"{self._skip}, as far as an assertion that needs a run") from error
+    finally:
+      self._is_in_test_method = False
+    if self._skip:
+      raise self._skip
 
   @classmethod
   def generate_unit_tests(cls, module_class: Callable[[], Any]) -> None:
@@ -130,6 +149,7 @@ class TracedModuleTestCase(tf.test.TestCase):
       comparison, report = latest
       report.problems += problems
       comparison.save(report)
+      run_page.flush()
       raise ComparisonError(report)
 
 

@@ -13,7 +13,8 @@ from pyiree_tf_support.values.tolerance import Tolerance
 
 NUMPY_LINEWIDTH = 120
 INDENT = "  "
-
+# What a trace calls `module.read_variables()`. No method of a model can have this name.
+READ_VARIABLES = "<variables>"
 # Numpy's printer is slow to start, so a vector this short is printed without it.
 _SHORT_VECTOR = 4
 
@@ -23,6 +24,7 @@ class Invocation:
   """A call as the runtime saw it, which is what its command-line tools need to repeat it.
 
   `outputs` is None when the call failed, or depended on state that earlier calls left behind.
+  `layout` is set when the file has its own name for the function, and its own order of values.
   """
 
   program: str
@@ -30,6 +32,20 @@ class Invocation:
   device: str | None
   inputs: Sequence[np.ndarray]
   outputs: Sequence[np.ndarray] | None = None
+  layout: Mapping[str, Any] | None = None
+
+  def as_in_file(self) -> "Invocation":
+    """Returns the call under the file's name, with its values in the file's order."""
+    if not (layout := self.layout):
+      return self
+
+    def ordered(kind: str, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+      return [values[layout[kind].index(place)] for place in sorted(layout[kind])]
+
+    inputs, outputs = ordered("inputs", self.inputs), self.outputs
+    return Invocation(
+      self.program, layout["function"], self.device, inputs, outputs and ordered("outputs", outputs)
+    )
 
 
 class ModuleCall:
@@ -42,11 +58,14 @@ class ModuleCall:
     rtol, atol: The call's own tolerances. None leaves one to the backend, and then the dtype.
     failure: Why the call gave no result, or None.
     seconds: How long the backend took.
+    reinitialized: Whether `module.reinitialize()` came between the call before and this one.
   """
 
   # None when only `outputs` is known, where `x` looks like `(x,)` and None like `()`.
   _returned_tuple: bool | None
   _from_predecessor = False
+  reinitialized = False
+  _follows_reset = False  # The same, but not even an unrecorded call came in between.
 
   def __init__(
     self,
@@ -130,7 +149,8 @@ def describe_call(call: ModuleCall) -> str:
 
 
 def format_call(call: ModuleCall, summarize: bool) -> str:
-  lines = [describe_call(call), *_value_lines("input", call.inputs, summarize)]
+  heading = describe_call(call) + ", after reinitialize()" * call.reinitialized
+  lines = [heading, *_value_lines("input", call.inputs, summarize)]
   for name, value in call.kwargs.items():
     lines += _value_lines(name, value, summarize)
   if call.failure:

@@ -103,6 +103,12 @@ def same_tolerances(first: ModuleCall, second: ModuleCall) -> bool:
   )
 
 
+def is_one_recording(first: "Trace", second: "Trace") -> bool:
+  """Whether one trace is a copy of the other. Two runs never take the very same times."""
+  times = [[call.seconds for call in trace] for trace in (first, second)]
+  return first.backend_id == second.backend_id and times[0] == times[1] and any(times[0])
+
+
 def input_difference(
   expected: ModuleCall, actual: ModuleCall, tolerance: Tolerance
 ) -> Difference | None:

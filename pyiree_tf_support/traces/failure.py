@@ -5,6 +5,12 @@ import enum
 import re
 from typing import Any
 
+_MACHINE_TROUBLE = re.compile(
+  "No space left|Disk quota exceeded|File too large|Cannot allocate memory|out of memory|bad_alloc"
+  "|Too many open files|Permission denied|Read-only file system|No such file or directory"
+  "|Input/output error|Resource temporarily unavailable"
+)
+
 
 class Status(enum.StrEnum):
   """What became of a backend in one comparison."""
@@ -34,6 +40,8 @@ class Failure:
     log: The file that holds the rest.
     bad_call: The arguments did not fit the method, so no backend is to blame.
     reached_program: False when tracing, compiling or loading failed, so the call never ran.
+    setup_error: This library, the machine or the options are at fault. It says nothing about the
+      backend, so it is never cached, and cannot be declared as a known failure.
   """
 
   status: Status
@@ -42,6 +50,7 @@ class Failure:
   log: str | None = None
   bad_call: bool = False
   reached_program: bool = True
+  setup_error: bool = False
 
   def __str__(self) -> str:
     return f"{self.status} at {self.stage}: {self.details}"
@@ -49,7 +58,7 @@ class Failure:
   @property
   def is_rejection(self) -> bool:
     """Whether the call itself was turned down, which two backends can agree on."""
-    return self.status == Status.ERROR and self.stage == Stage.RUN
+    return self.status == Status.ERROR and self.stage == Stage.RUN and not self.setup_error
 
   @property
   def details(self) -> str:
@@ -63,13 +72,15 @@ class Failure:
     return cls(**{**fields, "status": Status(fields["status"]), "stage": Stage(fields["stage"])})
 
   @classmethod
-  def of(cls, error: BaseException) -> "Failure":
+  def of(cls, error: BaseException, stage: Stage = Stage.RUN) -> "Failure":
     """Classifies whatever a call raised."""
     if isinstance(error, BackendError):
       return error.failure
     if isinstance(error, CallError):
       return cls(Status.ERROR, Stage.RUN, str(error), bad_call=True)
-    return cls(Status.ERROR, Stage.RUN, summarize_exception(error))
+    summary = summarize_exception(error)
+    is_setup = isinstance(error, (OSError, MemoryError, ImportError)) or is_machine_trouble(summary)
+    return cls(Status.ERROR, stage, summary, setup_error=is_setup)
 
 
 class BackendError(RuntimeError):
@@ -86,7 +97,19 @@ class BackendError(RuntimeError):
 
   @classmethod
   def of(cls, failure: Failure) -> "BackendError":
-    return cls(failure.status, failure.stage, failure.summary, failure.log)
+    error = cls(failure.status, failure.stage, failure.summary, failure.log)
+    error.failure = failure
+    return error
+
+
+def setup_error(stage: Stage, summary: str, log: str | None = None) -> BackendError:
+  """Returns the error to raise when this library, the machine or the options are at fault."""
+  return BackendError.of(Failure(Status.ERROR, stage, summary, log, setup_error=True))
+
+
+def is_machine_trouble(message: str) -> bool:
+  """Whether a tool's message is about memory, disks or permissions, and not about the program."""
+  return bool(_MACHINE_TROUBLE.search(message))
 
 
 class CallError(TypeError, ValueError):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from pyiree_tf_support.traces import folders
 from pyiree_tf_support.traces.call import Invocation
 from pyiree_tf_support.values import dtypes, text
 
@@ -30,6 +31,7 @@ def write_flagfiles(invocations: Mapping[str, Invocation], staging: str, final: 
     return written[id(array)]
 
   for position, (name, invocation) in enumerate(invocations.items()):
+    invocation = invocation.as_in_file()
     lines = [
       f"--module={invocation.program}",
       f"--device={invocation.device}",
@@ -41,7 +43,7 @@ def write_flagfiles(invocations: Mapping[str, Invocation], staging: str, final: 
     for index, array in enumerate(invocation.outputs or ()):
       content += f"--expected_output={spell(array, f'{name}/expected_{index}')}\n"
     for path in [f"{name}/flagfile"] + ["flagfile"] * (position == 0):
-      with open(f"{staging}/{path}", "wb", buffering=0) as file:
+      with folders.creating(f"{staging}/{path}") as file:
         file.write(os.fsencode(content))
 
 
@@ -51,7 +53,16 @@ def spell_array(array: np.ndarray, write_to: str, read_from: str) -> str:
   if plain and 0 < array.size <= _MAX_INLINE_ELEMENTS and all(map(math.isfinite, array.flat)):
     return text.to_mlir_value(array)
   if array.dtype.name in _NPY_DTYPES:
-    np.save(f"{write_to}.npy", np.asarray(array, order="C"))
+    save_npy(array, f"{write_to}.npy")
     return f"@{read_from}.npy"
-  dtypes.raw_bytes(array).tofile(f"{write_to}.bin")
+  with folders.creating(f"{write_to}.bin") as file:
+    file.write(dtypes.raw_bytes(array).data)
   return f"{text.get_shape_and_dtype(array)}=@{read_from}.bin"
+
+
+def save_npy(array: np.ndarray, path: str | os.PathLike[str]) -> None:
+  """Like `numpy.save`, whose own writes lose the cause of an error."""
+  array = np.asarray(array, order="C")
+  with folders.creating(path) as file:
+    np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+    file.write(dtypes.raw_bytes(array).data)

@@ -12,6 +12,9 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
+from typing import IO
+
+from pyiree_tf_support.support import shutdown
 
 _WRITING = ".writing"
 _PENDING = ".pending"
@@ -20,24 +23,43 @@ _PENDING = ".pending"
 @contextlib.contextmanager
 def locked(folder: str | os.PathLike[str], shared: bool = False) -> Iterator[None]:
   """Keeps other processes out of a folder. The lock goes with a process that dies."""
-  descriptor = os.open(folder, os.O_RDONLY)
+  with shutdown.postponed():
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+      with contextlib.suppress(OSError):  # Some network file systems have no locks.
+        fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+      yield
+    finally:
+      os.close(descriptor)
+
+
+@contextlib.contextmanager
+def creating(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+  """Opens a file to write. An error names it, which that of a full disk would not."""
   try:
-    with contextlib.suppress(OSError):  # Some network file systems have no locks.
-      fcntl.flock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
-    yield
-  finally:
-    os.close(descriptor)
+    # With a size given, `open` does not ask the system about each of a long trace's many files.
+    with open(path, "wb", buffering=4096) as file:
+      yield file
+  except OSError as error:
+    raise _naming(error, os.fspath(path).replace(f"/{_WRITING}/", "/")) from None
+
+
+def _naming(error: OSError, path: str | os.PathLike[str]) -> OSError:
+  return OSError(error.errno, error.strerror or str(error), os.fspath(path))
 
 
 def write_text(path: str | os.PathLike[str], content: str) -> None:
   """Writes one file, so that a reader sees the old content or the new and never a part."""
   folder = os.path.dirname(os.path.abspath(path))
   os.makedirs(folder, exist_ok=True)
-  with tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
-    staged = os.path.join(staging, "file")
-    with open(staged, "w", encoding="utf-8", errors="backslashreplace") as file:
-      file.write(content)
-    os.replace(staged, path)
+  try:
+    with shutdown.postponed(), tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
+      staged = os.path.join(staging, "file")
+      with open(staged, "w", encoding="utf-8", errors="backslashreplace") as file:
+        file.write(content)
+      os.replace(staged, path)
+  except OSError as error:
+    raise _naming(error, path) from None
 
 
 @contextlib.contextmanager

@@ -4,12 +4,12 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.traces.call import Invocation, ModuleCall
+from pyiree_tf_support.traces.call import READ_VARIABLES, Invocation, ModuleCall
 from pyiree_tf_support.traces.failure import Failure
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import structure
@@ -24,6 +24,10 @@ class CallRecord:
   seconds: float | None = None
   invocation: Invocation | None = None
   reached_program: bool = True
+  route: str | None = None
+  detour: str | None = None
+  notes: Sequence[str] = ()
+  warnings: Sequence[str] = ()
 
 
 @contextlib.contextmanager
@@ -41,6 +45,8 @@ class Recorder:
   Attributes:
     steps: Every call that ran, the unrecorded ones too, since they change the state.
     errors: What each failed call raised, by its index in the trace.
+    records: What the module noted about each step, by the step's id.
+    before_call: Is shown each step before it runs.
   """
 
   def __init__(
@@ -50,7 +56,14 @@ class Recorder:
     self.trace = trace
     self.steps: list[ModuleCall] = []
     self.errors: dict[int, Exception] = {}
+    self.records: dict[int, CallRecord] = {}
+    self.before_call: Callable[[ModuleCall], None] = lambda call: None
     self._reference_errors = reference_errors or {}
+    self._reset = self._reset_since_recorded = False
+
+  def reinitialize(self) -> None:
+    self.module.reinitialize()
+    self._reset = self._reset_since_recorded = True
 
   def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     kwargs = dict(kwargs)
@@ -58,7 +71,11 @@ class Recorder:
     call = ModuleCall(method, args, None, rtol=rtol, atol=atol, kwargs=kwargs)
     record = CallRecord()
     index = len(self.trace.calls)
+    call._follows_reset, self._reset = self._reset, False
+    call.reinitialized = self._reset_since_recorded
+    self.before_call(call)
     self.steps.append(call)
+    self.records[id(call)] = record
     try:
       result = self.module._invoke(method, call.inputs, call.kwargs, record)
     except Exception as error:
@@ -77,6 +94,7 @@ class Recorder:
       # A failure is recorded even in an excluded block, where it could otherwise be hidden.
       if call.failure or not _excluded.get():
         self.trace.calls.append(call)
+        self._reset_since_recorded = False
     # A backend that reuses a buffer could otherwise correct a wrong result on a later call.
     call._set_result(structure.map_leaves(result, _unchanging))
     return structure.snapshot(result)
@@ -91,6 +109,7 @@ class TracedModule:
   """A compiled module whose calls are recorded in a trace.
 
   `rtol=` and `atol=` on any call set the tolerance for that call's results.
+  `read_variables()` returns the variables that calls have assigned to, and is compared like a call.
   """
 
   def __init__(self, module: Any, trace: Trace, *, _recorder: Recorder | None = None) -> None:
@@ -104,6 +123,10 @@ class TracedModule:
       raise AttributeError(name)
     if module._has_method(name):
       return functools.partial(self._call, name)
+    if name == "reinitialize":
+      return self._recorder.reinitialize
+    if name == "read_variables":
+      return functools.partial(self._call, READ_VARIABLES)
     if name in ("create_reinitialized", "instantiate"):
       raise AttributeError(
         f"Calls on the result of {name}() would not be compared. In a trace function, call "

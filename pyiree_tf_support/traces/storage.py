@@ -1,20 +1,20 @@
 """The stored form of a trace. `docs/artifacts.md` describes the format."""
 
 import os
+import pickle
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
 from pyiree_tf_support.traces import flagfiles, folders, pickles
 from pyiree_tf_support.traces.call import ModuleCall
 from pyiree_tf_support.traces.failure import Failure
 from pyiree_tf_support.values import structure
 
-FORMAT_VERSION = 1
-
-# Given, so that `open` does not ask the system about each of a long trace's many files.
-_BUFFER_BYTES = 4096
+FORMAT_VERSION = 2
 _METADATA = "metadata.pkl"
+_CHECKSUM_BYTES, _CHUNK_BYTES = 4, 1 << 20
 _CALL_FILES = r"(metadata|kwargs|(in|out)put_\d+)\.pkl|(argument|expected)_\d+\.(npy|bin)|flagfile"
 _OWNED_BY_CALL = re.compile(_CALL_FILES)
 _OWNED_BY_TRACE = re.compile(rf"metadata\.pkl|flagfile|graph_path|call_\d+(/({_CALL_FILES}))?")
@@ -31,19 +31,20 @@ def save_log(log: str, folder: str) -> None:
 def save_trace(fields: Mapping[str, Any], calls: Sequence[ModuleCall], folder: str) -> None:
   names = list(_series("call_", len(calls), ""))
   with folders.replacing(folder, _OWNED_BY_TRACE) as staging:
+    checksums = {}
     for name, call in zip(names, calls, strict=True):
       os.mkdir(f"{staging}/{name}")
-      _write_call(call, f"{staging}/{name}")
+      checksums[f"{name}/{_METADATA}"] = _write_call(call, f"{staging}/{name}")
     invocations = {
       name: c._invocation for name, c in zip(names, calls, strict=True) if c._invocation
     }
     if fields["iree_serializable"]:
       flagfiles.write_flagfiles(invocations, staging, os.path.abspath(folder))
     elif fields["tflite_serializable"] and invocations:
-      with open(f"{staging}/graph_path", "w", encoding="utf-8") as file:
-        file.write(next(iter(invocations.values())).program + "\n")
-    metadata = {**fields, "format_version": FORMAT_VERSION, "call_count": len(calls)}
-    _write(f"{staging}/{_METADATA}", metadata)
+      with folders.creating(f"{staging}/graph_path") as file:
+        file.write(os.fsencode(next(iter(invocations.values())).program + "\n"))
+    metadata = {"format_version": FORMAT_VERSION, "call_count": len(calls), "checksums": checksums}
+    _write(f"{staging}/{_METADATA}", {**fields, **metadata})
 
 
 def save_call(call: ModuleCall, folder: str) -> None:
@@ -51,12 +52,12 @@ def save_call(call: ModuleCall, folder: str) -> None:
     _write_call(call, staging)
 
 
-def _write_call(call: ModuleCall, folder: str) -> None:
+def _write_call(call: ModuleCall, folder: str) -> bytes:
+  """Returns the checksum of the call's metadata, which holds those of its other files."""
+  files: dict[str, Any] = {"kwargs.pkl": call.kwargs} if call.kwargs else {}
   for kind, values in (("input", call.inputs), ("output", call.outputs)):
-    for name, value in zip(_series(f"{kind}_", len(values), ".pkl"), values, strict=True):
-      _write(f"{folder}/{name}", value)
-  if call.kwargs:
-    _write(f"{folder}/kwargs.pkl", call.kwargs)
+    files.update(zip(_series(f"{kind}_", len(values), ".pkl"), values, strict=True))
+  checksums = {name: _write(f"{folder}/{name}", value) for name, value in files.items()}
   outputs: Any = call.outputs
   metadata = {
     "format_version": FORMAT_VERSION,
@@ -74,8 +75,10 @@ def _write_call(call: ModuleCall, folder: str) -> None:
     ),
     "failure": call.failure and call.failure.to_dict(),
     "seconds": call.seconds,
+    "reinitialized": call.reinitialized,
+    "checksums": checksums,
   }
-  _write(f"{folder}/{_METADATA}", metadata)
+  return _write(f"{folder}/{_METADATA}", metadata)
 
 
 def _series(stem: str, count: int, suffix: str) -> Iterator[str]:
@@ -84,17 +87,34 @@ def _series(stem: str, count: int, suffix: str) -> Iterator[str]:
   return (f"{stem}{index:0{width}}{suffix}" for index in range(count))
 
 
-def _write(path: str, value: Any) -> None:
-  with open(path, "wb", buffering=_BUFFER_BYTES) as file:
-    pickles.dump(value, file)
+class _Summing:
+  """Passes bytes on to a file, and keeps their CRC-32."""
+
+  def __init__(self, file: IO[bytes]) -> None:
+    self._file, self.crc = file, 0
+
+  def write(self, data: Any) -> int:
+    data = data.raw() if isinstance(data, pickle.PickleBuffer) else data
+    self.crc = zlib.crc32(data, self.crc)
+    return self._file.write(data)
+
+
+def _write(path: str, value: Any) -> bytes:
+  """Writes a pickle and then its checksum, which `pickle.load` passes over. Returns that."""
+  with folders.creating(path) as file:
+    summing: Any = _Summing(file)
+    pickles.dump(value, summing)
+    checksum = summing.crc.to_bytes(_CHECKSUM_BYTES)
+    file.write(checksum)
+  return checksum
 
 
 def load_trace(folder: str) -> dict[str, Any]:
   _require_folder(folder)
   with folders.locked(folder, shared=True):
-    fields = _read_metadata(folder, _METADATA, "module_name")
+    fields = _read_metadata(folder, _METADATA, "module_name", {})
     names = _numbered(folder, "", "call", "", fields)
-    fields["calls"] = [_read_call(folder, name + "/") for name in names]
+    fields["calls"] = [_read_call(folder, name + "/", fields) for name in names]
   # The predecessor's first layout had one name for a backend, and one compiled file.
   fields.setdefault("backend_id", fields.get("backend_name", ""))
   fields.setdefault("iree_serializable", fields.get("supports_cxx_serialization", False))
@@ -106,7 +126,7 @@ def load_trace(folder: str) -> dict[str, Any]:
 def load_call(folder: str) -> ModuleCall:
   _require_folder(folder)
   with folders.locked(folder, shared=True):
-    return _read_call(folder, "")
+    return _read_call(folder, "", {})
 
 
 def _require_folder(folder: str) -> None:
@@ -114,15 +134,19 @@ def _require_folder(folder: str) -> None:
     raise TraceFormatError(f"{folder} is not a folder. Give the folder that holds {_METADATA}.")
 
 
-def _read_call(folder: str, prefix: str) -> ModuleCall:
-  metadata = _read_metadata(folder, prefix + _METADATA, "method")
+def _read_call(folder: str, prefix: str, trace: Mapping[str, Any]) -> ModuleCall:
+  metadata = _read_metadata(folder, prefix + _METADATA, "method", trace)
+
+  def read(name: str) -> Any:
+    value, checksum = _read(folder, prefix + name)
+    _require_checksum(os.path.join(folder, prefix + name), checksum, metadata, name)
+    return value
+
   inputs, outputs = (
-    tuple(
-      _read(folder, prefix + name) for name in _numbered(folder, prefix, kind, ".pkl", metadata)
-    )
+    tuple(map(read, _numbered(folder, prefix, kind, ".pkl", metadata)))
     for kind in ("input", "output")
   )
-  kwargs = _read(folder, prefix + "kwargs.pkl") if metadata.get("has_kwargs") else {}
+  kwargs = read("kwargs.pkl") if metadata.get("has_kwargs") else {}
   try:
     call = ModuleCall(
       metadata["method"],
@@ -141,6 +165,7 @@ def _read_call(folder: str, prefix: str) -> ModuleCall:
     call._from_predecessor = "format_version" not in metadata
     call.failure = Failure.from_dict(metadata["failure"]) if metadata.get("failure") else None
     call.seconds = metadata.get("seconds")
+    call.reinitialized = bool(metadata.get("reinitialized"))
   except (KeyError, TypeError, ValueError) as error:
     path = os.path.join(folder, prefix + _METADATA)
     raise TraceFormatError(f"{path} is damaged: {error}. Record the trace again.") from error
@@ -177,8 +202,10 @@ def _listed(where: str, kind: str, suffix: str) -> list[str]:
   return [found[index] for index in range(len(found))]
 
 
-def _read_metadata(folder: str, relative: str, required: str) -> dict[str, Any]:
-  metadata = _read(folder, relative)
+def _read_metadata(
+  folder: str, relative: str, required: str, parent: Mapping[str, Any]
+) -> dict[str, Any]:
+  metadata, checksum = _read(folder, relative)
   path = os.path.join(folder, relative)
   version = metadata.get("format_version", 0) if isinstance(metadata, dict) else 0
   if not isinstance(version, int) or version > FORMAT_VERSION:
@@ -189,14 +216,49 @@ def _read_metadata(folder: str, relative: str, required: str) -> dict[str, Any]:
   if not isinstance(metadata, dict) or required not in metadata:
     kind = "call" if required == "method" else "trace"
     raise TraceFormatError(f"{path} does not describe a {kind}. Give the {kind}'s own folder.")
+  _require_checksum(path, checksum, parent, relative)
+  if "checksums" in metadata and checksum is None:
+    raise _changed(path)
   return metadata
 
 
-def _read(folder: str, relative: str) -> Any:
+def _require_checksum(
+  path: str, found: bytes | None, metadata: Mapping[str, Any], name: str
+) -> None:
+  """Traces of format 1, and the predecessor's, have no checksums."""
+  listed = metadata.get("checksums")
+  if listed is not None and not (isinstance(listed, dict) and found and listed.get(name) == found):
+    raise _changed(path)
+
+
+def _changed(path: str) -> TraceFormatError:
+  return TraceFormatError(
+    f"{path} is damaged: it has changed since it was written, as its checksum shows. "
+    "Copy or record the trace again."
+  )
+
+
+def _checksum(file: IO[bytes]) -> bytes | None:
+  """Returns the checksum after the pickle that was just read, or None if the file ends there."""
+  remaining, stored, crc = file.tell(), file.read(_CHECKSUM_BYTES + 1), 0
+  if not stored:
+    return None
+  if len(stored) < _CHECKSUM_BYTES:
+    raise EOFError
+  file.seek(0)
+  while chunk := file.read(min(remaining, _CHUNK_BYTES)):
+    remaining, crc = remaining - len(chunk), zlib.crc32(chunk, crc)
+  if stored != crc.to_bytes(_CHECKSUM_BYTES):
+    raise ValueError("it is damaged, as its checksum shows")
+  return stored
+
+
+def _read(folder: str, relative: str) -> tuple[Any, bytes | None]:
+  """Returns a file's value, and its checksum."""
   path = os.path.join(folder, relative)
   try:
     with open(folders.resolve(folder, relative), "rb") as file:
-      return pickles.load(file)
+      return pickles.load(file), _checksum(file)
   except FileNotFoundError:
     raise TraceFormatError(
       f"{path} is missing. Give the folder of a whole trace, or record it again."

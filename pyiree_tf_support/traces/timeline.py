@@ -30,6 +30,12 @@ class Timeline:
     write_events(self.events, path)
 
 
+def check_destination(path: str) -> None:
+  with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+    if (head := file.read(64)) and b'"traceEvents"' not in head:
+      raise ValueError(f"{path} exists and is not a timeline. Name another file, or remove it.")
+
+
 def write_events(events: list[dict[str, Any]], path: str) -> None:
   folders.write_text(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
 

@@ -84,20 +84,50 @@ def random_permutation(shape: Sequence[int], dtype: Any = np.float32) -> np.ndar
   return np.random.permutation(values.reshape(-1)).reshape(values.shape)
 
 
-def edge_values(shape: Sequence[int], dtype: Any = np.float32) -> np.ndarray:
+def edge_values(
+  shape: Sequence[int], dtype: Any = np.float32, low: float | None = None, high: float | None = None
+) -> np.ndarray:
   """Returns the values on which backends most often part, in random order.
 
   For floats these are NaN, the infinities, signed zeros, subnormals, halves and huge magnitudes;
   for integers, the limits and the numbers around zero. A tensor of 24 elements holds them all.
+
+  With `low` and `high`, they are the range's ends and then those within it. A range of integers
+  ends before `high`, as it does in `uniform`.
   """
   shape, dtype = _as_shape(shape), dtypes.as_dtype(dtype)
   if dtype.kind == "c":
     values = np.empty(shape, dtype)
-    values.real = edge_values(shape, values.real.dtype)
-    values.imag = edge_values(shape, values.real.dtype)
+    values.real = edge_values(shape, values.real.dtype, low, high)
+    values.imag = edge_values(shape, values.real.dtype, low, high)
     return values
   pool = np.random.permutation(_edges(dtype))
+  if (low is not None or high is not None) and dtype.kind != "b":
+    pool = _within(pool, -math.inf if low is None else low, math.inf if high is None else high)
   return np.random.permutation(np.resize(pool, math.prod(shape))).reshape(shape)
+
+
+def _within(edges: np.ndarray, low: float, high: float) -> np.ndarray:
+  """Returns the ends first, and then zero and a half, so that a small tensor has those."""
+  dtype = edges.dtype
+  first: float
+  last: float
+  likely: list[float]
+  if dtype.kind in "iu":
+    low, high = max(low, np.iinfo(dtype).min), min(high, np.iinfo(dtype).max + 1)
+    first, last = math.ceil(low), math.ceil(high) - 1
+    likely = [first, last, 0, first + 1, last - 1]
+  else:
+    with np.errstate(over="ignore"):
+      ends = np.array([low, high]).astype(dtype)
+    # Rounding to a narrow float can land outside the range.
+    first = float(np.nextafter(ends[0], ends[1]) if float(ends[0]) < low else ends[0])
+    last = float(np.nextafter(ends[1], ends[0]) if float(ends[1]) > high else ends[1])
+    likely = [first, last, 0.0, math.ceil(first - 0.5) + 0.5 if math.isfinite(first) else 0.5]
+  inside = [value for value in (*likely, *edges.tolist()) if first <= value <= last]
+  if not inside:
+    raise ValueError(f"edge_values has no {dtype} from {low} to {high}. Give a wider range.")
+  return np.array(list({repr(value): value for value in inside}.values()), dtype)
 
 
 def _edges(dtype: np.dtype) -> np.ndarray:

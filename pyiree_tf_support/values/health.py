@@ -18,12 +18,16 @@ def weaknesses(value: Any, tolerance: Tolerance, path: str) -> Iterator[tuple[st
       continue
     rtol, atol = tolerance.resolve(array.dtype)
     peaks = [float(np.abs(chunk).max()) for chunk in elements.chunks(array)]
-    nans = int(np.count_nonzero(np.isnan(array))) if any(map(math.isnan, peaks)) else 0
-    if nans * 2 > array.size:
-      yield leaf_path, f"is mostly NaN ({nans} of {array.size} elements), so a match says little"
-    elif not nans:
+    finite = all(map(math.isfinite, peaks))
+    nans = 0 if finite else int(np.count_nonzero(np.isnan(array)))
+    others = 0 if finite else int(np.count_nonzero(~np.isfinite(array))) - nans
+    if (nans + others) * 2 > array.size:
+      what = " or ".join(["NaN"] * bool(nans) + ["infinite"] * bool(others))
+      count = f"{nans + others} of {array.size} elements"
+      yield leaf_path, f"is mostly {what} ({count}), so a match says little"
+    elif finite:
       largest = max(peaks)
-      if 0 < largest < np.inf and largest <= atol + rtol * largest:
+      if 0 < largest <= atol + rtol * largest:
         yield (
           leaf_path,
           f"is so small (at most {largest:.2g}, with rtol={rtol:g}, atol={atol:g}) that zeros "

@@ -139,7 +139,7 @@ def test_tracing_does_not_move_the_trace_functions_generators():
   assert compare(build, draws, "iree_vmvx")
 
 
-def test_modules_are_built_once_lazily_and_kept_apart():
+def test_modules_are_built_lazily_once_for_each_comparison_and_kept_apart():
   built = []
 
   def build(offset):
@@ -151,7 +151,7 @@ def test_modules_are_built_once_lazily_and_kept_apart():
   seen = []
   for compiled in modules:
     assert compare(compiled, lambda m: seen.append(float(m.f(0))), "iree_vmvx")
-  assert built == [1, 2] and seen == [1, 1, 2, 2, 1, 1]
+  assert built == [1, 2, 1] and seen == [1, 1, 2, 2, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,7 @@ def test_a_keras_instance_keeps_its_signature_and_follows_new_layers():
   assert "so it must be False" in str(compare(model, lambda m: m(x, training=True), "tf"))
 
 
-def test_assigning_behind_a_comparisons_back_reaches_no_backend_and_is_not_undone():
+def test_assigning_behind_a_comparisons_back_is_refused_and_is_not_undone():
   counter = Counter()
   modules = tf_test_utils.compile_tf_module(lambda: counter)
 
@@ -241,7 +241,7 @@ def test_assigning_behind_a_comparisons_back_reaches_no_backend_and_is_not_undon
     module.increment()
     assert module.get_count() == 1
 
-  assert compare(modules, meddles, "tflite") and counter.count.numpy() == 50
+  assert compare(modules, meddles, "tflite").problems and counter.count.numpy() == 50
   assert compare(modules, lambda m: np.testing.assert_equal(m.get_count(), [50]), "tflite")
 
 

@@ -136,3 +136,9 @@ def test_a_trace_replays_on_a_model_that_the_user_converted(cli):
   assert cli("replay", by_name, "--program=own.tflite").code == 0
   by_position = record("Difference", lambda m: m.subtract(X, BIAS)).reference.trace_dir
   cli("replay", by_position, "--program=own.tflite").refused("which value is which")
+
+
+def test_a_bundle_of_format_2_replays(cli):
+  """Never regenerate the sample: it stands for the bundles that users have kept."""
+  ran = cli("replay", SAMPLE.with_name("bundle_format_2"), "--json")
+  assert ran.statuses == {"iree_vmvx": "match", "tflite": "match"}

@@ -178,6 +178,17 @@ def test_a_small_fault_that_needs_fusion_is_not_rounding(call_once):
   assert found.verdict != "rounding", found
 
 
+@pytest.mark.parametrize("outputs", [1, 16])
+def test_a_fused_fault_after_a_long_sum_is_not_rounding(call_once, outputs):
+  def function(x):
+    return tf.multiply(tf.reduce_sum(x, 1), 3.0, name="scaled")
+
+  x = GENERATOR.random((outputs, 10**6), np.float32)
+  backend = faulty(LiteRtBackend(), scaled("scaled", 1.0001, when=is_fused))
+  outcome = call_once(function, [x], backend, accept_rounding=True)
+  assert not outcome and outcome.diagnosis.verdict != "rounding", outcome.diagnosis
+
+
 def undetermined(outcome):
   assert outcome.diagnosis.verdict == "undetermined", outcome.diagnosis
   assert outcome.diagnosis.op_type is None

@@ -78,3 +78,33 @@ def test_a_bad_value_stops_the_run_and_names_the_flag(tmp_path, flag):
 
 def test_help_lists_the_flags(tmp_path):
   assert "--target_backends" in run_pytest(tmp_path, "--help").stdout
+
+
+@pytest.mark.parametrize(
+  "conftest",
+  [
+    "def pytest_addoption(parser):\n  parser.addoption('--seed', default='mine')",
+    "from absl import flags\nflags.DEFINE_integer('seed', -1, 'Mine.')",
+    "from absl import flags\nflags.DEFINE_float('run_timeout', None, 'Mine.')",
+  ],
+)
+@pytest.mark.parametrize("folder", ["src/pkg/tests", "tests"])
+def test_a_project_that_does_not_use_the_library_is_left_alone(tmp_path, conftest, folder):
+  (tmp_path / folder).mkdir(parents=True)
+  (tmp_path / folder / "conftest.py").write_text(conftest)
+  (tmp_path / folder / "test_mine.py").write_text(
+    "from absl import flags\ndef test_it():\n  assert 'target_backends' not in flags.FLAGS"
+  )
+  command = [sys.executable, "-m", "pytest", "-p", "no:hypothesispytest"]
+  result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+  assert result.returncode == 0, result
+
+
+def test_another_programs_default_is_not_taken_for_ours(tmp_path):
+  (tmp_path / "conftest.py").write_text(
+    "from absl import flags\nflags.DEFINE_integer('seed', -1, 'Mine.')\n"
+    "flags.DEFINE_float('run_timeout', None, 'Mine.')\nflags.DEFINE_bool('report', True, 'Mine.')"
+  )
+  facts = facts_under(tmp_path, "--iree_compiler_flags", "--iree-opt-level=O1")
+  assert (facts["seed"], facts["run_timeout"], facts["report"]) == (0, 60, None)
+  assert facts["iree_compiler_flags"] == ["--iree-opt-level=O1"]

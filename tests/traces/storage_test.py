@@ -299,3 +299,36 @@ def test_format_1_always_loads():
   )
   assert predict.get_tolerances() == (0.01, None)
   assert str(divide.failure) == "error at run: division by zero"
+
+
+def test_any_flipped_bit_is_refused(record, tmp_path):
+  record(lambda m: m.echo(np.ones(3), flag=True, rtol=1e-3)).serialize(tmp_path)
+  for name in files(tmp_path):
+    whole = (tmp_path / name).read_bytes()
+    for position in range(len(whole)):
+      flipped = whole[position] ^ 1 << position % 8
+      (tmp_path / name).write_bytes(whole[:position] + bytes([flipped]) + whole[position + 1 :])
+      with pytest.raises(TraceFormatError):
+        Trace.load(tmp_path)
+    (tmp_path / name).write_bytes(whole)
+
+
+@pytest.mark.parametrize("name", ["call_0/output_0.pkl", "call_0"])
+def test_a_file_from_another_trace_is_refused(echoes, tmp_path, name):
+  for value in (1, 2):
+    echoes(value).serialize(tmp_path / str(value))
+  (tmp_path / "1" / name).rename(tmp_path / "gone")
+  (tmp_path / "2" / name).rename(tmp_path / "1" / name)
+  with pytest.raises(TraceFormatError, match="has changed since it was written"):
+    Trace.load(tmp_path / "1")
+
+
+def test_format_2_always_loads():
+  """Never regenerate the sample: it stands for the traces that users have kept."""
+  trace = Trace.load(SAMPLE.with_name("bundle_format_2") / "trace")
+  assert [(call.method, call.reinitialized) for call in trace] == [
+    ("rescale", False),
+    ("<variables>", False),
+    ("serving_default", True),
+  ]
+  assert exactly(trace.calls[1].result) == exactly({"total": np.float32([2, 6, 12])})

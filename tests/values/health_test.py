@@ -33,3 +33,12 @@ def test_smallness_is_judged_by_the_tolerance_in_use():
 @pytest.mark.parametrize("value", [None, "", np.int32(0), np.zeros(0), np.zeros(2), np.inf])
 def test_exact_values_are_not_weak(value):
   assert not found(value)
+
+
+def test_an_output_that_is_mostly_infinite_is_weak():
+  def weak(*values):
+    return list(found(np.float32(values)).values())
+
+  assert "is mostly infinite (2 of 3 elements)" in weak(np.inf, -np.inf, 1)[0]
+  assert "is mostly NaN or infinite (2 of 3 elements)" in weak(np.inf, np.nan, 1)[0]
+  assert weak(np.inf, 1) == []

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -51,6 +52,12 @@ class Cache:
       return None
     return cache
 
+  def has(self, key: str) -> bool:
+    return (self.folder / f"{key}.zip").exists()
+
+  def is_empty(self) -> bool:
+    return next(self.folder.glob("*.zip"), None) is None
+
   def fetch(self, key: str, into: Path) -> bool:
     entry = self.folder / f"{key}.zip"
     try:
@@ -92,7 +99,7 @@ class Cache:
     for entry in os.scandir(self.folder):
       with contextlib.suppress(FileNotFoundError):  # Another process is evicting too.
         status = entry.stat()
-        if entry.name.endswith(".zip"):
+        if entry.name.endswith(".zip") and _is_entry(entry.path):
           entries.append((status.st_mtime, status.st_size, entry.path))
         elif entry.name.endswith(".partial") and status.st_mtime < abandoned:
           os.unlink(entry.path)
@@ -114,3 +121,12 @@ class Cache:
 
 def _seal(key: str, archive: zipfile.ZipFile) -> bytes:
   return repr((key, [(item.filename, item.CRC) for item in archive.infolist()])).encode()
+
+
+def _is_entry(path: str) -> bool:
+  """The folder that a user chose may have had a `steps` of its own."""
+  if re.fullmatch(r"[0-9a-f]{64}", Path(path).stem):
+    return True
+  with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+    return archive.comment == _seal(Path(path).stem, archive)
+  return False

@@ -1,7 +1,7 @@
 """Exporting a unit as a SavedModel, once for every backend that reads one."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,36 +11,32 @@ from pyiree_tf_support.backends import seeds
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import steps
 from pyiree_tf_support.backends.models.unit import Unit
-from pyiree_tf_support.traces.failure import BackendError, Stage, Status, summarize_exception
+from pyiree_tf_support.backends.workers.refusals import refusals
+from pyiree_tf_support.traces.failure import (
+  BackendError,
+  Stage,
+  setup_error,
+  summarize_exception,
+)
 
 SAVED_MODEL = "tfmodule.saved_model"
 
 
-class ConfigurationError(ValueError):
-  """A tool was set up wrongly, which is no refusal of the model."""
-
-
-@contextlib.contextmanager
-def tool_in_process(
-  log: Path, stage: Stage, summarize: Callable[[Exception], str] = summarize_exception
-) -> Iterator[None]:
-  """Runs an exporter, importer or converter quietly, and reports what it raises as a refusal."""
+def save(unit: Unit, folder: Path, log: Path, signatures: Mapping[str, Any] | None = None) -> None:
+  """Exports quietly. TensorFlow's refusal is `unsupported`, and any other exception is ours."""
   tf.get_logger()  # Made inside the block, its handler would keep the log's closed file.
   try:
-    with steps.output_to(log), seeds.generators_preserved():
-      yield
-  except BackendError:
-    raise
-  except (OSError, MemoryError, ImportError, ConfigurationError) as error:
-    raise BackendError(Status.ERROR, stage, summarize_exception(error), log.name) from error
+    with steps.output_to(log), seeds.generators_preserved(), refusals(Stage.IMPORT):
+      unit.save(folder, signatures)
+  except BackendError as error:
+    raise BackendError.of(dataclasses.replace(error.failure, log=log.name)) from error
   except Exception as error:
-    raise BackendError(Status.UNSUPPORTED, stage, summarize(error), log.name) from error
+    raise setup_error(Stage.IMPORT, summarize_exception(error), log.name) from error
 
 
 def saved_model(unit: Unit, job: Job) -> Path:
   def export(folder: Path) -> dict[str, Any]:
-    with tool_in_process(folder / "export.log", Stage.IMPORT):
-      unit.save(folder / SAVED_MODEL)
+    save(unit, folder / SAVED_MODEL, folder / "export.log")
     return {}
 
   key = steps.step_key("export", unit.digest)

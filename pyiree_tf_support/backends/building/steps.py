@@ -1,16 +1,13 @@
 """Running a compile step at most once for the same content."""
 
-import atexit
 import concurrent.futures
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import json
 import os
 import shutil
 import sys
-import tempfile
 import threading
 import time
 import traceback
@@ -21,14 +18,13 @@ from typing import Any
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.building.cache import Cache
+from pyiree_tf_support.support import scratch
 from pyiree_tf_support.traces import timeline
-from pyiree_tf_support.traces.failure import BackendError, Failure, Status
+from pyiree_tf_support.traces.failure import BackendError, Failure, Stage, Status
 
 _RESULT = "result.json"
-# A refusal for one of these reasons says nothing about the program.
-_MACHINE_TROUBLE = ("No space left", "Cannot allocate memory", "out of memory", "Too many open")
-
 _steps: dict[str, "concurrent.futures.Future[Built]"] = {}
+_installed: dict[str, str] = {}
 _cores = threading.Semaphore(toolchain.cores())
 
 
@@ -67,30 +63,20 @@ def publish(source: Path, destination: Path) -> None:
   destination.unlink(missing_ok=True)
   if source.exists():
     destination.parent.mkdir(parents=True, exist_ok=True)
-    (shutil.copytree if source.is_dir() else shutil.copyfile)(source, destination)
+    try:
+      (shutil.copytree if source.is_dir() else shutil.copyfile)(source, destination)
+    except shutil.Error as error:  # It lists every file of a folder that could not be copied.
+      raise OSError(f"Cannot write {destination}: {error.args[0][0][2]}") from None
+    except OSError as error:
+      raise OSError(error.errno, error.strerror, str(destination)) from None
 
 
 def link(target: Path, path: Path) -> None:
-  path.parent.mkdir(parents=True, exist_ok=True)
-  path.unlink(missing_ok=True)
-  path.symlink_to(os.path.relpath(target, path.parent))
-
-
-@functools.cache
-def _scratch() -> str:
-  folder, owner = tempfile.mkdtemp(prefix="pyiree_tf_"), os.getpid()
-
-  @atexit.register
-  def remove() -> None:
-    if os.getpid() == owner:
-      shutil.rmtree(folder, ignore_errors=True)
-
-  return folder
-
-
-def new_folder() -> Path:
-  """Returns an empty folder that lasts until the process ends."""
-  return Path(tempfile.mkdtemp(dir=_scratch()))
+  """Makes `path` a link to `target`. A real file there is someone else's, and stays."""
+  if path.is_symlink() or not path.exists():
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.symlink_to(os.path.relpath(target, path.parent))
 
 
 def step_key(*parts: object) -> str:
@@ -106,6 +92,27 @@ def tool_key(*parts: object) -> str:
 def file_digest(path: Path) -> str:
   with open(path, "rb") as file:
     return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def installed_digest(paths: Sequence[Path], job: Job) -> str:
+  """Hashes a tool's files. That takes a second, so it is cached for as long as they stay put."""
+  key = hashlib.sha256(repr(toolchain.stamps(paths)).encode()).hexdigest()
+  cache = Cache.open(job.settings)
+  if not cache:
+    return key  # Nothing outlives this process.
+  if key not in _installed:
+    folder = scratch.new_folder()
+    if not cache.fetch(key, folder):
+      (folder / "digest").write_text(repr([file_digest(p) for p in paths if p.is_file()]))
+      cache.store(key, folder)
+    _installed[key] = (folder / "digest").read_text()
+  return _installed[key]
+
+
+def is_done(key: str, job: Job) -> bool:
+  """Whether this process or the cache has a result for `key`, so that no tool need be started."""
+  cache = Cache.open(job.settings)
+  return key in _steps or bool(cache and cache.has(key))
 
 
 def start(
@@ -127,7 +134,7 @@ def start(
       return _steps[known]
   future: concurrent.futures.Future[Built] = concurrent.futures.Future()
   _steps[key] = future
-  cache, folder = Cache.open(job.settings) if cacheable else None, new_folder()
+  cache, folder = Cache.open(job.settings) if cacheable else None, scratch.new_folder()
 
   def work() -> None:
     try:
@@ -142,6 +149,8 @@ def start(
     if built.failure and built.failure.status == Status.TIMEOUT:
       _steps[f"{key} {deadline}"] = future  # It says nothing about a later deadline.
       del _steps[key]
+    elif built.failure and built.failure.setup_error:
+      del _steps[key]  # The machine may be mended before the next test.
     job.seconds[name] = job.seconds.get(name, 0.0) + built.seconds
     future.set_result(built)
 
@@ -169,16 +178,13 @@ def _fetch_or_make(
     facts, failure = make(folder), None
   except BackendError as error:
     facts, failure = {}, error.failure
-  if cache and (failure is None or _is_lasting_refusal(failure, folder)):
+  except Exception as error:  # A tool's own verdict is a `BackendError`.
+    facts, failure = {}, dataclasses.replace(Failure.of(error, Stage.COMPILE), setup_error=True)
+  if cache and (failure is None or failure.status == Status.UNSUPPORTED):
     stored = {"facts": facts, "failure": failure and failure.to_dict()}
     (folder / _RESULT).write_text(json.dumps(stored))
     cache.store(key, folder)
   return Built(folder, facts, failure, time.perf_counter() - began)
-
-
-def _is_lasting_refusal(failure: Failure, folder: Path) -> bool:
-  log = (folder / failure.log).read_text(errors="replace") if failure.log else ""
-  return failure.status == Status.UNSUPPORTED and not any(w in log for w in _MACHINE_TROUBLE)
 
 
 @contextlib.contextmanager

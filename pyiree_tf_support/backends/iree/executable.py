@@ -10,6 +10,7 @@ from pyiree_tf_support.backends.iree import saved_model_route, xla_route
 from pyiree_tf_support.backends.iree.backend import IREE_INPUT, IreeBackend
 from pyiree_tf_support.backends.models.graph import Graph, Variable
 from pyiree_tf_support.backends.models.model import Model
+from pyiree_tf_support.backends.models.unit import Unit
 from pyiree_tf_support.backends.session import Plan, RouteError, StateReader
 from pyiree_tf_support.traces.failure import BackendError, Failure, Status
 
@@ -26,19 +27,24 @@ class IreeExecutable(UnitExecutable):
     self._programs: dict[xla_route.Lowering, Program | Failure] = {}
     self._started = False
 
-  def start(self) -> None:
-    super().start()
-    if self._started or self._policy == xla_route.ROUTE or not self.model.declared_graphs:
-      return
-    self._started = True
-    with contextlib.suppress(Exception):  # It is raised again, for the calls that it affects.
-      imported = saved_model_route.import_unit(self.unit(self.model.declared_graphs), self.job)
-      if not imported.failure:
-        self.backend.start_compiler(imported, self.job)
+  def first_units(self) -> list[Unit]:
+    return [] if self._policy == xla_route.ROUTE else super().first_units()
 
-  def wait(self) -> None:
-    if self._policy != xla_route.ROUTE:
-      super().wait()
+  def start_compiling(self) -> None:
+    for unit in () if self._started else self.first_units():
+      with contextlib.suppress(Exception):  # It is raised again, for the calls that it affects.
+        imported = saved_model_route.import_unit(unit, self.job)
+        if not imported.failure:
+          self.backend.start_compiler(imported, self.job)
+    self._started = True
+
+  def stock_plan(self, graph: Graph) -> Plan | str:
+    if self._policy == xla_route.ROUTE:
+      return ""  # That route was asked for, and the outcome names it.
+    try:
+      return super().stock_plan(graph)
+    except BackendError as error:
+      raise RouteError(error.failure, saved_model_route.ROUTE, None) from None
 
   def plan(
     self, graph: Graph, inputs: Arrays, read_state: StateReader, assigned: frozenset[Variable]
@@ -68,6 +74,8 @@ class IreeExecutable(UnitExecutable):
       try:
         self._programs[lowering] = self._compile_lowering(graph, lowering)
       except BackendError as error:
+        if error.failure.setup_error:
+          raise
         self._programs[lowering] = error.failure
     program = self._programs[lowering]
     if isinstance(program, Failure):

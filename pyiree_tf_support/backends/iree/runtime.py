@@ -52,9 +52,18 @@ class IreeRuntime:
   Args:
     output_dtypes: What each function should return. IREE's integers have no sign, so this alone
       tells uint32 from int32. Any other difference in type is left for the comparison to find.
+    layouts: For a function that the file has under another name or in another order: that
+      `function`, and the position there of each of its `inputs` and `outputs`.
   """
 
-  def __init__(self, path: str, device: str, output_dtypes: Mapping[str, Sequence[str]]) -> None:
+  def __init__(
+    self,
+    path: str,
+    device: str,
+    output_dtypes: Mapping[str, Sequence[str]],
+    layouts: Mapping[str, Mapping[str, Any]] | None = None,
+  ) -> None:
+    self._layouts = layouts or {}
     instance, self._device, hal = _open(device)
     self._on_host = device.startswith(_HOST_DRIVERS)
     self._module = _load(path, os.stat(path).st_mtime_ns, device)
@@ -72,8 +81,11 @@ class IreeRuntime:
     return None
 
   def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    layout = self._layouts.get(function)
+    if layout:
+      inputs = [inputs[layout["inputs"].index(position)] for position in range(len(inputs))]
     if function not in self._entries:
-      self._entries[function] = self._look_up(function)
+      self._entries[function] = self._look_up(layout["function"] if layout else function)
     entry, declared = self._entries[function]
     arguments, results = rt.VmVariantList(len(inputs)), rt.VmVariantList(1)
     for position, array in enumerate(inputs):
@@ -84,8 +96,8 @@ class IreeRuntime:
     self._context.invoke(entry, arguments, results)
     expected = dict(enumerate(self._output_dtypes.get(function, ())))
     return [
-      self._to_host(results.get_as_object(index, rt.HalBufferView), expected.get(index))
-      for index in range(len(results))
+      self._to_host(results.get_as_object(position, rt.HalBufferView), expected.get(index))
+      for index, position in enumerate(layout["outputs"] if layout else range(len(results)))
     ]
 
   def _look_up(self, function: str) -> tuple[Any, list[str]]:

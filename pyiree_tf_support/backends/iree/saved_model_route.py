@@ -1,5 +1,6 @@
 """The first route into IREE: a SavedModel, through IREE's TensorFlow importer."""
 
+import ast
 import re
 from pathlib import Path
 from typing import Any
@@ -10,49 +11,72 @@ from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import export, steps, toolchain
 from pyiree_tf_support.backends.iree import tools
 from pyiree_tf_support.backends.iree.backend import IREE_INPUT
+from pyiree_tf_support.backends.models.saved_model_entries import SIGNATURE, Entry
 from pyiree_tf_support.backends.models.unit import Unit
-from pyiree_tf_support.traces.failure import BackendError, Stage, Status, summarize_exception
+from pyiree_tf_support.backends.workers.converter import IREE_IMPORTER
+from pyiree_tf_support.traces.failure import BackendError, Stage, Status
 
 ROUTE = "saved_model"
-_LOG = "import.log"
-_FILES = ("tf_input.mlir", IREE_INPUT, export.SAVED_MODEL, _LOG)
+_LOG, _TF_INPUT = "import.log", "tf_input.mlir"
+_FILES = (_TF_INPUT, IREE_INPUT, export.SAVED_MODEL, _LOG)
+
+
+def start_importer(unit: Unit, job: Job) -> None:
+  if not steps.is_done(_key(unit, job), job):
+    IREE_IMPORTER.start()
 
 
 def import_unit(unit: Unit, job: Job) -> steps.Built:
   """Returns the import, which all targets share."""
-  tool_versions = toolchain.versions("iree-tools-tf", "iree-base-compiler")
-  key = steps.step_key(ROUTE, unit.digest, tf.__version__, tf.version.GIT_VERSION, tool_versions)
+  cacheable = unit.cacheable and tools.files_of("iree-opt") is not None
   return steps.start(
-    "import", key, lambda folder: _import(unit, job, folder), job, cacheable=unit.cacheable
+    "import", _key(unit, job), lambda folder: _import(unit, job, folder), job, cacheable=cacheable
   ).result()
+
+
+def _key(unit: Unit, job: Job) -> str:
+  importer = (
+    toolchain.version("iree-tools-tf"),
+    toolchain.package_digest("iree.tools.tf", "**/*.py"),
+  )
+  tensorflow = tf.__version__, tf.version.GIT_VERSION, toolchain.tensorflow_digest()
+  entries = unit.source and unit.source.entries
+  printer = tools.digest_of("iree-opt", job) or job.identity
+  return steps.step_key(ROUTE, unit.digest, entries, importer, tensorflow, printer)
 
 
 def publish(built: steps.Built, unit: Unit, job: Job) -> Path:
   """Puts an import among the artifacts, and raises its failure if it has one."""
-  published = built.publish(job.module_dir and job.module_dir / unit.folder, _FILES)
+  # The user's own folder may be the very one that an earlier run exported.
+  names = [name for name in _FILES if not unit.source or name != export.SAVED_MODEL]
+  published = built.publish(job.module_dir and job.module_dir / unit.folder, names)
   if job.settings.keep_saved_model and (kept := job.backend_dir(unit.folder / "saved_model")):
-    steps.publish(built.folder / export.SAVED_MODEL, kept)
+    original = Path(unit.source.path) if unit.source else built.folder / export.SAVED_MODEL
+    if not (kept.is_relative_to(original) or original.is_relative_to(kept)):
+      steps.publish(original, kept)
   built.raise_failure(published)
   return published
 
 
 def _import(unit: Unit, job: Job, folder: Path) -> dict[str, Any]:
-  saved_model = folder / export.SAVED_MODEL
-  steps.publish(export.saved_model(unit, job), saved_model)
-  _rename_signature_wrappers(saved_model / "saved_model.pb")
-  names, bytecode = ",".join(unit.functions), folder / "iree_input.mlirbc"
-  with export.tool_in_process(folder / _LOG, Stage.IMPORT, _summarize):
-    from iree.tools.tf.scripts.iree_import_tf.__main__ import import_saved_model
-
-    tf_input = tf.mlir.experimental.convert_saved_model(str(saved_model), names, False)
-    (folder / "tf_input.mlir").write_text(tf_input, encoding="utf-8")
-    import_saved_model(
-      output_path=str(bytecode),
-      saved_model_dir=str(saved_model),
-      exported_names=names,
-      import_type="savedmodel_v2",
-      tags="",
-    )
+  IREE_IMPORTER.start()
+  source, bytecode = unit.source, folder / "iree_input.mlirbc"
+  if not source:
+    steps.publish(export.saved_model(unit, job), folder / export.SAVED_MODEL)
+    _rename_signature_wrappers(folder / export.SAVED_MODEL / "saved_model.pb")
+  by_signature = source and any(entry.kind == SIGNATURE for entry in source.entries.values())
+  IREE_IMPORTER.run(
+    "run",
+    folder / _LOG,
+    Stage.IMPORT,
+    job.settings.compile_timeout,
+    tf_input=folder / _TF_INPUT,
+    output_path=str(bytecode),
+    saved_model_dir=source.path if source else str(folder / export.SAVED_MODEL),
+    exported_names=",".join(source.names if source else unit.functions),
+    import_type="savedmodel_v1" if by_signature else "savedmodel_v2",
+    tags=",".join(source.tags or ["serve"]) if source else "",
+  )
   arguments = [str(bytecode), "--allow-unregistered-dialect", "-o", str(folder / IREE_INPUT)]
   tools.run("iree-opt", arguments, folder / _LOG, Stage.IMPORT, job.settings.compile_timeout)
   bytecode.unlink()
@@ -63,7 +87,33 @@ def _import(unit: Unit, job: Job, folder: Path) -> dict[str, Any]:
     raise BackendError(Status.UNSUPPORTED, Stage.IMPORT, f"the importer cannot lower {ops}", _LOG)
   if b"!tf_type.string" in content:
     raise BackendError(Status.UNSUPPORTED, Stage.IMPORT, "IREE has no strings", _LOG)
-  return {"digest": steps.file_digest(folder / IREE_INPUT)}
+  entries = source.entries if source else {}
+  tf_input = (folder / _TF_INPUT).read_text(encoding="utf-8") if entries else ""
+  layouts = {name: _layout(entry, tf_input, content) for name, entry in entries.items()}
+  return {"digest": steps.file_digest(folder / IREE_INPUT), "layouts": layouts}
+
+
+def _layout(entry: Entry, tf_input: str, iree_input: bytes) -> dict[str, Any]:
+  """Reads what the importer has called a function, and where it has put each of its values."""
+  exported = rf'tf_saved_model\.exported_names = \[[^]]*"{re.escape(entry.name)}"'
+  pattern = rf'^  func\.func @"?(.*?)"?\((.*?)(?:\) -> (.*))? attributes {{.*{exported}'
+  if found := re.search(pattern, tf_input, re.MULTILINE):
+    names = (re.sub(r"^__inference_(.+)_\d+$", r"\1", found[1]), found[1])
+    present = [n for n in names if re.search(rf'func @"?{re.escape(n)}"?\('.encode(), iree_input)]
+    inputs, outputs = (_index_paths(text or "") for text in (found[2], found[3]))
+    if present and (set(inputs), set(outputs)) == (set(entry.inputs), set(entry.outputs)):
+      return {
+        "function": present[0],
+        "inputs": [inputs.index(path) for path in entry.inputs],
+        "outputs": [outputs.index(path) for path in entry.outputs],
+      }
+  summary = f"the importer does not export {entry.name} with all of its arguments and results"
+  raise BackendError(Status.UNSUPPORTED, Stage.IMPORT, summary, _LOG)
+
+
+def _index_paths(declarations: str) -> list[tuple[Any, ...]]:
+  paths = re.findall(r"tf_saved_model\.index_path = (\[.*?\])[,}]", declarations)
+  return [tuple(ast.literal_eval(path)) for path in paths]
 
 
 def _rename_signature_wrappers(proto: Path) -> None:
@@ -71,9 +121,3 @@ def _rename_signature_wrappers(proto: Path) -> None:
   content, prefix = proto.read_bytes(), b"__inference_signature_wrapper_"
   if prefix in content:  # The new name has the same length, so the protocol buffer stays whole.
     proto.write_bytes(content.replace(prefix, b"__inference_signature_wrapped_"))
-
-
-def _summarize(error: Exception) -> str:
-  return (
-    tools.line_that_matters(str(error)) if "error: " in str(error) else summarize_exception(error)
-  )

@@ -1,37 +1,63 @@
-"""Running `iree-compile` and `iree-opt`, and finding the line of their output that matters."""
+"""Running `iree-compile` and `iree-opt`."""
 
-import functools
+import dataclasses
 import importlib.util
+import os
 import re
 import shlex
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from pyiree_tf_support.backends.workers.child import Child, describe_exit
-from pyiree_tf_support.traces.failure import BackendError, Stage, Status, shorten
+from pyiree_tf_support.backends.base import Job
+from pyiree_tf_support.backends.building import steps, toolchain
+from pyiree_tf_support.backends.iree.messages import line_that_matters
+from pyiree_tf_support.backends.workers import converter
+from pyiree_tf_support.backends.workers.child import Child, exit_failure
+from pyiree_tf_support.traces.failure import (
+  BackendError,
+  Stage,
+  Status,
+  is_machine_trouble,
+  setup_error,
+  shorten,
+)
 
 _MAX_READ_BYTES = 4 << 20
 _CRASH_MARKS = ("Stack dump:", "Stack dump without symbol", "LLVM ERROR")
 
 
-@functools.cache
 def find_tool(name: str) -> str:
-  """Returns the binary itself. Its console script would add Python's start-up to each run."""
+  """Returns the binary that IREE's own Python package would run, without that script's start-up."""
+  folders = [folder for folder in os.environ.get("IREE_TOOL_PATH", "").split(os.pathsep) if folder]
   spec = importlib.util.find_spec("iree.compiler")
-  for folder in (spec and spec.submodule_search_locations) or ():
-    if Path(folder, "_mlir_libs", name).exists():
-      return str(Path(folder, "_mlir_libs", name))
+  packages = (spec and spec.submodule_search_locations) or ()
+  for folder in (*folders, *(os.path.join(package, "_mlir_libs") for package in packages)):
+    if os.path.isfile(path := os.path.join(folder, name)) and os.access(path, os.X_OK):
+      return os.path.abspath(path)
   raise FileNotFoundError(f"Cannot find {name}. Run: pip install iree-base-compiler")
+
+
+def files_of(name: str) -> list[Path] | None:
+  """Returns the files that make up a tool, or None if it is a script, which can run anything."""
+  tool = Path(find_tool(name))
+  files = toolchain.program_files(tool)
+  return files and [*files, tool.resolve().with_name("iree-lld")]
+
+
+def digest_of(name: str, job: Job) -> str | None:
+  files = files_of(name)
+  return files and steps.installed_digest(files, job) or None
 
 
 def run(tool: str, arguments: Sequence[str], log: Path, stage: Stage, timeout: float) -> None:
   """Raises `BackendError` unless it succeeds."""
+  converter.require_temporary_folder(stage)
   command = [find_tool(tool), *arguments]
   with open(log, "ab", buffering=0) as file:
     file.write(f"$ {shlex.join(command)}\n".encode())
     start = file.tell()
-    child = Child(command, file)
+    child = Child(command, file, env=os.environ | converter.tool_environment())
     try:
       code = child.wait(timeout)
     except subprocess.TimeoutExpired:
@@ -44,19 +70,11 @@ def run(tool: str, arguments: Sequence[str], log: Path, stage: Stage, timeout: f
   with open(log, "rb") as file:
     file.seek(start)
     printed = file.read(_MAX_READ_BYTES).decode(errors="replace")
+  for line in printed.splitlines():
+    if is_machine_trouble(line) or "error while loading shared libraries" in line:
+      raise setup_error(stage, f"{tool}: {shorten(line.strip(), 200)}", log.name)
   if code != 1 or any(mark in printed for mark in _CRASH_MARKS):
-    raise BackendError(Status.CRASH, stage, f"{tool} {describe_exit(code)}", log.name)
+    raise BackendError.of(dataclasses.replace(exit_failure(tool, code, stage), log=log.name))
   if bad_flag := re.search(r"Unknown command line argument '.*?'|for the --.* option: .*", printed):
-    raise BackendError(Status.ERROR, stage, f"{tool}: {bad_flag[0]}", log.name)
+    raise setup_error(stage, f"{tool}: {bad_flag[0]}", log.name)
   raise BackendError(Status.UNSUPPORTED, stage, line_that_matters(printed), log.name)
-
-
-def line_that_matters(printed: str) -> str:
-  if target := re.search(r'custom_call.*?(?:call_target_name = "|@)([\w.]+)', printed):
-    return f"cannot compile the custom call {target[1]}"
-  errors = re.findall(r"error: (.*)", printed)
-  # The first error often blames a missing input type, and the cause comes after it.
-  causes = [error for error in errors if "--iree-input-type" not in error]
-  causes = causes or re.findall(r"note: (.*)", printed) or errors
-  lines = causes or [line for line in printed.splitlines() if line.strip()] or ["no message"]
-  return shorten(re.sub(r"( that was explicitly marked illegal|: %\d+ = ).*", "", lines[0]), 200)

@@ -20,18 +20,17 @@ import numpy as np
 import tensorflow as tf
 
 from pyiree_tf_support.backends.base import Arrays, Job, State
-from pyiree_tf_support.backends.building import export, steps, toolchain
+from pyiree_tf_support.backends.building import steps, toolchain
 from pyiree_tf_support.backends.iree import stablehlo_text
 from pyiree_tf_support.backends.iree.backend import IREE_INPUT
-from pyiree_tf_support.backends.models import fingerprint
+from pyiree_tf_support.backends.models import fingerprint, function_library
 from pyiree_tf_support.backends.models.graph import (
   Graph,
   Variable,
-  functions_run_eagerly,
-  holding,
   to_array,
 )
-from pyiree_tf_support.backends.tensorflow.xla_runtime import summarize_xla_error
+from pyiree_tf_support.backends.workers.converter import XLA_BRIDGE
+from pyiree_tf_support.support import scratch
 from pyiree_tf_support.traces.failure import BackendError, Stage, Status
 
 ROUTE = "xla"
@@ -77,8 +76,9 @@ class Lowerer:
     if any(array.dtype == object for array in operands):
       raise BackendError(Status.UNSUPPORTED, Stage.IMPORT, "IREE has no strings")
     written = [variable in graph.written for variable in graph.variables]
-    identity = graph.digest or steps.new_folder().name
-    key = [ROUTE, graph.entry, identity, types, written, tf.__version__, toolchain.cpu()]
+    identity = graph.digest or scratch.new_folder().name
+    key = [ROUTE, graph.entry, identity, types, written, toolchain.cpu()]
+    key += [tf.__version__, toolchain.tensorflow_digest()]
     cacheable = graph.digest is not None
     # Which values matter is known only after lowering. So the first step is keyed by the shapes
     # alone, and serves when its folded values are these too; otherwise the values join the key.
@@ -86,10 +86,12 @@ class Lowerer:
       built = steps.start(
         "lower",
         steps.step_key(key),
-        functools.partial(self._lower, operands),
+        functools.partial(self._lower, operands, job),
         job,
         cacheable=cacheable,
       ).result()
+      if built.failure and built.failure.setup_error:
+        return Lowering(built, fingerprint.of_parts(identity, types), ())
       folded = tuple(built.facts.get("folded", range(len(operands))))
       values = _values_key(operands, folded)
       if (built.folder / "values").read_text() == values:
@@ -102,51 +104,40 @@ class Lowerer:
     self._by_values[shapes, values] = lowering
     return lowering
 
-  def _lower(self, operands: Arrays, folder: Path) -> dict[str, Any]:
+  def _lower(self, operands: Arrays, job: Job, folder: Path) -> dict[str, Any]:
     graph = self._graph
     tensor_count = len(operands) - len(graph.variables)
-    state = dict(zip(graph.variables, operands[tensor_count:], strict=True))
-    function = tf.function(self._echoing, jit_compile=True, autograph=False)
+    # A failure may be down to any value, so it holds for exactly these.
+    values = folder / "values"
     try:
-      with (
-        export.tool_in_process(folder / LOG, Stage.IMPORT, summarize_xla_error),
-        holding(graph.variables, state),
-        functions_run_eagerly(False),
-      ):
-        tensors = [tf.convert_to_tensor(array) for array in operands[:tensor_count]]
-        module = function.experimental_get_compiler_ir(*tensors)(stage="stablehlo")
-        result_count = len(graph.output_specs) + len(graph.written)
-        main = stablehlo_text.Main(module)
-        sources = [main.parameter_behind(result_count + i) for i in range(len(operands))]
-        # A variable keeps its parameter even when its value was folded.
-        parameters = [
-          i for i, source in enumerate(sources) if source is not None or i >= tensor_count
-        ]
-        if len(parameters) != main.parameter_count or any(
-          sources[operand] not in (None, position) for position, operand in enumerate(parameters)
-        ):
-          raise ValueError("cannot tell which of XLA's parameters is which argument or variable")
-        (folder / IREE_INPUT).write_text(main.for_iree(graph.entry, result_count), encoding="utf-8")
+      module = XLA_BRIDGE.run(
+        "to_stablehlo",
+        folder / LOG,
+        Stage.IMPORT,
+        job.settings.compile_timeout,
+        function=function_library.of(graph.concrete).SerializeToString(),
+        tensors=operands[:tensor_count],
+        values=operands[tensor_count:],
+        is_variable=[isinstance(each, Variable) for each in (*graph.specs, *graph.captures)],
+        written=[graph.variables.index(variable) for variable in graph.written],
+      )
     except BackendError:
-      # A refusal may be down to any value, so it holds for exactly these.
-      (folder / "values").write_text(_values_key(operands, range(len(operands))))
+      values.write_text(_values_key(operands, range(len(operands))))
       raise
+    result_count = len(graph.output_specs) + len(graph.written)
+    main = stablehlo_text.Main(module)
+    sources = [main.parameter_behind(result_count + i) for i in range(len(operands))]
+    # A variable keeps its parameter even when its value was folded.
+    parameters = [i for i, source in enumerate(sources) if source is not None or i >= tensor_count]
+    if len(parameters) != main.parameter_count or any(
+      sources[operand] not in (None, position) for position, operand in enumerate(parameters)
+    ):
+      raise ValueError("cannot tell which of XLA's parameters is which argument or variable")
+    (folder / IREE_INPUT).write_text(main.for_iree(graph.entry, result_count), encoding="utf-8")
     folded = [i for i, source in enumerate(sources) if source is None]
-    (folder / "values").write_text(_values_key(operands, folded))
+    values.write_text(_values_key(operands, folded))
     digest = steps.file_digest(folder / IREE_INPUT)
     return {"parameters": parameters, "folded": folded, "digest": digest}
-
-  def _echoing(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
-    graph = self._graph
-    first_reads = [variable.read() for variable in graph.variables]
-    arguments, constants = tensors[: len(graph.specs)], iter(tensors[len(graph.specs) :])
-    captures = [
-      capture.variable.handle if isinstance(capture, Variable) else next(constants)
-      for capture in graph.captures
-    ]
-    results = graph.concrete._call_flat(list(arguments), captures)
-    results = results if isinstance(results, list) else []
-    return [*results, *(variable.read() for variable in graph.written), *tensors, *first_reads]
 
 
 def _values_key(operands: Arrays, positions: Sequence[int]) -> str:

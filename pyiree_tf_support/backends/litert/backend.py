@@ -1,18 +1,25 @@
 """LiteRT as a backend."""
 
-from collections.abc import Mapping
+import uuid
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from pyiree_tf_support.backends import layout_files
 from pyiree_tf_support.backends.base import Backend, Job, Program
 from pyiree_tf_support.backends.building import steps, toolchain
+from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import worker_for
 from pyiree_tf_support.values import text
 
 if TYPE_CHECKING:
+  from pyiree_tf_support.backends.models.graph import Graph
   from pyiree_tf_support.backends.models.unit import Unit
-
 RUNTIME = "pyiree_tf_support.backends.litert.runtime:LiteRtRuntime"
+_ADDED_STATE = (
+  "ran a file to which the converter has added state, so a second call with the same input may "
+  "give another answer. Call each method twice to check that."
+)
 
 
 class LiteRtBackend(Backend):
@@ -23,6 +30,9 @@ class LiteRtBackend(Backend):
     converter_options: Attributes to set on the `TFLiteConverter`, such as
       `{"optimizations": [tf.lite.Optimize.DEFAULT], "target_spec.supported_types": [tf.float16]}`.
   """
+
+  saved_model_entries = ("signature",)
+  loses_keras_weights = True
 
   def __init__(
     self, *, delegates: bool = True, converter_options: Mapping[str, Any] | None = None
@@ -41,6 +51,18 @@ class LiteRtBackend(Backend):
   def start_worker(self) -> None:
     worker_for(RUNTIME, ("delegates", self.delegates))
 
+  def start_converter(self, unit: "Unit", job: Job) -> None:
+    from pyiree_tf_support.backends.litert import convert
+
+    convert.start_converter(unit, self.converter_options, job)
+
+  def configuration(self, settings: Settings) -> object:
+    from pyiree_tf_support.backends.litert import convert
+
+    if not convert.are_plain(self.converter_options):
+      return uuid.uuid4()
+    return self.delegates, repr(self.converter_options), toolchain.environment()
+
   def compile(self, unit: "Unit", job: Job) -> Program:
     from pyiree_tf_support.backends.litert import convert
 
@@ -52,10 +74,37 @@ class LiteRtBackend(Backend):
       for graph in unit.graphs:
         link = job.module_dir / "tflite" / f"{text.file_name(graph.name)}.tflite"
         steps.link(published / convert.MODEL, link)
-    return WorkerProgram(
+    signatures, entries = built.facts["signatures"], unit.source.entries if unit.source else {}
+    layouts = {name: convert.layout_of(entry, signatures) for name, entry in entries.items()}
+    layout_files.write(published / convert.MODEL, layouts)
+    program = WorkerProgram(
       RUNTIME,
       built.folder / convert.MODEL,
-      {"delegates": self.delegates, "output_dtypes": unit.output_dtypes()},
+      {"delegates": self.delegates, "output_dtypes": unit.output_dtypes(), "layouts": layouts},
       path=published / convert.MODEL,
       worker=("delegates", self.delegates),
     )
+    program.notes = {
+      graph.entry: list(_order_notes(graph, layouts.get(graph.entry), signatures))
+      for graph in unit.graphs
+    }
+    if built.facts["state_tensors"]:
+      program.warnings = dict.fromkeys(program.notes, (_ADDED_STATE,))
+    return program
+
+
+def _order_notes(
+  graph: "Graph", layout: Mapping[str, Any] | None, signatures: Mapping[str, Any]
+) -> Iterator[str]:
+  """Values are matched by name here, but an app that goes by index would get them mixed up."""
+  in_file = signatures.get(layout["function"] if layout else graph.entry, {})
+  kinds = (("inputs", "takes", graph.specs), ("outputs", "returns", graph.output_specs))
+  for kind, verb, specs in kinds:
+    ours = layout[kind] if layout else [f"{kind[:-1]}_{i}" for i in range(len(specs))]
+    order = [ours.index(name) for name in in_file.get(kind, ()) if name in ours]
+    if order != sorted(order):
+      names = f" ({', '.join(ours[position] for position in order)})" if layout else ""
+      yield (
+        f"by index, the file {verb} the {kind} of {graph.name} in the order "
+        f"{', '.join(map(str, order))}{names}. They were matched by name, as an app must too"
+      )

@@ -1,6 +1,6 @@
 """Converting a unit to a LiteRT flatbuffer of built-in ops, with a signature for each function."""
 
-import re
+import pickle
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,36 +8,104 @@ from typing import Any
 
 import tensorflow as tf
 
+from pyiree_tf_support.backends import seeds
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import export, steps, toolchain
+from pyiree_tf_support.backends.models.saved_model_entries import Entry
 from pyiree_tf_support.backends.models.unit import Unit
-from pyiree_tf_support.traces.failure import Stage, shorten, summarize_exception
+from pyiree_tf_support.backends.workers.converter import LITERT_CONVERTER
+from pyiree_tf_support.support import scratch
+from pyiree_tf_support.traces.failure import (
+  BackendError,
+  Stage,
+  Status,
+  setup_error,
+  summarize_exception,
+)
+from pyiree_tf_support.values import structure
 
 MODEL, LOG = "model.tflite", "convert.log"
-
+_DATASET = "representative_dataset"
 _PLAIN_OPTIONS = (bool, int, float, str, type(None), tf.lite.Optimize, tf.lite.OpsSet, tf.DType)
 
 
-def convert(unit: Unit, options: Mapping[str, Any], job: Job) -> steps.Built:
-  def run(folder: Path) -> dict[str, Any]:
-    saved_model = folder / "saved_model"
-    with export.tool_in_process(folder / LOG, Stage.IMPORT):
-      signatures = {name: _signature(function) for name, function in unit.functions.items()}
-      unit.save(saved_model, signatures)
-    try:
-      with export.tool_in_process(folder / LOG, Stage.COMPILE, _summarize):
-        converter = tf.lite.TFLiteConverter.from_saved_model(str(saved_model), list(signatures))
-        _configure(converter, options)
-        (folder / MODEL).write_bytes(converter.convert())
-    finally:
-      shutil.rmtree(saved_model)
-    return {}
+def are_plain(options: Mapping[str, Any]) -> bool:
+  """Whether the options' text says all that there is to say about them."""
+  return all(isinstance(leaf, _PLAIN_OPTIONS) for leaf in tf.nest.flatten(dict(options)))
 
-  # A representative dataset is code, and what it yields cannot be part of a key.
-  plain = all(isinstance(leaf, _PLAIN_OPTIONS) for leaf in tf.nest.flatten(dict(options)))
-  identity = sorted(options.items()) if plain else job.identity
-  key = steps.step_key("litert", unit.digest, identity, tf.__version__, toolchain.cpu())
-  return steps.start("convert", key, run, job, cacheable=plain and unit.cacheable).result()
+
+def start_converter(unit: Unit, options: Mapping[str, Any], job: Job) -> None:
+  if not are_plain(options) or not steps.is_done(_key(unit, options, None, job), job):
+    LITERT_CONVERTER.start()
+
+
+def convert(unit: Unit, options: Mapping[str, Any], job: Job) -> steps.Built:
+  options = dict(options)
+  samples = _drawn(options.pop(_DATASET)) if options.get(_DATASET) is not None else None
+
+  def run(folder: Path) -> dict[str, Any]:
+    LITERT_CONVERTER.start()
+    source, exported = unit.source, folder / "saved_model"
+    try:
+      if not source:
+        signatures = {name: _signature(function) for name, function in unit.functions.items()}
+        export.save(unit, exported, folder / LOG, signatures)
+      return LITERT_CONVERTER.run(
+        "to_litert",
+        folder / LOG,
+        Stage.COMPILE,
+        job.settings.compile_timeout,
+        saved_model=source.path if source else str(exported),
+        signatures=source.names if source else list(unit.functions),
+        tags=source and source.tags,
+        options=options,
+        samples=samples,
+        output=folder / MODEL,
+      )
+    finally:
+      shutil.rmtree(exported, ignore_errors=True)
+
+  key, cacheable = _key(unit, options, samples, job), are_plain(options) and unit.cacheable
+  try:
+    return steps.start("convert", key, run, job, cacheable=cacheable).result()
+  finally:
+    if samples:
+      shutil.rmtree(samples.parent)
+
+
+def layout_of(entry: Entry, signatures: Mapping[str, Mapping[str, list[str]]]) -> dict[str, Any]:
+  """Returns how to call a signature of the user's own, once the file is seen to have it."""
+  inputs, outputs = ([path[0] for path in paths] for paths in (entry.inputs, entry.outputs))
+  found = signatures.get(entry.name)
+  if not found or set(inputs) != set(found["inputs"]) or not set(outputs) <= set(found["outputs"]):
+    summary = f"the converter does not keep {entry.name} with all of its inputs and outputs"
+    raise BackendError(Status.UNSUPPORTED, Stage.COMPILE, summary)
+  return {"function": entry.name, "inputs": inputs, "outputs": outputs}
+
+
+def _key(unit: Unit, options: Mapping[str, Any], samples: Path | None, job: Job) -> str:
+  identity = sorted(options.items()) if are_plain(options) else job.identity
+  tensorflow = tf.__version__, toolchain.tensorflow_digest()
+  data = samples and steps.file_digest(samples)
+  return steps.step_key("litert", unit.digest, identity, data, tensorflow, toolchain.cpu())
+
+
+def _drawn(dataset: Any) -> Path:
+  """Runs a representative dataset, which is the user's code, and keeps its samples in a file."""
+  path = scratch.new_folder() / "samples.pkl"
+  try:
+    with seeds.generators_preserved(), open(path, "wb") as file:
+      seeds.seed_for_tracing()
+      for sample in getattr(dataset, "input_gen", dataset)():
+        pickle.dump(structure.map_leaves(sample, _without_tensors), file)
+  except Exception as error:
+    summary = f"the {_DATASET} raised {summarize_exception(error)}"
+    raise setup_error(Stage.COMPILE, summary) from error
+  return path
+
+
+def _without_tensors(leaf: Any) -> Any:
+  return structure.as_array(leaf) if tf.is_tensor(leaf) else leaf
 
 
 def _signature(function: Any) -> Any:
@@ -46,23 +114,3 @@ def _signature(function: Any) -> Any:
     return outputs or {"nothing": tf.constant(0.0)}  # A signature must return something.
 
   return tf.function(named, input_signature=function.input_signature, autograph=False)
-
-
-def _configure(converter: Any, options: Mapping[str, Any]) -> None:
-  for path, value in options.items():
-    *parents, name = path.split(".")
-    owner = converter
-    for parent in parents:
-      owner = getattr(owner, parent, None)
-    if not hasattr(owner, name):
-      raise export.ConfigurationError(f"TFLiteConverter has no option {path!r}. Check its name.")
-    setattr(owner, name, value)
-
-
-def _summarize(error: Exception) -> str:
-  message = str(error)
-  if ops := re.findall(r"'(tf\.\w+)' op is neither a custom op nor a flex op", message):
-    return f"LiteRT has no built-in op for {', '.join(list(dict.fromkeys(ops))[:4])}"
-  if causes := re.findall(r"error: (.*)", message):
-    return shorten(re.sub(r"loc\(.*\): ", "", causes[0]), 200)
-  return summarize_exception(error)

@@ -15,11 +15,17 @@ class LiteRtRuntime:
   Args:
     delegates: Whether to apply the default delegate, XNNPACK.
     output_dtypes: The dtypes that each signature returns, which say how many results are real.
+    layouts: For a signature with names of its own: that `function`, its `inputs` and its `outputs`.
   """
 
   def __init__(
-    self, path: str, delegates: bool, output_dtypes: Mapping[str, Sequence[str]]
+    self,
+    path: str,
+    delegates: bool,
+    output_dtypes: Mapping[str, Sequence[str]],
+    layouts: Mapping[str, Mapping[str, Any]] | None = None,
   ) -> None:
+    self._layouts = layouts or {}
     resolvers = litert.OpResolverType
     resolver = resolvers.AUTO if delegates else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     self._interpreter = litert.Interpreter(model_path=path, experimental_op_resolver_type=resolver)
@@ -27,11 +33,17 @@ class LiteRtRuntime:
     self._runners: dict[str, Any] = {}
 
   def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    if function not in self._runners:
-      self._runners[function] = self._interpreter.get_signature_runner(function)
-    runner = self._runners[function]
+    # By name: the interpreter puts output_10 before output_2.
+    layout: Mapping[str, Any] = self._layouts.get(function) or {
+      "function": function,
+      "inputs": [f"input_{i}" for i in range(len(inputs))],
+      "outputs": [f"output_{i}" for i in range(len(self._output_dtypes[function]))],
+    }
+    if (signature := layout["function"]) not in self._runners:
+      self._runners[signature] = self._interpreter.get_signature_runner(signature)
+    runner = self._runners[signature]
     try:
-      results = runner(**{f"input_{i}": array for i, array in enumerate(inputs)})
+      results = runner(**dict(zip(layout["inputs"], inputs, strict=True)))
     except ValueError as error:
       if "Invalid tensor size" not in str(error):
         raise
@@ -42,8 +54,5 @@ class LiteRtRuntime:
         else self._interpreter.get_tensor(output["index"], runner._subgraph_index)
         for name, output in runner.get_output_details().items()
       }
-    # By name: the interpreter puts output_10 before output_2.
-    outputs = [
-      np.asarray(results[f"output_{i}"]) for i in range(len(self._output_dtypes[function]))
-    ]
+    outputs = [np.asarray(results[name]) for name in layout["outputs"]]
     return [dtypes.as_bytes(o) if dtypes.is_string(o.dtype) else o for o in outputs]

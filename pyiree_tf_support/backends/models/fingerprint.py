@@ -1,7 +1,9 @@
 """Hashes of graphs and values that do not depend on what else the process has traced."""
 
 import hashlib
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,11 @@ _OPAQUE_OPS = ("PyFunc", "File", "ImmutableConst", "HashTable", "Restore", "Data
 
 def of_parts(*parts: object) -> str:
   return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def of_file(path: Path) -> str:
+  with open(path, "rb") as file:
+    return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def of_array(array: np.ndarray) -> str:
@@ -45,6 +52,10 @@ def of_function(concrete: Any, is_variable: Sequence[bool]) -> str | None:
   return None if hasher.opaque else of_parts(body, ends[:2], sorted(ends[2]), constants)
 
 
+def _has_random_id(key: str, value: Any) -> bool:
+  return key == "api_implements" and bool(re.fullmatch(rb"(lstm|gru)_[0-9a-f-]{36}", value.s))
+
+
 def _rename(reference: str, names: dict[str, str]) -> str:
   name, _, output = reference.lstrip("^").partition(":")
   return f"{'^' if reference.startswith('^') else ''}{names[name]}:{output}"
@@ -71,8 +82,9 @@ class _Hasher:
 
   def _attributes(self, attributes: Any) -> list[tuple[str, object]]:
     return [
-      (key, self._attribute(attributes[key]))
-      for key in sorted(attributes)
+      # Keras 2 ends the name of what a recurrent function implements with a random id.
+      (key, value.s.partition(b"_")[0] if _has_random_id(key, value) else self._attribute(value))
+      for key, value in sorted(attributes.items())
       if key not in _COSMETIC_ATTRIBUTES
     ]
 

@@ -14,8 +14,9 @@ from tensorflow.python.framework import auto_control_deps_utils
 from tensorflow.python.ops import resource_variable_ops
 
 from pyiree_tf_support.backends import seeds
-from pyiree_tf_support.backends.models import fingerprint
-from pyiree_tf_support.values import structure
+from pyiree_tf_support.backends.models import devices, fingerprint, function_library, retracing
+from pyiree_tf_support.traces.call import READ_VARIABLES
+from pyiree_tf_support.values import dtypes, structure
 
 # Not the result of an assignment, which is a variable too and has the same handle.
 _VARIABLE_TYPES = (
@@ -44,10 +45,7 @@ class Variable:
     tf.raw_ops.AssignVariableOp(resource=self.variable.handle, value=value)
 
   def was_assigned(self) -> bool:
-    now, initial = to_array(self.read()), self.initial_array
-    # While `initial` shares the variable's memory, a write would have had to copy it.
-    shared = now.shape == initial.shape and now.ctypes.data == initial.ctypes.data
-    return not shared and fingerprint.of_array(now) != fingerprint.of_array(initial)
+    return not same_bits(to_array(self.read()), self.initial_array)
 
   @functools.cached_property
   def initial_array(self) -> np.ndarray:
@@ -56,6 +54,21 @@ class Variable:
   @functools.cached_property
   def digest(self) -> str:
     return fingerprint.of_array(self.initial_array) + str(self.variable.shape)
+
+
+def shares_memory(first: np.ndarray, second: np.ndarray) -> bool:
+  """While an array shares a variable's memory, an assignment would have had to copy it."""
+  return first.shape == second.shape and first.ctypes.data == second.ctypes.data
+
+
+def same_bits(first: np.ndarray, second: np.ndarray) -> bool:
+  if (first.shape, first.dtype) != (second.shape, second.dtype):
+    return False
+  if first.dtype == object:
+    return np.array_equal(first, second)
+  return shares_memory(first, second) or np.array_equal(
+    dtypes.raw_bytes(first), dtypes.raw_bytes(second)
+  )
 
 
 def to_array(tensor: tf.Tensor) -> np.ndarray:
@@ -105,6 +118,11 @@ class Graph:
   written: tuple[Variable, ...]
   declared: bool
 
+  @property
+  def reads_variables(self) -> bool:
+    """Whether it stands for `module.read_variables()`, which no backend compiles."""
+    return self.name == READ_VARIABLES
+
   @functools.cached_property
   def output_specs(self) -> list[tf.TensorSpec]:
     return [leaf for leaf in structure.leaves(self.template) if leaf is not None]
@@ -148,9 +166,11 @@ def trace(
   declared: bool,
 ) -> Graph:
   """Traces a function of flat tensors, and adds the variables that it finds to those known."""
-  templates = []
+  templates, concrete = [], None
 
   def flat(*tensors: tf.Tensor) -> list[tf.Tensor]:
+    if concrete is not None:  # An exporter traces again, and must get the graph that was hashed.
+      return function_library.call(concrete, [*tensors, *concrete.captured_inputs])
     outputs, template = flat_tensors(python_function(*tensors), name)
     templates.append(template)
     return outputs
@@ -158,7 +178,12 @@ def trace(
   flat.__name__ = entry = _entry_name(name)
   specs = tuple(tf.TensorSpec(s.shape, s.dtype, f"input_{i}") for i, s in enumerate(specs))
   function = tf.function(flat, input_signature=specs, autograph=False)
-  with seeds.generators_preserved(), functions_run_eagerly(False):
+  with (
+    seeds.generators_preserved(),
+    functions_run_eagerly(False),
+    retracing.traces_forgotten(),
+    devices.as_if_there_were_no_gpu(),
+  ):
     seeds.seed_for_tracing()
     concrete = function.get_concrete_function()
   by_handle = variables_by_handle(concrete)

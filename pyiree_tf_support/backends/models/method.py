@@ -35,7 +35,7 @@ class Method:
     parameter_order: Sequence[str] = (),
   ) -> None:
     self.name = name
-    self._function = function
+    self.function = function
     self._variables = variables
     self._graphs: dict[Any, Graph] = {}
     self.parameters: dict[str, Any] | None = None
@@ -48,8 +48,8 @@ class Method:
       self._read_input_signature()
 
   def _read_concrete_signature(self, order: Sequence[str]) -> None:
-    args, kwargs = self._function.structured_input_signature
-    names = _positional_names(self._function.function_type.parameters, len(args))
+    args, kwargs = self.function.structured_input_signature
+    names = _positional_names(self.function.function_type.parameters, len(args))
     self._keywords = list(order) if sorted(order) == sorted(kwargs) else sorted(kwargs)
     self.parameters = dict(zip(names, args, strict=True)) | {k: kwargs[k] for k in self._keywords}
     self._defaults = {
@@ -59,12 +59,16 @@ class Method:
     }
 
   def _read_input_signature(self) -> None:
-    specs = self._function.input_signature
-    spec = self._function.function_spec
+    specs = self.function.input_signature
+    spec = self.function.function_spec
     names = _positional_names(spec.function_type.parameters, len(specs))
     self.parameters = dict(zip(names, specs, strict=True))
     self._defaults = dict(spec.default_values)
     self._fixed = [name for name in self._defaults if name not in names]
+
+  def interface(self) -> str:
+    """Says what the method accepts, in words that are equal for an equal signature."""
+    return repr((self.parameters, self._defaults))
 
   def graphs(self) -> list[Graph]:
     """The traces made so far."""
@@ -135,7 +139,7 @@ class Method:
       return tf.TensorSpec(inputs[-1].shape, inputs[-1].dtype)
 
     try:
-      self._function.function_spec.function_type.bind(*args, **kwargs)
+      self.function.function_spec.function_type.bind(*args, **kwargs)
       return structure.map_leaves((tuple(args), dict(kwargs)), to_spec), inputs
     except TypeError as error:
       raise CallError(str(error)) from None
@@ -146,7 +150,7 @@ class Method:
       args, kwargs = structure.map_leaves(
         template, lambda leaf: next(remaining) if isinstance(leaf, tf.TensorSpec) else leaf
       )
-      return self._function(*args, **kwargs)
+      return self.function(*args, **kwargs)
 
     specs = [leaf for leaf in structure.leaves(template) if isinstance(leaf, tf.TensorSpec)]
     return trace(self.name, call, specs, self._variables, declared)

@@ -9,10 +9,13 @@ from typing import Any
 import tensorflow as tf
 
 from pyiree_tf_support.backends import seeds
-from pyiree_tf_support.backends.models import sources
+from pyiree_tf_support.backends.models import devices, retracing, saved_model_entries, sources
 from pyiree_tf_support.backends.models.graph import Graph, Variable, trace
 from pyiree_tf_support.backends.models.method import BoundCall, Method
+from pyiree_tf_support.backends.models.tracking import Tracked
 from pyiree_tf_support.traces import timeline
+from pyiree_tf_support.traces.call import READ_VARIABLES
+from pyiree_tf_support.traces.failure import CallError
 
 
 class Model:
@@ -21,6 +24,10 @@ class Model:
   Args:
     source: A class, a factory, an instance, or the folder of a SavedModel.
     exported_names: The methods that may be called. By default, every `tf.function`.
+
+  Attributes:
+    folder_digest: For a SavedModel that has been loaded, the hash of its files at the time.
+    is_users: False for a function that this library has wrapped, which no user would export.
   """
 
   def __init__(self, source: Any, exported_names: Sequence[str] = ()) -> None:
@@ -28,7 +35,9 @@ class Model:
     self.exported_names = as_names(exported_names)
     self.name = sources.name_of(self.source)
     self._variables: dict[int, Variable] = {}
-    self._makeup: list[Any] | None = None
+    self._readers: dict[tuple[Variable, ...], Graph] = {}
+    self.folder_digest: str | None = None
+    self.is_users = True
 
   @classmethod
   def from_function(
@@ -43,20 +52,39 @@ class Model:
     module = tf.__internal__.tracking.AutoTrackable()
     vars(module)[name] = function
     model = cls(module)
-    model.name = name
+    model.name, model.is_users = name, False
     return model
 
   @functools.cached_property
   def instance(self) -> Any:
     if sources.is_instance(self.source):
       return self.source
-    with timeline.span(f"build {self.name}", "model"), seeds.generators_preserved():
+    if isinstance(self.source, sources.SavedModel):
+      self.folder_digest = self.source.digest()
+    with (
+      timeline.span(f"build {self.name}", "model"),
+      seeds.generators_preserved(),
+      devices.as_if_there_were_no_gpu(),
+    ):
       seeds.set_random_seed()
       return self.source()
 
+  @property
+  def is_built(self) -> bool:
+    return "methods" in vars(self)
+
+  @property
+  def variables(self) -> list[Variable]:
+    """Those that the traces so far use."""
+    return list(self._variables.values())
+
+  @functools.cached_property
+  def tracked(self) -> Tracked:
+    _ = self.declared_graphs  # Tracing may make variables.
+    return Tracked(self.instance)
+
   @functools.cached_property
   def methods(self) -> dict[str, Method]:
-    self._makeup = sources.makeup(self.source)
     functions = sources.find_functions(self.instance, self.source)
     for name in self.exported_names:
       if name not in functions:
@@ -87,7 +115,7 @@ class Model:
     """The traces of the methods that have an input signature."""
     graphs = []
     methods = self.methods
-    with timeline.span(f"trace {self.name}", "model"):
+    with timeline.span(f"trace {self.name}", "model"), retracing.traces_forgotten():
       for _, method in sorted(methods.items()):
         if method.parameters is not None:
           # A method that cannot be traced raises again, in the tests that call it.
@@ -107,11 +135,43 @@ class Model:
     """Returns the model built afresh, or itself when it was given as an instance."""
     return self if sources.is_instance(self.source) else Model(self.source, self.exported_names)
 
-  def changed_by_user(self) -> bool:
-    """Whether its owner has changed its weights, functions, layers or files since it was traced."""
-    if self._makeup is not None and self._makeup != sources.makeup(self.source):
-      return True
-    return any(variable.was_assigned() for variable in self._variables.values())
+  @functools.cached_property
+  def entries(self) -> dict[Graph, list[saved_model_entries.Entry]]:
+    """How a tool finds each declared graph in the user's folder, for a model that is one."""
+    if not isinstance(self.source, sources.SavedModel):
+      return {}
+    return {
+      graph: saved_model_entries.entries_of(self.methods[graph.name], self.instance.signatures)
+      for graph in self.declared_graphs
+    }
+
+  def reader_of(self, variables: Sequence[Variable]) -> Graph:
+    """Returns a graph that reads these variables into a dict."""
+    if (key := tuple(variables)) not in self._readers:
+      names = [self.tracked.name_of(v) or f"variable {i}" for i, v in enumerate(variables)]
+
+      def read() -> dict[str, tf.Tensor]:
+        return {name: v.variable.read_value() for name, v in zip(names, key, strict=True)}
+
+      self._readers[key] = trace(READ_VARIABLES, read, (), self._variables, declared=False)
+    return self._readers[key]
+
+
+class Binder:
+  """Binds calls in their order, and so knows which variables `read_variables` is to return."""
+
+  def __init__(self, model: Model) -> None:
+    self._model = model
+    self.written: dict[Variable, None] = {}
+
+  def bind(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
+    if method == READ_VARIABLES:
+      if args or kwargs:
+        raise CallError("read_variables takes no arguments but rtol and atol.")
+      return BoundCall(self._model.reader_of(list(self.written)), [])
+    bound = self._model.bind(method, args, kwargs)
+    self.written.update(dict.fromkeys(bound.graph.written))
+    return bound
 
 
 def as_names(names: str | Sequence[str] | None) -> tuple[str, ...]:

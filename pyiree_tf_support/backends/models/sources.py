@@ -11,6 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from pyiree_tf_support.backends.models import fingerprint
 from pyiree_tf_support.values import structure
 
 _FUNCTION_TYPES = (
@@ -51,6 +52,13 @@ class SavedModel:
     sorted_tags = tuple(sorted(tags)) if tags else None
     return cls(os.path.abspath(path), sorted_tags, signature, tuple(input_names or ()), name)
 
+  def digest(self) -> str:
+    """Hashes the model's own files. The folder may hold others, such as artifacts."""
+    root = Path(self.path)
+    patterns = ("saved_model.*", "variables/*", "assets/**/*")
+    files = sorted(path for pattern in patterns for path in root.glob(pattern) if path.is_file())
+    return fingerprint.of_parts([(str(p.relative_to(root)), fingerprint.of_file(p)) for p in files])
+
   def __call__(self) -> Any:
     if not tf.saved_model.contains_saved_model(self.path):
       raise ValueError(f"{self.path} is not a SavedModel. Give the folder of saved_model.pb.")
@@ -70,7 +78,7 @@ def normalize(source: Any) -> Any:
 
 
 def is_instance(source: Any) -> bool:
-  return isinstance(source, tf.__internal__.tracking.Trackable) or _is_keras_layer(source)
+  return isinstance(source, tf.__internal__.tracking.Trackable) or is_keras_layer(source)
 
 
 def name_of(source: Any) -> str:
@@ -92,13 +100,13 @@ def find_functions(instance: Any, source: Any) -> dict[str, Any]:
   functions = _own_functions(instance)
   if isinstance(source, SavedModel):
     return dict(instance.signatures) | functions
-  if _is_keras_layer(instance):
+  if is_keras_layer(instance):
     return dict.fromkeys(_KERAS_METHODS, _keras_function(instance, bool(functions))) | functions
   return functions
 
 
 def _own_functions(instance: Any) -> dict[str, Any]:
-  ignored = _KERAS_OWN_FUNCTIONS if _is_keras_layer(instance) else ()
+  ignored = _KERAS_OWN_FUNCTIONS if is_keras_layer(instance) else ()
   functions = {}
   for name in dir(instance):
     found = inspect.getattr_static(instance, name, None)
@@ -108,18 +116,7 @@ def _own_functions(instance: Any) -> dict[str, Any]:
   return functions
 
 
-def makeup(source: Any) -> list[Any]:
-  """Returns what compares unequal once the owner of an instance or a folder has rebuilt it."""
-  if isinstance(source, SavedModel):
-    files = sorted(path for path in Path(source.path).rglob("*") if path.is_file())
-    return [(path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-  if not is_instance(source):
-    return []
-  layers = source._flatten_layers() if _is_keras_layer(source) else ()
-  return [*_own_functions(source).items(), *layers]
-
-
-def _is_keras_layer(value: Any) -> bool:
+def is_keras_layer(value: Any) -> bool:
   packages = (sys.modules.get(name) for name in ("keras", "tf_keras"))
   return any(package and isinstance(value, package.layers.Layer) for package in packages)
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from pyiree_tf_support.backends.models import fingerprint
 from pyiree_tf_support.backends.models.graph import Graph, Variable, functions_run_eagerly, holding
+from pyiree_tf_support.backends.models.saved_model_entries import Source
 
 READ_STATE = "method_0_read_state"
 WRITE_STATE = "method_0_write_state"
@@ -25,12 +26,15 @@ class Unit:
     state: The variables of `graphs` that any method may change. The others are constants.
     folder: Where its artifacts go, below those of the module or the backend.
     owner: The user's module, which holds any lookup tables.
+    source: The user's own SavedModel, when the backend is to compile that and not `functions`.
+      Only a backend whose `saved_model_entries` names a kind is given one.
   """
 
   graphs: tuple[Graph, ...]
   state: tuple[Variable, ...]
   folder: Path
   owner: Any
+  source: Source | None = None
 
   @functools.cached_property
   def variables(self) -> list[Variable]:
@@ -65,11 +69,13 @@ class Unit:
 
   @functools.cached_property
   def cacheable(self) -> bool:
-    return all(graph.digest for graph in self.graphs)
+    return bool(self.source) or all(graph.digest for graph in self.graphs)
 
   @functools.cached_property
   def digest(self) -> str:
     """A hash of everything that the compiled program depends on."""
+    if source := self.source:
+      return fingerprint.of_parts(source.digest, source.tags, source.names)
     if not self.cacheable:
       return uuid.uuid4().hex
     position = {variable: index for index, variable in enumerate(self.variables)}
@@ -97,7 +103,7 @@ class Unit:
 
   def _resources(self) -> list[Any]:
     """The lookup tables and assets that the graphs use."""
-    if self.cacheable:
+    if all(graph.digest for graph in self.graphs):
       return []
     captured = {id(capture) for graph in self.graphs for capture in graph.captures}
     return [

@@ -70,3 +70,10 @@ class _CompiledByTheCall(WorkerProgram):
     deadline = max(job.settings.compile_timeout, job.settings.run_timeout)
     settings = dataclasses.replace(job.settings, run_timeout=deadline)
     return super().load(dataclasses.replace(job, settings=settings))
+
+
+def uses_onednn() -> bool:
+  """That depends on the CPU, unless `TF_ENABLE_ONEDNN_OPTS` says."""
+  from tensorflow.python.util import _pywrap_util_port
+
+  return bool(_pywrap_util_port.IsMklEnabled())

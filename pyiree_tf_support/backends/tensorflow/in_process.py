@@ -1,5 +1,7 @@
 """Running a model's own graphs, on its own variables."""
 
+import contextlib
+import functools
 import time
 from typing import Any
 
@@ -8,6 +10,7 @@ import tensorflow as tf
 
 from pyiree_tf_support.backends.base import Arrays, Job, Session, State
 from pyiree_tf_support.backends.executable import RewritingExecutable
+from pyiree_tf_support.backends.models import devices, function_library
 from pyiree_tf_support.backends.models.graph import (
   Graph,
   Variable,
@@ -17,11 +20,15 @@ from pyiree_tf_support.backends.models.graph import (
   to_array,
 )
 from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.backends.tensorflow import instrumentation
+from pyiree_tf_support.backends.tensorflow import instrumentation, own_kernels
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
-from pyiree_tf_support.traces.failure import BackendError, Stage, Status
+from pyiree_tf_support.traces.failure import BackendError, Stage, Status, summarize_exception
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values import structure
+
+_USED_XLA = (
+  "ran {} through XLA, since TensorFlow's own kernels cannot ({}). A fault in XLA would go unseen."
+)
 
 
 class InProcessExecutable(RewritingExecutable):
@@ -30,11 +37,14 @@ class InProcessExecutable(RewritingExecutable):
   def __init__(self, backend: TensorFlowBackend, model: Model, job: Job) -> None:
     super().__init__(backend, model, job)
     self.ran: set[Graph] = set()
+    self.without_xla = functools.cache(lambda graph: own_kernels.without_xla(graph.concrete))
+    self.xla_only_op = functools.cache(lambda graph: own_kernels.xla_only_op(graph.concrete))
 
   def new_session(self) -> Session:
     # State outside variables, in a table or in Python, can be reset only by building afresh.
     if any(graph.digest is None for graph in self.ran):
       self.model, self.ran = self.model.rebuilt(), set()
+    devices.require(self.job.settings.reference_device)
     return _Session(self)
 
 
@@ -45,29 +55,50 @@ class _Session(Session):
     self._state: dict[Variable, Any] = {}
 
   def call(self, graph: Graph, inputs: Arrays, record: CallRecord) -> Arrays:
-    self._executable.ran.add(graph)
-    graph = self._executable.rewritten(graph)
-    eager = self._executable.backend.eager or tf.config.functions_run_eagerly()
+    if not graph.reads_variables:
+      self._executable.ran.add(graph)
+      graph = self._executable.rewritten(graph)
+    if op := self._executable.xla_only_op(graph):
+      record.warnings = [_USED_XLA.format(graph.name, f"only XLA can run {op}")]
+    before = dict(self._state)
+    try:
+      return self._call(graph, inputs, record, xla=False)
+    except tf.errors.OpError as error:
+      if not self._executable.without_xla(graph) or not own_kernels.lacks_kernel(error):
+        raise
+      record.warnings = [_USED_XLA.format(graph.name, summarize_exception(error))]
+    self._state = before
+    return self._call(graph, inputs, record, xla=True)
+
+  def _call(self, graph: Graph, inputs: Arrays, record: CallRecord, xla: bool) -> Arrays:
+    eager = (self._executable.backend.eager or tf.config.functions_run_eagerly()) and not xla
+    # A loaded function has no Python to run op by op, so it would go through XLA after all.
+    eager = eager and not (self._executable.without_xla(graph) and self.model.tracked.has_loaded)
     written = graph.variables if eager else graph.written
-    tensors = [tf.constant(array) for array in inputs]
-    with holding(graph.variables, self._state):
+    with (
+      devices.running_on(self._executable.job.settings.reference_device),
+      holding(graph.variables, self._state),
+    ):
+      tensors = [tf.constant(array) for array in inputs]
       start = time.perf_counter()
       try:
-        outputs = self._run(graph, tensors, eager)
+        outputs = self._run(graph, tensors, eager, xla)
         record.seconds = time.perf_counter() - start
       finally:
         self._state.update((variable, variable.read()) for variable in written)
     return [to_array(output) for output in outputs]
 
-  def _run(self, graph: Graph, tensors: list[tf.Tensor], eager: bool) -> list[tf.Tensor]:
-    run = _op_by_op if eager else _as_graph
-    if not (debugger := instrumentation.current()):
-      return run(graph, tensors)
-    with instrumentation.watched():
+  def _run(self, graph: Graph, tensors: list[tf.Tensor], eager: bool, xla: bool) -> list[tf.Tensor]:
+    debugger = instrumentation.current()
+    with instrumentation.watched() if debugger else contextlib.nullcontext():
+      if eager:
+        return _op_by_op(graph, tensors)
       # The model's own graph is shared with the other backends, so the debugger gets a twin.
-      if not eager and graph not in debugger.traces:
+      if debugger and graph not in debugger.traces:
         debugger.traces[graph] = self.model.retrace(graph, graph.python_function)
-      return run(debugger.traces.get(graph, graph), tensors)
+      graph = debugger.traces[graph] if debugger else graph
+      function = (not xla and self._executable.without_xla(graph)) or graph.concrete
+      return function_library.call(function, [*tensors, *graph.concrete.captured_inputs])
 
   def read_state(self) -> dict[Variable, np.ndarray]:
     return {v: to_array(tf.convert_to_tensor(value)) for v, value in self._state.items()}
@@ -76,13 +107,8 @@ class _Session(Session):
     self._state = dict(state)
 
 
-def _as_graph(graph: Graph, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-  # The arguments have been checked already; checking again would cost more than a small call.
-  return graph.concrete._call_flat(tensors, graph.concrete.captured_inputs) or []
-
-
 def _op_by_op(graph: Graph, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-  with functions_run_eagerly(True):
+  with functions_run_eagerly(True), devices.no_gpu_listed():
     outputs, template = flat_tensors(graph.python_function(*tensors), graph.name)
   by_path = dict(zip(_paths(template), outputs, strict=True))
   if sorted(by_path) != sorted(paths := _paths(graph.template)):

@@ -1,6 +1,5 @@
 """Child processes that cannot outlive this one."""
 
-import atexit
 import contextlib
 import fcntl
 import os
@@ -9,6 +8,9 @@ import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from typing import IO
+
+from pyiree_tf_support.support import shutdown
+from pyiree_tf_support.traces.failure import Failure, Stage, Status
 
 _running: set["Child"] = set()
 
@@ -46,6 +48,7 @@ class Child:
     finally:
       os.close(lifeline)
     _running.add(self)
+    shutdown.on_exit(shutdown.Phase.PROCESSES, stop_all)
 
   def wait(self, timeout: float) -> int:
     """Like `Popen.wait`, which polls at intervals of up to 50 ms when it is given a timeout."""
@@ -76,7 +79,15 @@ class Child:
     return self.process.wait()
 
 
-def describe_exit(code: int) -> str:
+def exit_failure(name: str, code: int, stage: Stage) -> Failure:
+  """Says why a process that should have gone on has ended."""
+  if code == -signal.SIGXFSZ:
+    summary = f"{name} could not write a file: File too large (see ulimit -f)"
+    return Failure(Status.ERROR, stage, summary, setup_error=True)
+  return Failure(Status.CRASH, stage, f"{name} {_describe_exit(code)}")
+
+
+def _describe_exit(code: int) -> str:
   if code >= 0:
     return f"exited with code {code}"
   try:
@@ -85,7 +96,6 @@ def describe_exit(code: int) -> str:
     return f"died of signal {-code}"
 
 
-@atexit.register
 def stop_all() -> None:
   for child in list(_running):
     child.stop()

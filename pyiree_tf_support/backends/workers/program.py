@@ -47,6 +47,7 @@ class WorkerProgram(Program):
     self.path, self.device, self.route = str(path or file), device, route
     self.worker, self.compiles_on_call = worker, compiles_on_call
     self.spins_when_idle = spins_when_idle
+    self.layouts = self.options.get("layouts", {})
 
   def load(self, job: Job) -> Instance:
     return _WorkerInstance(self, job)

@@ -1,12 +1,15 @@
 """The program that a worker runs. It loads runtimes and calls them as the parent asks."""
 
 import faulthandler
+import mmap
+import os
 import pkgutil
 import resource
 import socket
 import sys
 import time
 import traceback
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,11 +28,22 @@ class Server:
       self._instances.pop(key, None)
     return getattr(self, action)(*arguments)
 
-  def start(self) -> None:
-    pkgutil.resolve_name(self._runtime)
+  def start(self) -> bool:
+    """Imports the runtime, and returns whether it wants a supervisor."""
+    return getattr(pkgutil.resolve_name(self._runtime), "SUPERVISED", False) is True
 
   def probe(self, options: dict[str, Any]) -> Any:
     return pkgutil.resolve_name(self._runtime).probe(**options)
+
+  def convert(self, method: str, options: dict[str, Any], log: Path) -> Any:
+    """Runs a converter. What it prints, from C++ too and up to a crash, goes to `log`."""
+    with open(log, "ab") as file:
+      for descriptor in (1, 2):
+        os.dup2(file.fileno(), descriptor)
+    try:
+      return getattr(pkgutil.resolve_name(self._runtime), method)(**options)
+    finally:
+      sys.stdout.flush()
 
   def load(self, key: int, path: str, options: dict[str, Any]) -> None:
     self._instances[key] = pkgutil.resolve_name(self._runtime)(path, **options)
@@ -46,21 +60,44 @@ class Server:
     return [np.asarray(output) for output in outputs], seconds
 
 
+def _supervise(channel: Channel) -> mmap.mmap:
+  """Returns in a child process, and again in a new one each time that a request kills the child.
+
+  A converter is slow to import and keeps nothing between requests, so a crash need not cost more
+  than a fork. The child sets the byte that is returned for as long as it owes an answer.
+  """
+  owes_answer = mmap.mmap(-1, 1)
+  while child := os.fork():
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if not owes_answer[0]:
+      os._exit(0)
+    owes_answer[0] = False
+    channel.send((None, code))
+  return owes_answer
+
+
 def main() -> None:
   faulthandler.enable()
   resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash is an expected result here.
   channel, server = Channel(socket.socket(fileno=int(sys.argv[1]))), Server(sys.argv[2])
+  owes_answer: Any = None
   while True:
     try:
       request = channel.receive()
     except (EOFError, OSError):
       return
+    if owes_answer:
+      owes_answer[0] = True
     try:
       reply: tuple[Any, Any] = (server.handle(*request), None)
     except Exception as error:
       traceback.print_exc()
       reply = (None, (Failure.of(error), isinstance(error, BackendError)))
+    if owes_answer:
+      owes_answer[0] = False
     channel.send(reply)
+    if request[0] == "start" and reply[0]:
+      owes_answer = _supervise(channel)
     del request, reply
 
 

@@ -1,6 +1,5 @@
 """The parent's side of a worker: deadlines, and what to say when the worker dies."""
 
-import atexit
 import dataclasses
 import fcntl
 import os
@@ -9,24 +8,26 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.backends.workers.channel import Channel
-from pyiree_tf_support.backends.workers.child import Child, describe_exit
+from pyiree_tf_support.backends.workers.child import Child, exit_failure
+from pyiree_tf_support.support import shutdown
 from pyiree_tf_support.traces.failure import BackendError, Failure, Stage, Status
 
 # Importing a runtime is not part of any call, so it has a deadline of its own.
 START_TIMEOUT = 300.0
 _MAX_LOG_BYTES = 1 << 20
 
-_workers: dict[object, "Worker"] = {}
+_workers: dict[tuple[str, object], "Worker"] = {}
 
 
 class Worker:
   """A process that runs one runtime class. Once it has died, every request raises the reason."""
 
-  def __init__(self, runtime: str) -> None:
+  def __init__(self, runtime: str, environment: Mapping[str, str] | None = None) -> None:
     self.death: Failure | None = None
     self.released: list[int] = []
     self.spins_when_idle = False
@@ -40,6 +41,8 @@ class Worker:
       "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
       "PYTHONSAFEPATH": "1",
       "OPENBLAS_NUM_THREADS": "1",
+      "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # Or TensorFlow takes the memory of the other workers.
+      **(environment or {}),
     }
     with theirs:
       command = [sys.executable, "-m", f"{__package__}.serve", str(theirs.fileno()), runtime]
@@ -86,11 +89,12 @@ class Worker:
       summary = f"no answer within {timeout:g} s ({flag})"
       raise self._die(Failure(Status.TIMEOUT, stage, summary), log) from None
     except (EOFError, OSError):
-      summary = f"the worker {describe_exit(self._child.stop(grace=5))}"
-      raise self._die(Failure(Status.CRASH, stage, summary), log) from None
+      raise self._die(exit_failure("the worker", self._child.stop(grace=5), stage), log) from None
     except BaseException:  # After Ctrl-C the answer would be taken for that of the next request.
       self.stop()
       raise
+    if isinstance(raised, int):  # The worker is a supervisor, whose child has died and is replaced.
+      raise BackendError.of(self._with_log(exit_failure("the worker", raised, stage), log))
     if raised:
       failure, has_own_stage = raised
       failure = failure if has_own_stage else dataclasses.replace(failure, stage=stage)
@@ -120,20 +124,21 @@ class Worker:
     self._log.close()
 
 
-def worker_for(runtime: str, key: object) -> Worker:
+def worker_for(runtime: str, key: object, **options: Any) -> Worker:
   """Returns the live worker with this key, and starts one without waiting if there is none."""
   worker = _workers.get((runtime, key))
   if worker is None or not worker.alive:
     if worker:
       worker.stop()
-    worker = _workers[runtime, key] = Worker(runtime)
+    worker = _workers[runtime, key] = Worker(runtime, **options)
+    shutdown.on_exit(shutdown.Phase.PROCESSES, stop_workers)
   return worker
 
 
-@atexit.register
-def stop_workers() -> None:
-  while _workers:
-    _workers.popitem()[1].stop()
+def stop_workers(runtime: str | None = None, but: object = ()) -> None:
+  """Ends the workers of one runtime, or all of them, except one whose key is `but`."""
+  for key in [key for key in _workers if runtime in (None, key[0]) and key[1] != but]:
+    _workers.pop(key).stop()
 
 
 os.register_at_fork(after_in_child=_workers.clear)

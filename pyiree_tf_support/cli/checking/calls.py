@@ -16,6 +16,7 @@ from pyiree_tf_support.cli.checking import inputs
 from pyiree_tf_support.cli.checking.input_files import StoredArray
 from pyiree_tf_support.cli.checking.inputs import Generated, Input
 from pyiree_tf_support.cli.console import UsageError
+from pyiree_tf_support.traces.call import READ_VARIABLES
 from pyiree_tf_support.traces.failure import summarize_exception
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import generators, structure, text
@@ -34,8 +35,11 @@ class Call:
   args: Sequence[Any]
   kwargs: dict[str, Any] = dataclasses.field(default_factory=dict)
   tolerance: Tolerance = Tolerance()
+  reinitialized: bool = False
 
   def make(self, module: Any) -> None:
+    if self.reinitialized:
+      module._recorder.reinitialize()
     args, kwargs = structure.map_leaves((self.args, self.kwargs), _value)
     module._call(self.method, *args, **kwargs, **dataclasses.asdict(self.tolerance))
 
@@ -55,25 +59,28 @@ class Calls:
   trace: Path | None = None
 
   def methods(self) -> list[str]:
-    return list(dict.fromkeys(call.method for call in self.calls))
+    return list(dict.fromkeys(c.method for c in self.calls if c.method != READ_VARIABLES))
 
   def in_order(self) -> list[Call]:
     return list(self.calls) * self.rounds
 
 
 def from_trace(trace: Trace, options: argparse.Namespace, model: Model, note: Note) -> Calls:
-  calls = [
-    Call(call.method, call.inputs, call.kwargs, Tolerance(call.rtol, call.atol))
-    for call in trace
-    if not call.failure
-  ]
+  calls, reset = [], False
+  for call in trace:
+    reset |= call.reinitialized
+    if not call.failure:
+      calls.append(
+        Call(call.method, call.inputs, call.kwargs, Tolerance(call.rtol, call.atol), reset)
+      )
+      reset = False
   if not calls:
     raise UsageError(f"No call in {options.trace} gave a result. Give the reference's trace.")
   if len(calls) < len(trace.calls):
     note(f"The calls that failed in {options.trace} were left out.")
-  for call in calls:
-    _require_method(call.method, model)
-    model.bind(call.method, call.args, call.kwargs)
+  for made in (made for made in calls if made.method != READ_VARIABLES):
+    _require_method(made.method, model)
+    model.bind(made.method, made.args, made.kwargs)
   return Calls(calls, _rounds(options, 1), options.trace)
 
 
@@ -115,13 +122,10 @@ def from_signatures(options: argparse.Namespace, model: Model, note: Note) -> Ca
       )
       for item in items
     ]
-    # A range says which values are valid, so an input that has one stays within it.
-    edges = [
-      v if v.bounds else dataclasses.replace(v, generator=generators.edge_values) for v in values
-    ]
+    edges = [dataclasses.replace(value, generator=generators.edge_values) for value in values]
     parameters = model.methods[name].parameters
     plain.append(Call(name, _nested(parameters, values)))
-    if options.edge_values and edges != values:
+    if options.edge_values and edges:
       edgy.append(Call(name, _nested(parameters, edges)))
   return _finished(plain + edgy, options, model)
 
@@ -197,11 +201,11 @@ def _require_method(name: str, model: Model) -> None:
 
 def _finished(calls: Sequence[Call], options: argparse.Namespace, model: Model) -> Calls:
   """Traces each call now, so that a mistake in the model is not taken for a backend's."""
-  stateful = False
+  made = []
   for call in calls:
     args, kwargs = structure.map_leaves((call.args, call.kwargs), _stand_in)
     try:
-      stateful |= bool(model.bind(call.method, args, kwargs).graph.written)
+      written = model.bind(call.method, args, kwargs).graph.written
     except Exception as error:
       if model.methods[call.method].parameters is not None:
         raise
@@ -210,10 +214,11 @@ def _finished(calls: Sequence[Call], options: argparse.Namespace, model: Model) 
         f"({summarize_exception(error)}). It has no input signature to convert inputs to, so give "
         "the dtypes and shapes that it expects."
       ) from None
+    made += [call, Call(READ_VARIABLES, ())] if written else [call]
   tolerance = Tolerance(options.rtol, options.atol)
-  calls = [dataclasses.replace(call, tolerance=tolerance) for call in calls]
-  # What a call does to the state shows only in the calls after it.
-  return Calls(calls, _rounds(options, 2 if stateful else 1))
+  made = [dataclasses.replace(call, tolerance=tolerance) for call in made]
+  # State shows only in a second call, and a converter may add some that the model does not have.
+  return Calls(made, _rounds(options, 2))
 
 
 def _stand_in(leaf: Any) -> Any:

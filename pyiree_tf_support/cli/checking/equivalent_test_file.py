@@ -12,11 +12,19 @@ from pyiree_tf_support.cli.checking.input_files import StoredArray
 from pyiree_tf_support.cli.checking.inputs import Generated
 from pyiree_tf_support.cli.checking.subject import Subject
 from pyiree_tf_support.cli.saved_traces import BUNDLED_TRACE, MANIFEST
+from pyiree_tf_support.traces.call import READ_VARIABLES
 from pyiree_tf_support.values import structure
 from pyiree_tf_support.values.tolerance import Tolerance
 
 # The flags that can change a verdict. Which backends to run is left to whoever runs the test.
-_KEPT_FLAGS = ("reference_backend", "seed", "iree_import", "iree_compiler_flags", "accept_rounding")
+_KEPT_FLAGS = (
+  "reference_backend",
+  "reference_device",
+  "seed",
+  "iree_import",
+  "iree_compiler_flags",
+  "accept_rounding",
+)
 _IMPORTS = (
   {"pathlib.": "import pathlib", "runpy.": "import runpy", "sys.": "import sys"},
   {
@@ -95,6 +103,8 @@ class _Writer:
     given = ", ".join(f"{name}={f'call.{name}' if x is None else x}" for name, x in limits)
     return [
       f"for call in trace_utils.Trace.load({self.path(trace)}):",
+      "  if call.reinitialized:",
+      "    module.reinitialize()",
       "  if not call.failure:",
       f"    getattr(module, call.method)(*call.inputs, **call.kwargs, {given})",
     ]
@@ -103,7 +113,8 @@ class _Writer:
     words = [self.value(argument) for argument in call.args]
     words += [f"**{self.value(call.kwargs)}"] * bool(call.kwargs)
     words += [f"{n}={x}" for n, x in dataclasses.asdict(self.tolerance).items() if x is not None]
-    method = "module" if call.method == "__call__" else _attribute(call.method)
+    special = {"__call__": "module", READ_VARIABLES: "module.read_variables"}
+    method = special.get(call.method) or _attribute(call.method)
     return f"{method}({', '.join(words)})"
 
   def value(self, value: Any) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import os
 import sys
 import traceback
 import zipfile
@@ -10,6 +11,7 @@ from typing import Any
 
 from pyiree_tf_support.backends.building import steps
 from pyiree_tf_support.cli.console import UsageError
+from pyiree_tf_support.support import scratch
 from pyiree_tf_support.traces.failure import summarize_exception
 
 _FORMS = "Give a SavedModel folder, a .keras file, or file.py:Class."
@@ -86,7 +88,8 @@ def locate(given: str) -> ModelFile:
 
 def import_tensorflow() -> None:
   """TensorFlow greets on standard error as it loads, whatever its log level."""
-  with steps.output_to(steps.new_folder() / "import.log"):
+  os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # The workers need the GPU too.
+  with steps.output_to(scratch.new_folder() / "import.log"):
     import tensorflow as tf
 
     tf.constant(0)

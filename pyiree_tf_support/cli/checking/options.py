@@ -15,6 +15,7 @@ from pyiree_tf_support.testing import flags
 COMPILE_FLAGS = (
   "target_backends",
   "reference_backend",
+  "reference_device",
   "artifacts_dir",
   "seed",
   "iree_import",
@@ -67,7 +68,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     help="Also call with NaN, infinities, zeros, halves and the limits of each dtype.",
   )
   calls.add_argument(
-    "--rounds", type=int, help="How often to make the calls. By default 1, or 2 if there is state."
+    "--rounds", type=int, help="How often to make the calls. By default twice, and a trace's once."
   )
   saved_traces.add_tolerance_arguments(parser)
 

@@ -34,7 +34,7 @@ def load(arguments: argparse.Namespace, console: Console) -> Subject:
   from pyiree_tf_support.testing.modules import Recipe
 
   try:
-    recipe = Recipe(file.source(), (), None)
+    recipe = Recipe(file.source(), (), None, fixed=True)
     if trace is not None:
       chosen = calls.from_trace(trace, arguments, recipe.model, console.note)
     elif stored:
@@ -47,7 +47,8 @@ def load(arguments: argparse.Namespace, console: Console) -> Subject:
     raise file.cannot_load(error) from None
   methods = recipe.model.methods
   if {id(methods[name]) for name in chosen.methods()} != set(map(id, methods.values())):
-    recipe = Recipe(recipe.model.source, chosen.methods(), None)  # Compile only what is called.
+    # Compile only what is called.
+    recipe = Recipe(recipe.model.source, chosen.methods(), None, fixed=True)
   return Subject(file, recipe, chosen)
 
 

@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 from pyiree_tf_support.backends import registry
+from pyiree_tf_support.backends.iree import compiler_flags
 from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.cli.checking import options, subject
 from pyiree_tf_support.cli.console import Console, UsageError
@@ -51,7 +52,7 @@ def _for_any_cpu(settings: Settings, console: Console) -> Settings:
   """Tests compile for this machine's CPU, whose instructions the other machine may lack."""
   given = settings.iree_compiler_flags
   targets = [registry.lookup(name).compiler_targets for name in settings.target_backends or ()]
-  if ["llvm-cpu"] in targets and not any(flag.partition("=")[0] == _CPU_FLAG for flag in given):
+  if ["llvm-cpu"] in targets and not compiler_flags.chooses_cpu(given):
     console.note(
       f"Compiled for a generic CPU. Choose one with --iree_compiler_flags={_CPU_FLAG}=NAME"
     )

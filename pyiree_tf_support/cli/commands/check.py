@@ -10,6 +10,7 @@ from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.cli import saved_traces
 from pyiree_tf_support.cli.checking import options, subject
 from pyiree_tf_support.cli.console import Console, UsageError
+from pyiree_tf_support.reports import judge
 from pyiree_tf_support.testing import run_log, run_page
 
 
@@ -58,7 +59,12 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
     name = f"check {checked.file} {' '.join(checked.calls.methods())}"
     function = _TraceFunction(checked, console)
     comparison = Comparison(
-      function, checked.recipe.modules, settings, name, f"{Path.cwd()} {name}"
+      function,
+      checked.recipe.modules,
+      settings,
+      name,
+      f"{Path.cwd()} {name}",
+      origin=checked.file.path.absolute(),
     )
     if arguments.write_test:
       tolerance, flags = saved_traces.tolerance_of(arguments), options.given_flags(arguments)
@@ -66,6 +72,7 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
       console.note(f"The same check as a test: {arguments.write_test}")
     console.progress("Compiling")
     report = comparison.run()
+    judge.require_values(report, comparison.reference_trace)
     comparison.save(report)
     run_page.add(report, settings)
   finally:

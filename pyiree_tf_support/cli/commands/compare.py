@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pyiree_tf_support.cli import saved_traces
 from pyiree_tf_support.cli.console import Console, UsageError
-from pyiree_tf_support.traces.compare import same_tolerances
+from pyiree_tf_support.traces.compare import is_one_recording, same_tolerances
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +20,11 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
   target = saved_traces.load(arguments.target, tolerance)
   if arguments.reference.samefile(arguments.target):
     raise UsageError(f"Both traces are {arguments.target}, which proves nothing. Give two traces.")
+  if is_one_recording(reference, target):
+    raise UsageError(
+      f"{arguments.reference} and {arguments.target} are copies of one recording, which proves "
+      "nothing. Give the traces of two runs."
+    )
   pairs = zip(reference, target, strict=False)
   if not all(same_tolerances(ours, theirs) for ours, theirs in pairs):
     console.note("The traces were recorded with different tolerances. Pass --rtol and --atol.")

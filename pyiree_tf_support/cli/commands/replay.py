@@ -1,6 +1,7 @@
 """`pyiree-tf replay`."""
 
 import argparse
+import itertools
 from pathlib import Path
 
 from pyiree_tf_support.backends.settings import Settings
@@ -10,6 +11,7 @@ from pyiree_tf_support.cli.replaying import bare_program, bundle_format, runtime
 from pyiree_tf_support.cli.replaying.runtimes import Runtime
 from pyiree_tf_support.cli.replaying.script import Script
 from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.traces.call import READ_VARIABLES, ModuleCall
 from pyiree_tf_support.traces.failure import Status
 from pyiree_tf_support.traces.trace import Trace
 
@@ -45,6 +47,9 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
   if bundle and not arguments.program:
     scripts, skipped = _bundled_scripts(bundle, reference, arguments, console)
   else:
+    if any(call.method == READ_VARIABLES for call in reference):
+      reference.calls = _without_variables(reference.calls)
+      console.note("A compiled file does not show its variables, so those were not compared.")
     scripts, skipped = [_bare_script(reference, arguments, console)], {}
   traces = []
   for item in scripts:
@@ -56,6 +61,12 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
   for name, reason in skipped.items():
     report.outcomes[name] = Outcome(name, Status.SKIPPED, summary=reason)
   return console.report(report)
+
+
+def _without_variables(calls: list[ModuleCall]) -> list[ModuleCall]:
+  for call, following in itertools.pairwise(calls):
+    following.reinitialized |= call.reinitialized and call.method == READ_VARIABLES
+  return [call for call in calls if call.method != READ_VARIABLES]
 
 
 def _bundled_scripts(

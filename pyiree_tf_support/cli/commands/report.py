@@ -30,5 +30,7 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
   verdicts = document.write(page, found)
   counts = {verdict: verdicts[verdict] for verdict in ("failed", "passed", "skipped")}
   summary = ", ".join(f"{count} {verdict}" for verdict, count in counts.items() if count)
+  if not counts["failed"] and not counts["passed"]:
+    console.note("Nothing was compared: these tests were only compiled.")
   console.result(f"{summary}: {page}", {"page": str(page), "tests": counts})
-  return not counts["failed"]
+  return not counts["failed"] and counts["passed"] > 0

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pyiree_tf_support.backends import layout_files
 from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, Worker
 from pyiree_tf_support.cli.console import Console, UsageError
 from pyiree_tf_support.cli.replaying import signatures
@@ -25,7 +26,8 @@ _FIX = "Give the program of this trace's model, or use: pyiree-tf bundle MODEL -
 
 
 def script_for(trace: Trace, file: Path, runtime: Runtime, console: Console) -> Script:
-  functions = _read_signatures(file, runtime)
+  layouts = layout_files.read(file)
+  functions = _under_our_names(_read_signatures(file, runtime), layouts)
   methods = {call.method for call in trace}
   values: dict[str, np.ndarray] = {}
   names: dict[str, Any] = {}
@@ -47,11 +49,25 @@ def script_for(trace: Trace, file: Path, runtime: Runtime, console: Console) -> 
     values |= arrays
     output_dtypes[function] = [dtypes.dtype_name(np.asarray(leaf).dtype) for leaf, _ in outputs]
     calls.append([Step(0, function, list(arrays), [f"result_{i}" for i in range(len(outputs))])])
-  if runtime.name == "iree":
-    program = runtime.program(file, output_dtypes=output_dtypes)
+  if runtime.name == "iree" or layouts:
+    program = runtime.program(file, output_dtypes=output_dtypes, layouts=layouts)
   else:
     program = runtime.program(file, _CLASSES["litert"], names=names)
-  return Script(file.name, runtime, [program], calls, values, trace.backend_tolerance)
+  results = [step.results for (step,) in calls]
+  return Script(file.name, runtime, [program], calls, results, values, trace.backend_tolerance)
+
+
+def _under_our_names(functions: Signatures, layouts: dict[str, Any]) -> Signatures:
+  """Describes a file that a stock tool made in a test as if it were this library's own export."""
+
+  def ordered(layout: dict[str, Any], kind: str) -> list[Tensor]:
+    tensors = functions[layout["function"]][kind]
+    by_place = {tensor[0] or position: tensor for position, tensor in enumerate(tensors)}
+    return [(None, *by_place[place][1:]) for place in layout[kind]]
+
+  kinds = ("inputs", "outputs")
+  ours = {name: {kind: ordered(layout, kind) for kind in kinds} for name, layout in layouts.items()}
+  return ours or functions
 
 
 def _read_signatures(file: Path, runtime: Runtime) -> Signatures:

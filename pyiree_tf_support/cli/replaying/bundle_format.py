@@ -21,7 +21,7 @@ from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import text
 from pyiree_tf_support.values.tolerance import Tolerance
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _VALUES = "values.pkl"
 
@@ -55,7 +55,7 @@ def _save_script(script: Script, staging: Path) -> dict[str, Any]:
     if not isinstance(program, WorkerProgram):
       raise UsageError(f"{script.backend_id} compiles to no file. Bundle another backend.")
     shutil.copyfile(program.file, folder / _program_name(index, script.runtime))
-    programs.append({"output_dtypes": program.options["output_dtypes"]})
+    programs.append({"output_dtypes": program.options["output_dtypes"], "layouts": program.layouts})
   return {
     "runtime": dataclasses.asdict(script.runtime),
     "runtime_version": script.runtime.version(),
@@ -63,6 +63,7 @@ def _save_script(script: Script, staging: Path) -> dict[str, Any]:
     "tolerance": script.tolerance,
     "programs": programs,
     "calls": [[dataclasses.asdict(step) for step in steps] for steps in script.calls],
+    "outputs": script.outputs,
   }
 
 
@@ -94,7 +95,7 @@ class Bundle:
 
   def script(self, backend_id: str, reference: Trace, device: str | None) -> Script:
     try:
-      script = self._read_script(backend_id, device)
+      script = self._read_script(backend_id, device, reference)
       _check_steps(script, reference)
     except Exception as error:  # A damaged pickle can raise nearly anything.
       raise self._damaged(error) from None
@@ -103,11 +104,15 @@ class Bundle:
   def _damaged(self, error: Exception) -> UsageError:
     return UsageError(f"{self._folder / MANIFEST} is damaged ({error!r:.200}). Bundle again.")
 
-  def _read_script(self, backend_id: str, device: str | None) -> Script:
+  def _read_script(self, backend_id: str, device: str | None, reference: Trace) -> Script:
     fields, folder = self._backends[backend_id], self._folder / text.file_name(backend_id)
     runtime = Runtime(**fields["runtime"]).on(device)
     programs = [
-      runtime.program(folder / _program_name(index, runtime), output_dtypes=item["output_dtypes"])
+      runtime.program(
+        folder / _program_name(index, runtime),
+        output_dtypes=item["output_dtypes"],
+        layouts=item.get("layouts", {}),
+      )
       for index, item in enumerate(fields["programs"])
     ]
     with open(folder / _VALUES, "rb") as file:
@@ -115,16 +120,20 @@ class Bundle:
     calls = [[Step(**step) for step in steps] for steps in fields["calls"]]
     limit = Tolerance(*fields["tolerance"])
     tolerance = (limit.rtol, limit.atol)
-    return Script(backend_id, runtime, programs, calls, values, tolerance, fields["route"])
+    # In format 1, a call's outputs are the first results of its last step.
+    outputs = fields.get("outputs") or [
+      steps[-1].results[: output_count(call)] for steps, call in zip(calls, reference, strict=True)
+    ]
+    return Script(backend_id, runtime, programs, calls, outputs, values, tolerance, fields["route"])
 
 
 def _check_steps(script: Script, reference: Trace) -> None:
   known = set(script.values)
-  for steps, call in zip(script.calls, reference.calls, strict=True):
+  for steps, outputs, call in zip(script.calls, script.outputs, reference.calls, strict=True):
     for step in steps:
       used = {*step.arguments, *(name for pair in step.assumes for name in pair)}
       if step.program not in range(len(script.programs)) or used - known:
         raise ValueError(f"a step of {call.method} names what is not in the bundle")
       known.update(step.results)
-    if len(steps[-1].results) < output_count(call):
+    if len(outputs) != output_count(call) or set(outputs) - known:
       raise ValueError(f"{call.method} has too few results")

@@ -34,7 +34,7 @@ def compile_calls(
     report.warnings = judge.warnings(trace, tolerances)
     for module in modules.tar_modules:
       console.progress(f"Compiling for {module.backend}")
-      report.outcomes[module.backend], script = _compile(module, trace, states)
+      report.outcomes[module.backend], script = _compile(module, trace, states, report.warnings)
       scripts += [script] if script else []
   return report, trace, scripts
 
@@ -60,14 +60,14 @@ def _record(
 
 
 def _compile(
-  module: CompiledModule, trace: Trace, states: list[State]
+  module: CompiledModule, trace: Trace, states: list[State], warnings: list[str]
 ) -> tuple[Outcome, Script | None]:
   runtime = runtimes.of_backend(module.backend_info._backend)
   assert runtime
   writer = ScriptWriter(module, runtime)
   for index, (call, state) in enumerate(zip(trace, states, strict=True)):
     try:
-      writer.add(call, state)
+      warnings += [f"{module.backend} {line}" for line in writer.add(call, state)]
     except BackendError as error:
       failure = error.failure
       outcome = Outcome(module.backend, failure.status, failure.stage, summary=failure.details)

@@ -39,13 +39,12 @@ class Runtime:
     package = PACKAGES[self.name]
     if toolchain.version(package) == toolchain.NOT_INSTALLED:
       return f"{package} is not installed. Run: pip install {package}"
-    if self.device and self.device not in ("local-task", "local-sync"):
-      return iree._missing_device(self.device)
-    return None
+    return iree.missing_device(self.device) if self.device else None
 
   def program(self, file: Path, runtime_class: str | None = None, **options: Any) -> WorkerProgram:
     own = {"device": self.device} if self.device else {"delegates": self.delegates}
-    return WorkerProgram(runtime_class or CLASSES[self.name], file.absolute(), own | options)
+    kind = iree.IreeProgram if self.device else WorkerProgram
+    return kind(runtime_class or CLASSES[self.name], file.absolute(), own | options)
 
 
 def of_backend(backend: Backend) -> Runtime | None:

@@ -38,7 +38,8 @@ class Script:
   """How one backend runs a trace.
 
   Attributes:
-    calls: The steps of each call. The call's outputs are the first results of its last step.
+    calls: The steps of each call.
+    outputs: The names of each call's outputs.
     values: The values that no step makes: inputs, constants and initial state.
     tolerance: The backend's own `(rtol, atol)`.
   """
@@ -47,6 +48,7 @@ class Script:
   runtime: Runtime
   programs: Sequence[Program]
   calls: Sequence[Sequence[Step]]
+  outputs: Sequence[Sequence[str]]
   values: Mapping[str, np.ndarray]
   tolerance: tuple[float | None, float | None] = (None, None)
   route: str | None = None
@@ -62,39 +64,42 @@ def run(script: Script, reference: Trace, settings: Settings) -> Trace:
     "backend_tolerance": script.tolerance,
   }
   trace, machine = Trace(None, None, _load_dict=fields), _Machine(script, settings)
-  for expected, steps in zip(reference.calls, script.calls, strict=True):
+  for expected, steps, names in zip(reference.calls, script.calls, script.outputs, strict=True):
     call = ModuleCall(expected.method, (), None, rtol=expected.rtol, atol=expected.atol)
     call.inputs, call.kwargs = expected.inputs, expected.kwargs
+    call.reinitialized = expected.reinitialized
     trace.calls.append(call)
+    if call.reinitialized:
+      machine.instances.clear()
     try:
-      results = [machine.run(step) for step in steps][-1]
+      for step in steps:
+        machine.run(step)
     except BackendError as error:
       call.failure = Failure.of(error)
       break
-    call._set_result(structure.fill(expected.result, results))
+    call._set_result(structure.fill(expected.result, [machine.values[name] for name in names]))
   return trace
 
 
 class _Machine:
   def __init__(self, script: Script, settings: Settings) -> None:
-    self._programs, self._values = script.programs, dict(script.values)
+    self._programs, self.values = script.programs, dict(script.values)
     self._job = Job(settings, script.backend_id)
-    self._instances: dict[int, Instance] = {}
+    self.instances: dict[int, Instance] = {}
 
-  def run(self, step: Step) -> Sequence[np.ndarray]:
+  def run(self, step: Step) -> None:
     for state, assumed in step.assumes:
-      if found := first_difference(self._values[assumed], self._values[state], BY_DTYPE, ""):
+      if found := first_difference(self.values[assumed], self.values[state], BY_DTYPE, ""):
         summary = f"earlier calls left a variable with the wrong value: {'; '.join(found.lines)}"
         raise BackendError(Status.MISMATCH, Stage.RUN, summary)
-    if step.program not in self._instances:
-      self._instances[step.program] = self._programs[step.program].load(self._job)
-    arguments = [self._values[name] for name in step.arguments]
-    results = self._instances[step.program].call(step.function, arguments, CallRecord())
+    if step.program not in self.instances:
+      self.instances[step.program] = self._programs[step.program].load(self._job)
+    arguments = [self.values[name] for name in step.arguments]
+    results = self.instances[step.program].call(step.function, arguments, CallRecord())
     if len(results) != len(step.results):
       summary = f"got {len(results)} results, not {len(step.results)}"
       raise BackendError(Status.ERROR, Stage.RUN, summary)
-    self._values.update(zip(step.results, results, strict=True))
-    return results
+    self.values.update(zip(step.results, results, strict=True))
 
 
 def output_count(call: ModuleCall) -> int:

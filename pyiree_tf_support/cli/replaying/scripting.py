@@ -12,9 +12,10 @@ import numpy as np
 from pyiree_tf_support.backends.base import Arrays, Instance, Job, Program, State
 from pyiree_tf_support.backends.compiled_module import CompiledModule
 from pyiree_tf_support.backends.executable import UnitExecutable
-from pyiree_tf_support.backends.models.graph import Graph, Variable
+from pyiree_tf_support.backends.models.graph import Variable
+from pyiree_tf_support.backends.models.model import Binder
 from pyiree_tf_support.backends.models.unit import READ_STATE, WRITE_STATE
-from pyiree_tf_support.backends.session import Plan, ProgramSession, StateReader
+from pyiree_tf_support.backends.session import Plan, StateReader
 from pyiree_tf_support.cli.replaying.runtimes import Runtime
 from pyiree_tf_support.cli.replaying.script import Script, Step
 from pyiree_tf_support.traces.call import ModuleCall
@@ -28,43 +29,52 @@ class ScriptWriter:
   def __init__(self, module: CompiledModule, runtime: Runtime) -> None:
     assert isinstance(module._executable, UnitExecutable)
     self._info, self._runtime, self._executable = module.backend_info, runtime, module._executable
-    self._session = ProgramSession(self._executable.model, self._executable.job, self._plan)
+    self._reset()
+    self._names_of_outputs: list[list[str]] = []
     self._stand_ins: dict[Program, _StandIn] = {}
     self._calls: list[list[Step]] = []
     self._values: dict[str, np.ndarray] = {}
     # By id. Each array is kept, so that its id is not given to another.
     self._names: dict[int, tuple[str, np.ndarray]] = {}
-    self._outputs: Arrays = ()
+    self._outputs: dict[str, Arrays] = {}
     self._before: State = {}
-    self._after: State = {}
     self._returned: Sequence[Variable] = ()
     self._assumes: list[tuple[str, str]] = []
 
-  def add(self, call: ModuleCall, state: State) -> None:
-    """`state` is the reference's after the call. Raises `BackendError` if it does not compile."""
+  def _reset(self) -> None:
+    self._session = self._executable.new_session(self._with_stand_in)
+    self._binder = Binder(self._executable.model)
+    self._after: State = {}
+
+  def add(self, call: ModuleCall, state: State) -> Sequence[str]:
+    """Returns warnings, or raises `BackendError`. `state` is the reference's after the call."""
+    if call.reinitialized:
+      self._reset()
     self._before, self._after = self._after, state
-    self._outputs = [leaf for leaf in structure.leaves(call.outputs) if leaf is not None]
+    bound = self._binder.bind(call.method, call.inputs, call.kwargs)
+    outputs = [leaf for leaf in structure.leaves(call.outputs) if leaf is not None]
+    self._outputs[bound.graph.entry], record = outputs, CallRecord()
     self._calls.append([])
-    bound = self._session.model.bind(call.method, call.inputs, call.kwargs)
-    self._session.call(bound.graph, bound.inputs, CallRecord())
+    results = self._session.call(bound.graph, bound.inputs, record)
+    self._names_of_outputs.append([self._name(result) for result in results])
+    return record.warnings
 
   def script(self) -> Script:
     routes = {program.route for program in self._stand_ins}
     route = "xla" if "xla" in routes else next(iter(routes), None)
     programs, tolerance = list(self._stand_ins), (self._info.rtol, self._info.atol)
     name = self._info.backend_id
-    return Script(name, self._runtime, programs, self._calls, self._values, tolerance, route)
+    calls, outputs = self._calls, self._names_of_outputs
+    return Script(name, self._runtime, programs, calls, outputs, self._values, tolerance, route)
 
-  def _plan(
-    self, graph: Graph, inputs: Arrays, read_state: StateReader, assigned: frozenset[Variable]
-  ) -> Plan:
-    plan = self._executable.plan(graph, inputs, read_state, assigned)
+  def _with_stand_in(self, plan: Plan, read_state: StateReader) -> Plan:
     # The program is right only if the device arrives at the values that were folded into it.
     state = read_state() if plan.folded else {}
     folded = [state[variable] for variable in plan.folded if variable in state]
     self._assumes = [(self._name(value), self._name(value.copy())) for value in folded]
     self._returned = plan.returned
     stand_in = _StandIn(self, len(self._stand_ins), plan.kept)
+    stand_in.warnings = plan.program.warnings
     return dataclasses.replace(plan, program=self._stand_ins.setdefault(plan.program, stand_in))
 
   def note_step(self, program: "_StandIn", function: str, inputs: Arrays) -> Arrays:
@@ -72,7 +82,8 @@ class ScriptWriter:
     if function == READ_STATE:
       answers = [self._before.get(v, v.initial_array) for v in program.kept]
     elif function != WRITE_STATE:
-      answers = [*self._outputs, *(self._after.get(v, v.initial_array) for v in self._returned)]
+      state = [self._after.get(v, v.initial_array) for v in self._returned]
+      answers = [*self._outputs[function], *state]
       assumes = self._assumes
     arguments = [self._name(array) for array in inputs]
     results = [np.asarray(answer).view() for answer in answers]  # Each with an id of its own.

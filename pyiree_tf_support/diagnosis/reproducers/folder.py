@@ -16,6 +16,7 @@ from pyiree_tf_support.diagnosis.evidence import Evidence
 from pyiree_tf_support.diagnosis.reproducers import programs
 from pyiree_tf_support.diagnosis.reproducers.trial import Trial
 from pyiree_tf_support.diagnosis.target import Target
+from pyiree_tf_support.traces import flagfiles
 from pyiree_tf_support.traces.failure import Stage, Status
 from pyiree_tf_support.values import dtypes
 
@@ -111,7 +112,7 @@ def _save(array: np.ndarray, folder: Path, stem: str) -> dict[str, Any]:
     if any(item.endswith(b"\0") for item in array.flat):  # A .npy file drops trailing zero bytes.
       entry["lengths"] = [len(item) for item in array.flat]
     array = array.astype(bytes)
-  np.save(folder / entry["file"], np.asarray(array, order="C"), allow_pickle=False)
+  flagfiles.save_npy(array, folder / entry["file"])
   return entry
 
 

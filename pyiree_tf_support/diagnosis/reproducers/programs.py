@@ -17,7 +17,6 @@ from pyiree_tf_support.backends.models.unit import Unit
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
 from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.target import Attempt
-from pyiree_tf_support.traces.failure import Stage
 from pyiree_tf_support.values import dtypes
 
 
@@ -72,7 +71,7 @@ def _pack_iree(backend: IreeBackend, attempt: Attempt, folder: Path) -> Packed:
   return Packed(
     IREE_INPUT,
     "IreeRuntime",
-    {"device": backend.driver, "output_dtypes": _output_dtypes(attempt)},
+    {"device": backend.driver, **_call_options(attempt)},
     _invocations(attempt),
     ("iree-base-compiler", "iree-base-runtime"),
     backend.compiler_flags(job),
@@ -85,7 +84,7 @@ def _pack_litert(backend: LiteRtBackend, attempt: Attempt, folder: Path) -> Pack
     raise Undecided("the converter, which needs TensorFlow, made no program")
   shutil.copyfile(invocation.program, folder / "model.tflite")
   _copy_runtime("litert", folder)
-  options = {"delegates": backend.delegates, "output_dtypes": _output_dtypes(attempt)}
+  options = {"delegates": backend.delegates, **_call_options(attempt)}
   return Packed("model.tflite", "LiteRtRuntime", options, _invocations(attempt), ["ai-edge-litert"])
 
 
@@ -93,8 +92,8 @@ def _pack_tensorflow(jit_compile: bool, attempt: Attempt, folder: Path) -> Packe
   executable = attempt.executable
   assert isinstance(executable, RewritingExecutable) and executable.job.module_dir
   graphs = tuple(dict.fromkeys(executable.rewritten(step.graph) for step in attempt.steps))
-  with export.tool_in_process(executable.job.module_dir / "export.log", Stage.IMPORT):
-    Unit(graphs, (), Path(), executable.model.instance).save(folder / "saved_model")
+  unit = Unit(graphs, (), Path(), executable.model.instance)
+  export.save(unit, folder / "saved_model", executable.job.module_dir / "export.log")
   copy_tensorflow_runtime(folder)
   calls = [(step.graph.entry, step.inputs) for step in attempt.steps]
   options = {"jit_compile": jit_compile}
@@ -109,9 +108,18 @@ def _copy_runtime(family: str, folder: Path) -> None:
   shutil.copyfile(inspect.getfile(dtypes), folder / "dtypes.py")
 
 
-def _output_dtypes(attempt: Attempt) -> dict[str, list[str]]:
+def _call_options(attempt: Attempt) -> dict[str, Any]:
   graphs = [step.graph for step in attempt.steps]
-  return {graph.entry: [spec.dtype.name for spec in graph.output_specs] for graph in graphs}
+  made = (step.record.invocation for step in attempt.steps)
+  last = attempt.steps[-1].record.invocation
+  return {
+    "output_dtypes": {g.entry: [spec.dtype.name for spec in g.output_specs] for g in graphs},
+    "layouts": {
+      each.function: each.layout
+      for each in made
+      if each and each.layout and last and each.program == last.program
+    },
+  }
 
 
 def _invocations(attempt: Attempt) -> list[tuple[str, Arrays]]:

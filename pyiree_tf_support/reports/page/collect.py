@@ -12,14 +12,15 @@ from pyiree_tf_support.reports.page import entries
 
 MAX_RESULT_BYTES = 64 << 20
 
-_BAZEL_OUTPUTS = "outputs.zip"
+_ARCHIVE, _BAZEL_OUTPUTS = ".zip", "outputs.zip"
 
 
 def entries_below(folder: Path) -> Iterator[entries.Entry]:
-  """Yields an entry for each result below a folder, and in the zip files that Bazel makes."""
+  """Yields an entry for each result below a folder, through links and in zip files too."""
   for file in _files(folder):
-    if file.name == _BAZEL_OUTPUTS:
-      yield from _entries_in_zip(file)
+    if file.name.endswith(_ARCHIVE):
+      if file.name == _BAZEL_OUTPUTS or zipfile.is_zipfile(file):
+        yield from _entries_in_zip(file)
     else:
       with open(file, "rb") as stream:
         yield _entry(stream, str(file))
@@ -29,8 +30,13 @@ def _files(root: Path) -> Iterator[Path]:
   def refuse(error: OSError) -> None:  # A folder that was passed over could hold a failure.
     raise error
 
-  for folder, _, names in os.walk(root, onerror=refuse):
-    wanted = (name for name in names if name.endswith(results.SUFFIX) or name == _BAZEL_OUTPUTS)
+  seen = set()
+  for folder, below, names in os.walk(root, onerror=refuse, followlinks=True):
+    if (real := os.path.realpath(folder)) in seen:  # A link can lead back up.
+      below.clear()
+      continue
+    seen.add(real)
+    wanted = (name for name in names if name.endswith((results.SUFFIX, _ARCHIVE)))
     yield from (Path(folder, name) for name in sorted(wanted))
 
 

@@ -2,12 +2,14 @@
 
 import base64
 import collections
+import dataclasses
 import hashlib
 import importlib.resources
 import json
 import string
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from pyiree_tf_support.reports.page import entries
 from pyiree_tf_support.reports.page.entries import Entry
@@ -24,6 +26,15 @@ class PageError(ValueError):
   """The page cannot be written where it was asked for."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Run:
+  """A process that adds to the page. `ending` says how it fell short of its end, if it did."""
+
+  command: str
+  began: float | None
+  ending: str | None
+
+
 def check_destination(path: Path) -> None:
   """Raises unless `path` is free, or holds a page that this library wrote."""
   try:
@@ -38,34 +49,49 @@ def check_destination(path: Path) -> None:
     raise PageError(f"{path} exists and is not a report page. Name another file, or remove it.")
 
 
-def write(path: Path, found: Iterable[Entry]) -> collections.Counter[str]:
+def write(
+  path: Path, found: Iterable[Entry], unfinished: Sequence[dict[str, Any]] = ()
+) -> collections.Counter[str]:
   """Writes a page of exactly these entries, and returns how many tests have each verdict."""
   check_destination(path)
   rows = entries.merge(found)
   if len(rows) > MAX_TESTS:
     raise PageError(f"A page holds {MAX_TESTS} tests, not {len(rows)}. Make one for each suite.")
   tests = [{"verdict": entries.verdict(row), "entries": row} for row in rows]
-  folders.write_text(path, _render({"format_version": FORMAT_VERSION, "tests": tests}))
+  data = {"format_version": FORMAT_VERSION, "tests": tests, "unfinished": list(unfinished)}
+  folders.write_text(path, _render(data))
   return collections.Counter(str(test["verdict"]) for test in tests)
 
 
-def add(path: Path, found: Iterable[Entry]) -> None:
-  """Merges entries into the page, taking turns with the other shards and workers."""
+def add(path: Path, found: Iterable[Entry], run: Run | None = None) -> None:
+  """Merges entries into the page, taking turns with the other shards and workers.
+
+  A run that did not finish stays on the page until the same command has run to its end.
+  """
   check_destination(path)
   with folders.locked(path.parent):
-    write(path, [*read(path), *found])
+    old, unfinished = _read(path)
+    if run:
+      unfinished = [other for other in unfinished if other["command"] != run.command]
+      unfinished += [dataclasses.asdict(run)] * bool(run.ending)
+    write(path, [*old, *found], unfinished)
 
 
 def read(path: Path) -> list[Entry]:
   """Returns the entries of a page, and none if there is no page yet."""
+  return _read(path)[0]
+
+
+def _read(path: Path) -> tuple[list[Entry], list[dict[str, Any]]]:
   if not path.exists() or not path.stat().st_size:
-    return []
+    return [], []
   try:
     content = path.read_text(encoding="utf-8")
     data = json.loads(content.partition(_DATA_START)[2].partition(_DATA_END)[0])
     if data["format_version"] != FORMAT_VERSION:
       raise ValueError("another release wrote it")
-    return [entry for test in data["tests"] for entry in test["entries"]]
+    found = [entry for test in data["tests"] for entry in test["entries"]]
+    return found, data.get("unfinished", [])
   except (ValueError, KeyError, TypeError) as error:
     raise PageError(f"Cannot add to {path} ({error}). Remove it, or name another file.") from None
 

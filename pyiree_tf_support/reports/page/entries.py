@@ -1,6 +1,7 @@
 """Reports as the plain data that the page shows, and merging those of several processes."""
 
 import os
+import re
 import shlex
 import textwrap
 from collections.abc import Iterable
@@ -23,10 +24,9 @@ def of_report(report: Report, time: float) -> Entry:
   """Returns what the page shows of one comparison, which ended at `time`."""
   explained = any(outcome.details for outcome in (report.reference, *report.values()))
   source = report.function_source if explained else None
-  # Tests of one name in two folders are two tests. The rest of a path differs between shards.
-  folder = Path(report.function_location or "").parent.name
+  file = report.origin or (report.function_location or "").rpartition(":")[0]
   return {
-    "key": [str(report.test), str(report.module), str(report.function), folder],
+    "key": [str(report.test), str(report.module), str(report.function), _place(file)],
     "time": float(time),
     "reference": {"backend": report.reference.backend_id, **_cell(report.reference, time)},
     "cells": {name: _cell(outcome, time) for name, outcome in report.items()},
@@ -34,10 +34,20 @@ def of_report(report: Report, time: float) -> Entry:
       problems=list(report.problems),
       warnings=list(report.warnings),
       seed=report.seed,
+      request=report.request,
       location=report.function_location,
       source=source and textwrap.dedent(source[:_MAX_TEXT]),
     ),
   }
+
+
+def _place(file: str) -> str:
+  """Tests of one name in two folders are two tests, but a checkout's own path differs by shard."""
+  if sandboxed := re.search(r"\.runfiles/(.*)", file):
+    return sandboxed[1]
+  path = Path(file)
+  checkout = next((folder for folder in path.parents if (folder / ".git").exists()), None)
+  return str(path.relative_to(checkout.parent)) if checkout and path.is_absolute() else file
 
 
 def _cell(outcome: Outcome, time: float) -> dict[str, Any]:
@@ -84,11 +94,24 @@ def _excerpt(location: str, time: float) -> dict[str, Any] | None:
 
 
 def merge(entries: Iterable[Entry]) -> list[list[Entry]]:
-  """Returns a row for each test: the entries, newest first, that hold its newest cells."""
-  by_test: dict[tuple[str, ...], list[Entry]] = {}
+  """Returns a row for each test: the entries, newest first, that hold its newest cells.
+
+  Only a true rerun replaces a failure. A run with other inputs or flags gets a row beside it.
+  """
+  by_test: dict[tuple[str, ...], dict[str, list[Entry]]] = {}
   for entry in entries:
-    by_test.setdefault(tuple(entry["key"]), []).append(entry)
-  return [_newest_cells(by_test[key]) for key in sorted(by_test)]
+    request = entry.get("request") or f"seed {entry.get('seed', 0)}"
+    by_test.setdefault(tuple(entry["key"]), {}).setdefault(request, []).append(entry)
+  rows = []
+  for key in sorted(by_test):
+    covered: set[str] = set()
+    found = map(_newest_cells, by_test[key].values())
+    for age, row in enumerate(sorted(found, key=lambda row: row[0]["time"], reverse=True)):
+      ran = {n for e in row for n, cell in e["cells"].items() if cell["status"] != Status.SKIPPED}
+      if not age or verdict(row) == "failed" or not ran <= covered:
+        rows.append(row)
+      covered |= ran
+  return rows
 
 
 def _newest_cells(entries: list[Entry]) -> list[Entry]:

@@ -13,7 +13,7 @@ function element(tag, className, ...children) {
 }
 
 function readTests() {
-  const tests = JSON.parse(byId("data").textContent).tests.map(({ verdict, entries }) => {
+  const tests = data.tests.map(({ verdict, entries }) => {
     const cells = new Map(entries.flatMap((entry) => Object.entries(entry.cells)));
     const problems = entries.flatMap((entry) => entry.problems ?? []);
     const warnings = [...new Set(entries.flatMap((entry) => entry.warnings ?? []))];
@@ -95,7 +95,7 @@ function timingsSection(reference, outcomes) {
 }
 
 function entryDetails(entry, shown) {
-  const [, module, traceFunction] = entry.key;
+  const [, module, traceFunction, file] = entry.key;
   const { reference } = entry;
   const targets = Object.entries(entry.cells).filter(([backend]) => shown.includes(backend));
   const outcomes = [[reference.backend, reference], ...targets];
@@ -108,7 +108,7 @@ function entryDetails(entry, shown) {
       .map(([backend, cell]) => outcomeSection(backend, cell)),
     timingsSection(reference, outcomes),
     entry.source && titled(`${traceFunction}, ${entry.location}`, element("pre", "", entry.source)),
-    element("p", "faint", `${facts}, on ${when(entry.time)}`),
+    element("p", "faint", `${facts}, on ${when(entry.time)}${file ? `, from ${file}` : ""}`),
   ];
 }
 
@@ -191,14 +191,29 @@ function showFrom(first) {
 function showHeadline() {
   const count = (verdict) => tests.filter((test) => test.verdict === verdict).length;
   const [failed, passed, skipped] = VERDICT_ORDER.map(count);
-  const counts = `${failed} failed, ${passed} passed${skipped ? `, ${skipped} only compiled` : ""}`;
+  const unfinished = data.unfinished ?? [];
+  const counts = [
+    `${failed} failed, ${passed} passed`,
+    skipped && `${skipped} only compiled`,
+    unfinished.length && "incomplete",
+  ]
+    .filter(Boolean)
+    .join(", ");
   document.title = `Backend report: ${counts}`;
-  byId("headline").append(": ", element("span", failed ? "bad" : passed ? "good" : "", counts));
+  const colour = failed || unfinished.length ? "bad" : passed ? "good" : "";
+  byId("headline").append(": ", element("span", colour, counts));
+  for (const { command, began, ending } of unfinished) {
+    const rest = "The tests that it did not reach are missing, or show an earlier result.";
+    const run = `The run of ${when(began)} (${command}) ${ending}.`;
+    byId("period").after(element("p", "bad unfinished", `${run} ${rest}`));
+  }
+  if (!tests.length) return;
   const times = tests.flatMap((test) => test.entries.map((entry) => entry.time));
   times.sort((a, b) => a - b);
   byId("period").textContent = `Results from ${when(times[0])} to ${when(times.at(-1))}`;
 }
 
+const data = JSON.parse(byId("data").textContent);
 const tests = readTests();
 const backends = [...new Set(tests.flatMap((test) => [...test.cells.keys()]))];
 const statuses = new Set(tests.flatMap((test) => [...test.cells.values()].map((c) => c.status)));

@@ -77,7 +77,7 @@ class Specialization:
     for method, (function, specs) in methods.items():
       vars(module)[method] = tf.function(function, input_signature=specs, autograph=False)
     self._model = Model(module)
-    self._model.name = name
+    self._model.name, self._model.is_users = name, False
 
   def _set(self, *values: tf.Tensor) -> None:
     for variable, value in zip(self.live, values, strict=True):

@@ -1,0 +1,94 @@
+"""The flags for `iree-compile`: this library's defaults, which yield to the user's own."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+# The compiler's device for each target, and the runtime's driver.
+DEVICES = {
+  "llvm-cpu": ("local", "local-task"),
+  "vmvx": ("local", "local-task"),
+  "vulkan-spirv": ("vulkan", "vulkan"),
+  "cuda": ("cuda", "cuda"),
+  "rocm": ("hip", "hip"),
+  "metal-spirv": ("metal", "metal"),
+  "webgpu-spirv": ("webgpu", "webgpu"),
+}
+_COMMON = (
+  "--iree-input-type=stablehlo_xla",
+  # By default float64 is computed as float32, in silence.
+  "--iree-input-demote-f64-to-f32=false",
+  "--mlir-print-op-on-diagnostic=false",
+)
+_BY_TARGET = {
+  "llvm-cpu": ("--iree-llvmcpu-target-cpu=host",),
+  # Without 8-bit storage, booleans come back wrong at some lengths.
+  "vulkan-spirv": (
+    "--iree-vulkan-target-features=spirv:v1.3,cap:Shader,cap:Int8,cap:StorageBuffer8BitAccess,"
+    "ext:SPV_KHR_8bit_storage,ext:SPV_KHR_storage_buffer_storage_class",
+  ),
+}
+# Other flags with which a user makes the same choice as one of the defaults.
+_SAME_CHOICE = {
+  "iree-hal-target-device": ("iree-hal-target-backends",),
+  "iree-hal-local-target-device-backends": ("iree-hal-target-backends",),
+  "iree-llvmcpu-target-cpu": ("iree-llvmcpu-target-cpu-features", "iree-llvmcpu-target-triple"),
+  "iree-vulkan-target-features": ("iree-vulkan-target",),
+}
+# A flag with one of these in its name has the compiler read, write or run something else.
+_USES_THE_DISK = re.compile(r"dump|file|path|dir\b|librar|plugin|link|ptxas|substitute|metallib")
+
+
+def merged(targets: Sequence[str], *layers: Sequence[str]) -> list[str]:
+  """Returns the defaults for these targets, and then each layer. A later flag replaces its twin."""
+  given = {_name(flag) for layer in layers for flag in _expanded(layer)}
+  flags = [
+    flag
+    for flag in _defaults(targets)
+    if given.isdisjoint((_name(flag), *_SAME_CHOICE.get(_name(flag), ())))
+  ]
+  for layer in layers:
+    replaced = {_name(flag) for flag in layer if flag.startswith("-")}
+    flags = [*(flag for flag in flags if _name(flag) not in replaced), *layer]
+  return flags
+
+
+def chooses_cpu(flags: Iterable[str]) -> bool:
+  names = {_name(flag) for flag in _expanded(flags)}
+  return not names.isdisjoint(("iree-llvmcpu-target-cpu", "iree-llvmcpu-target-cpu-features"))
+
+
+def uses_the_disk(flags: Iterable[str]) -> bool:
+  """Whether the result may depend on a file, or the compiler is asked to write one."""
+  for flag in flags:
+    value = flag.partition("=")[2] if flag.startswith("-") else flag
+    words = filter(None, re.split(r"[=,:;@\s{}()]", value))
+    if _USES_THE_DISK.search(_name(flag)) or os.sep in value or any(map(os.path.exists, words)):
+      return True
+  return False
+
+
+def _defaults(targets: Sequence[str]) -> Iterator[str]:
+  devices = dict.fromkeys(DEVICES[target][0] for target in targets if target in DEVICES)
+  if all(target in DEVICES for target in targets):
+    yield f"--iree-hal-target-device={','.join(devices)}"
+    if local := [target for target in targets if DEVICES[target][0] == "local"]:
+      yield f"--iree-hal-local-target-device-backends={','.join(local)}"
+  else:  # Only the compiler knows the device of a plugin's target.
+    yield from (f"--iree-hal-target-backends={target}" for target in targets)
+  yield from _COMMON
+  for target in targets:
+    yield from _BY_TARGET.get(target, ())
+
+
+def _name(flag: str) -> str:
+  return flag.partition("=")[0].lstrip("-")
+
+
+def _expanded(flags: Iterable[str]) -> Iterator[str]:
+  """Yields the flags, with those in an `@file` in its place."""
+  for flag in flags:
+    is_file = flag.startswith("@") and os.path.isfile(flag[1:])
+    yield from shlex.split(Path(flag[1:]).read_text()) if is_file else [flag]

@@ -1,0 +1,57 @@
+"""IREE's TensorFlow importer, as a worker runs it."""
+
+import functools
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from pyiree_tf_support.backends.iree.messages import line_that_matters
+from pyiree_tf_support.backends.workers.refusals import refusals
+from pyiree_tf_support.traces.failure import Stage, summarize_exception
+
+# The importer needs only TensorFlow's MLIR binding, which loads in a third of the time that the
+# whole package takes. So the package is entered without running its `__init__.py`.
+if "tensorflow" not in sys.modules and (_spec := importlib.util.find_spec("tensorflow")):
+  sys.modules["tensorflow"] = importlib.util.module_from_spec(_spec)
+
+from iree.tools.tf.scripts.iree_import_tf.__main__ import import_saved_model
+from tensorflow.python import pywrap_mlir
+
+_READERS = (
+  "experimental_convert_saved_model_to_mlir",
+  "experimental_convert_saved_model_v1_to_mlir",
+)
+
+
+class Importer:
+  SUPERVISED = True
+
+  @staticmethod
+  def run(tf_input: Path, **arguments: str) -> None:
+    """Imports a SavedModel, and writes the MLIR that the importer first made of it to `tf_input`.
+
+    That text has the order of a signature's values, which can differ in a second reading.
+    """
+    originals = {name: getattr(pywrap_mlir, name) for name in _READERS}
+    for name, read in originals.items():
+      setattr(pywrap_mlir, name, _keeping(read, tf_input))
+    try:
+      with refusals(Stage.IMPORT, _summarize):
+        import_saved_model(**arguments)
+    finally:
+      vars(pywrap_mlir).update(originals)
+
+
+def _keeping(read: Any, path: Path) -> Any:
+  @functools.wraps(read)
+  def read_and_keep(*args: Any, **kwargs: Any) -> str:
+    text = read(*args, **kwargs)
+    path.write_text(text, encoding="utf-8")
+    return text
+
+  return read_and_keep
+
+
+def _summarize(error: Exception) -> str:
+  return line_that_matters(str(error)) if "error: " in str(error) else summarize_exception(error)

@@ -1,0 +1,45 @@
+"""A concrete function as a protocol buffer, which can be edited or sent to another process."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework import function_pb2
+from tensorflow.core.function.polymorphism import function_type
+from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
+from tensorflow.python.saved_model import function_deserialization
+
+
+def of(concrete: Any) -> Any:
+  """Returns a library of every function that `concrete` uses, with `concrete` itself last."""
+  library = concrete.graph.as_graph_def().library
+  del library.gradient[:], library.registered_gradients[:]
+  library.function.append(concrete.function_def)
+  for function in library.function:
+    for node in function.node_def:
+      node.attr.pop("_gradient_op_type", None)  # It names Python code, which is not in the library.
+  return library
+
+
+def parse(content: bytes) -> Any:
+  return function_pb2.FunctionDefLibrary.FromString(content)
+
+
+def load(library: Any) -> Any:
+  """Returns a library's last function, which takes what it captured as further arguments."""
+  name = library.function[-1].signature.name
+  functions = function_deserialization.load_function_def_library(
+    library, load_shared_name_suffix=""
+  )
+  graph = functions[name].graph
+  # With no SavedModel to describe its results, the loader has given it none.
+  graph.structured_outputs = list(graph.outputs)
+  specs = tuple(map(tf.TensorSpec.from_tensor, graph.inputs))
+  signature = function_type.from_structured_signature((specs, {}), graph.structured_outputs)
+  return ConcreteFunction.from_func_graph(graph, signature, attrs={})
+
+
+def call(concrete: Any, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+  """Calls a function on its flat arguments and captures, which are not checked again."""
+  results = concrete._call_flat(list(inputs), [])
+  return [leaf for leaf in tf.nest.flatten(results) if isinstance(leaf, tf.Tensor)]

@@ -1,0 +1,134 @@
+"""The LiteRT converter and the XLA bridge, as a worker runs them. Both need all of TensorFlow."""
+
+import pickle
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# TensorFlow would import Keras, which takes a second and which neither tool needs.
+sys.modules.setdefault("keras", None)  # type: ignore[arg-type]
+import tensorflow as tf  # noqa: E402
+from tensorflow.lite.python import schema_py_generated  # noqa: E402
+
+from pyiree_tf_support.backends.models import function_library  # noqa: E402
+from pyiree_tf_support.backends.tensorflow.xla_runtime import summarize_xla_error  # noqa: E402
+from pyiree_tf_support.backends.workers.refusals import refusals  # noqa: E402
+from pyiree_tf_support.traces.failure import (  # noqa: E402
+  Stage,
+  setup_error,
+  shorten,
+  summarize_exception,
+)
+
+
+class Converters:
+  SUPERVISED = True
+
+  @staticmethod
+  def to_litert(
+    saved_model: str,
+    signatures: Sequence[str],
+    tags: Sequence[str] | None,
+    options: Mapping[str, Any],
+    samples: Path | None,
+    output: Path,
+  ) -> dict[str, Any]:
+    """Converts as a user's script would, and returns what `_describe` finds in the result."""
+    with refusals(Stage.COMPILE, _summarize_litert):
+      converter = tf.lite.TFLiteConverter.from_saved_model(
+        saved_model, list(signatures), tags and set(tags)
+      )
+    _configure(converter, options)
+    if samples:
+      converter.representative_dataset = lambda: _unpickled(samples)
+    with refusals(Stage.COMPILE, _summarize_litert):
+      try:
+        model = converter.convert()
+      except ValueError as error:
+        if options or samples:  # The converter's checks of its options and samples raise this.
+          summary = f"the converter rejects its options: {summarize_exception(error)}"
+          raise setup_error(Stage.COMPILE, summary) from error
+        raise
+    output.write_bytes(model)
+    return _describe(model)
+
+  @staticmethod
+  def to_stablehlo(
+    function: bytes,
+    tensors: Sequence[np.ndarray],
+    values: Sequence[np.ndarray],
+    is_variable: Sequence[bool],
+    written: Sequence[int],
+  ) -> str:
+    """Lowers a function that returns its results, its new state, and then all of its operands.
+
+    Args:
+      function: From `function_library.of`.
+      tensors: Its arguments, and then the constants that it captures.
+      values: The contents of its variables.
+      is_variable: For each of its inputs, whether that is the next variable or the next tensor.
+      written: The positions in `values` of the variables that it may change.
+    """
+    concrete = function_library.load(function_library.parse(function))
+    variables = [tf.Variable(value, trainable=False) for value in values]
+
+    def echoing(*given: tf.Tensor) -> list[tf.Tensor]:
+      first_reads = [variable.read_value() for variable in variables]
+      handles, others = (variable.handle for variable in variables), iter(given)
+      inputs = [next(handles if wanted else others) for wanted in is_variable]
+      results = function_library.call(concrete, inputs)
+      return [*results, *(variables[i].read_value() for i in written), *given, *first_reads]
+
+    jitted = tf.function(echoing, jit_compile=True, autograph=False)
+    lower = jitted.experimental_get_compiler_ir(*map(tf.convert_to_tensor, tensors))
+    with refusals(Stage.IMPORT, summarize_xla_error):
+      return lower(stage="stablehlo")
+
+
+def _configure(converter: Any, options: Mapping[str, Any]) -> None:
+  for path, value in options.items():
+    *parents, name = path.split(".")
+    owner = converter
+    for parent in parents:
+      owner = getattr(owner, parent, None)
+    if not hasattr(owner, name):
+      raise setup_error(Stage.COMPILE, f"TFLiteConverter has no option {path!r}. Check its name.")
+    setattr(owner, name, value)
+
+
+def _unpickled(path: Path) -> Iterator[Any]:
+  with open(path, "rb") as file:
+    while file.peek(1):
+      yield pickle.load(file)
+
+
+def _describe(content: bytes) -> dict[str, Any]:
+  """Returns each signature's names in the order of the file's own indices, and its added state."""
+  model = schema_py_generated.Model.GetRootAs(content)
+  signatures = {}
+  for signature in map(model.SignatureDefs, range(model.SignatureDefsLength())):
+    graph, names = model.Subgraphs(signature.SubgraphIndex()), {}
+    for kind in ("Inputs", "Outputs"):
+      places = {index: place for place, index in enumerate(_vector(graph, kind))}
+      entries = [(places.get(e.TensorIndex(), 0), e.Name()) for e in _vector(signature, kind)]
+      names[kind.lower()] = [name.decode() for _, name in sorted(entries)]
+    signatures[signature.SignatureKey().decode()] = names
+  tensors = (t for graph in _vector(model, "Subgraphs") for t in _vector(graph, "Tensors"))
+  return {"signatures": signatures, "state_tensors": sum(t.IsVariable() for t in tensors)}
+
+
+def _vector(table: Any, field: str) -> list[Any]:
+  return list(map(getattr(table, field), range(getattr(table, f"{field}Length")())))
+
+
+def _summarize_litert(error: Exception) -> str:
+  message = str(error)
+  if ops := re.findall(r"'(tf\.\w+)' op is neither a custom op nor a flex op", message):
+    return f"LiteRT has no built-in op for {', '.join(list(dict.fromkeys(ops))[:4])}"
+  if causes := re.findall(r"error: (.*)", message):
+    return shorten(re.sub(r"loc\(.*\): ", "", causes[0]), 200)
+  return summarize_exception(error)

@@ -1,0 +1,67 @@
+"""Running an importer or a converter in a worker, where a crash or a hang is contained."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+from pyiree_tf_support.backends.building import toolchain
+from pyiree_tf_support.backends.workers.worker import Worker, stop_workers, worker_for
+from pyiree_tf_support.support import scratch
+from pyiree_tf_support.traces.failure import BackendError, Stage, Status, setup_error
+
+
+class Converter:
+  """A class whose static methods run in a worker that every backend and test shares.
+
+  Args:
+    runtime: `"module:Class"`. A method raises `BackendError` when its tool refuses the model.
+    name: What messages call it.
+  """
+
+  def __init__(self, runtime: str, name: str) -> None:
+    self._runtime, self._name = runtime, name
+
+  def start(self) -> Worker:
+    """Starts the worker without waiting, so that it loads while this process goes on."""
+    # A converter computes nothing that needs a GPU, and must not lower for one.
+    environment = {**tool_environment(), "CUDA_VISIBLE_DEVICES": ""}
+    # Results are cached under the environment as it is now, so an older worker will not do.
+    key = repr(toolchain.environment())
+    stop_workers(self._runtime, but=key)
+    return worker_for(self._runtime, key, environment=environment)
+
+  def run(self, method: str, log: Path, stage: Stage, timeout: float, **options: Any) -> Any:
+    """Returns what the method does, or raises a `BackendError` whose log is `log.name`."""
+    require_temporary_folder(stage)
+    log.touch()
+    try:
+      return self.start().request(
+        "convert", method, options, log, timeout=timeout, stage=stage, log=None
+      )
+    except BackendError as error:
+      failure = dataclasses.replace(error.failure, log=log.name)
+      summary = failure.summary.replace("the worker", self._name, 1)
+      summary = f"{self._name} gave {summary}" if failure.status == Status.TIMEOUT else summary
+      # A refusal has a status of its own, so any other exception is not the tool's verdict.
+      is_setup = failure.status == Status.ERROR
+      raise BackendError.of(
+        dataclasses.replace(failure, summary=summary, setup_error=is_setup)
+      ) from None
+
+
+def tool_environment() -> dict[str, str]:
+  """A tool that is killed leaves its temporary files, so they go where they will be removed."""
+  return {"TMPDIR": str(scratch.root())}
+
+
+def require_temporary_folder(stage: Stage) -> None:
+  """The tools would fail in the user's own shell, with a message that does not say why."""
+  if (folder := os.environ.get("TMPDIR")) and not os.path.isdir(folder):
+    raise setup_error(stage, f"TMPDIR is {folder}, which is no folder. Create it, or unset TMPDIR")
+
+
+_ON_TENSORFLOW = "pyiree_tf_support.backends.tensorflow.converters:Converters"
+LITERT_CONVERTER = Converter(_ON_TENSORFLOW, "the LiteRT converter")
+XLA_BRIDGE = Converter(_ON_TENSORFLOW, "the XLA bridge")
+IREE_IMPORTER = Converter("pyiree_tf_support.backends.iree.importer:Importer", "IREE's importer")

@@ -1,0 +1,60 @@
+"""Telling a true rerun of a comparison from another one, which must not replace its failure."""
+
+import hashlib
+import re
+import zlib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.reports import results
+from pyiree_tf_support.testing import flags
+from pyiree_tf_support.traces.trace import Trace
+from pyiree_tf_support.values import dtypes, structure
+
+# The flags that change what a comparison asks, and not only how long it waits for the answer.
+_FLAGS = (
+  "reference_backend",
+  "reference_device",
+  "seed",
+  "iree_import",
+  "iree_compiler_flags",
+  "accept_rounding",
+  "compile_only",
+)
+
+
+def request_of(test: str, reference: Trace, settings: Settings) -> str:
+  """Hashes what was asked. The model is left out, so that mending it and running again counts."""
+  asked = [test, [getattr(settings, name) for name in _FLAGS], flags.given_by_the_test()]
+  digest = hashlib.sha256(repr(asked).encode())
+  for call in reference:
+    values = structure.walk((call.inputs, call.kwargs))
+    described = [(path, _described(leaf)) for path, leaf in values]
+    digest.update(
+      repr((call.method, call.get_tolerances(), call.reinitialized, described)).encode()
+    )
+  return digest.hexdigest()[:16]
+
+
+def _described(leaf: Any) -> object:
+  if not isinstance(leaf, np.ndarray):
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(leaf))  # An address is new in each run.
+  if dtypes.is_string(leaf.dtype):
+    return leaf.tolist()
+  return leaf.shape, dtypes.dtype_name(leaf.dtype), zlib.crc32(dtypes.raw_bytes(leaf).data)
+
+
+def holds_other_failure(result: Path, request: str | None, backends: Collection[str]) -> bool:
+  """Whether a stored result is a failure that a run of `request` on `backends` does not repeat."""
+  try:
+    stored = results.load(result)
+  except FileNotFoundError:
+    return False
+  except results.ResultFormatError:
+    return True  # It could be one.
+  failed = {name for name, outcome in stored.items() if not outcome}
+  return not stored and not (request and stored.request == request and failed <= set(backends))
