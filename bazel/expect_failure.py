@@ -8,9 +8,9 @@ import os
 import runpy
 import sys
 
+from pyiree_tf_support.engine import run_log
 from pyiree_tf_support.reports.outcome import Report
-from pyiree_tf_support.testing import run_log
-from pyiree_tf_support.traces.failure import Status
+from pyiree_tf_support.support.errors import Status
 
 
 def run_test_file() -> bool:

@@ -8,10 +8,10 @@ import tensorflow as tf
 
 from pyiree_tf_support.backends import registry
 from pyiree_tf_support.backends.base import Backend
-from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.engine.comparison import Comparison
+from pyiree_tf_support.engine.model_under_test import compile_tf_module
 from pyiree_tf_support.reports.outcome import Outcome
-from pyiree_tf_support.testing.engine import Comparison
-from pyiree_tf_support.testing.modules import compile_tf_module
+from pyiree_tf_support.support.settings import Settings
 
 _numbers = itertools.count()
 

@@ -1,29 +1,29 @@
 """Backends, and modules compiled for one of them."""
 
-import pyiree_tf_support.testing.flags  # noqa: F401 - compiled modules follow the flags.
+import pyiree_tf_support.support.flags  # noqa: F401 - compiled modules follow the flags.
 from pyiree_tf_support.backends.base import Backend, InProcessProgram, Job, Program
-from pyiree_tf_support.backends.compiled_module import (
+from pyiree_tf_support.backends.iree.backend import IreeBackend
+from pyiree_tf_support.backends.litert.backend import LiteRtBackend
+from pyiree_tf_support.backends.registry import register_backend
+from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
+from pyiree_tf_support.backends.workers.program import WorkerProgram
+from pyiree_tf_support.compat.compiled_module import (
   BackendInfo,
   CompiledModule,
   IreeCompiledModule,
   TfCompiledModule,
   TfLiteCompiledModule,
 )
-from pyiree_tf_support.backends.iree.backend import IreeBackend
-from pyiree_tf_support.backends.litert.backend import LiteRtBackend
-from pyiree_tf_support.backends.registry import register_backend
-from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
-from pyiree_tf_support.backends.workers.program import WorkerProgram
-from pyiree_tf_support.testing.eras.blobs import (
+from pyiree_tf_support.compat.iree_bytes import (
   incrementally_compile_tf_module as _incrementally_compile_tf_module,
 )
-from pyiree_tf_support.testing.eras.signature_def import SignatureDefSavedModelWrapper
-from pyiree_tf_support.testing.eras.tflite import (
+from pyiree_tf_support.compat.signature_def import SignatureDefSavedModelWrapper
+from pyiree_tf_support.compat.tflite_bytes import (
   tf_module_to_tflite_module_bytes,
   tf_signature_def_saved_model_to_tflite_module_bytes,
   tflite_module_bytes_to_tflite_interpreters,
 )
-from pyiree_tf_support.traces.failure import BackendError, CallError
+from pyiree_tf_support.support.errors import BackendError, CallError
 
 __all__ = [
   "Backend",

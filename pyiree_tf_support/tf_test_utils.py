@@ -1,23 +1,29 @@
 """The test case, and what a test file needs beside it."""
 
-from pyiree_tf_support.backends.compiled_module import (
+from pyiree_tf_support.compat.apr2020 import SavedModelTestCase, compile_modules
+from pyiree_tf_support.compat.backend_choice import get_available_backends, get_override_backends
+from pyiree_tf_support.compat.compiled_module import (
   BackendInfo,
   CompiledModule,
   IreeCompiledModule,
   TfCompiledModule,
 )
-from pyiree_tf_support.backends.seeds import set_random_seed
-from pyiree_tf_support.diagnosis.op_dump_reader import read_op_dump
-from pyiree_tf_support.diagnosis.op_dumps import dump_ops
-from pyiree_tf_support.reports.outcome import Outcome, Report
-from pyiree_tf_support.testing.artifacts import setup_artifacts_dir as _setup_artifacts_dir
-from pyiree_tf_support.testing.eras.apr2020 import SavedModelTestCase, compile_modules
-from pyiree_tf_support.testing.eras.blobs import (
+from pyiree_tf_support.compat.iree_bytes import (
   ORIGNAL_SAVED_MODEL_PATH_ATTR,
   load_tf_module,
   save_and_compile_tf_module,
 )
-from pyiree_tf_support.testing.eras.peers import get_available_backends, get_override_backends
+from pyiree_tf_support.engine.artifacts import setup_artifacts_dir as _setup_artifacts_dir
+from pyiree_tf_support.engine.model_under_test import (
+  Modules,
+  compile_tf_module,
+  compile_tf_signature_def_saved_model,
+)
+from pyiree_tf_support.engine.selection import get_target_backends
+from pyiree_tf_support.models.seeds import set_random_seed
+from pyiree_tf_support.op_dumps.dumping import dump_ops
+from pyiree_tf_support.op_dumps.reader import read_op_dump
+from pyiree_tf_support.reports.outcome import Outcome, Report
 from pyiree_tf_support.testing.function_tracing.exclusion import exclude_from_trace
 from pyiree_tf_support.testing.function_tracing.traced_function import trace
 from pyiree_tf_support.testing.generated.specs import (
@@ -28,12 +34,6 @@ from pyiree_tf_support.testing.generated.specs import (
 )
 from pyiree_tf_support.testing.generated.unit_tests import TestModule, tf_function_unit_test
 from pyiree_tf_support.testing.known_failures import known_failure
-from pyiree_tf_support.testing.modules import (
-  Modules,
-  compile_tf_module,
-  compile_tf_signature_def_saved_model,
-)
-from pyiree_tf_support.testing.selection import get_target_backends
 from pyiree_tf_support.testing.test_case import TracedModuleTestCase, compile_module
 from pyiree_tf_support.traces.call import NUMPY_LINEWIDTH, ModuleCall
 from pyiree_tf_support.traces.recording import TracedModule

@@ -1,6 +1,7 @@
 """Inputs, seeds and comparison of values, and the compiled modules under their older home."""
 
-from pyiree_tf_support.backends.seeds import set_random_seed
+from pyiree_tf_support.compat.iree_bytes import backends_to_str, compile_tf_module
+from pyiree_tf_support.models.seeds import set_random_seed
 from pyiree_tf_support.module_utils import (
   BackendInfo,
   CompiledModule,
@@ -13,7 +14,6 @@ from pyiree_tf_support.module_utils import (
   tf_signature_def_saved_model_to_tflite_module_bytes,
   tflite_module_bytes_to_tflite_interpreters,
 )
-from pyiree_tf_support.testing.eras.blobs import backends_to_str, compile_tf_module
 from pyiree_tf_support.testing.generated.signatures import (
   is_complex,
   make_dims_dynamic,

@@ -1,7 +1,7 @@
 import pytest
 from absl import flags
 
-import pyiree_tf_support.testing.flags  # noqa: F401
+import pyiree_tf_support.support.flags  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from pyiree_tf_support.testing import flags
+from pyiree_tf_support.support import flags
 
 ROOT = pathlib.Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

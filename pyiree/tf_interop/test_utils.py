@@ -2,6 +2,6 @@
 
 import sys
 
-from pyiree_tf_support.testing.eras import late2019
+from pyiree_tf_support.compat import late2019
 
 sys.modules[__name__] = late2019

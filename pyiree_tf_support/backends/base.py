@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values import text
 
 if TYPE_CHECKING:
-  from pyiree_tf_support.backends.models.graph import Graph, Variable
-  from pyiree_tf_support.backends.models.model import Model
-  from pyiree_tf_support.backends.models.unit import Unit
+  from pyiree_tf_support.models.graph import Graph, Variable
+  from pyiree_tf_support.models.model import Model
+  from pyiree_tf_support.models.unit import Unit
 
 Arrays = Sequence[np.ndarray]
 State = Mapping["Variable", np.ndarray]

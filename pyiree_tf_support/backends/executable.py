@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pyiree_tf_support.backends.base import Arrays, Backend, Executable, Job, Session
-from pyiree_tf_support.backends.models.graph import Graph, Variable
-from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.backends.models.saved_model_entries import Entry, Source
-from pyiree_tf_support.backends.models.sources import SavedModel
-from pyiree_tf_support.backends.models.unit import Unit
 from pyiree_tf_support.backends.saved_model_session import SavedModelSession
 from pyiree_tf_support.backends.session import Plan, ProgramSession, StateReader
 from pyiree_tf_support.backends.workers import refusals
-from pyiree_tf_support.traces.failure import (
+from pyiree_tf_support.models.graph import Graph, Variable
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.models.saved_model_entries import Entry, Source
+from pyiree_tf_support.models.sources import SavedModel
+from pyiree_tf_support.models.unit import Unit
+from pyiree_tf_support.support.errors import (
   BackendError,
   Failure,
   Stage,

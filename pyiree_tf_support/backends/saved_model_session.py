@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from pyiree_tf_support.backends.base import Arrays, Job, Program, Session, State
-from pyiree_tf_support.backends.models.graph import Graph, Variable
-from pyiree_tf_support.backends.models.model import Model
 from pyiree_tf_support.backends.session import Plan, Planner, ProgramSession, RouteError
+from pyiree_tf_support.models.graph import Graph, Variable
+from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.traces.recording import CallRecord
 
 # Returns the plan for a graph, or why the tool cannot take it from the folder.

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from pyiree_tf_support.backends.base import Arrays, Instance, Job, Program, Session, State
-from pyiree_tf_support.backends.models.graph import Graph, Variable
-from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.backends.models.unit import READ_STATE, WRITE_STATE
+from pyiree_tf_support.models.graph import Graph, Variable
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.models.unit import READ_STATE, WRITE_STATE
+from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
 from pyiree_tf_support.traces.call import Invocation
-from pyiree_tf_support.traces.failure import BackendError, Failure, Stage, Status
 from pyiree_tf_support.traces.recording import CallRecord
 
 StateReader = Callable[[], State]

@@ -1,1 +1,1 @@
-"""Running recorded calls on compiled programs, with only numpy and the runtime."""
+"""Compiling for, and replaying on, a machine with no TensorFlow."""

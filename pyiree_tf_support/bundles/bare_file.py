@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.backends import layout_files
+from pyiree_tf_support.backends.file_format import Runtime
 from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, Worker
+from pyiree_tf_support.bundles.script import Script, Step
 from pyiree_tf_support.cli.console import Console, UsageError
 from pyiree_tf_support.cli.replaying import signatures
-from pyiree_tf_support.cli.replaying.runtimes import Runtime
-from pyiree_tf_support.cli.replaying.script import Script, Step
 from pyiree_tf_support.cli.replaying.signatures import Signatures, Tensor
+from pyiree_tf_support.support.errors import BackendError, Stage
 from pyiree_tf_support.traces.call import ModuleCall, describe_call
-from pyiree_tf_support.traces.failure import BackendError, Stage
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import dtypes, structure, text
 

@@ -1,20 +1,20 @@
 """Running the reference, and compiling each of its calls for backends that do not run here."""
 
+from pyiree_tf_support.backends import file_format
 from pyiree_tf_support.backends.base import State
-from pyiree_tf_support.backends.compiled_module import CompiledModule
-from pyiree_tf_support.backends.seeds import set_random_seed
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.cli import saved_traces
-from pyiree_tf_support.cli.checking.subject import Subject
+from pyiree_tf_support.bundles.script import Script
+from pyiree_tf_support.bundles.script_writer import ScriptWriter
 from pyiree_tf_support.cli.console import Console
-from pyiree_tf_support.cli.replaying import runtimes
-from pyiree_tf_support.cli.replaying.script import Script
-from pyiree_tf_support.cli.replaying.scripting import ScriptWriter
-from pyiree_tf_support.reports import judge, text
+from pyiree_tf_support.compat.compiled_module import CompiledModule
+from pyiree_tf_support.engine import judge, saved_traces
+from pyiree_tf_support.engine.check import Subject
+from pyiree_tf_support.engine.model_under_test import resolve
+from pyiree_tf_support.models.seeds import set_random_seed
+from pyiree_tf_support.reports import text
 from pyiree_tf_support.reports.outcome import Outcome, Report
-from pyiree_tf_support.testing.modules import resolve
+from pyiree_tf_support.support.errors import BackendError, Status
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.call import describe_call
-from pyiree_tf_support.traces.failure import BackendError, Status
 from pyiree_tf_support.traces.recording import TracedModule
 from pyiree_tf_support.traces.trace import Trace
 
@@ -62,7 +62,7 @@ def _record(
 def _compile(
   module: CompiledModule, trace: Trace, states: list[State], warnings: list[str]
 ) -> tuple[Outcome, Script | None]:
-  runtime = runtimes.of_backend(module.backend_info._backend)
+  runtime = file_format.of_backend(module.backend_info._backend)
   assert runtime
   writer = ScriptWriter(module, runtime)
   for index, (call, state) in enumerate(zip(trace, states, strict=True)):

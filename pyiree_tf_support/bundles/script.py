@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pyiree_tf_support.backends.base import Instance, Job, Program
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.cli.replaying.runtimes import Runtime
+from pyiree_tf_support.backends.file_format import Runtime
+from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.call import ModuleCall
-from pyiree_tf_support.traces.failure import BackendError, Failure, Stage, Status
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import structure

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyiree_tf_support.backends.base import Arrays, Instance, Job, Program, State
-from pyiree_tf_support.backends.compiled_module import CompiledModule
 from pyiree_tf_support.backends.executable import UnitExecutable
-from pyiree_tf_support.backends.models.graph import Variable
-from pyiree_tf_support.backends.models.model import Binder
-from pyiree_tf_support.backends.models.unit import READ_STATE, WRITE_STATE
+from pyiree_tf_support.backends.file_format import Runtime
 from pyiree_tf_support.backends.session import Plan, StateReader
-from pyiree_tf_support.cli.replaying.runtimes import Runtime
-from pyiree_tf_support.cli.replaying.script import Script, Step
+from pyiree_tf_support.bundles.script import Script, Step
+from pyiree_tf_support.compat.compiled_module import CompiledModule
+from pyiree_tf_support.models.graph import Variable
+from pyiree_tf_support.models.model import Binder
+from pyiree_tf_support.models.unit import READ_STATE, WRITE_STATE
 from pyiree_tf_support.traces.call import ModuleCall
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values import structure

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pyiree_tf_support.backends import file_format
 from pyiree_tf_support.backends.building.steps import file_digest
+from pyiree_tf_support.backends.file_format import Runtime
 from pyiree_tf_support.backends.workers.program import WorkerProgram
+from pyiree_tf_support.bundles.script import Script, Step, output_count
 from pyiree_tf_support.cli.console import UsageError
-from pyiree_tf_support.cli.replaying import runtimes
-from pyiree_tf_support.cli.replaying.runtimes import Runtime
-from pyiree_tf_support.cli.replaying.script import Script, Step, output_count
-from pyiree_tf_support.cli.saved_traces import BUNDLED_TRACE, MANIFEST
+from pyiree_tf_support.engine.saved_traces import BUNDLED_TRACE, MANIFEST
 from pyiree_tf_support.traces import pickles
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import text
@@ -68,7 +68,7 @@ def _save_script(script: Script, staging: Path) -> dict[str, Any]:
 
 
 def _program_name(index: int, runtime: Runtime) -> str:
-  return f"program_{index}{runtimes.SUFFIXES[runtime.name]}"
+  return f"program_{index}{file_format.SUFFIXES[runtime.name]}"
 
 
 class Bundle:

@@ -8,9 +8,9 @@ from typing import Any
 from absl import flags as absl_flags
 from absl.testing import flagsaver
 
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.cli import saved_traces
-from pyiree_tf_support.testing import flags
+from pyiree_tf_support.engine import saved_traces
+from pyiree_tf_support.support import flags
+from pyiree_tf_support.support.settings import Settings
 
 COMPILE_FLAGS = (
   "target_backends",

@@ -1,1 +1,1 @@
-"""The front ends and helpers of older releases of the predecessor, on the same engine."""
+"""The predecessor's classes and older front ends, on top of the engine."""

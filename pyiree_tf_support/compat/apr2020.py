@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pyiree_tf_support.backends.building import steps
-from pyiree_tf_support.backends.compiled_module import BackendInfo, CompiledModule
-from pyiree_tf_support.testing.eras import blobs, peers
-from pyiree_tf_support.testing.eras.fan_out import Instances
-from pyiree_tf_support.testing.eras.timed_case import TimedTestCase
+from pyiree_tf_support.compat import backend_choice, iree_bytes
+from pyiree_tf_support.compat.compiled_module import BackendInfo, CompiledModule
+from pyiree_tf_support.compat.fan_out import Instances
+from pyiree_tf_support.compat.timed_case import TimedTestCase
 from pyiree_tf_support.values import text
 
 _Class = TypeVar("_Class", bound=type)
@@ -42,7 +42,7 @@ class SavedModelTestCase(TimedTestCase):
     cls.compiled_modules = {
       name: {
         info.backend_id: _compile(name, request, info, cls._debug_dir())
-        for info in peers.choose(request.backends)
+        for info in backend_choice.choose(request.backends)
       }
       for name, request in cls._requests.items()
     }
@@ -64,8 +64,8 @@ def _compile(name: str, request: _Request, info: BackendInfo, debug_dir: Path) -
   module = info.compile_from_class(request.constructor, request.exported_names, folder)
   if module.iree_serializable():
     backend = text.file_name(info.backend_id)
-    targets = blobs.backends_to_str(info.compiler_targets or ())
-    blobs.publish_flat(folder, folder / backend / "compiled.vmfb", debug_dir, targets)
+    targets = iree_bytes.backends_to_str(info.compiler_targets or ())
+    iree_bytes.publish_flat(folder, folder / backend / "compiled.vmfb", debug_dir, targets)
     if (crashed := folder / f"reproducer__{backend}.mlir").exists():
       steps.publish(crashed, debug_dir / f"{name}_reproducer.mlir")
   return module

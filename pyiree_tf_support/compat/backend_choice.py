@@ -5,8 +5,9 @@ import sys
 from collections.abc import Iterable
 
 from pyiree_tf_support.backends import registry
-from pyiree_tf_support.backends.compiled_module import BackendInfo
-from pyiree_tf_support.testing import flags, selection
+from pyiree_tf_support.compat.compiled_module import BackendInfo
+from pyiree_tf_support.engine import selection
+from pyiree_tf_support.support import flags
 
 _APR2020_BACKENDS = ("tf", "tf_also", "iree_vmla", "iree_llvmjit", "iree_vulkan")
 

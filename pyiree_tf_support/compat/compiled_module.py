@@ -7,14 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pyiree_tf_support.backends import older_fields, registry, settings
+from pyiree_tf_support.backends import registry
 from pyiree_tf_support.backends.base import Backend, Executable, Job, Session
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend
-from pyiree_tf_support.backends.models.model import Binder, Model
-from pyiree_tf_support.backends.models.sources import SavedModel
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
-from pyiree_tf_support.traces import timeline
+from pyiree_tf_support.compat import older_fields
+from pyiree_tf_support.models.model import Binder, Model
+from pyiree_tf_support.models.sources import SavedModel
+from pyiree_tf_support.support import settings, timeline
 from pyiree_tf_support.traces.call import READ_VARIABLES, serialize_values
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values import structure

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from pyiree_tf_support.backends import registry
-from pyiree_tf_support.backends.compiled_module import CompiledMethod, CompiledModule
-from pyiree_tf_support.traces.failure import Failure
+from pyiree_tf_support.compat.compiled_module import CompiledMethod, CompiledModule
+from pyiree_tf_support.support.errors import Failure
 from pyiree_tf_support.values import compare, structure
 from pyiree_tf_support.values.tolerance import EXACT, Tolerance
 

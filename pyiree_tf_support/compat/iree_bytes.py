@@ -9,15 +9,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends import older_fields
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import steps
-from pyiree_tf_support.backends.compiled_module import BackendInfo, PathLike
 from pyiree_tf_support.backends.executable import UnitExecutable
 from pyiree_tf_support.backends.iree.backend import IREE_INPUT, IreeBackend
-from pyiree_tf_support.backends.models.graph import Graph
-from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.testing import flags
+from pyiree_tf_support.compat import older_fields
+from pyiree_tf_support.compat.compiled_module import BackendInfo, PathLike
+from pyiree_tf_support.models.graph import Graph
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.support import flags
 
 ORIGNAL_SAVED_MODEL_PATH_ATTR = "_ORIGINAL_SAVED_MODEL_PATH"  # The misspelling is the public name.
 

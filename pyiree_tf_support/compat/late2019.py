@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.backends.compiled_module import CompiledModule
-from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.testing import benchmark
-from pyiree_tf_support.testing.eras import blobs, fan_out, peers
-from pyiree_tf_support.testing.eras.blobs import save_and_compile_tf_module
-from pyiree_tf_support.testing.eras.peers import get_default_test_backends
-from pyiree_tf_support.testing.eras.timed_case import TimedTestCase
-from pyiree_tf_support.traces import timeline
+from pyiree_tf_support.compat import backend_choice, fan_out, iree_bytes
+from pyiree_tf_support.compat.backend_choice import get_default_test_backends
+from pyiree_tf_support.compat.compiled_module import CompiledModule
+from pyiree_tf_support.compat.iree_bytes import save_and_compile_tf_module
+from pyiree_tf_support.compat.timed_case import TimedTestCase
+from pyiree_tf_support.engine import benchmark
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.support import timeline
+from pyiree_tf_support.support.errors import BackendError
 from pyiree_tf_support.traces.call import ModuleCall
-from pyiree_tf_support.traces.failure import BackendError
 from pyiree_tf_support.values import compare, structure
 from pyiree_tf_support.values.tolerance import Tolerance
 
@@ -58,7 +58,10 @@ class SavedModelTestCase(TimedTestCase):
     if cls.TF_MODULE_CONSTRUCTOR is None:
       raise ValueError(f"{cls.__name__} needs a TF_MODULE_CONSTRUCTOR. Set it to a module's class.")
     super().setUpClass()
-    infos, folder = peers.choose(cls.BACKENDS or get_default_test_backends()), cls._debug_dir()
+    infos, folder = (
+      backend_choice.choose(cls.BACKENDS or get_default_test_backends()),
+      cls._debug_dir(),
+    )
     cls._compiled = [i.compile_from_class(cls.TF_MODULE_CONSTRUCTOR, (), folder) for i in infos]
     cls.tf_module = Model(cls.TF_MODULE_CONSTRUCTOR).instance
     cls._load_whole_program()
@@ -70,7 +73,7 @@ class SavedModelTestCase(TimedTestCase):
     on_iree = [module.backend_info for module in cls._compiled if module.iree_serializable()]
     cls.iree_blob = cls.iree_vm_module = None
     try:
-      cls.iree_blob, _ = blobs.compile_tf_module(cls.tf_module, on_iree[:1])
+      cls.iree_blob, _ = iree_bytes.compile_tf_module(cls.tf_module, on_iree[:1])
     except (BackendError, ValueError) as error:
       print(f"{cls.__name__} has no iree_blob: {error}")
       return

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends.compiled_module import PathLike
-from pyiree_tf_support.backends.models import sources
+from pyiree_tf_support.compat.compiled_module import PathLike
+from pyiree_tf_support.models import sources
 
 
 class SignatureDefSavedModelWrapper(tf.Module):

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.backends.base import Job
-from pyiree_tf_support.backends.compiled_module import PathLike
 from pyiree_tf_support.backends.executable import UnitExecutable
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend
-from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.backends.models.sources import SavedModel
-from pyiree_tf_support.testing import flags
-from pyiree_tf_support.testing.eras import blobs
+from pyiree_tf_support.compat import iree_bytes
+from pyiree_tf_support.compat.compiled_module import PathLike
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.models.sources import SavedModel
+from pyiree_tf_support.support import flags
 from pyiree_tf_support.values import text
 
 
@@ -24,7 +24,7 @@ def tf_module_to_tflite_module_bytes(
   job = Job(flags.current_settings(), "tflite")
   executable = UnitExecutable(backend, model, job)
   flatbuffers = {}
-  for name, graph in blobs.graphs_to_export(model).items():
+  for name, graph in iree_bytes.graphs_to_export(model).items():
     # Without the functions that move state, the method is what `Interpreter.invoke` runs.
     unit = dataclasses.replace(executable.unit([graph]), state=())
     flatbuffers[name] = Path(str(backend.compile(unit, job).path)).read_bytes()

@@ -8,9 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends.seeds import set_random_seed
-from pyiree_tf_support.testing import artifacts, flags, run_log
-from pyiree_tf_support.traces.timeline import Timeline
+from pyiree_tf_support.engine import artifacts, run_log
+from pyiree_tf_support.models.seeds import set_random_seed
+from pyiree_tf_support.support import flags
+from pyiree_tf_support.support.timeline import Timeline
 
 
 class TimedTestCase(tf.test.TestCase):

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.call import ModuleCall
 from pyiree_tf_support.traces.compare import Finding
 from pyiree_tf_support.traces.trace import Trace
 
 if TYPE_CHECKING:
-  from pyiree_tf_support.backends.compiled_module import CompiledModule
+  from pyiree_tf_support.compat.compiled_module import CompiledModule
 
 
 @dataclasses.dataclass(frozen=True)

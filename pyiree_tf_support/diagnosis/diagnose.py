@@ -10,33 +10,26 @@ from typing import Any
 import numpy as np
 from tensorflow.python.eager import context
 
-from pyiree_tf_support.backends import seeds
-from pyiree_tf_support.backends.models import devices
-from pyiree_tf_support.backends.models.graph import functions_run_eagerly
-from pyiree_tf_support.diagnosis import (
-  added_state,
-  controls,
-  error_model,
-  history,
-  kernels,
-  rounding,
-  sources,
-  wording,
-)
+from pyiree_tf_support.diagnosis import history, wording
 from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget, Undecided
 from pyiree_tf_support.diagnosis.case import Case
-from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
-from pyiree_tf_support.diagnosis.failures import FailureSearch
+from pyiree_tf_support.diagnosis.graph import kernels, source_lines
+from pyiree_tf_support.diagnosis.graph.dataflow import Node
 from pyiree_tf_support.diagnosis.history import Call
-from pyiree_tf_support.diagnosis.mismatches import Findings, MismatchSearch
-from pyiree_tf_support.diagnosis.program import Node
 from pyiree_tf_support.diagnosis.reproducers import folder, programs
 from pyiree_tf_support.diagnosis.reproducers.trial import Trial
 from pyiree_tf_support.diagnosis.result import Diagnosis
-from pyiree_tf_support.diagnosis.target import Target
+from pyiree_tf_support.diagnosis.rounding import error_model, whole_trace
+from pyiree_tf_support.diagnosis.search import added_state, controls
+from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.search.failures import FailureSearch
+from pyiree_tf_support.diagnosis.search.mismatches import Findings, MismatchSearch
+from pyiree_tf_support.diagnosis.search.target import Target
+from pyiree_tf_support.models import devices, seeds
+from pyiree_tf_support.models.graph import functions_run_eagerly
 from pyiree_tf_support.support import scratch as scratch_folders
+from pyiree_tf_support.support.errors import BackendError, Status, summarize_exception
 from pyiree_tf_support.traces import compare
-from pyiree_tf_support.traces.failure import BackendError, Status, summarize_exception
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values import dtypes
 from pyiree_tf_support.values.tolerance import Tolerance
@@ -189,7 +182,7 @@ class _Inquiry:
 
   def _later_findings(self) -> list[str]:
     """Returns what would still be wrong with the trace if every float were let through."""
-    enough = rounding.passing_tolerance(o for call in self._calls for o in call.outputs)
+    enough = whole_trace.passing_tolerance(o for call in self._calls for o in call.outputs)
     traces = self._case.reference.trace, self._case.target.trace
     left = [
       f"rounding explains the values, but not call {finding.index + 1}, where {finding.message}"
@@ -203,7 +196,7 @@ class _Inquiry:
 
   def _report_rounding(self) -> None:
     outputs = (output for call in self._calls if call.differing for output in call.outputs)
-    tolerance = rounding.passing_tolerance(outputs)
+    tolerance = whole_trace.passing_tolerance(outputs)
     self._fields.update(verdict="rounding", tolerance=tolerance)
     self._reasons.append("rounding explains it, so there is no faulty op and no reproducer")
     self._lines += [
@@ -234,7 +227,10 @@ class _Inquiry:
   def _report_culprit(self, heading: str, evidence: Evidence) -> None:
     node = evidence.culprit
     assert node
-    layer, source = sources.layer_of(node, self._session.model.instance), sources.source_of(node)
+    layer, source = (
+      source_lines.layer_of(node, self._session.model.instance),
+      source_lines.source_of(node),
+    )
     scope = "op" if len(evidence.nodes or ()) == 1 else "fused"
     self._fields.update(
       op_type=node.type, op_name=node.name, source=source, layer=layer, scope=scope

@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 
 from pyiree_tf_support.backends.base import Arrays
-from pyiree_tf_support.backends.models.graph import Graph, Variable, to_array
-from pyiree_tf_support.backends.models.model import Binder, Model
-from pyiree_tf_support.diagnosis import program as programs
-from pyiree_tf_support.diagnosis.program import Program
+from pyiree_tf_support.diagnosis.graph import dataflow as programs
+from pyiree_tf_support.diagnosis.graph.dataflow import Program
+from pyiree_tf_support.models.graph import Graph, Variable, to_array
+from pyiree_tf_support.models.model import Binder, Model
 from pyiree_tf_support.traces.call import ModuleCall, describe_call
 from pyiree_tf_support.traces.compare import output_tolerance
 from pyiree_tf_support.traces.trace import Trace

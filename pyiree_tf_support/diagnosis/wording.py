@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.diagnosis import op_kinds, sources
-from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
-from pyiree_tf_support.diagnosis.op_kinds import Kind
-from pyiree_tf_support.diagnosis.program import Node
+from pyiree_tf_support.diagnosis.graph import op_kinds, source_lines
+from pyiree_tf_support.diagnosis.graph.dataflow import Node
+from pyiree_tf_support.diagnosis.graph.op_kinds import Kind
+from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
 from pyiree_tf_support.values import dtypes, text
 
 _SHOWN_ELEMENTS, _SHOWN_OPS = 6, 5
@@ -17,7 +17,7 @@ _SHOWN_ELEMENTS, _SHOWN_OPS = 6, 5
 
 def located(node: Node) -> str:
   """Returns an op with its line, such as `Pow 'head/pow' at model.py:41`."""
-  source = sources.source_of(node)
+  source = source_lines.source_of(node)
   if source and source.startswith(os.getcwd() + os.sep):
     source = os.path.relpath(source)
   return f"{node} at {source}" if source else str(node)

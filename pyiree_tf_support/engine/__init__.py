@@ -1,1 +1,1 @@
-"""Turning a model file and input options into something that the engine can run."""
+"""One comparison: backends chosen, models built, traces judged, artifacts kept."""

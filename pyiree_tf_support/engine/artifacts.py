@@ -11,10 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.support import shutdown
-from pyiree_tf_support.testing import flags
-from pyiree_tf_support.traces import folders
+from pyiree_tf_support.support import flags, folders, run
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import text
 
 _MARKER = ".owner"
@@ -83,7 +81,7 @@ def claim(
     ) from error
   if holder is not None:
     _holders[folder] = holder
-    shutdown.on_exit(shutdown.Phase.FILES, _release_all)
+    run.on_exit(run.Phase.FILES, _release_all)
   return folder
 
 

@@ -4,10 +4,10 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from pyiree_tf_support.backends.compiled_module import CompiledModule
+from pyiree_tf_support.compat.compiled_module import CompiledModule
 from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.support.errors import summarize_exception
 from pyiree_tf_support.traces.call import READ_VARIABLES, ModuleCall, describe_call
-from pyiree_tf_support.traces.failure import summarize_exception
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.traces.trace import Trace
 

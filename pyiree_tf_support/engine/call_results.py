@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+from pyiree_tf_support.support.errors import Failure, Stage, Status
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.call import ModuleCall
 from pyiree_tf_support.traces.compare import Finding, Kind
-from pyiree_tf_support.traces.failure import Failure, Stage, Status
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import dtypes, structure
 from pyiree_tf_support.values.compare import first_difference

@@ -4,15 +4,16 @@ import argparse
 import dataclasses
 from typing import TYPE_CHECKING
 
-from pyiree_tf_support.cli import saved_traces
-from pyiree_tf_support.cli.checking import input_files, model_files
-from pyiree_tf_support.cli.checking.model_files import ModelFile
 from pyiree_tf_support.cli.console import Console, UsageError
-from pyiree_tf_support.traces.failure import CallError
+from pyiree_tf_support.datasets import input_files
+from pyiree_tf_support.engine import saved_traces
+from pyiree_tf_support.models import model_files
+from pyiree_tf_support.models.model_files import ModelFile
+from pyiree_tf_support.support.errors import CallError
 
 if TYPE_CHECKING:
-  from pyiree_tf_support.cli.checking.calls import Calls
-  from pyiree_tf_support.testing.modules import Recipe
+  from pyiree_tf_support.engine.model_under_test import Recipe
+  from pyiree_tf_support.engine.planned_calls import Calls
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,17 +31,17 @@ def load(arguments: argparse.Namespace, console: Console) -> Subject:
   trace = saved_traces.load(arguments.trace, tolerance) if arguments.trace else None
   console.loading(f"Loading {file}")
   model_files.import_tensorflow()
-  from pyiree_tf_support.cli.checking import calls
-  from pyiree_tf_support.testing.modules import Recipe
+  from pyiree_tf_support.engine import planned_calls
+  from pyiree_tf_support.engine.model_under_test import Recipe
 
   try:
     recipe = Recipe(file.source(), (), None, fixed=True)
     if trace is not None:
-      chosen = calls.from_trace(trace, arguments, recipe.model, console.note)
+      chosen = planned_calls.from_trace(trace, arguments, recipe.model, console.note)
     elif stored:
-      chosen = calls.from_files(stored, arguments, recipe.model, console.note)
+      chosen = planned_calls.from_files(stored, arguments, recipe.model, console.note)
     else:
-      chosen = calls.from_signatures(arguments, recipe.model, console.note)
+      chosen = planned_calls.from_signatures(arguments, recipe.model, console.note)
   except (UsageError, CallError):
     raise
   except (Exception, SystemExit) as error:  # A script's own exit code must not become ours.

@@ -10,24 +10,26 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.backends.compiled_module import CompiledModule
-from pyiree_tf_support.backends.models import changes
-from pyiree_tf_support.backends.models.model import Binder
-from pyiree_tf_support.backends.seeds import set_random_seed
 from pyiree_tf_support.backends.session import RouteError
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.backends.tensorflow import instrumentation
 from pyiree_tf_support.backends.tensorflow.backend import uses_onednn
+from pyiree_tf_support.compat.compiled_module import CompiledModule
 from pyiree_tf_support.diagnosis.case import Case, Side
 from pyiree_tf_support.diagnosis.result import Diagnosis
-from pyiree_tf_support.reports import call_results, judge, results
-from pyiree_tf_support.reports.call_results import CallResult
+from pyiree_tf_support.engine import artifacts, benchmark, call_results, judge, reruns, run_page
+from pyiree_tf_support.engine.call_results import CallResult
+from pyiree_tf_support.engine.model_under_test import Modules, recipe_of, resolve
+from pyiree_tf_support.models import changes
+from pyiree_tf_support.models.model import Binder
+from pyiree_tf_support.models.seeds import set_random_seed
+from pyiree_tf_support.op_dumps import instrumentation
+from pyiree_tf_support.reports import results
 from pyiree_tf_support.reports.outcome import Outcome, Report
-from pyiree_tf_support.testing import artifacts, benchmark, op_dumping, reruns, run_page
-from pyiree_tf_support.testing.modules import Modules, recipe_of, resolve
-from pyiree_tf_support.traces import compare, timeline
+from pyiree_tf_support.support import timeline
+from pyiree_tf_support.support.errors import BackendError, Status, summarize_exception
+from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.testing import op_dumping
+from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.call import READ_VARIABLES, ModuleCall
-from pyiree_tf_support.traces.failure import BackendError, Status, summarize_exception
 from pyiree_tf_support.traces.recording import Recorder, TracedModule
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import text

@@ -7,10 +7,10 @@ import numpy as np
 
 from pyiree_tf_support.reports import error_map
 from pyiree_tf_support.reports.outcome import Outcome, Report
+from pyiree_tf_support.support.errors import Stage, Status, shorten, summarize_exception
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.call import ModuleCall, describe_call
 from pyiree_tf_support.traces.compare import Finding, Kind
-from pyiree_tf_support.traces.failure import Stage, Status, shorten, summarize_exception
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import dtypes, health, structure, text
 from pyiree_tf_support.values.tolerance import EXACT, Tolerance

@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.backends.base import Job
-from pyiree_tf_support.backends.compiled_module import (
+from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
+from pyiree_tf_support.compat.compiled_module import (
   BackendInfo,
   CompiledModule,
   PathLike,
   open_module,
 )
-from pyiree_tf_support.backends.models import changes, sources
-from pyiree_tf_support.backends.models.model import Model, as_names
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
-from pyiree_tf_support.testing import artifacts, flags, selection
+from pyiree_tf_support.engine import artifacts, selection
+from pyiree_tf_support.models import changes, sources
+from pyiree_tf_support.models.model import Model, as_names
+from pyiree_tf_support.support import flags
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import text
 
 _PLAIN = (bool, int, float, str, type(None))

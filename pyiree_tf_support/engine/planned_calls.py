@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.cli.checking import inputs
-from pyiree_tf_support.cli.checking.input_files import StoredArray
-from pyiree_tf_support.cli.checking.inputs import Generated, Input
 from pyiree_tf_support.cli.console import UsageError
+from pyiree_tf_support.datasets.input_files import StoredArray
+from pyiree_tf_support.models import inputs
+from pyiree_tf_support.models.inputs import Generated, Input
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.support.errors import summarize_exception
 from pyiree_tf_support.traces.call import READ_VARIABLES
-from pyiree_tf_support.traces.failure import summarize_exception
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import generators, structure, text
 from pyiree_tf_support.values.tolerance import Tolerance

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.reports import results
-from pyiree_tf_support.testing import flags
+from pyiree_tf_support.support import flags
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import dtypes, structure
 

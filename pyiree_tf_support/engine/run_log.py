@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Callable
 
-from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.engine import run_page
 from pyiree_tf_support.reports import text
 from pyiree_tf_support.reports.outcome import Report
-from pyiree_tf_support.support import shutdown
-from pyiree_tf_support.testing import run_page
-from pyiree_tf_support.traces import timeline as timelines
-from pyiree_tf_support.traces.timeline import Timeline
+from pyiree_tf_support.support import run
+from pyiree_tf_support.support import timeline as timelines
+from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.support.timeline import Timeline
 
 # A runner that prints its own summary, such as the pytest plugin, adds itself here.
 listeners: list[Callable[[Report], None]] = []
@@ -20,7 +20,7 @@ _timelines: dict[str, Timeline] = {}
 
 def begin(settings: Settings) -> None:
   """Called before each comparison."""
-  shutdown.on_exit(shutdown.Phase.RESULTS, finish)
+  run.on_exit(run.Phase.RESULTS, finish)
   run_page.begin(settings)
   if settings.timeline and settings.timeline not in _timelines:
     timelines.check_destination(settings.timeline)

@@ -9,10 +9,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.reports.outcome import Report
 from pyiree_tf_support.reports.page import document, entries
-from pyiree_tf_support.support import shutdown
+from pyiree_tf_support.support import run
+from pyiree_tf_support.support.settings import Settings
 
 # A failure is written at once, unless writing would take more than this share of the run.
 _SHARE_OF_TIME = 0.1
@@ -94,7 +94,7 @@ def finish() -> list[Path]:
   while _pages:
     page = _pages.popitem()[1]
     if page.reports or page.began:
-      cause = shutdown.stopped_by() or ("an interruption" if page.interrupted else None)
+      cause = run.stopped_by() or ("an interruption" if page.interrupted else None)
       page.write(cause and f"was cut short by {cause}")
       written.append(page.path)
   return written

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pyiree_tf_support.cli.console import UsageError
-from pyiree_tf_support.reports import judge
+from pyiree_tf_support.engine import judge
 from pyiree_tf_support.reports.outcome import Report
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.trace import Trace

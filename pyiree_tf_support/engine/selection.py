@@ -5,9 +5,9 @@ import os
 from collections.abc import Sequence
 
 from pyiree_tf_support.backends import registry
-from pyiree_tf_support.backends.compiled_module import BackendInfo
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.testing import flags
+from pyiree_tf_support.compat.compiled_module import BackendInfo
+from pyiree_tf_support.support import flags
+from pyiree_tf_support.support.settings import Settings
 
 
 class UnavailableBackendError(ValueError, RuntimeError):

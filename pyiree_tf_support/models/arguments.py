@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.traces.failure import CallError
+from pyiree_tf_support.support.errors import CallError
 from pyiree_tf_support.values import dtypes, structure, text
 
 # A value converts to a dtype of its own rank here or above, as it does in TensorFlow.

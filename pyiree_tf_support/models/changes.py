@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.backends.models import sources
-from pyiree_tf_support.backends.models.graph import (
+from pyiree_tf_support.models import sources
+from pyiree_tf_support.models.graph import (
   Graph,
   Variable,
   same_bits,
   shares_memory,
   to_array,
 )
-from pyiree_tf_support.backends.models.model import Model
+from pyiree_tf_support.models.model import Model
 
 
 def has_surely_changed(model: Model) -> bool:

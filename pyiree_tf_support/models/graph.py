@@ -13,8 +13,7 @@ import tensorflow as tf
 from tensorflow.python.framework import auto_control_deps_utils
 from tensorflow.python.ops import resource_variable_ops
 
-from pyiree_tf_support.backends import seeds
-from pyiree_tf_support.backends.models import devices, fingerprint, function_library, retracing
+from pyiree_tf_support.models import devices, fingerprint, function_library, retracing, seeds
 from pyiree_tf_support.traces.call import READ_VARIABLES
 from pyiree_tf_support.values import dtypes, structure
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.backends.models import arguments
-from pyiree_tf_support.backends.models.method import Method
-from pyiree_tf_support.cli.checking.input_files import MAX_INPUT_BYTES, StoredArray
 from pyiree_tf_support.cli.console import UsageError
-from pyiree_tf_support.traces.failure import CallError
+from pyiree_tf_support.datasets.input_files import MAX_INPUT_BYTES, StoredArray
+from pyiree_tf_support.models import arguments
+from pyiree_tf_support.models.method import Method
+from pyiree_tf_support.support.errors import CallError
 from pyiree_tf_support.values import dtypes, generators, structure
 
 _DEFAULT_SIZE = 2

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.backends.models import arguments
-from pyiree_tf_support.backends.models.graph import Graph, Variable, trace
-from pyiree_tf_support.traces.failure import CallError
+from pyiree_tf_support.models import arguments
+from pyiree_tf_support.models.graph import Graph, Variable, trace
+from pyiree_tf_support.support.errors import CallError
 from pyiree_tf_support.values import structure, text
 
 

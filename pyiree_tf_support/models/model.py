@@ -8,14 +8,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends import seeds
-from pyiree_tf_support.backends.models import devices, retracing, saved_model_entries, sources
-from pyiree_tf_support.backends.models.graph import Graph, Variable, trace
-from pyiree_tf_support.backends.models.method import BoundCall, Method
-from pyiree_tf_support.backends.models.tracking import Tracked
-from pyiree_tf_support.traces import timeline
+from pyiree_tf_support.models import devices, retracing, saved_model_entries, seeds, sources
+from pyiree_tf_support.models.graph import Graph, Variable, trace
+from pyiree_tf_support.models.method import BoundCall, Method
+from pyiree_tf_support.models.tracking import Tracked
+from pyiree_tf_support.support import timeline
+from pyiree_tf_support.support.errors import CallError
 from pyiree_tf_support.traces.call import READ_VARIABLES
-from pyiree_tf_support.traces.failure import CallError
 
 
 class Model:

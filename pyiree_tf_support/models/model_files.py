@@ -12,7 +12,7 @@ from typing import Any
 from pyiree_tf_support.backends.building import steps
 from pyiree_tf_support.cli.console import UsageError
 from pyiree_tf_support.support import scratch
-from pyiree_tf_support.traces.failure import summarize_exception
+from pyiree_tf_support.support.errors import summarize_exception
 
 _FORMS = "Give a SavedModel folder, a .keras file, or file.py:Class."
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends.models.graph import Graph
-from pyiree_tf_support.backends.models.method import Method
+from pyiree_tf_support.models.graph import Graph
+from pyiree_tf_support.models.method import Method
 
 SIGNATURE, FUNCTION = "signature", "function"
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")

@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends.models import fingerprint
+from pyiree_tf_support.models import fingerprint
 from pyiree_tf_support.values import structure
 
 _FUNCTION_TYPES = (

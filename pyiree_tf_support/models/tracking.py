@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends.models import sources
-from pyiree_tf_support.backends.models.graph import Graph, Variable
+from pyiree_tf_support.models import sources
+from pyiree_tf_support.models.graph import Graph, Variable
 
 
 class Tracked:

@@ -9,9 +9,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends.models import fingerprint
-from pyiree_tf_support.backends.models.graph import Graph, Variable, functions_run_eagerly, holding
-from pyiree_tf_support.backends.models.saved_model_entries import Source
+from pyiree_tf_support.models import fingerprint
+from pyiree_tf_support.models.graph import Graph, Variable, functions_run_eagerly, holding
+from pyiree_tf_support.models.saved_model_entries import Source
 
 READ_STATE = "method_0_read_state"
 WRITE_STATE = "method_0_write_state"

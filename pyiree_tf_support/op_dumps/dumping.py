@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.backends.tensorflow import instrumentation
-from pyiree_tf_support.diagnosis.op_dump_reader import MANIFEST
-from pyiree_tf_support.traces import folders
+from pyiree_tf_support.op_dumps import instrumentation
+from pyiree_tf_support.op_dumps.reader import MANIFEST
+from pyiree_tf_support.support import folders
 
 MODES = ("NO_TENSOR", "CURT_HEALTH", "CONCISE_HEALTH", "SHAPE", "FULL_TENSOR")
 KEEP_EVERYTHING = -1
@@ -39,7 +39,7 @@ def dump_ops(
     circular_buffer_size: Keeps only this many of the last eager ops, and of the last graph outputs.
       Zero or less keeps everything.
   """
-  from pyiree_tf_support.diagnosis.op_dump_writer import OpDumpWriter
+  from pyiree_tf_support.op_dumps.writer import OpDumpWriter
 
   mode, keeps_dtype = _check_options(mode, op_regex, tensor_dtypes, circular_buffer_size)
   if not os.fspath(dump_root):

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 
 from pyiree_tf_support.diagnosis.result import Diagnosis
-from pyiree_tf_support.traces.failure import Stage, Status
+from pyiree_tf_support.support.errors import Stage, Status
 
 
 @dataclasses.dataclass

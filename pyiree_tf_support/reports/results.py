@@ -10,8 +10,8 @@ from typing import Any
 
 from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.reports.outcome import Outcome, Report
-from pyiree_tf_support.traces import folders
-from pyiree_tf_support.traces.failure import Stage, Status
+from pyiree_tf_support.support import folders
+from pyiree_tf_support.support.errors import Stage, Status
 
 FORMAT_VERSION = 1
 SUFFIX = ".result.json"

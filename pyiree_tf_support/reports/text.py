@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable, Sequence
 
 from pyiree_tf_support.reports.outcome import Outcome, Report
-from pyiree_tf_support.traces.failure import Status
+from pyiree_tf_support.support.errors import Status
 
 XLA_ROUTE = "by the XLA route, with shapes specialised"
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from absl import flags
 
-from pyiree_tf_support.backends import settings
-from pyiree_tf_support.backends.settings import IREE_IMPORTS, Settings
-from pyiree_tf_support.testing.flag_table import FLAGS
+from pyiree_tf_support.support import settings
+from pyiree_tf_support.support.flag_table import FLAGS
+from pyiree_tf_support.support.settings import IREE_IMPORTS, Settings
 
 NAMES = list(FLAGS)
 _TYPES: dict[str, Any] = {

@@ -14,7 +14,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import IO
 
-from pyiree_tf_support.support import shutdown
+from pyiree_tf_support.support import run
 
 _WRITING = ".writing"
 _PENDING = ".pending"
@@ -23,7 +23,7 @@ _PENDING = ".pending"
 @contextlib.contextmanager
 def locked(folder: str | os.PathLike[str], shared: bool = False) -> Iterator[None]:
   """Keeps other processes out of a folder. The lock goes with a process that dies."""
-  with shutdown.postponed():
+  with run.postponed():
     descriptor = os.open(folder, os.O_RDONLY)
     try:
       with contextlib.suppress(OSError):  # Some network file systems have no locks.
@@ -53,7 +53,7 @@ def write_text(path: str | os.PathLike[str], content: str) -> None:
   folder = os.path.dirname(os.path.abspath(path))
   os.makedirs(folder, exist_ok=True)
   try:
-    with shutdown.postponed(), tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
+    with run.postponed(), tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
       staged = os.path.join(staging, "file")
       with open(staged, "w", encoding="utf-8", errors="backslashreplace") as file:
         file.write(content)

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pyiree_tf_support.support import shutdown
+from pyiree_tf_support.support import run
 
 _PREFIX, _LOCK = "pyiree_tf_", ".in_use"
 
@@ -22,7 +22,7 @@ def new_folder() -> Path:
 @functools.cache
 def root() -> Path:
   folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
-  shutdown.on_exit(shutdown.Phase.FILES, functools.partial(_remove, folder))
+  run.on_exit(run.Phase.FILES, functools.partial(_remove, folder))
   _remove_abandoned(folder.parent)
   # The kernel drops the lock when the process dies, however it dies.
   lock = os.open(folder / "lock", os.O_CREAT | os.O_RDWR)
@@ -34,7 +34,7 @@ def root() -> Path:
 
 def _remove(folder: Path) -> None:
   shutil.rmtree(folder, ignore_errors=True)
-  if shutdown.stopped_by():  # Tracing made these, and TensorFlow removes them only at an exit.
+  if run.stopped_by():  # Tracing made these, and TensorFlow removes them only at an exit.
     for name, module in list(sys.modules.items()):
       if name.startswith("__autograph_generated_file"):
         Path(str(module.__file__)).unlink(missing_ok=True)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from pyiree_tf_support.traces import folders
+from pyiree_tf_support.support import folders
 
 _listeners: list["Timeline"] = []
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pyiree_tf_support.backends import registry
-from pyiree_tf_support.traces import folders
-from pyiree_tf_support.traces.failure import Stage, Status
+from pyiree_tf_support.support import folders
+from pyiree_tf_support.support.errors import Stage, Status
 
 FORMAT_VERSION = 2
 FILE_NAME = "known_failures.txt"

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pyiree_tf_support.backends import registry
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.reports.call_results import CallResult
+from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.reports.outcome import Outcome
-from pyiree_tf_support.testing import flags, known_failure_file
+from pyiree_tf_support.support import flags
+from pyiree_tf_support.support.errors import Stage, Status
+from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.testing import known_failure_file
 from pyiree_tf_support.testing.known_failure_file import DECLARABLE, KnownFailure, KnownFailureError
-from pyiree_tf_support.traces.failure import Stage, Status
 from pyiree_tf_support.values import text
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pyiree_tf_support.backends.compiled_module import CompiledModule
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.backends.tensorflow import instrumentation
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
-from pyiree_tf_support.diagnosis.op_dump_reader import read_op_dump
-from pyiree_tf_support.diagnosis.op_dumps import dump_ops
+from pyiree_tf_support.compat.compiled_module import CompiledModule
+from pyiree_tf_support.op_dumps import instrumentation
+from pyiree_tf_support.op_dumps.dumping import dump_ops
+from pyiree_tf_support.op_dumps.reader import read_op_dump
+from pyiree_tf_support.support.settings import Settings
 
 FOLDER = "op_dump"
 

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pyiree_tf_support.testing.flag_table import FLAGS
+from pyiree_tf_support.support.flag_table import FLAGS
 
 if TYPE_CHECKING:
   from pyiree_tf_support.reports.outcome import Report
 
-_RUN_LOG = "pyiree_tf_support.testing.run_log"
+_RUN_LOG = "pyiree_tf_support.engine.run_log"
 _GIVEN = pytest.StashKey[list[tuple[str, str]]]()
 
 
@@ -78,7 +78,7 @@ def pytest_configure(config: Any) -> None:
   if given:
     from absl import flags as absl_flags
 
-    from pyiree_tf_support.testing import flags
+    from pyiree_tf_support.support import flags
 
     try:
       for name, value in given:
@@ -165,7 +165,7 @@ def _describe(report: "Report") -> tuple[list[tuple[str, str]], list[str]]:
 
 
 def _merge_timelines(parts: list[str], path: str) -> None:
-  from pyiree_tf_support.traces import timeline
+  from pyiree_tf_support.support import timeline
 
   events = []
   for part in filter(os.path.exists, parts):

@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.engine import model_under_test, run_log, run_page
+from pyiree_tf_support.engine.comparison import Comparison, TraceFunction
+from pyiree_tf_support.engine.model_under_test import Modules
 from pyiree_tf_support.reports.outcome import ComparisonError, Report
-from pyiree_tf_support.testing import flags, modules, run_log, run_page
-from pyiree_tf_support.testing.engine import Comparison, TraceFunction
+from pyiree_tf_support.support import flags
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.testing.generated import unit_tests
 from pyiree_tf_support.testing.known_failures import Ledger
-from pyiree_tf_support.testing.modules import Modules
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -38,7 +39,7 @@ class TracedModuleTestCase(tf.test.TestCase):
     self._test_start_time = None  # Or TensorFlow logs two lines about each test's time.
     self._comparisons = 0
     if isinstance(self._modules, Modules):
-      modules.reinitialize(self._modules)
+      model_under_test.reinitialize(self._modules)
 
   def compare_backends(
     self, trace_function: TraceFunction, modules: Modules | None = None
@@ -155,7 +156,9 @@ class TracedModuleTestCase(tf.test.TestCase):
 
 def _generated_test(trace_function: TraceFunction, module_class: Any) -> Callable[..., None]:
   def test(self: TracedModuleTestCase) -> None:
-    self.compare_backends(trace_function, self._modules or modules.compile_tf_module(module_class))
+    self.compare_backends(
+      trace_function, self._modules or model_under_test.compile_tf_module(module_class)
+    )
 
   return test
 
@@ -170,7 +173,7 @@ def compile_module(
       raise TypeError(
         f"@compile_module needs a subclass of TracedModuleTestCase, not {test_class}."
       )
-    test_class._modules = modules.compile_tf_module(module_class, exported_names)
+    test_class._modules = model_under_test.compile_tf_module(module_class, exported_names)
     return test_class
 
   return decorate

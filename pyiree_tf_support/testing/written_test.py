@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.cli.checking.calls import Call
-from pyiree_tf_support.cli.checking.input_files import StoredArray
-from pyiree_tf_support.cli.checking.inputs import Generated
-from pyiree_tf_support.cli.checking.subject import Subject
-from pyiree_tf_support.cli.saved_traces import BUNDLED_TRACE, MANIFEST
+from pyiree_tf_support.datasets.input_files import StoredArray
+from pyiree_tf_support.engine.check import Subject
+from pyiree_tf_support.engine.planned_calls import Call
+from pyiree_tf_support.engine.saved_traces import BUNDLED_TRACE, MANIFEST
+from pyiree_tf_support.models.inputs import Generated
 from pyiree_tf_support.traces.call import READ_VARIABLES
 from pyiree_tf_support.values import structure
 from pyiree_tf_support.values.tolerance import Tolerance

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.traces.failure import Failure
+from pyiree_tf_support.support.errors import Failure
 from pyiree_tf_support.values import structure, text
 from pyiree_tf_support.values.tolerance import Tolerance
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from pyiree_tf_support.support.errors import Failure
 from pyiree_tf_support.traces.call import READ_VARIABLES, Invocation, ModuleCall
-from pyiree_tf_support.traces.failure import Failure
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import structure
 

@@ -7,9 +7,11 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
-from pyiree_tf_support.traces import flagfiles, folders, pickles
+from pyiree_tf_support.backends.iree import flagfiles
+from pyiree_tf_support.support import folders
+from pyiree_tf_support.support.errors import Failure
+from pyiree_tf_support.traces import pickles
 from pyiree_tf_support.traces.call import ModuleCall
-from pyiree_tf_support.traces.failure import Failure
 from pyiree_tf_support.values import structure
 
 FORMAT_VERSION = 2

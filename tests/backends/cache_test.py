@@ -12,8 +12,8 @@ import tensorflow as tf
 from pyiree_tf_support import module_utils
 from pyiree_tf_support.backends.building import steps, toolchain
 from pyiree_tf_support.backends.building.cache import Cache
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.traces.failure import BackendError
+from pyiree_tf_support.support.errors import BackendError
+from pyiree_tf_support.support.settings import Settings
 from tests.harness import compare, module_of, statuses
 
 

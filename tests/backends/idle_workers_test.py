@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from pyiree_tf_support.backends.base import Job
-from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.backends.workers.program import WorkerProgram
-from pyiree_tf_support.traces.failure import BackendError
+from pyiree_tf_support.support.errors import BackendError
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.recording import CallRecord
 
 

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from pyiree_tf_support import module_utils, trace_utils
-from pyiree_tf_support.cli.checking import input_files
+from pyiree_tf_support.datasets import input_files
 from tests import harness
 
 ON_TF = ("--target_backends=tf_eager", "--json")

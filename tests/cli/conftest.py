@@ -4,7 +4,7 @@ import json
 import pytest
 
 from pyiree_tf_support.cli.main import main
-from pyiree_tf_support.testing import run_log
+from pyiree_tf_support.engine import run_log
 
 MODELS = """
 import tensorflow as tf

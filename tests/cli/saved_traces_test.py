@@ -9,8 +9,8 @@ import pytest
 
 import pyiree_tf_support
 from pyiree_tf_support.cli import console
+from pyiree_tf_support.support.errors import Failure, Stage, Status
 from pyiree_tf_support.trace_utils import ModuleCall, Trace
-from pyiree_tf_support.traces.failure import Failure, Stage, Status
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "trace_format_1"
 

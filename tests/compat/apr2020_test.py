@@ -4,9 +4,9 @@ import tensorflow.compat.v2 as tf
 
 from pyiree.tf.support import tf_test_utils
 from pyiree_tf_support.backends import registry
-from pyiree_tf_support.testing.eras.fan_out import FanOut, MultiResults
+from pyiree_tf_support.compat.fan_out import FanOut, MultiResults
 from tests import harness
-from tests.eras.models import Tally, X, bare_module
+from tests.compat.models import Tally, X, bare_module
 
 BackendInfo = tf_test_utils.BackendInfo
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from pyiree.tf_interop import test_utils
-from tests.eras.models import Tally, X
+from tests.compat.models import Tally, X
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 from absl import flags
 
 from pyiree_tf_support import tf_test_utils, tf_utils, trace_utils
-from tests.eras.models import Tally
+from tests.compat.models import Tally
 
 SIGNATURE_DEF = "saved_model_dir,saved_model_tags,module_name"
 NAMES_OF_IO = "exported_name,input_names,output_names"

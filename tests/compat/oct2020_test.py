@@ -4,7 +4,7 @@ import tensorflow.compat.v2 as tf
 
 from pyiree.tf.support import tf_test_utils, tf_utils
 from tests import harness
-from tests.eras.models import Tally, X, bare_module
+from tests.compat.models import Tally, X, bare_module
 
 
 @pytest.fixture(scope="module")

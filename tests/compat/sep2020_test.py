@@ -5,7 +5,7 @@ from iree import runtime
 
 from pyiree.tf.support import module_utils, tf_test_utils, tf_utils
 from tests import harness
-from tests.eras.models import Tally, X, bare_module
+from tests.compat.models import Tally, X, bare_module
 
 
 def tally_test():

@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 
 from benchmarks.seeded_faults import Fault, faulty, scaled
-from pyiree_tf_support.diagnosis import budget, op_checks
+from pyiree_tf_support.diagnosis import budget
+from pyiree_tf_support.diagnosis.rounding import op_checks
 from pyiree_tf_support.module_utils import LiteRtBackend, TensorFlowBackend
 
 X = np.linspace(1, 2, 8, dtype=np.float32)

@@ -7,8 +7,9 @@ import pytest
 import tensorflow as tf
 
 from pyiree_tf_support.backends.building import toolchain
-from pyiree_tf_support.diagnosis import kernels, noise, program
 from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget
+from pyiree_tf_support.diagnosis.graph import dataflow, kernels
+from pyiree_tf_support.diagnosis.rounding import noise
 
 X = np.random.default_rng(0).standard_normal((512, 256), np.float32)  # 1 MB in float64.
 
@@ -28,7 +29,7 @@ def replay(monkeypatch):
 
     monkeypatch.setattr(kernels, "run_wide", noting_thread)
     monkeypatch.setattr(toolchain, "cores", lambda: cores)
-    graph = program.from_function(function.get_concrete_function(x))
+    graph = dataflow.from_function(function.get_concrete_function(x))
     (envelope,) = noise.envelopes(graph, [x], Budget(60, megabytes * MEGABYTE))
     return envelope.limit(x.dtype), len(threads)
 

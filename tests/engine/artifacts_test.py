@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 
 from pyiree_tf_support import tf_test_utils, trace_utils
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.testing import artifacts as artifact_folders
+from pyiree_tf_support.engine import artifacts as artifact_folders
+from pyiree_tf_support.support.settings import Settings
 from tests.harness import flags_set, module_of
 
 CLAIM = """

@@ -15,8 +15,8 @@ import tensorflow as tf
 
 from e2e.simple_stateful_test import Counter
 from pyiree_tf_support import module_utils, tf_test_utils, tf_utils, trace_utils
+from pyiree_tf_support.engine import run_log
 from pyiree_tf_support.reports import results
-from pyiree_tf_support.testing import run_log
 from tests.harness import OffByOne, compare, flags_set, module_of, statuses
 
 ECHO = module_of(lambda x: x * 1, tf.TensorSpec([None]))

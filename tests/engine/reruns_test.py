@@ -67,7 +67,7 @@ def test_a_report_of_tests_that_were_only_compiled_is_no_pass(artifacts, capsys)
 
 
 def test_results_record_whether_onednn_was_on(tmp_path):
-  code = "from tests.testing.reruns_test import *; print(power(2, 'tf', artifacts_dir='.').onednn)"
+  code = "from tests.engine.reruns_test import *; print(power(2, 'tf', artifacts_dir='.').onednn)"
   for setting in ("0", "1"):
     env = {**os.environ, "TF_ENABLE_ONEDNN_OPTS": setting, "PYTHONPATH": str(ROOT)}
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True)

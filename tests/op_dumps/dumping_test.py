@@ -10,8 +10,8 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.debug.lib import debug_events_reader
 
-from pyiree_tf_support.diagnosis.op_dump_reader import read_op_dump
-from pyiree_tf_support.diagnosis.op_dumps import MODES, dump_ops
+from pyiree_tf_support.op_dumps.dumping import MODES, dump_ops
+from pyiree_tf_support.op_dumps.reader import read_op_dump
 
 # Their logarithms are 0, -inf and NaN.
 VALUES = np.float32([[1, 0, -1]])

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from pyiree_tf_support.reports.outcome import Outcome, Report
-from pyiree_tf_support.traces.failure import Status
+from pyiree_tf_support.support.errors import Status
 
 # Without these, Chromium calls home at every start.
 _FLAGS = (

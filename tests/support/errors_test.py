@@ -5,7 +5,7 @@ import pickle
 import pytest
 import tensorflow as tf
 
-from pyiree_tf_support.traces.failure import BackendError, summarize_exception
+from pyiree_tf_support.support.errors import BackendError, summarize_exception
 
 
 def summary_of(function):

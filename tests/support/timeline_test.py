@@ -3,7 +3,7 @@
 import contextlib
 import json
 
-from pyiree_tf_support.traces import timeline
+from pyiree_tf_support.support import timeline
 
 
 def test_it_holds_the_spans_between_start_and_stop(tmp_path):

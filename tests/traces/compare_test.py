@@ -5,9 +5,9 @@ import contextlib
 import numpy as np
 import pytest
 
+from pyiree_tf_support.support.errors import BackendError
 from pyiree_tf_support.traces.call import ModuleCall
 from pyiree_tf_support.traces.compare import Kind, compare_traces, findings
-from pyiree_tf_support.traces.failure import BackendError
 
 
 def kinds(reference, target):

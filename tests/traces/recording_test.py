@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from pyiree_tf_support.traces.failure import BackendError, CallError
+from pyiree_tf_support.support.errors import BackendError, CallError
 from pyiree_tf_support.traces.recording import unrecorded
 
 

@@ -10,7 +10,7 @@ import warnings
 import zipfile
 from pathlib import Path
 
-from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.support.settings import Settings
 
 _ABANDONED_AFTER_SECONDS = 3600
 _warned: set[Path] = set()

@@ -7,12 +7,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends import seeds
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import steps
-from pyiree_tf_support.backends.models.unit import Unit
 from pyiree_tf_support.backends.workers.refusals import refusals
-from pyiree_tf_support.traces.failure import (
+from pyiree_tf_support.models import seeds
+from pyiree_tf_support.models.unit import Unit
+from pyiree_tf_support.support.errors import (
   BackendError,
   Stage,
   setup_error,

@@ -18,9 +18,8 @@ from typing import Any
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.building.cache import Cache
-from pyiree_tf_support.support import scratch
-from pyiree_tf_support.traces import timeline
-from pyiree_tf_support.traces.failure import BackendError, Failure, Stage, Status
+from pyiree_tf_support.support import scratch, timeline
+from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
 
 _RESULT = "result.json"
 _steps: dict[str, "concurrent.futures.Future[Built]"] = {}

@@ -15,11 +15,10 @@ from pyiree_tf_support.backends import layout_files
 from pyiree_tf_support.backends.base import Backend, Executable, Instance, Job, Program
 from pyiree_tf_support.backends.building import steps, toolchain
 from pyiree_tf_support.backends.iree import compiler_flags, tools
-from pyiree_tf_support.backends.settings import IREE_IMPORTS, Settings
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, Worker, worker_for
 from pyiree_tf_support.support import scratch
-from pyiree_tf_support.traces.failure import (
+from pyiree_tf_support.support.errors import (
   BackendError,
   Failure,
   Stage,
@@ -27,11 +26,12 @@ from pyiree_tf_support.traces.failure import (
   setup_error,
   shorten,
 )
+from pyiree_tf_support.support.settings import IREE_IMPORTS, Settings
 from pyiree_tf_support.values import text
 
 if TYPE_CHECKING:
-  from pyiree_tf_support.backends.models.model import Model
-  from pyiree_tf_support.backends.models.unit import Unit
+  from pyiree_tf_support.models.model import Model
+  from pyiree_tf_support.models.unit import Unit
 
 RUNTIME = "pyiree_tf_support.backends.iree.runtime:IreeRuntime"
 IREE_INPUT = "iree_input.mlir"

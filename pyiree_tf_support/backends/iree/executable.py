@@ -8,11 +8,11 @@ from pyiree_tf_support.backends.base import Arrays, Job, Program
 from pyiree_tf_support.backends.executable import UnitExecutable
 from pyiree_tf_support.backends.iree import saved_model_route, xla_route
 from pyiree_tf_support.backends.iree.backend import IREE_INPUT, IreeBackend
-from pyiree_tf_support.backends.models.graph import Graph, Variable
-from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.backends.models.unit import Unit
 from pyiree_tf_support.backends.session import Plan, RouteError, StateReader
-from pyiree_tf_support.traces.failure import BackendError, Failure, Status
+from pyiree_tf_support.models.graph import Graph, Variable
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.models.unit import Unit
+from pyiree_tf_support.support.errors import BackendError, Failure, Status
 
 
 class IreeExecutable(UnitExecutable):

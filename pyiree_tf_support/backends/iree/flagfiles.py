@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pyiree_tf_support.traces import folders
+from pyiree_tf_support.support import folders
 from pyiree_tf_support.traces.call import Invocation
 from pyiree_tf_support.values import dtypes, text
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pyiree_tf_support.backends.iree.messages import line_that_matters
 from pyiree_tf_support.backends.workers.refusals import refusals
-from pyiree_tf_support.traces.failure import Stage, summarize_exception
+from pyiree_tf_support.support.errors import Stage, summarize_exception
 
 # The importer needs only TensorFlow's MLIR binding, which loads in a third of the time that the
 # whole package takes. So the package is entered without running its `__init__.py`.

@@ -2,7 +2,7 @@
 
 import re
 
-from pyiree_tf_support.traces.failure import shorten
+from pyiree_tf_support.support.errors import shorten
 
 
 def line_that_matters(printed: str) -> str:

@@ -11,10 +11,10 @@ from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import export, steps, toolchain
 from pyiree_tf_support.backends.iree import tools
 from pyiree_tf_support.backends.iree.backend import IREE_INPUT
-from pyiree_tf_support.backends.models.saved_model_entries import SIGNATURE, Entry
-from pyiree_tf_support.backends.models.unit import Unit
 from pyiree_tf_support.backends.workers.converter import IREE_IMPORTER
-from pyiree_tf_support.traces.failure import BackendError, Stage, Status
+from pyiree_tf_support.models.saved_model_entries import SIGNATURE, Entry
+from pyiree_tf_support.models.unit import Unit
+from pyiree_tf_support.support.errors import BackendError, Stage, Status
 
 ROUTE = "saved_model"
 _LOG, _TF_INPUT = "import.log", "tf_input.mlir"

@@ -14,7 +14,7 @@ from pyiree_tf_support.backends.building import steps, toolchain
 from pyiree_tf_support.backends.iree.messages import line_that_matters
 from pyiree_tf_support.backends.workers import converter
 from pyiree_tf_support.backends.workers.child import Child, exit_failure
-from pyiree_tf_support.traces.failure import (
+from pyiree_tf_support.support.errors import (
   BackendError,
   Stage,
   Status,

@@ -23,15 +23,15 @@ from pyiree_tf_support.backends.base import Arrays, Job, State
 from pyiree_tf_support.backends.building import steps, toolchain
 from pyiree_tf_support.backends.iree import stablehlo_text
 from pyiree_tf_support.backends.iree.backend import IREE_INPUT
-from pyiree_tf_support.backends.models import fingerprint, function_library
-from pyiree_tf_support.backends.models.graph import (
+from pyiree_tf_support.backends.workers.converter import XLA_BRIDGE
+from pyiree_tf_support.models import fingerprint, function_library
+from pyiree_tf_support.models.graph import (
   Graph,
   Variable,
   to_array,
 )
-from pyiree_tf_support.backends.workers.converter import XLA_BRIDGE
 from pyiree_tf_support.support import scratch
-from pyiree_tf_support.traces.failure import BackendError, Stage, Status
+from pyiree_tf_support.support.errors import BackendError, Stage, Status
 
 ROUTE = "xla"
 LOG = "lower.log"

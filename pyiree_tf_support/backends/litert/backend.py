@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 from pyiree_tf_support.backends import layout_files
 from pyiree_tf_support.backends.base import Backend, Job, Program
 from pyiree_tf_support.backends.building import steps, toolchain
-from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import worker_for
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import text
 
 if TYPE_CHECKING:
-  from pyiree_tf_support.backends.models.graph import Graph
-  from pyiree_tf_support.backends.models.unit import Unit
+  from pyiree_tf_support.models.graph import Graph
+  from pyiree_tf_support.models.unit import Unit
 RUNTIME = "pyiree_tf_support.backends.litert.runtime:LiteRtRuntime"
 _ADDED_STATE = (
   "ran a file to which the converter has added state, so a second call with the same input may "

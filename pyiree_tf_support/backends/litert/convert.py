@@ -8,14 +8,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends import seeds
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import export, steps, toolchain
-from pyiree_tf_support.backends.models.saved_model_entries import Entry
-from pyiree_tf_support.backends.models.unit import Unit
 from pyiree_tf_support.backends.workers.converter import LITERT_CONVERTER
+from pyiree_tf_support.models import seeds
+from pyiree_tf_support.models.saved_model_entries import Entry
+from pyiree_tf_support.models.unit import Unit
 from pyiree_tf_support.support import scratch
-from pyiree_tf_support.traces.failure import (
+from pyiree_tf_support.support.errors import (
   BackendError,
   Stage,
   Status,

@@ -17,8 +17,8 @@ from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import worker_for
 
 if TYPE_CHECKING:
-  from pyiree_tf_support.backends.models.model import Model
-  from pyiree_tf_support.backends.models.unit import Unit
+  from pyiree_tf_support.models.model import Model
+  from pyiree_tf_support.models.unit import Unit
 
 XLA_RUNTIME = "pyiree_tf_support.backends.tensorflow.xla_runtime:XlaRuntime"
 

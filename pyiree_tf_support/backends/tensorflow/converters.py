@@ -14,10 +14,10 @@ sys.modules.setdefault("keras", None)  # type: ignore[arg-type]
 import tensorflow as tf  # noqa: E402
 from tensorflow.lite.python import schema_py_generated  # noqa: E402
 
-from pyiree_tf_support.backends.models import function_library  # noqa: E402
 from pyiree_tf_support.backends.tensorflow.xla_runtime import summarize_xla_error  # noqa: E402
 from pyiree_tf_support.backends.workers.refusals import refusals  # noqa: E402
-from pyiree_tf_support.traces.failure import (  # noqa: E402
+from pyiree_tf_support.models import function_library
+from pyiree_tf_support.support.errors import (  # noqa: E402
   Stage,
   setup_error,
   shorten,

@@ -10,8 +10,10 @@ import tensorflow as tf
 
 from pyiree_tf_support.backends.base import Arrays, Job, Session, State
 from pyiree_tf_support.backends.executable import RewritingExecutable
-from pyiree_tf_support.backends.models import devices, function_library
-from pyiree_tf_support.backends.models.graph import (
+from pyiree_tf_support.backends.tensorflow import own_kernels
+from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
+from pyiree_tf_support.models import devices, function_library
+from pyiree_tf_support.models.graph import (
   Graph,
   Variable,
   flat_tensors,
@@ -19,10 +21,9 @@ from pyiree_tf_support.backends.models.graph import (
   holding,
   to_array,
 )
-from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.backends.tensorflow import instrumentation, own_kernels
-from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
-from pyiree_tf_support.traces.failure import BackendError, Stage, Status, summarize_exception
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.op_dumps import instrumentation
+from pyiree_tf_support.support.errors import BackendError, Stage, Status, summarize_exception
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values import structure
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends.models import function_library
+from pyiree_tf_support.models import function_library
 
 _MUST_COMPILE, _MAY_COMPILE = "_XlaMustCompile", "_XlaCompile"
 _NO_KERNEL = ("No OpKernel was registered", "OpKernel for", "only supported on", "only supports")

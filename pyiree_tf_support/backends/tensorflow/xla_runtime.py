@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.traces.failure import (
+from pyiree_tf_support.support.errors import (
   BackendError,
   Stage,
   Status,

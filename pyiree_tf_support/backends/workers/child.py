@@ -9,8 +9,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import IO
 
-from pyiree_tf_support.support import shutdown
-from pyiree_tf_support.traces.failure import Failure, Stage, Status
+from pyiree_tf_support.support import run
+from pyiree_tf_support.support.errors import Failure, Stage, Status
 
 _running: set["Child"] = set()
 
@@ -48,7 +48,7 @@ class Child:
     finally:
       os.close(lifeline)
     _running.add(self)
-    shutdown.on_exit(shutdown.Phase.PROCESSES, stop_all)
+    run.on_exit(run.Phase.PROCESSES, stop_all)
 
   def wait(self, timeout: float) -> int:
     """Like `Popen.wait`, which polls at intervals of up to 50 ms when it is given a timeout."""

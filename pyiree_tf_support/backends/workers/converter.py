@@ -8,7 +8,7 @@ from typing import Any
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.workers.worker import Worker, stop_workers, worker_for
 from pyiree_tf_support.support import scratch
-from pyiree_tf_support.traces.failure import BackendError, Stage, Status, setup_error
+from pyiree_tf_support.support.errors import BackendError, Stage, Status, setup_error
 
 
 class Converter:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pyiree_tf_support.backends.base import Arrays, Instance, Job, Program
 from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, worker_for
-from pyiree_tf_support.traces.failure import Stage
+from pyiree_tf_support.support.errors import Stage
 from pyiree_tf_support.traces.recording import CallRecord
 
 _keys = itertools.count()

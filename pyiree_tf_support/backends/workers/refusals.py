@@ -4,7 +4,7 @@ import contextlib
 import traceback
 from collections.abc import Callable, Iterator
 
-from pyiree_tf_support.traces.failure import (
+from pyiree_tf_support.support.errors import (
   BackendError,
   Stage,
   Status,

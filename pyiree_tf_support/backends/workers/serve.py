@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.backends.workers.channel import Channel
-from pyiree_tf_support.traces.failure import BackendError, Failure
+from pyiree_tf_support.support.errors import BackendError, Failure
 
 
 class Server:

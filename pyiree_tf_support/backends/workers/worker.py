@@ -14,8 +14,8 @@ from typing import Any
 
 from pyiree_tf_support.backends.workers.channel import Channel
 from pyiree_tf_support.backends.workers.child import Child, exit_failure
-from pyiree_tf_support.support import shutdown
-from pyiree_tf_support.traces.failure import BackendError, Failure, Stage, Status
+from pyiree_tf_support.support import run
+from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
 
 # Importing a runtime is not part of any call, so it has a deadline of its own.
 START_TIMEOUT = 300.0
@@ -131,7 +131,7 @@ def worker_for(runtime: str, key: object, **options: Any) -> Worker:
     if worker:
       worker.stop()
     worker = _workers[runtime, key] = Worker(runtime, **options)
-    shutdown.on_exit(shutdown.Phase.PROCESSES, stop_workers)
+    run.on_exit(run.Phase.PROCESSES, stop_workers)
   return worker
 
 

@@ -3,10 +3,9 @@
 import argparse
 from typing import Any
 
-from pyiree_tf_support.backends import registry
+from pyiree_tf_support.backends import file_format, registry
 from pyiree_tf_support.backends.base import Backend
 from pyiree_tf_support.cli.console import Console
-from pyiree_tf_support.cli.replaying import runtimes
 from pyiree_tf_support.reports import text
 
 
@@ -25,7 +24,7 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
 
 
 def _facts(backend: Backend) -> dict[str, Any]:
-  runtime = runtimes.of_backend(backend)
+  runtime = file_format.of_backend(backend)
   no_replay = runtime.unavailable_reason() if runtime else None
   # Every backend compiles from TensorFlow's graphs.
   reason = no_replay or registry.lookup("tf").unavailable_reason() or backend.unavailable_reason()

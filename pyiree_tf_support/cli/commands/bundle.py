@@ -5,13 +5,14 @@ import dataclasses
 import shlex
 from pathlib import Path
 
-from pyiree_tf_support.backends import registry
+from pyiree_tf_support.backends import file_format, registry
 from pyiree_tf_support.backends.iree import compiler_flags
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.cli.checking import options, subject
+from pyiree_tf_support.bundles import storage
+from pyiree_tf_support.cli import options
 from pyiree_tf_support.cli.console import Console, UsageError
-from pyiree_tf_support.cli.replaying import bundle_format, runtimes
+from pyiree_tf_support.engine import check
 from pyiree_tf_support.reports import text
+from pyiree_tf_support.support.settings import Settings
 
 _CPU_FLAG = "--iree-llvmcpu-target-cpu"
 
@@ -26,18 +27,18 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
   settings = options.settings_of(arguments)
   if not settings.target_backends:
     raise UsageError("Say what to compile for, as in --target_backends=iree_cuda")
-  bundle_format.check_destination(arguments.output)
-  checked = subject.load(arguments, console)
+  storage.check_destination(arguments.output)
+  checked = check.load(arguments, console)
   for name in settings.target_backends:
-    if not runtimes.of_backend(registry.lookup(name)):
+    if not file_format.of_backend(registry.lookup(name)):
       raise UsageError(f"{name} compiles to no file. Bundle an IREE or a LiteRT backend.")
-  from pyiree_tf_support.cli.replaying import bundling
+  from pyiree_tf_support.bundles import bundling
 
   report, trace, scripts = bundling.compile_calls(checked, _for_any_cpu(settings, console), console)
   if not report:
     console.note("No bundle was written.")
     return console.report(report)
-  bundle_format.save(arguments.output, trace, scripts)
+  storage.save(arguments.output, trace, scripts)
   for warning in report.warnings:
     console.note(warning)
   rows = [("", name, outcome.summary) for name, outcome in report.items()]

@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.backends import registry
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.cli import saved_traces
-from pyiree_tf_support.cli.checking import options, subject
+from pyiree_tf_support.cli import options
 from pyiree_tf_support.cli.console import Console, UsageError
-from pyiree_tf_support.reports import judge
-from pyiree_tf_support.testing import run_log, run_page
+from pyiree_tf_support.engine import check, judge, run_log, run_page, saved_traces
+from pyiree_tf_support.support.settings import Settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +25,7 @@ class _TraceFunction:
 
   __name__ = "check"
 
-  def __init__(self, checked: subject.Subject, console: Console) -> None:
+  def __init__(self, checked: check.Subject, console: Console) -> None:
     self._calls, self._console = checked.calls.in_order(), console
 
   def __call__(self, module: Any) -> None:
@@ -51,10 +49,10 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
     raise UsageError(f"{arguments.write_test} exists. Give --write_test a new file, or remove it.")
   try:
     run_log.begin(settings)
-    checked = subject.load(arguments, console)
+    checked = check.load(arguments, console)
     _require_backends(settings)  # Only now, since the model's file may register some.
-    from pyiree_tf_support.cli.checking import equivalent_test_file
-    from pyiree_tf_support.testing.engine import Comparison
+    from pyiree_tf_support.engine.comparison import Comparison
+    from pyiree_tf_support.testing import written_test
 
     name = f"check {checked.file} {' '.join(checked.calls.methods())}"
     function = _TraceFunction(checked, console)
@@ -68,7 +66,7 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
     )
     if arguments.write_test:
       tolerance, flags = saved_traces.tolerance_of(arguments), options.given_flags(arguments)
-      equivalent_test_file.write(arguments.write_test, checked, tolerance, flags)
+      written_test.write(arguments.write_test, checked, tolerance, flags)
       console.note(f"The same check as a test: {arguments.write_test}")
     console.progress("Compiling")
     report = comparison.run()

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from pyiree_tf_support.cli import saved_traces
 from pyiree_tf_support.cli.console import Console, UsageError
+from pyiree_tf_support.engine import saved_traces
 from pyiree_tf_support.traces.compare import is_one_recording, same_tolerances
 
 

@@ -4,15 +4,16 @@ import argparse
 import itertools
 from pathlib import Path
 
-from pyiree_tf_support.backends.settings import Settings
-from pyiree_tf_support.cli import saved_traces
+from pyiree_tf_support.backends import file_format
+from pyiree_tf_support.backends.file_format import Runtime
+from pyiree_tf_support.bundles import bare_file, script, storage
+from pyiree_tf_support.bundles.script import Script
 from pyiree_tf_support.cli.console import Console, UsageError
-from pyiree_tf_support.cli.replaying import bare_program, bundle_format, runtimes, script
-from pyiree_tf_support.cli.replaying.runtimes import Runtime
-from pyiree_tf_support.cli.replaying.script import Script
+from pyiree_tf_support.engine import saved_traces
 from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.support.errors import Status
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.call import READ_VARIABLES, ModuleCall
-from pyiree_tf_support.traces.failure import Status
 from pyiree_tf_support.traces.trace import Trace
 
 
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, console: Console) -> bool:
   settings = Settings(run_timeout=arguments.run_timeout)
   is_bundle = (arguments.trace / saved_traces.MANIFEST).is_file()
-  bundle = bundle_format.Bundle(arguments.trace) if is_bundle else None
+  bundle = storage.Bundle(arguments.trace) if is_bundle else None
   reference = saved_traces.load(arguments.trace, saved_traces.tolerance_of(arguments))
   if not reference.calls or any(call.failure for call in reference):
     raise UsageError(
@@ -70,7 +71,7 @@ def _without_variables(calls: list[ModuleCall]) -> list[ModuleCall]:
 
 
 def _bundled_scripts(
-  bundle: bundle_format.Bundle, reference: Trace, arguments: argparse.Namespace, console: Console
+  bundle: storage.Bundle, reference: Trace, arguments: argparse.Namespace, console: Console
 ) -> tuple[list[Script], dict[str, str]]:
   """Returns the scripts that can run here, and why the others cannot."""
   asked = (arguments.target_backends or "").replace(",", " ").lower().split()
@@ -97,7 +98,9 @@ def _bare_script(trace: Trace, arguments: argparse.Namespace, console: Console) 
   if arguments.target_backends:
     raise UsageError("--target_backends chooses within a bundle. For a trace, give --program.")
   file = arguments.program or _own_program(trace, arguments.trace)
-  name = next((n for n, suffix in runtimes.SUFFIXES.items() if file.suffix.lower() == suffix), None)
+  name = next(
+    (n for n, suffix in file_format.SUFFIXES.items() if file.suffix.lower() == suffix), None
+  )
   if name is None or not file.is_file():
     problem = "is not a compiled program" if file.exists() else "does not exist"
     raise UsageError(f"{file} {problem}. Give --program a .vmfb or a .tflite file.")
@@ -114,7 +117,7 @@ def _bare_script(trace: Trace, arguments: argparse.Namespace, console: Console) 
   runtime = runtime.on(arguments.device)
   if reason := runtime.unavailable_reason():
     raise UsageError(f"Cannot run {file}: {reason}.")
-  return bare_program.script_for(trace, file, runtime, console)
+  return bare_file.script_for(trace, file, runtime, console)
 
 
 def _own_program(trace: Trace, folder: Path) -> Path:

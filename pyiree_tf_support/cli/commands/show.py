@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.cli import saved_traces
 from pyiree_tf_support.cli.console import Console
+from pyiree_tf_support.engine import saved_traces
 from pyiree_tf_support.traces.call import ModuleCall
 from pyiree_tf_support.values import dtypes, structure
 

@@ -16,8 +16,8 @@ from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import ops
 
 from pyiree_tf_support.diagnosis.budget import Undecided
-from pyiree_tf_support.diagnosis.program import Node
-from pyiree_tf_support.traces.failure import summarize_exception
+from pyiree_tf_support.diagnosis.graph.dataflow import Node
+from pyiree_tf_support.support.errors import summarize_exception
 from pyiree_tf_support.values import dtypes, structure
 
 # What these compute depends on the width of their types, so they have no wider version.

@@ -4,7 +4,7 @@ import enum
 
 import numpy as np
 
-from pyiree_tf_support.diagnosis.program import Node, Value
+from pyiree_tf_support.diagnosis.graph.dataflow import Node, Value
 from pyiree_tf_support.values import dtypes
 
 

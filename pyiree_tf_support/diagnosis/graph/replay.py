@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.diagnosis import kernels
 from pyiree_tf_support.diagnosis.budget import Budget
-from pyiree_tf_support.diagnosis.program import LOOPS, Node, Program, Value
+from pyiree_tf_support.diagnosis.graph import kernels
+from pyiree_tf_support.diagnosis.graph.dataflow import LOOPS, Node, Program, Value
 
 Values = dict[Value, Any]
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 
 import tensorflow as tf
 
-from pyiree_tf_support.diagnosis.program import Node, Program, Value, fragment
+from pyiree_tf_support.diagnosis.graph.dataflow import Node, Program, Value, fragment
 
 _OPAQUE = (tf.variant, tf.string)
 _MANY_WEIGHTS = 100

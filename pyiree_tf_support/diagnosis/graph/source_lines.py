@@ -6,7 +6,7 @@ import re
 import sys
 from typing import Any
 
-from pyiree_tf_support.diagnosis.program import Node
+from pyiree_tf_support.diagnosis.graph.dataflow import Node
 
 _FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "pyiree_tf_support")
 # AutoGraph's rewritten copy of a function; TensorFlow maps its lines back where it can.

@@ -6,8 +6,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import handle_data_util
 
-from pyiree_tf_support.diagnosis.program import Node, Program, Value, functions_of
-from pyiree_tf_support.diagnosis.replay import Values
+from pyiree_tf_support.diagnosis.graph.dataflow import Node, Program, Value, functions_of
+from pyiree_tf_support.diagnosis.graph.replay import Values
 
 # These describe an op's place in the graph that it came from.
 _STALE_ATTRIBUTES = ("_class", "_output_shapes", "_has_manual_control_dependencies")

@@ -11,13 +11,13 @@ import numpy as np
 
 from pyiree_tf_support.backends.base import Backend
 from pyiree_tf_support.backends.building import toolchain
-from pyiree_tf_support.diagnosis import kernels
-from pyiree_tf_support.diagnosis.evidence import Evidence
+from pyiree_tf_support.backends.iree import flagfiles
+from pyiree_tf_support.diagnosis.graph import kernels
 from pyiree_tf_support.diagnosis.reproducers import programs
 from pyiree_tf_support.diagnosis.reproducers.trial import Trial
-from pyiree_tf_support.diagnosis.target import Target
-from pyiree_tf_support.traces import flagfiles
-from pyiree_tf_support.traces.failure import Stage, Status
+from pyiree_tf_support.diagnosis.search.evidence import Evidence
+from pyiree_tf_support.diagnosis.search.target import Target
+from pyiree_tf_support.support.errors import Stage, Status
 from pyiree_tf_support.values import dtypes
 
 _README = """\

@@ -13,10 +13,10 @@ from pyiree_tf_support.backends.building import export
 from pyiree_tf_support.backends.executable import RewritingExecutable
 from pyiree_tf_support.backends.iree.backend import IREE_INPUT, IreeBackend
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend
-from pyiree_tf_support.backends.models.unit import Unit
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
 from pyiree_tf_support.diagnosis.budget import Undecided
-from pyiree_tf_support.diagnosis.target import Attempt
+from pyiree_tf_support.diagnosis.search.target import Attempt
+from pyiree_tf_support.models.unit import Unit
 from pyiree_tf_support.values import dtypes
 
 

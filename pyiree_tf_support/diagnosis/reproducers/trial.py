@@ -10,7 +10,7 @@ from pathlib import Path
 from pyiree_tf_support.backends.workers.child import Child
 from pyiree_tf_support.diagnosis.budget import Budget, Undecided
 from pyiree_tf_support.diagnosis.reproducers import check
-from pyiree_tf_support.traces.failure import shorten
+from pyiree_tf_support.support.errors import shorten
 
 _RUN_SH = """\
 #!/bin/sh

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.diagnosis import kernels
 from pyiree_tf_support.diagnosis.budget import Undecided
-from pyiree_tf_support.diagnosis.op_kinds import Kind, dtype_of, kind_of
-from pyiree_tf_support.diagnosis.program import Node
+from pyiree_tf_support.diagnosis.graph import kernels
+from pyiree_tf_support.diagnosis.graph.dataflow import Node
+from pyiree_tf_support.diagnosis.graph.op_kinds import Kind, dtype_of, kind_of
 from pyiree_tf_support.values import dtypes
 
 SPREADS = 6

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.backends.building import toolchain
-from pyiree_tf_support.diagnosis import error_model, kernels, op_kinds
 from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget
-from pyiree_tf_support.diagnosis.op_kinds import Kind
-from pyiree_tf_support.diagnosis.program import Node, Program
-from pyiree_tf_support.diagnosis.replay import Replay, WideReplay, size_of
+from pyiree_tf_support.diagnosis.graph import kernels, op_kinds
+from pyiree_tf_support.diagnosis.graph.dataflow import Node, Program
+from pyiree_tf_support.diagnosis.graph.op_kinds import Kind
+from pyiree_tf_support.diagnosis.graph.replay import Replay, WideReplay, size_of
+from pyiree_tf_support.diagnosis.rounding import error_model
 from pyiree_tf_support.values import dtypes
 
 SAMPLES = 16

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.diagnosis import error_model, kernels, op_kinds
-from pyiree_tf_support.diagnosis.error_model import Allowance
-from pyiree_tf_support.diagnosis.noise import distance
-from pyiree_tf_support.diagnosis.op_kinds import Kind
-from pyiree_tf_support.diagnosis.program import Node, Value
+from pyiree_tf_support.diagnosis.graph import kernels, op_kinds
+from pyiree_tf_support.diagnosis.graph.dataflow import Node, Value
+from pyiree_tf_support.diagnosis.graph.op_kinds import Kind
+from pyiree_tf_support.diagnosis.rounding import error_model
+from pyiree_tf_support.diagnosis.rounding.error_model import Allowance
+from pyiree_tf_support.diagnosis.rounding.noise import distance
 from pyiree_tf_support.values import dtypes
 
 # Their results have a free sign or order, so differing from TensorFlow proves nothing.

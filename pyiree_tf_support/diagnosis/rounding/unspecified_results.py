@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.diagnosis import error_model, kernels, noise, op_checks
-from pyiree_tf_support.diagnosis.op_checks import Check
-from pyiree_tf_support.diagnosis.program import Node, Value
+from pyiree_tf_support.diagnosis.graph import kernels
+from pyiree_tf_support.diagnosis.graph.dataflow import Node, Value
+from pyiree_tf_support.diagnosis.rounding import error_model, noise, op_checks
+from pyiree_tf_support.diagnosis.rounding.op_checks import Check
 
 _DIVISION_ROUNDINGS = 4
 

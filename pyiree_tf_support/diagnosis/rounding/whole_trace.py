@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.backends.base import Arrays
-from pyiree_tf_support.diagnosis import error_model, kernels, noise, op_kinds
 from pyiree_tf_support.diagnosis.budget import Budget
+from pyiree_tf_support.diagnosis.graph import kernels, op_kinds
+from pyiree_tf_support.diagnosis.graph.replay import WideReplay, size_of
 from pyiree_tf_support.diagnosis.history import Call, Output, State
-from pyiree_tf_support.diagnosis.noise import Envelope, distance
-from pyiree_tf_support.diagnosis.replay import WideReplay, size_of
+from pyiree_tf_support.diagnosis.rounding import error_model, noise
+from pyiree_tf_support.diagnosis.rounding.noise import Envelope, distance
 from pyiree_tf_support.values import dtypes
 
 # How much worse than a sound run of the same graph a run can be by luck.

@@ -8,7 +8,7 @@ import numpy as np
 from pyiree_tf_support.backends.base import Session
 from pyiree_tf_support.diagnosis import history
 from pyiree_tf_support.diagnosis.history import Call, Output
-from pyiree_tf_support.diagnosis.noise import distance
+from pyiree_tf_support.diagnosis.rounding.noise import distance
 from pyiree_tf_support.traces.recording import CallRecord
 
 

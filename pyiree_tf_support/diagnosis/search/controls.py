@@ -6,9 +6,10 @@ import numpy as np
 import tensorflow as tf
 
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend
-from pyiree_tf_support.diagnosis import kernels, noise
-from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
-from pyiree_tf_support.diagnosis.target import Attempt, Target
+from pyiree_tf_support.diagnosis.graph import kernels
+from pyiree_tf_support.diagnosis.rounding import noise
+from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.search.target import Attempt, Target
 
 # There are two, since either may be the very op that fails.
 _SIMPLEST = (tf.negative, tf.abs)

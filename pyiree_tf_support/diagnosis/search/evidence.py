@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.diagnosis.noise import distance
-from pyiree_tf_support.diagnosis.program import Node
-from pyiree_tf_support.diagnosis.target import Attempt
+from pyiree_tf_support.diagnosis.graph.dataflow import Node
+from pyiree_tf_support.diagnosis.rounding.noise import distance
+from pyiree_tf_support.diagnosis.search.target import Attempt
 from pyiree_tf_support.values import dtypes
 
 

@@ -6,16 +6,16 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.diagnosis import controls, shrinking
 from pyiree_tf_support.diagnosis.budget import Undecided
-from pyiree_tf_support.diagnosis.evidence import Evidence
+from pyiree_tf_support.diagnosis.graph.dataflow import Program
+from pyiree_tf_support.diagnosis.graph.replay import Replay, Values
 from pyiree_tf_support.diagnosis.history import Call, State
-from pyiree_tf_support.diagnosis.program import Program
-from pyiree_tf_support.diagnosis.replay import Replay, Values
-from pyiree_tf_support.diagnosis.stepping import SegmentFailed, Stepper
-from pyiree_tf_support.diagnosis.target import Attempt, Target
-from pyiree_tf_support.traces.failure import Failure, Stage, Status
+from pyiree_tf_support.diagnosis.search import controls, shrinking
+from pyiree_tf_support.diagnosis.search.evidence import Evidence
+from pyiree_tf_support.diagnosis.search.stepping import SegmentFailed, Stepper
+from pyiree_tf_support.diagnosis.search.target import Attempt, Target
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.support.errors import Failure, Stage, Status
 
 # Each try at a hang waits out its deadline, so the tries get a shorter one than the test did:
 # this many times what the call takes op by op on TensorFlow, and at least the given seconds.

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.backends.base import Arrays
-from pyiree_tf_support.diagnosis import error_model, noise, shrinking
 from pyiree_tf_support.diagnosis.budget import Budget
-from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
-from pyiree_tf_support.diagnosis.program import Program
-from pyiree_tf_support.diagnosis.replay import Replay, Values
-from pyiree_tf_support.diagnosis.target import Target
+from pyiree_tf_support.diagnosis.graph.dataflow import Program
+from pyiree_tf_support.diagnosis.graph.replay import Replay, Values
+from pyiree_tf_support.diagnosis.rounding import error_model, noise
+from pyiree_tf_support.diagnosis.search import shrinking
+from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.search.target import Target
 
 # No error is a fault while a run that is known to be sound comes within this factor of it.
 MARGIN = 4

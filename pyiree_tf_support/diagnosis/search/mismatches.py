@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.backends.base import Session
-from pyiree_tf_support.diagnosis import noise, rounding, together
 from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
-from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.graph.dataflow import Program, ancestors
 from pyiree_tf_support.diagnosis.history import Call, State, leading_to
-from pyiree_tf_support.diagnosis.program import Program, ancestors
-from pyiree_tf_support.diagnosis.stepping import Stepper
-from pyiree_tf_support.diagnosis.target import Target
+from pyiree_tf_support.diagnosis.rounding import noise, whole_trace
+from pyiree_tf_support.diagnosis.search import fusion_faults
+from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.search.stepping import Stepper
+from pyiree_tf_support.diagnosis.search.target import Target
 from pyiree_tf_support.traces.recording import CallRecord
 
 
@@ -59,9 +60,9 @@ class MismatchSearch:
     last = max(index for index, call in enumerate(calls) if call.differing)
     self._calls = [call for call in calls[: last + 1] if call.differing or call.written]
     self._first = next(call for call in calls if call.differing)
-    self._ours = self._theirs = rounding.Float64Run(self._budget)
+    self._ours = self._theirs = whole_trace.Float64Run(self._budget)
     if not all(map(_has_same_inputs, self._calls)):
-      self._theirs = rounding.Float64Run(self._budget)
+      self._theirs = whole_trace.Float64Run(self._budget)
     self._stepper = Stepper(target, self._ours.replay.sizes)
     self._needed_for = functools.cache(_needed_for)
     self._state: State = {}
@@ -86,7 +87,7 @@ class MismatchSearch:
           _largest_error(output.expected, theirs[output.position]),
           _largest_error(output.actual, ours[output.position]),
         )
-        if findings.errors[1] > rounding.WORSE_BY_LUCK * findings.errors[0]:
+        if findings.errors[1] > whole_trace.WORSE_BY_LUCK * findings.errors[0]:
           on_likely_fault()
       if not findings.faulty:
         self._examine(call, ours, theirs)
@@ -109,11 +110,11 @@ class MismatchSearch:
       output.position
       for output in call.differing
       if not output.is_comparable
-      or rounding.is_outside(output.actual, ours[output.position], output.differs)
-      if not rounding.is_outside(output.expected, theirs[output.position], gain=noise.AMPLIFIED)
+      or whole_trace.is_outside(output.actual, ours[output.position], output.differs)
+      if not whole_trace.is_outside(output.expected, theirs[output.position], gain=noise.AMPLIFIED)
     ]
     for position, variable in call.written.items():
-      if rounding.is_outside(actual[position], ours[position]):
+      if whole_trace.is_outside(actual[position], ours[position]):
         outside.append(position)
         name = variable.variable.name
         findings.doubts.append(f"after {call}, {name} is further from float64 than rounding goes")
@@ -122,10 +123,10 @@ class MismatchSearch:
       self._look_for_fault_together(call, operands, position, actual[position], stepped)
       if findings.faulty:
         return
-    findings.doubts += [*rounding.coarse_ops(call), *self._stepper.suspects.doubts.values()]
+    findings.doubts += [*whole_trace.coarse_ops(call), *self._stepper.suspects.doubts.values()]
     for output in call.differing:
       at = output.position
-      findings.doubts += rounding.doubts(call, output, ours[at], theirs[at], stepped.get(at))
+      findings.doubts += whole_trace.doubts(call, output, ours[at], theirs[at], stepped.get(at))
 
   def _advance(self, call: Call) -> dict[int, np.ndarray]:
     """Makes the call again, and returns what it left in the variables that it assigns to."""
@@ -162,16 +163,16 @@ class MismatchSearch:
   ) -> None:
     self._budget.begin(f"measuring how far rounding could take {call}")
     program = self._needed_for(call.program, (position,))
-    (wrong,) = together.wrong_values(program, operands, [actual], self._budget)
-    wrong = together.widened(wrong, stepped.get(position))
+    (wrong,) = fusion_faults.wrong_values(program, operands, [actual], self._budget)
+    wrong = fusion_faults.widened(wrong, stepped.get(position))
     if self._stepper.suspects.doubts:
-      wrong = together.widened(wrong, None)
+      wrong = fusion_faults.widened(wrong, None)
     if not wrong.is_wrong:
       return
     findings = self.findings
     findings.faulty = call
     findings.ops_checked = bool(stepped) and not self._stepper.suspects.doubts
-    findings.evidence = together.smallest(self._target, program, operands)
+    findings.evidence = fusion_faults.smallest(self._target, program, operands)
     findings.evidence = findings.evidence or self._in_whole_module(call, position, wrong)
 
   def _in_whole_module(self, call: Call, position: int, wrong: WrongValue) -> Evidence | None:

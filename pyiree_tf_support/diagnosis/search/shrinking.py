@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from pyiree_tf_support.diagnosis.budget import Budget, Undecided
-from pyiree_tf_support.diagnosis.evidence import Evidence
-from pyiree_tf_support.diagnosis.program import Node, Program, ancestors, fragment, nearest
-from pyiree_tf_support.diagnosis.replay import Replay, Values, size_of
+from pyiree_tf_support.diagnosis.graph.dataflow import Node, Program, ancestors, fragment, nearest
+from pyiree_tf_support.diagnosis.graph.replay import Replay, Values, size_of
+from pyiree_tf_support.diagnosis.search.evidence import Evidence
 
 # The rest of the budget is kept for writing the reproducer and running it.
 _SHARE_OF_BUDGET = 0.7

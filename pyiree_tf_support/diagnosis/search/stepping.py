@@ -14,15 +14,17 @@ import numpy as np
 
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.tensorflow.backend import XlaBackend
-from pyiree_tf_support.diagnosis import controls, error_model, latitude, op_checks, segments
 from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
-from pyiree_tf_support.diagnosis.evidence import Evidence
-from pyiree_tf_support.diagnosis.op_checks import Grade
-from pyiree_tf_support.diagnosis.program import Node, Program
-from pyiree_tf_support.diagnosis.replay import Replay, Values, size_of
-from pyiree_tf_support.diagnosis.suspects import Suspect, Suspects
-from pyiree_tf_support.diagnosis.target import Target
-from pyiree_tf_support.traces.failure import Status
+from pyiree_tf_support.diagnosis.graph import segments
+from pyiree_tf_support.diagnosis.graph.dataflow import Node, Program
+from pyiree_tf_support.diagnosis.graph.replay import Replay, Values, size_of
+from pyiree_tf_support.diagnosis.rounding import error_model, op_checks, unspecified_results
+from pyiree_tf_support.diagnosis.rounding.op_checks import Grade
+from pyiree_tf_support.diagnosis.search import controls
+from pyiree_tf_support.diagnosis.search.evidence import Evidence
+from pyiree_tf_support.diagnosis.search.suspects import Suspect, Suspects
+from pyiree_tf_support.diagnosis.search.target import Target
+from pyiree_tf_support.support.errors import Status
 
 # IREE would compile and run every op on the weights, and then compile the rest. To XLA a variable
 # is an argument anyway, and many are slow to export.
@@ -150,7 +152,7 @@ class Stepper(Replay):
       self._types_seen_right.add(check.actual.dtype)
       if check.terms <= error_model.LONG_SUM:
         return
-    elif reason := latitude.reason(node, inputs, results, check):
+    elif reason := unspecified_results.reason(node, inputs, results, check):
       self.liberty = self.liberty or reason
       return
     elif op_checks.is_fused_multiply_add(node, check, values):

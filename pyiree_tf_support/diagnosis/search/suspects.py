@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.diagnosis import error_model, kernels, noise, op_checks, op_kinds
-from pyiree_tf_support.diagnosis.evidence import Evidence, WrongValue
-from pyiree_tf_support.diagnosis.op_checks import Check, Grade
-from pyiree_tf_support.diagnosis.program import Node, Program, Value, fragment, nearest
-from pyiree_tf_support.diagnosis.replay import Values
-from pyiree_tf_support.diagnosis.target import Attempt, Target
+from pyiree_tf_support.diagnosis.graph import kernels, op_kinds
+from pyiree_tf_support.diagnosis.graph.dataflow import Node, Program, Value, fragment, nearest
+from pyiree_tf_support.diagnosis.graph.replay import Values
+from pyiree_tf_support.diagnosis.rounding import error_model, noise, op_checks
+from pyiree_tf_support.diagnosis.rounding.op_checks import Check, Grade
+from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.search.target import Attempt, Target
 
 # A fused op may use its operand before that is rounded, which moves it by a few roundings.
 _SLIGHT_ROUNDINGS = 32

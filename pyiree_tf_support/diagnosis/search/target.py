@@ -10,16 +10,16 @@ import numpy as np
 import tensorflow as tf
 
 from pyiree_tf_support.backends.base import Arrays, Backend, Executable, Job, ValuesOnlyJob
-from pyiree_tf_support.backends.models.graph import Graph
-from pyiree_tf_support.backends.models.method import BoundCall
-from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.backends.settings import Settings
 from pyiree_tf_support.diagnosis.budget import Budget
+from pyiree_tf_support.diagnosis.graph.dataflow import Program
+from pyiree_tf_support.diagnosis.graph.replay import Values
+from pyiree_tf_support.diagnosis.graph.subgraph import Subgraph
 from pyiree_tf_support.diagnosis.history import Call
-from pyiree_tf_support.diagnosis.program import Program
-from pyiree_tf_support.diagnosis.replay import Values
-from pyiree_tf_support.diagnosis.subgraph import Subgraph
-from pyiree_tf_support.traces.failure import Failure, Status
+from pyiree_tf_support.models.graph import Graph
+from pyiree_tf_support.models.method import BoundCall
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.support.errors import Failure, Status
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.recording import CallRecord
 
 

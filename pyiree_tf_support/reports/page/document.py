@@ -13,7 +13,7 @@ from typing import Any
 
 from pyiree_tf_support.reports.page import entries
 from pyiree_tf_support.reports.page.entries import Entry
-from pyiree_tf_support.traces import folders
+from pyiree_tf_support.support import folders
 
 FORMAT_VERSION = 1
 MAX_TESTS = 50_000

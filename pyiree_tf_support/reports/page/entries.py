@@ -10,7 +10,7 @@ from typing import Any
 
 from pyiree_tf_support.reports import text
 from pyiree_tf_support.reports.outcome import Outcome, Report
-from pyiree_tf_support.traces.failure import Status
+from pyiree_tf_support.support.errors import Status
 
 Entry = dict[str, Any]
 

@@ -8,10 +8,10 @@ from typing import IO, Any
 from tensorflow.python.framework import convert_to_constants
 
 from pyiree_tf_support.backends.base import Arrays, Job
-from pyiree_tf_support.backends.compiled_module import BackendInfo
 from pyiree_tf_support.backends.executable import UnitExecutable
-from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.compat.compiled_module import BackendInfo
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.testing.function_tracing.specialization import Specialization
 
 Destination = str | os.PathLike[str] | IO[bytes]

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.backends.models import arguments
-from pyiree_tf_support.backends.models.graph import functions_run_eagerly
+from pyiree_tf_support.models import arguments
+from pyiree_tf_support.models.graph import functions_run_eagerly
 from pyiree_tf_support.testing.function_tracing import exclusion, keys
 from pyiree_tf_support.values import structure
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.backends.models import fingerprint
+from pyiree_tf_support.models import fingerprint
 from pyiree_tf_support.values import structure
 
 _SCALARS = (type(None), bool, int, float, complex, str, bytes, np.generic)

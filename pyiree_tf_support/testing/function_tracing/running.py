@@ -4,18 +4,18 @@ import dataclasses
 from pathlib import Path
 
 from pyiree_tf_support.backends.base import Arrays
-from pyiree_tf_support.backends.compiled_module import BackendInfo, CompiledModule
-from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.compat.compiled_module import BackendInfo, CompiledModule
+from pyiree_tf_support.engine import run_log
+from pyiree_tf_support.engine.comparison import Comparison
+from pyiree_tf_support.engine.model_under_test import Modules
 from pyiree_tf_support.reports.outcome import ComparisonError, Report
-from pyiree_tf_support.testing import run_log
-from pyiree_tf_support.testing.engine import Comparison
+from pyiree_tf_support.support.errors import BackendError, Failure, Status
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.testing.function_tracing.specialization import (
   Answer,
   OneCall,
   Specialization,
 )
-from pyiree_tf_support.testing.modules import Modules
-from pyiree_tf_support.traces.failure import BackendError, Failure, Status
 from pyiree_tf_support.traces.recording import TracedModule
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values.tolerance import Tolerance

@@ -11,10 +11,10 @@ import tensorflow as tf
 from tensorflow.python.framework import auto_control_deps_utils
 
 from pyiree_tf_support.backends.base import Job
-from pyiree_tf_support.backends.compiled_module import BackendInfo, CompiledModule, open_module
-from pyiree_tf_support.backends.models.graph import to_array, variables_by_handle
-from pyiree_tf_support.backends.models.model import Model
-from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.compat.compiled_module import BackendInfo, CompiledModule, open_module
+from pyiree_tf_support.models.graph import to_array, variables_by_handle
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.recording import TracedModule, unrecorded
 
 _SET, _GET = "set_captured_variables", "changed_variables"

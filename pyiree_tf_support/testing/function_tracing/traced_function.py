@@ -14,10 +14,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends.compiled_module import BackendInfo
-from pyiree_tf_support.backends.settings import Settings
+from pyiree_tf_support.compat.compiled_module import BackendInfo
+from pyiree_tf_support.engine import artifacts, selection
 from pyiree_tf_support.reports.outcome import ComparisonError, Outcome, Report
-from pyiree_tf_support.testing import artifacts, flags, selection
+from pyiree_tf_support.support import flags
+from pyiree_tf_support.support.errors import Status, summarize_exception
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.testing.function_tracing import dumping, exclusion, flat_call, keys
 from pyiree_tf_support.testing.function_tracing.flat_call import FlatCall
 from pyiree_tf_support.testing.function_tracing.running import Runner
@@ -26,7 +28,6 @@ from pyiree_tf_support.testing.function_tracing.specialization import (
   Specialization,
   variables_of,
 )
-from pyiree_tf_support.traces.failure import Status, summarize_exception
 from pyiree_tf_support.values import structure, text
 from pyiree_tf_support.values.tolerance import Tolerance
 

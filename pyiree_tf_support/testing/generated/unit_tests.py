@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends import seeds
+from pyiree_tf_support.models import seeds
 from pyiree_tf_support.testing.generated.specs import DEFAULT_INPUT_GENERATOR
 from pyiree_tf_support.values.generators import InputGeneratorType, generate_inputs
 from pyiree_tf_support.values.tolerance import Tolerance

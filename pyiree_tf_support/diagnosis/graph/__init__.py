@@ -1,0 +1,1 @@
+"""A traced function as dataflow, which can be replayed and cut."""

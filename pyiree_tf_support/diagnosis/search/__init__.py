@@ -1,0 +1,1 @@
+"""Looking for the op, or the smallest program, that shows a fault."""

@@ -1,0 +1,1 @@
+"""Dumping each op that TensorFlow runs, and reading the dump."""
