@@ -9,7 +9,7 @@ import runpy
 import sys
 
 from pyiree_tf_support.engine import run_log
-from pyiree_tf_support.reports.outcome import Report
+from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.support.errors import Status
 
 
@@ -26,7 +26,7 @@ def run_test_file() -> bool:
 
 def main() -> None:
   reports: list[Report] = []
-  run_log.listeners.append(reports.append)
+  run_log.current().listeners.append(reports.append)
   os.environ.pop("XML_OUTPUT_FILE", None)  # Bazel then writes one that agrees with the exit status.
   if run_test_file():
     sys.exit("This configuration now passes. Remove it from failing_configurations.")

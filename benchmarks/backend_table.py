@@ -15,7 +15,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pyiree_tf_support.reports import results
-from pyiree_tf_support.reports.outcome import Outcome, Report
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.report import Report
 
 ROW_FOR_EACH_FILE = r"^(\w+)_test\."
 

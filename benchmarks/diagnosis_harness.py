@@ -7,9 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from pyiree_tf_support.backends import registry
-from pyiree_tf_support.backends.base import Backend
+from pyiree_tf_support.backends.backend import Backend
+from pyiree_tf_support.compat.modules import compile_tf_module, subject_of
 from pyiree_tf_support.engine.comparison import Comparison
-from pyiree_tf_support.engine.model_under_test import compile_tf_module
+from pyiree_tf_support.engine.report_builder import Test
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.support.settings import Settings
 
@@ -36,5 +37,6 @@ def compare(
   """Returns the backend's outcome. `settings` are fields of `Settings`."""
   if isinstance(backend, Backend):
     backend = register(backend)
+  subject, _ = subject_of(compile_tf_module(module))
   chosen = Settings(target_backends=(backend,), **settings)
-  return Comparison(trace, compile_tf_module(module), chosen, "diagnosis").run()[backend]
+  return Comparison(trace, subject, chosen, Test("diagnosis")).run()[backend]

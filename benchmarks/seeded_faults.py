@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends.base import Backend
+from pyiree_tf_support.backends.backend import Backend
 
 
 @dataclasses.dataclass(frozen=True)

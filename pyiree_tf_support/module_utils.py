@@ -1,7 +1,7 @@
 """Backends, and modules compiled for one of them."""
 
-import pyiree_tf_support.support.flags  # noqa: F401 - compiled modules follow the flags.
-from pyiree_tf_support.backends.base import Backend, InProcessProgram, Job, Program
+from pyiree_tf_support.backends.backend import Backend
+from pyiree_tf_support.backends.base import InProcessProgram, Job, Program
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend
 from pyiree_tf_support.backends.registry import register_backend

@@ -13,17 +13,18 @@ from pyiree_tf_support.compat.iree_bytes import (
   load_tf_module,
   save_and_compile_tf_module,
 )
-from pyiree_tf_support.engine.artifacts import setup_artifacts_dir as _setup_artifacts_dir
-from pyiree_tf_support.engine.model_under_test import (
+from pyiree_tf_support.compat.modules import (
   Modules,
   compile_tf_module,
   compile_tf_signature_def_saved_model,
+  get_target_backends,
 )
-from pyiree_tf_support.engine.selection import get_target_backends
+from pyiree_tf_support.compat.modules import setup_artifacts_dir as _setup_artifacts_dir
 from pyiree_tf_support.models.seeds import set_random_seed
 from pyiree_tf_support.op_dumps.dumping import dump_ops
 from pyiree_tf_support.op_dumps.reader import read_op_dump
-from pyiree_tf_support.reports.outcome import Outcome, Report
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.testing.function_tracing.exclusion import exclude_from_trace
 from pyiree_tf_support.testing.function_tracing.traced_function import trace
 from pyiree_tf_support.testing.generated.specs import (

@@ -45,4 +45,4 @@ def test_links_lead_somewhere(page):
 
 def test_every_flag_is_documented():
   manual = "".join(page.read_text() for page in PAGES)
-  assert [name for name in flags.NAMES if not re.search(rf"--(no)?{name}\b", manual)] == []
+  assert [name for name in flags.FLAGS if not re.search(rf"--(no)?{name}\b", manual)] == []

@@ -1,4 +1,4 @@
-"""What a backend must provide, and what the rest of the library may ask of it."""
+"""What a backend makes of a model: programs, the sessions that run them, and their owner."""
 
 import abc
 import dataclasses
@@ -6,11 +6,13 @@ import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from pyiree_tf_support.support import scratch
 from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.traces.call import Invocation
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values import text
 
@@ -31,6 +33,7 @@ class Job:
     module_dir: The module's artifacts folder, or None to keep no artifacts.
     seconds: The time that each compile step took.
     identity: Keys a step that cannot be keyed by its content.
+    last_compiled: The input of the latest compile, which a reproducer needs when that failed.
   """
 
   settings: Settings = dataclasses.field(default_factory=Settings)
@@ -38,10 +41,17 @@ class Job:
   module_dir: Path | None = None
   seconds: dict[str, float] = dataclasses.field(default_factory=dict)
   identity: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
+  last_compiled: Path | None = None
 
   def backend_dir(self, folder: str | Path = "") -> Path | None:
     """Returns a folder among this backend's artifacts, or None if none are kept."""
     return self.module_dir and self.module_dir / text.file_name(self.backend_id) / folder
+
+  def output_dir(self, unit: "Unit") -> Path:
+    """Creates and returns a folder for a unit's compiled file: among the artifacts, if any."""
+    folder = self.backend_dir(unit.folder) or scratch.new_folder()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 class ValuesOnlyJob(Job):
@@ -60,15 +70,12 @@ class Program(abc.ABC):
   Attributes:
     path: The compiled file, for the trace and its flagfiles.
     route: Which of the backend's ways of compiling made it.
-    layouts: For a file that has its own names, by function: the file's name for that `function`,
-      and the name or position there of each of its `inputs` and `outputs`.
     notes, warnings: What to tell the reader of a test that calls it, by function.
   """
 
   path: str | None = None
   device: str | None = None
   route: str | None = None
-  layouts: Mapping[str, Mapping[str, Any]] = {}
   notes: Mapping[str, Sequence[str]] = {}
   warnings: Mapping[str, Sequence[str]] = {}
 
@@ -78,6 +85,14 @@ class Program(abc.ABC):
 
   def compile_call(self, job: Job, function: str, inputs: Arrays) -> None:  # noqa: B027
     """Does the compiling that a program leaves to its first call, if it leaves any."""
+
+  def write_tool_files(  # noqa: B027
+    self, calls: Mapping[str, Invocation], staging: str, final: str
+  ) -> None:
+    """Adds to a trace what the runtime's own tools need to repeat these calls, by call folder.
+
+    The files go in `staging`, and name each other as they will be found in `final`.
+    """
 
 
 class InProcessProgram(Program):
@@ -104,6 +119,24 @@ class _InProcessInstance:
     outputs = self._call(function, copies)
     record.seconds = time.perf_counter() - start
     return [np.array(output) for output in outputs]
+
+
+class MadeCall(NamedTuple):
+  graph: "Graph"
+  inputs: Arrays
+  record: CallRecord
+
+
+class Compiler(Protocol):
+  """What an executable asks of its backend. `Backend` describes each of these."""
+
+  saved_model_entries: Sequence[str]
+  loses_keras_weights: bool
+
+  def start_worker(self) -> None: ...
+  def start_converter(self, unit: "Unit", job: Job) -> None: ...
+  def rewrite(self, graph: "Graph") -> Callable[..., Sequence[Any]] | None: ...
+  def compile(self, unit: "Unit", job: Job) -> Program: ...
 
 
 class Session(abc.ABC):
@@ -154,6 +187,10 @@ class Executable(abc.ABC):
   def wait(self) -> None:  # noqa: B027
     """Finishes that compiling. A failure is raised later, by the calls that it affects."""
 
+  def rewritten(self, graph: "Graph") -> "Graph":
+    """Returns the graph that is compiled in this one's place."""
+    return graph
+
   def compile(self, graph: "Graph", inputs: Arrays) -> str | None:
     """Compiles what a call would need without running it, and returns the route."""
     return None
@@ -161,60 +198,3 @@ class Executable(abc.ABC):
   @abc.abstractmethod
   def new_session(self) -> Session:
     """Returns a session in the initial state."""
-
-
-class Backend:
-  """A way to compile and run graphs. A subclass implements `compile`.
-
-  Attributes:
-    driver: The device that runs the code, if the backend has such a notion.
-    compiler_targets: The compiler's names for what it generates.
-    rtol, atol: The tolerance for calls that give none. None leaves it to the dtype.
-    module_class: A user's own `CompiledModule` class, from `BackendInfo.add`.
-    saved_model_entries: What it can compile straight from a user's SavedModel: `signature`s,
-      `function`s or both. It then gets units with a `source`.
-    loses_keras_weights: Its tool needs an export that lists a Keras 3 layer's variables.
-  """
-
-  driver: str | None = None
-  compiler_targets: Sequence[str] | None = None
-  rtol: float | None = None
-  atol: float | None = None
-  module_class: Any = None
-  saved_model_entries: Sequence[str] = ()
-  loses_keras_weights = False
-
-  def unavailable_reason(self) -> str | None:
-    """Returns why this machine cannot run the backend and what to install, or None if it can."""
-    return None
-
-  def version(self) -> str:
-    """Names the tools behind the backend, with their versions."""
-    return ""
-
-  def start_worker(self) -> None:
-    """Starts the backend's worker without waiting, so that it loads while the model compiles."""
-
-  def start_converter(self, unit: "Unit", job: Job) -> None:
-    """The same for the tool that `compile` will run on this unit, unless its result is cached."""
-
-  def configuration(self, settings: Settings) -> object:
-    """Returns what a compiled program depends on besides the model, as a value that compares.
-
-    When that differs from one comparison to the next, the model is compiled again.
-    """
-    return None
-
-  def rewrite(self, graph: "Graph") -> Callable[..., Sequence[Any]] | None:
-    """Returns a function of flat tensors to compile in place of `graph.function`, or None."""
-    return None
-
-  def compile(self, unit: "Unit", job: Job) -> Program:
-    """Compiles `unit.functions`. Raises `BackendError` when the tool refuses or fails."""
-    raise NotImplementedError(f"{type(self).__name__} must implement compile(unit, job).")
-
-  def open(self, model: "Model", job: Job) -> Executable:
-    """Returns the model on this backend. Nothing is compiled yet."""
-    from pyiree_tf_support.backends.executable import UnitExecutable
-
-    return UnitExecutable(self, model, job)

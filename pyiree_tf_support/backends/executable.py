@@ -5,13 +5,14 @@ import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from pyiree_tf_support.backends.base import Arrays, Backend, Executable, Job, Session
+from pyiree_tf_support.backends import file_format
+from pyiree_tf_support.backends.base import Arrays, Compiler, Executable, Job, Session
 from pyiree_tf_support.backends.saved_model_session import SavedModelSession
 from pyiree_tf_support.backends.session import Plan, ProgramSession, StateReader
 from pyiree_tf_support.backends.workers import refusals
 from pyiree_tf_support.models.graph import Graph, Variable
 from pyiree_tf_support.models.model import Model
-from pyiree_tf_support.models.saved_model_entries import Entry, Source
+from pyiree_tf_support.models.saved_model_entries import EntryPoint, SourceFolder
 from pyiree_tf_support.models.sources import SavedModel
 from pyiree_tf_support.models.unit import Unit
 from pyiree_tf_support.support.errors import (
@@ -27,7 +28,7 @@ _FATAL = (Status.CRASH, Status.TIMEOUT)
 class RewritingExecutable(Executable):
   """Applies the backend's `rewrite` to each graph, once."""
 
-  def __init__(self, backend: Backend, model: Model, job: Job) -> None:
+  def __init__(self, backend: Compiler, model: Model, job: Job) -> None:
     super().__init__(model, job)
     self.backend = backend
     self._rewritten: dict[Graph, Graph] = {}
@@ -46,7 +47,7 @@ class RewritingExecutable(Executable):
 class UnitExecutable(RewritingExecutable):
   """A model on a backend whose programs keep their own state."""
 
-  def __init__(self, backend: Backend, model: Model, job: Job) -> None:
+  def __init__(self, backend: Compiler, model: Model, job: Job) -> None:
     super().__init__(backend, model, job)
     self._units: dict[object, Unit] = {}
     self._plans: dict[Unit, Plan | Failure] = {}
@@ -102,7 +103,7 @@ class UnitExecutable(RewritingExecutable):
     return bool(self.backend.saved_model_entries and isinstance(self.model.source, SavedModel))
 
   @functools.cached_property
-  def _entries(self) -> dict[Graph, Entry]:
+  def _entries(self) -> dict[Graph, EntryPoint]:
     """The graphs that the backend's tool can take from the user's own folder."""
     found = {}
     for graph, entries in self.model.entries.items() if self._takes_folder else ():
@@ -130,7 +131,7 @@ class UnitExecutable(RewritingExecutable):
   def _stock_unit(self, graphs: Sequence[Graph]) -> Unit:
     if (key := ("stock", *graphs)) not in self._units:
       model, entries = self.model, {graph.entry: self._entries[graph] for graph in graphs}
-      source = Source(model.source.path, model.source.tags, str(model.folder_digest), entries)
+      source = SourceFolder(model.source.path, model.source.tags, str(model.folder_digest), entries)
       folder = self._folder(graphs, whole=len(graphs) == len(self._alongside(graphs[0])))
       self._units[key] = Unit(tuple(graphs), (), folder, model.instance, source)
     return self._units[key]
@@ -202,7 +203,10 @@ class UnitExecutable(RewritingExecutable):
 
   def _compile(self, unit: Unit) -> Plan | Failure:
     try:
-      return Plan(self.backend.compile(unit, self.job), unit.state)
+      program = self.backend.compile(unit, self.job)
+      if self.job.module_dir:
+        file_format.describe(program, unit.signatures(), self.job.module_dir)
+      return Plan(program, unit.state)
     except Exception as error:
       failure = Failure.of(error, Stage.COMPILE)
       is_ours = not isinstance(error, BackendError) and refusals.was_raised_by_us(error)

@@ -1,56 +1,178 @@
-"""The runtimes that can replay, and whether this machine has them."""
+"""A kind of compiled file and how to run it: in a test, from a bundle, or in a reproducer."""
 
+import contextlib
 import dataclasses
+import importlib.util
+import inspect
+import json
+import re
+import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pyiree_tf_support.backends.base import Backend
+from pyiree_tf_support.backends.base import Arrays, MadeCall, Program
 from pyiree_tf_support.backends.building import toolchain
-from pyiree_tf_support.backends.iree import backend as iree
-from pyiree_tf_support.backends.litert import backend as litert
 from pyiree_tf_support.backends.workers.program import WorkerProgram
+from pyiree_tf_support.backends.workers.worker import ask_once, worker_for
+from pyiree_tf_support.support import folders
+from pyiree_tf_support.values import dtypes
 
-PACKAGES = {"iree": "iree-base-runtime", "litert": "ai-edge-litert"}
-SUFFIXES = {"iree": ".vmfb", "litert": ".tflite"}
-CLASSES = {"iree": iree.RUNTIME, "litert": litert.RUNTIME}
+# A tensor's name, dtype and shape. A name is None where the position counts, a dtype or a
+# shape where it is not known, and a size where it is dynamic.
+Tensor = tuple[str | None, str | None, list[int | None] | None]
+# The `inputs` and `outputs` of each function of a file.
+Signatures = dict[str, dict[str, list[Tensor]]]
+_DESCRIPTION = ".pyiree_tf.json"
+
+
+class NoProgramError(ValueError):
+  """There is no file that could run without this library."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Runtime:
-  """`iree` on a device, or `litert` with or without its default delegate."""
+class FileFormat:
+  """A backend that returns a `WorkerProgram` has one of these without declaring it.
+
+  Attributes:
+    name: What a bundle calls it.
+    runtime: `"module:Class"`, as `WorkerProgram` takes it.
+    package: What to install to run it, if that is known.
+    options: The runtime's options that do not depend on the file, such as its device.
+  """
 
   name: str
-  device: str | None = None
-  delegates: bool = True
+  runtime: str
+  suffix: str
+  package: str | None = None
+  options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+  compiles_on_call: bool = False
+  program_class: type[WorkerProgram] = WorkerProgram
 
-  def __post_init__(self) -> None:
-    if self.name not in PACKAGES or (self.name == "iree") != isinstance(self.device, str):
-      raise ValueError(f"there is no runtime {self.name!r} with the device {self.device!r}")
+  @classmethod
+  def of(cls, program: Program) -> "FileFormat":
+    if not isinstance(program, WorkerProgram) or not program.path:
+      raise NoProgramError("the backend compiles to no file")
+    name, suffix, lazy = program.runtime, Path(program.file).suffix, program.compiles_on_call
+    return program.file_format or cls(name, name, suffix, compiles_on_call=lazy)
 
-  def on(self, device: str | None) -> "Runtime":
-    """Returns the runtime on another device, if it has devices and one is given."""
-    return dataclasses.replace(self, device=device) if device and self.device else self
+  def stored(self) -> dict[str, Any]:
+    """Returns what `registry.file_format` makes it from again."""
+    own = {"suffix": self.suffix, "compiles_on_call": self.compiles_on_call}
+    return {"name": self.name, **(self.options if self.package else own)}
+
+  def own_options(self, program: WorkerProgram) -> dict[str, Any]:
+    """Returns the options that go with a program's file, which are stored as JSON."""
+    options = {name: value for name, value in program.options.items() if name not in self.options}
+    try:
+      return json.loads(json.dumps(options))
+    except TypeError as error:
+      raise NoProgramError(f"the options of {self.runtime} cannot be stored: {error}") from None
+
+  def on(self, device: str | None) -> Self:
+    """Returns the format on another device, if it has devices and one is given."""
+    moves = device and "device" in self.options
+    return dataclasses.replace(self, options={**self.options, "device": device}) if moves else self
 
   def version(self) -> str:
-    return toolchain.versions(PACKAGES[self.name])
+    return toolchain.versions(self.package) if self.package else self.runtime
 
   def unavailable_reason(self) -> str | None:
-    """Unlike its backend, a runtime needs no compiler."""
-    package = PACKAGES[self.name]
-    if toolchain.version(package) == toolchain.NOT_INSTALLED:
-      return f"{package} is not installed. Run: pip install {package}"
-    return iree.missing_device(self.device) if self.device else None
+    """Unlike its backend, a file needs no compiler."""
+    if self.package and toolchain.version(self.package) == toolchain.NOT_INSTALLED:
+      return f"{self.package} is not installed. Run: pip install {self.package}"
+    if not importlib.util.find_spec(module := re.split("[.:]", self.runtime)[0]):
+      return f"Python cannot import {module}. Install it, or add its folder to PYTHONPATH"
+    return None
 
-  def program(self, file: Path, runtime_class: str | None = None, **options: Any) -> WorkerProgram:
-    own = {"device": self.device} if self.device else {"delegates": self.delegates}
-    kind = iree.IreeProgram if self.device else WorkerProgram
-    return kind(runtime_class or CLASSES[self.name], file.absolute(), own | options)
+  def start_worker(self) -> None:
+    worker_for(self.runtime, repr(self.options))
+
+  def program(self, file: Path, options: Mapping[str, Any], **placement: Any) -> WorkerProgram:
+    """`placement` is for `WorkerProgram`: the file's `path` among the artifacts, for one."""
+    program = self.program_class(
+      self.runtime,
+      file.absolute(),
+      {**self.options, **options},
+      worker=repr(self.options),
+      device=self.options.get("device"),
+      compiles_on_call=self.compiles_on_call,
+      **placement,
+    )
+    program.file_format = self
+    return program
+
+  def signatures(self, file: Path) -> Signatures:
+    return ask_once(self.runtime, "signatures", path=str(file.absolute()))
 
 
-def of_backend(backend: Backend) -> Runtime | None:
-  """Returns the runtime of a backend whose programs are files."""
-  if isinstance(backend, iree.IreeBackend):
-    return Runtime("iree", backend.driver)
-  if isinstance(backend, litert.LiteRtBackend):
-    return Runtime("litert", delegates=backend.delegates)
-  return None
+def describe(program: Program, signatures: Signatures, artifacts: Path) -> None:
+  """Writes how to call a file among the artifacts beside it, unless the file says that itself."""
+  if isinstance(program, WorkerProgram) and Path(program.path or "").is_relative_to(artifacts):
+    file, kind = Path(str(program.path)), FileFormat.of(program)
+    description = file.with_name(file.name + _DESCRIPTION)
+    description.unlink(missing_ok=True)
+    if file.is_file() and (not program.file_format or program.options.get("layouts")):
+      with contextlib.suppress(NoProgramError):
+        fields = {"format_version": 1, "sha256": folders.digest(file), "runtime": kind.stored()}
+        fields |= {"options": kind.own_options(program), "signatures": signatures}
+        folders.write_text(description, json.dumps(fields, indent=1) + "\n")
+
+
+def description_of(file: Path) -> dict[str, Any] | None:
+  """Returns what `describe` wrote, if it wrote it for these very bytes."""
+  path = file.with_name(file.name + _DESCRIPTION)
+  try:
+    fields = json.loads(path.read_bytes())
+    return fields if fields["sha256"] == folders.digest(file) else None
+  except FileNotFoundError:
+    return None
+  except (ValueError, LookupError, TypeError) as error:
+    raise ValueError(f"{path} is damaged ({error!r}). Run its test again.") from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Standalone:
+  """A program in a reproducer's folder, and how to run it there.
+
+  Attributes:
+    runtime: A class in the folder's `runtime.py`, made from the program and `options`.
+    calls: Each function with its inputs, as the runtime takes them.
+    packages: What must be installed.
+    compiler_flags: For a program that is compiled afresh on each run.
+  """
+
+  program: str
+  runtime: str
+  options: Mapping[str, Any]
+  calls: Sequence[tuple[str, Arrays]]
+  packages: Sequence[str]
+  compiler_flags: Sequence[str] | None = None
+
+
+def copy_standalone(calls: Sequence[MadeCall], folder: Path) -> Standalone:
+  """Copies the last call's file, for all the calls that went to it."""
+  if not (last := calls[-1].record.invocation):
+    raise NoProgramError("the backend made no file that could run outside this library")
+  program, kind = last.program, FileFormat.of(last.program)
+  folders.copy(Path(program.file), folder / f"model{kind.suffix}")
+  made = [call.record.invocation for call in calls]
+  return Standalone(
+    f"model{kind.suffix}",
+    kind.runtime.partition(":")[2],
+    {**kind.options, **kind.own_options(program)},
+    [(each.function, each.inputs) for each in made if each and each.program is program],
+    [*filter(None, [kind.package]), *copy_runtime(kind.runtime, folder)],
+  )
+
+
+def copy_runtime(runtime: str, folder: Path) -> list[str]:
+  """Copies the very code that the worker ran. Returns the large packages that it imports."""
+  spec = importlib.util.find_spec(runtime.partition(":")[0])
+  code = Path(str(spec and spec.origin)).read_text(encoding="utf-8")
+  code = code.replace("from pyiree_tf_support.values import dtypes", "import dtypes")
+  folders.write_text(folder / "runtime.py", code)
+  if "import dtypes" in code:
+    shutil.copyfile(inspect.getfile(dtypes), folder / "dtypes.py")
+  imported = re.findall(r"^ *(?:from|import) (tensorflow|pyiree_tf_support)\b", code, re.MULTILINE)
+  return sorted({*imported, "tensorflow"}) if imported else []

@@ -3,15 +3,19 @@
 import copy
 import dataclasses
 import difflib
-import functools
 import importlib.metadata
 import re
 import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from pyiree_tf_support.backends.base import Backend
+from pyiree_tf_support.backends.backend import Backend
+from pyiree_tf_support.backends.file_format import FileFormat
+from pyiree_tf_support.backends.iree import vmfb
 from pyiree_tf_support.backends.iree.backend import IreeBackend
-from pyiree_tf_support.backends.litert.backend import LiteRtBackend
+from pyiree_tf_support.backends.litert.backend import LiteRtBackend, tflite_format
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
+from pyiree_tf_support.support.run import RUN
 from pyiree_tf_support.values.tolerance import Tolerance
 
 ENTRY_POINT_GROUP = "pyiree_tf_support.backends"
@@ -36,18 +40,41 @@ class Registration:
   by_default: bool = True
 
 
-_registered = {
-  "tf": Registration(TensorFlowBackend()),
-  "tf_eager": Registration(TensorFlowBackend(eager=True)),
-  "tf_xla": Registration(XlaBackend()),
-  "iree_llvmcpu": Registration(IreeBackend("llvm-cpu")),
-  "iree_vmvx": Registration(IreeBackend("vmvx")),
-  "iree_vulkan": Registration(IreeBackend("vulkan-spirv")),
-  "iree_cuda": Registration(IreeBackend("cuda")),
-  "tflite": Registration(LiteRtBackend()),
-  "tflite_reference": Registration(LiteRtBackend(delegates=False)),
+@dataclasses.dataclass(frozen=True)
+class NamedBackend:
+  """A backend under the `name` that it was asked for by, and the `id` that its results have."""
+
+  name: str
+  id: str
+  backend: Backend
+
+  @classmethod
+  def of(cls, name: str, backend_id: str | None = None) -> "NamedBackend":
+    name = name.strip().lower()
+    return cls(name, backend_id or name, lookup(name))
+
+
+class Registry(dict[str, Registration]):
+  """The run's backends by name: those built in, and those registered since."""
+
+  has_plugins = False
+
+  def __init__(self) -> None:
+    self.update((name, Registration(make())) for name, make in _BUILT_IN.items())
+
+
+_BUILT_IN: Mapping[str, Callable[[], Backend]] = {
+  "tf": TensorFlowBackend,
+  "tf_eager": lambda: TensorFlowBackend(eager=True),
+  "tf_xla": XlaBackend,
+  "iree_llvmcpu": lambda: IreeBackend("llvm-cpu"),
+  "iree_vmvx": lambda: IreeBackend("vmvx"),
+  "iree_vulkan": lambda: IreeBackend("vulkan-spirv"),
+  "iree_cuda": lambda: IreeBackend("cuda"),
+  "tflite": LiteRtBackend,
+  "tflite_reference": lambda: LiteRtBackend(delegates=False),
 }
-BUILT_IN = frozenset(_registered) | frozenset(OLD_NAMES)
+BUILT_IN = frozenset(_BUILT_IN) | frozenset(OLD_NAMES)
 
 
 def register_backend(
@@ -77,36 +104,63 @@ def register_backend(
     tolerance = Tolerance(rtol, atol).otherwise(Tolerance(backend.rtol, backend.atol))
     backend = copy.copy(backend)
     backend.rtol, backend.atol = tolerance.rtol, tolerance.atol
-  _registered[name] = Registration(backend, by_default)
+  RUN.part(Registry)[name] = Registration(backend, by_default)
 
 
-@functools.cache
-def _load_plugins() -> None:
-  for entry_point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP):
+def registrations() -> dict[str, Registration]:
+  registry = RUN.part(Registry)
+  plugins = () if registry.has_plugins else importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
+  registry.has_plugins = True
+  for entry_point in plugins:
     try:
       loaded = entry_point.load()
       register_backend(entry_point.name, loaded if isinstance(loaded, Backend) else loaded())
     except Exception as error:  # One broken package must not take every backend with it.
       warnings.warn(f"Cannot load the backend {entry_point.name}: {error!r}", stacklevel=2)
-
-
-def registrations() -> dict[str, Registration]:
-  _load_plugins()
-  return dict(_registered)
+  return dict(registry)
 
 
 def canonical_name(name: str) -> str:
   """Returns today's name for a backend, or raises an error that lists the valid names."""
   name = name.strip().lower()
   name = OLD_NAMES.get(name, name)
-  if name not in _registered and name not in registrations():
-    nearest = difflib.get_close_matches(name, [*_registered, *OLD_NAMES], 1, cutoff=0.5)
+  if name not in RUN.part(Registry) and name not in (known := registrations()):
+    nearest = difflib.get_close_matches(name, [*known, *OLD_NAMES], 1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]}?" if nearest else ""
     raise UnknownBackendError(
-      f"There is no backend {name!r}.{hint} The backends are {', '.join(_registered)}."
+      f"There is no backend {name!r}.{hint} The backends are {', '.join(known)}."
     )
   return name
 
 
 def lookup(name: str) -> Backend:
-  return _registered[canonical_name(name)].backend
+  return RUN.part(Registry)[canonical_name(name)].backend
+
+
+def file_format(name: str, **fields: Any) -> FileFormat:
+  """Returns the format that `FileFormat.stored` described."""
+  if name == "iree":
+    return vmfb.on(str(fields["device"]))
+  if name == "litert":
+    return tflite_format(bool(fields["delegates"]))
+  if ":" not in name:
+    raise ValueError(f"there is no runtime {name!r}")
+  return FileFormat(name, name, fields["suffix"], compiles_on_call=fields["compiles_on_call"])
+
+
+def file_format_by_suffix(suffix: str, preferred: str) -> FileFormat | None:
+  """Returns the format of such a file, as the backend named `preferred` runs it if it does."""
+  backends = {name: entry.backend for name, entry in registrations().items()}
+  names = [OLD_NAMES.get(preferred, preferred), *backends]
+  formats = (backends[name].file_format for name in names if name in backends)
+  return next((kind for kind in formats if kind and kind.suffix == suffix.lower()), None)
+
+
+def readiness(backend: Backend) -> dict[str, Any]:
+  """Returns whether this machine can run a backend, or only its files, and what it lacks."""
+  no_replay = backend.file_format.unavailable_reason() if backend.file_format else None
+  # Every backend compiles from TensorFlow's graphs.
+  reason = no_replay or lookup("tf").unavailable_reason() or backend.unavailable_reason()
+  replays = backend.file_format and not no_replay
+  status = "ready" if not reason else "replay only" if replays else "unavailable"
+  return {"status": status, "version": backend.version(), "reason": reason}

@@ -81,10 +81,7 @@ class ProgramSession(Session):
     repeatable = not (changed and any(variable in plan.kept for variable in graph.variables))
     arguments = inputs if plan.arguments is None else plan.arguments
     if program.path:
-      layout = program.layouts.get(graph.entry)
-      record.invocation = Invocation(
-        program.path, graph.entry, program.device, arguments, layout=layout
-      )
+      record.invocation = Invocation(program, graph.entry, arguments)
     if program not in self._instances:
       self._instances[program] = program.load(self._job)
     if plan.kept:

@@ -6,31 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.backends import layout_files
-from pyiree_tf_support.backends.file_format import Runtime
-from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, Worker
+from pyiree_tf_support.backends.file_format import FileFormat, Signatures, Tensor
 from pyiree_tf_support.bundles.script import Script, Step
-from pyiree_tf_support.cli.console import Console, UsageError
-from pyiree_tf_support.cli.replaying import signatures
-from pyiree_tf_support.cli.replaying.signatures import Signatures, Tensor
-from pyiree_tf_support.support.errors import BackendError, Stage
+from pyiree_tf_support.support.errors import BackendError, UsageError
+from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.traces.call import ModuleCall, describe_call
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import dtypes, structure, text
 
-_CLASSES = {
-  "iree": f"{signatures.__name__}:IreeFile",
-  "litert": f"{signatures.__name__}:LiteRtFile",
-}
 _FIX = "Give the program of this trace's model, or use: pyiree-tf bundle MODEL --trace TRACE"
 
 
-def script_for(trace: Trace, file: Path, runtime: Runtime, console: Console) -> Script:
-  layouts = layout_files.read(file)
-  functions = _under_our_names(_read_signatures(file, runtime), layouts)
+def script_for(
+  trace: Trace, file: Path, kind: FileFormat, described: dict[str, Any] | None, progress: Progress
+) -> Script:
+  """`described` is what a test wrote beside the file, if one did."""
+  functions = described["signatures"] if described else _read_signatures(file, kind)
   methods = {call.method for call in trace}
   values: dict[str, np.ndarray] = {}
-  names: dict[str, Any] = {}
+  layouts: dict[str, Any] = {}
   calls, output_dtypes = [], {}
   for index, call in enumerate(trace):
     function = _function_for(call.method, functions, len(methods) == 1, file)
@@ -41,46 +35,31 @@ def script_for(trace: Trace, file: Path, runtime: Runtime, console: Console) -> 
     except ValueError as error:
       place = f"Call {index + 1}, {describe_call(call)},"
       raise UsageError(f"{place} does not fit {function} in {file}: {error}. {_FIX}") from None
-    ours = {"inputs": [t[0] for _, t in inputs], "outputs": [t[0] for _, t in outputs]}
-    if names.setdefault(function, ours) != ours:
+    names = {"inputs": [t[0] for _, t in inputs], "outputs": [t[0] for _, t in outputs]}
+    layout = {"function": function, **names}
+    is_by_name = any(name for name in (*names["inputs"], *names["outputs"]))
+    if is_by_name and layouts.setdefault(function, layout) != layout:
       raise UsageError(f"The calls to {call.method} order their arguments differently. {_FIX}")
     if len(call.kwargs) > 1 or any(map(_has_a_dict, (*call.inputs, *call.kwargs.values()))):
-      console.note("Where the program has no names, keywords and dicts go in their recorded order.")
+      progress.note(
+        "Where the program has no names, keywords and dicts go in their recorded order."
+      )
     values |= arrays
     output_dtypes[function] = [dtypes.dtype_name(np.asarray(leaf).dtype) for leaf, _ in outputs]
     calls.append([Step(0, function, list(arrays), [f"result_{i}" for i in range(len(outputs))])])
-  if runtime.name == "iree" or layouts:
-    program = runtime.program(file, output_dtypes=output_dtypes, layouts=layouts)
-  else:
-    program = runtime.program(file, _CLASSES["litert"], names=names)
+  options = {"output_dtypes": output_dtypes, "layouts": layouts}
+  program = kind.program(file, described["options"] if described else options)
   results = [step.results for (step,) in calls]
-  return Script(file.name, runtime, [program], calls, results, values, trace.backend_tolerance)
+  return Script(file.name, kind, [program], calls, results, values, trace.backend_tolerance)
 
 
-def _under_our_names(functions: Signatures, layouts: dict[str, Any]) -> Signatures:
-  """Describes a file that a stock tool made in a test as if it were this library's own export."""
-
-  def ordered(layout: dict[str, Any], kind: str) -> list[Tensor]:
-    tensors = functions[layout["function"]][kind]
-    by_place = {tensor[0] or position: tensor for position, tensor in enumerate(tensors)}
-    return [(None, *by_place[place][1:]) for place in layout[kind]]
-
-  kinds = ("inputs", "outputs")
-  ours = {name: {kind: ordered(layout, kind) for kind in kinds} for name, layout in layouts.items()}
-  return ours or functions
-
-
-def _read_signatures(file: Path, runtime: Runtime) -> Signatures:
-  worker = Worker(_CLASSES[runtime.name])
+def _read_signatures(file: Path, kind: FileFormat) -> Signatures:
   try:
-    options = {"path": str(file.absolute())}
-    return worker.request("probe", options, timeout=START_TIMEOUT, stage=Stage.RUN)
+    return kind.signatures(file)
   except BackendError as error:
     raise UsageError(
-      f"{runtime.version()} cannot read {file} ({error.failure.summary}). Compile it again."
+      f"{kind.version()} cannot read {file} ({error.failure.summary}). Compile it again."
     ) from None
-  finally:
-    worker.stop()
 
 
 def _function_for(method: str, functions: Signatures, is_only_method: bool, file: Path) -> str:
@@ -138,6 +117,7 @@ def _paired(leaves: list[tuple[str, Any]], tensors: list[Tensor]) -> list[tuple[
 def _converted(leaf: Any, tensor: Tensor) -> np.ndarray:
   """A trace holds arguments as they were given, before the signature converted them."""
   array, (_, name, sizes) = structure.as_array(leaf), tensor
+  sizes = [None] * array.ndim if sizes is None else sizes
   fits = len(sizes) == array.ndim and all(
     size in (None, actual) for size, actual in zip(sizes, array.shape, strict=True)
   )

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pyiree_tf_support.backends.base import Instance, Job, Program
-from pyiree_tf_support.backends.file_format import Runtime
+from pyiree_tf_support.backends.file_format import FileFormat
 from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.call import ModuleCall
@@ -45,7 +45,7 @@ class Script:
   """
 
   backend_id: str
-  runtime: Runtime
+  file_format: FileFormat
   programs: Sequence[Program]
   calls: Sequence[Sequence[Step]]
   outputs: Sequence[Sequence[str]]

@@ -5,16 +5,16 @@ programs are stand-ins, which note each call and answer with the reference's val
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from pyiree_tf_support.backends.base import Arrays, Instance, Job, Program, State
-from pyiree_tf_support.backends.executable import UnitExecutable
-from pyiree_tf_support.backends.file_format import Runtime
+from pyiree_tf_support.backends.file_format import FileFormat, NoProgramError
+from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.backends.session import Plan, StateReader
 from pyiree_tf_support.bundles.script import Script, Step
-from pyiree_tf_support.compat.compiled_module import CompiledModule
 from pyiree_tf_support.models.graph import Variable
 from pyiree_tf_support.models.model import Binder
 from pyiree_tf_support.models.unit import READ_STATE, WRITE_STATE
@@ -26,9 +26,10 @@ from pyiree_tf_support.values import structure
 class ScriptWriter:
   """Compiles for each call that the reference has made, and notes the steps that would run it."""
 
-  def __init__(self, module: CompiledModule, runtime: Runtime) -> None:
-    assert isinstance(module._executable, UnitExecutable)
-    self._info, self._runtime, self._executable = module.backend_info, runtime, module._executable
+  def __init__(self, runner: Runner, states: Iterable[State]) -> None:
+    """`states` has the reference's state after each call."""
+    self._runner, self._states = runner, iter(states)
+    self._executable: Any = runner.executable
     self._reset()
     self._names_of_outputs: list[list[str]] = []
     self._stand_ins: dict[Program, _StandIn] = {}
@@ -46,26 +47,28 @@ class ScriptWriter:
     self._binder = Binder(self._executable.model)
     self._after: State = {}
 
-  def add(self, call: ModuleCall, state: State) -> Sequence[str]:
-    """Returns warnings, or raises `BackendError`. `state` is the reference's after the call."""
+  def add(self, call: ModuleCall) -> CallRecord:
+    """Raises `BackendError` if the call does not compile."""
     if call.reinitialized:
       self._reset()
-    self._before, self._after = self._after, state
+    self._before, self._after = self._after, next(self._states, self._after)
     bound = self._binder.bind(call.method, call.inputs, call.kwargs)
     outputs = [leaf for leaf in structure.leaves(call.outputs) if leaf is not None]
     self._outputs[bound.graph.entry], record = outputs, CallRecord()
     self._calls.append([])
     results = self._session.call(bound.graph, bound.inputs, record)
     self._names_of_outputs.append([self._name(result) for result in results])
-    return record.warnings
+    return record
 
   def script(self) -> Script:
     routes = {program.route for program in self._stand_ins}
     route = "xla" if "xla" in routes else next(iter(routes), None)
-    programs, tolerance = list(self._stand_ins), (self._info.rtol, self._info.atol)
-    name = self._info.backend_id
-    calls, outputs = self._calls, self._names_of_outputs
-    return Script(name, self._runtime, programs, calls, outputs, self._values, tolerance, route)
+    programs, backend = list(self._stand_ins), self._runner.backend
+    if len({FileFormat.of(program).runtime for program in programs}) != 1:
+      raise NoProgramError("its programs do not share one runtime")
+    parts = (programs, self._calls, self._names_of_outputs, self._values)
+    tolerance = (backend.rtol, backend.atol)
+    return Script(self._runner.id, FileFormat.of(programs[0]), *parts, tolerance, route)
 
   def _with_stand_in(self, plan: Plan, read_state: StateReader) -> Plan:
     # The program is right only if the device arrives at the values that were folded into it.
@@ -74,7 +77,7 @@ class ScriptWriter:
     self._assumes = [(self._name(value), self._name(value.copy())) for value in folded]
     self._returned = plan.returned
     stand_in = _StandIn(self, len(self._stand_ins), plan.kept)
-    stand_in.warnings = plan.program.warnings
+    stand_in.route, stand_in.warnings = plan.program.route, plan.program.warnings
     return dataclasses.replace(plan, program=self._stand_ins.setdefault(plan.program, stand_in))
 
   def note_step(self, program: "_StandIn", function: str, inputs: Arrays) -> Arrays:

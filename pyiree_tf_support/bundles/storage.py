@@ -3,19 +3,16 @@
 import dataclasses
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.backends import file_format
-from pyiree_tf_support.backends.building.steps import file_digest
-from pyiree_tf_support.backends.file_format import Runtime
-from pyiree_tf_support.backends.workers.program import WorkerProgram
+from pyiree_tf_support.backends import registry
 from pyiree_tf_support.bundles.script import Script, Step, output_count
-from pyiree_tf_support.cli.console import UsageError
 from pyiree_tf_support.engine.saved_traces import BUNDLED_TRACE, MANIFEST
+from pyiree_tf_support.support import folders
+from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.traces import pickles
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import text
@@ -39,7 +36,7 @@ def save(folder: Path, reference: Trace, scripts: Sequence[Script]) -> None:
     reference.serialize(staging / BUNDLED_TRACE)
     backends = {script.backend_id: _save_script(script, staging) for script in scripts}
     files = sorted(path for path in staging.rglob("*") if path.is_file())
-    digests = {str(path.relative_to(staging)): file_digest(path) for path in files}
+    digests = {str(path.relative_to(staging)): folders.digest(path) for path in files}
     manifest = {"format_version": FORMAT_VERSION, "backends": backends, "sha256": digests}
     (staging / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
     staging.rename(folder)
@@ -50,25 +47,20 @@ def _save_script(script: Script, staging: Path) -> dict[str, Any]:
   folder.mkdir()
   with open(folder / _VALUES, "wb") as file:
     pickles.dump(script.values, file)
-  programs = []
+  kind, programs = script.file_format, []
+  program: Any
   for index, program in enumerate(script.programs):
-    if not isinstance(program, WorkerProgram):
-      raise UsageError(f"{script.backend_id} compiles to no file. Bundle another backend.")
-    shutil.copyfile(program.file, folder / _program_name(index, script.runtime))
-    programs.append({"output_dtypes": program.options["output_dtypes"], "layouts": program.layouts})
+    folders.copy(Path(program.file), folder / f"program_{index}{kind.suffix}")
+    programs.append(kind.own_options(program))
   return {
-    "runtime": dataclasses.asdict(script.runtime),
-    "runtime_version": script.runtime.version(),
+    "runtime": kind.stored(),
+    "runtime_version": kind.version(),
     "route": script.route,
     "tolerance": script.tolerance,
     "programs": programs,
     "calls": [[dataclasses.asdict(step) for step in steps] for steps in script.calls],
     "outputs": script.outputs,
   }
-
-
-def _program_name(index: int, runtime: Runtime) -> str:
-  return f"program_{index}{file_format.SUFFIXES[runtime.name]}"
 
 
 class Bundle:
@@ -86,7 +78,7 @@ class Bundle:
       self._backends = dict(manifest["backends"])
       self.versions = {name: str(b["runtime_version"]) for name, b in self._backends.items()}
       for name, digest in manifest["sha256"].items():
-        if not (folder / name).is_file() or file_digest(folder / name) != digest:
+        if not (folder / name).is_file() or folders.digest(folder / name) != digest:
           raise UsageError(f"{folder / name} is missing or damaged. Copy the whole bundle again.")
     except UsageError:
       raise
@@ -106,14 +98,10 @@ class Bundle:
 
   def _read_script(self, backend_id: str, device: str | None, reference: Trace) -> Script:
     fields, folder = self._backends[backend_id], self._folder / text.file_name(backend_id)
-    runtime = Runtime(**fields["runtime"]).on(device)
+    kind = registry.file_format(**fields["runtime"]).on(device)
     programs = [
-      runtime.program(
-        folder / _program_name(index, runtime),
-        output_dtypes=item["output_dtypes"],
-        layouts=item.get("layouts", {}),
-      )
-      for index, item in enumerate(fields["programs"])
+      kind.program(folder / text.file_name(f"program_{index}{kind.suffix}"), options)
+      for index, options in enumerate(fields["programs"])
     ]
     with open(folder / _VALUES, "rb") as file:
       values = pickles.load(file)
@@ -124,7 +112,7 @@ class Bundle:
     outputs = fields.get("outputs") or [
       steps[-1].results[: output_count(call)] for steps, call in zip(calls, reference, strict=True)
     ]
-    return Script(backend_id, runtime, programs, calls, outputs, values, tolerance, fields["route"])
+    return Script(backend_id, kind, programs, calls, outputs, values, tolerance, fields["route"])
 
 
 def _check_steps(script: Script, reference: Trace) -> None:

@@ -4,24 +4,20 @@ import contextlib
 import json
 import os
 import sys
-import threading
 import time
 from collections.abc import Sequence
 from typing import Any, Self
 
-from pyiree_tf_support.reports import results, text
-from pyiree_tf_support.reports.outcome import Report
+from pyiree_tf_support.reports import results
+from pyiree_tf_support.reports.report import Report, format_timings
+from pyiree_tf_support.support.progress import Progress, heartbeat
 from pyiree_tf_support.values.text import count
 
 JSON_VERSION = 1
 HEARTBEAT_SECONDS = 15.0
 
 
-class UsageError(ValueError):
-  """The command cannot go on. The message is one line, with the cause and the fix."""
-
-
-class Console:
+class Console(Progress):
   """Prints results, notes and progress."""
 
   def __init__(self, as_json: bool) -> None:
@@ -29,8 +25,6 @@ class Console:
     self._out, self._err = sys.stdout, sys.stderr
     self._notes: list[str] = []
     self._step: tuple[str, float] | None = None
-    self._done = threading.Event()
-    self._heart = threading.Thread(target=self._beat, daemon=True)
     self._exits = contextlib.ExitStack()
 
   def __enter__(self) -> Self:
@@ -38,37 +32,30 @@ class Console:
     with contextlib.suppress(OSError, AttributeError):
       copy = os.fdopen(os.dup(self._err.fileno()), "w", errors="backslashreplace")
       self._err = self._exits.enter_context(copy)
-    self._heart.start()
+    self._exits.enter_context(heartbeat(self._beat, HEARTBEAT_SECONDS, HEARTBEAT_SECONDS))
     return self
 
   def __exit__(self, *_: object) -> None:
-    self._done.set()
-    self._heart.join()
     self._exits.close()
 
   def _beat(self) -> None:
-    while not self._done.wait(HEARTBEAT_SECONDS / 3):
-      step = self._step
-      if step and time.monotonic() - step[1] >= HEARTBEAT_SECONDS:
-        self._say(f"{step[0]}, {time.monotonic() - step[1]:.0f} s so far")
-        self._done.wait(HEARTBEAT_SECONDS)
+    if (step := self._step) and (seconds := time.monotonic() - step[1]) >= HEARTBEAT_SECONDS:
+      self._say(f"{step[0]}, {seconds:.0f} s so far")
 
   def _say(self, line: str) -> None:
     print(line, file=self._err, flush=True)
 
-  def progress(self, step: str, announce: bool = True) -> None:
-    """Names the work that begins now. It is named again for as long as it drags on."""
+  def begin(self, step: str, announce: bool = True) -> None:
+    """The step is named again for as long as it drags on."""
     self._step = (step, time.monotonic())
     if announce:
       self._say(f"{step}...")
 
   def loading(self, step: str) -> None:
-    """Like `progress`, for work that may yet end in bad use, which a log gets one line about."""
     if self._err.isatty():
-      self.progress(step)
+      self.begin(step)
 
   def note(self, note: str) -> None:
-    """Adds something to say with the result."""
     if note not in self._notes:
       self._notes.append(note)
 
@@ -83,7 +70,7 @@ class Console:
 
   def report(self, report: Report, more: Sequence[str] = ()) -> bool:
     """Prints a comparison, and returns whether it passed."""
-    timings = [text.format_timings(report)] if report.reference.timings else []
+    timings = [format_timings(report)] if report.reference.timings else []
     counts = {outcome.values_compared or 0 for outcome in report.values()} - {0}
     compared = [f"Compared {count(max(counts), 'value')}."] if report and counts else []
     self.result("\n\n".join([str(report), *compared, *timings, *more]), results.to_json(report))

@@ -12,7 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
 
 import pyiree_tf_support
-from pyiree_tf_support.cli.console import Console, UsageError
+from pyiree_tf_support.cli.console import Console
+from pyiree_tf_support.support.errors import UsageError
 
 _COMMANDS = {
   "check": "Run a model on each backend, compare the answers, and diagnose what differs.",

@@ -1,16 +1,13 @@
-"""The options that `check` and `bundle` share."""
+"""The options that several commands share."""
 
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from absl import flags as absl_flags
-from absl.testing import flagsaver
-
-from pyiree_tf_support.engine import saved_traces
-from pyiree_tf_support.support import flags
-from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.engine.check_options import CheckOptions
+from pyiree_tf_support.support.settings import FLAGS, Settings
+from pyiree_tf_support.values.tolerance import Tolerance
 
 COMPILE_FLAGS = (
   "target_backends",
@@ -70,35 +67,43 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
   calls.add_argument(
     "--rounds", type=int, help="How often to make the calls. By default twice, and a trace's once."
   )
-  saved_traces.add_tolerance_arguments(parser)
+  add_tolerance_arguments(parser)
+
+
+def add_tolerance_arguments(parser: argparse.ArgumentParser) -> None:
+  for name, kind in (("rtol", "relative"), ("atol", "absolute")):
+    parser.add_argument(f"--{name}", type=float, help=f"The {kind} tolerance for every call.")
+
+
+def tolerance_of(arguments: argparse.Namespace) -> Tolerance:
+  return Tolerance(arguments.rtol, arguments.atol)
+
+
+def check_options_of(arguments: argparse.Namespace) -> CheckOptions:
+  given = {
+    name: value for name, value in vars(arguments).items() if name in CheckOptions.__annotations__
+  }
+  return CheckOptions(**given, tolerance=tolerance_of(arguments))
 
 
 def add_flags(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
   """Adds test flags, with the meaning and the help that they have in a test."""
   group = parser.add_argument_group("as in a test")
   for name in names:
-    flag = absl_flags.FLAGS[name]
+    kind, help_text = FLAGS[name]
     options: dict[str, Any] = {"dest": f"flag_{name}", "default": argparse.SUPPRESS}
-    if flag.boolean and flag.default:
+    if kind == "bool" and getattr(Settings, name):
       group.add_argument(
-        f"--no{name}", action="store_false", help=f"Turn off: {flag.help}", **options
+        f"--no{name}", action="store_false", help=f"Turn off: {help_text}", **options
       )
-    elif flag.boolean:
-      group.add_argument(f"--{name}", action="store_true", help=flag.help, **options)
-    elif isinstance(flag, absl_flags.MultiFlag):
-      group.add_argument(f"--{name}", action="append", metavar="FLAGS", help=flag.help, **options)
+    elif kind == "bool":
+      group.add_argument(f"--{name}", action="store_true", help=help_text, **options)
     else:
-      kind = type(flag.default) if isinstance(flag.default, (int, float)) else str
-      group.add_argument(f"--{name}", type=kind, metavar="VALUE", help=flag.help, **options)
+      options["action"] = "append" if kind == "multi_string" else "store"
+      parse = {"integer": int, "float": float}.get(kind, str)
+      group.add_argument(f"--{name}", type=parse, metavar="VALUE", help=help_text, **options)
 
 
 def given_flags(arguments: argparse.Namespace) -> dict[str, Any]:
   items = vars(arguments).items()
   return {name.removeprefix("flag_"): value for name, value in items if name.startswith("flag_")}
-
-
-def settings_of(arguments: argparse.Namespace) -> Settings:
-  with flagsaver.flagsaver():
-    for name, value in given_flags(arguments).items():
-      absl_flags.FLAGS[name]._value = value  # `Settings` checks it, and has the better message.
-    return flags.current_settings()

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pyiree_tf_support.backends.building import steps
 from pyiree_tf_support.compat import backend_choice, iree_bytes
 from pyiree_tf_support.compat.compiled_module import BackendInfo, CompiledModule
 from pyiree_tf_support.compat.fan_out import Instances
 from pyiree_tf_support.compat.timed_case import TimedTestCase
+from pyiree_tf_support.support import folders
 from pyiree_tf_support.values import text
 
 _Class = TypeVar("_Class", bound=type)
@@ -49,10 +49,13 @@ class SavedModelTestCase(TimedTestCase):
 
   def setUp(self) -> None:
     super().setUp()
-    instances = [
-      Instances.of({backend: module.instantiate() for backend, module in by_backend.items()})
-      for by_backend in self.compiled_modules.values()
-    ]
+    instances = []
+    for name, by_backend in self.compiled_modules.items():
+      fresh = Instances.of(
+        {backend: module.instantiate() for backend, module in by_backend.items()}
+      )
+      fresh._asserted = self._watch(fresh, self._debug_dir() / name)
+      instances.append(fresh)
     fields: Any = list(self.compiled_modules)
     self.modules = collections.namedtuple("Modules", fields)(*instances)
 
@@ -67,7 +70,7 @@ def _compile(name: str, request: _Request, info: BackendInfo, debug_dir: Path) -
     targets = iree_bytes.backends_to_str(info.compiler_targets or ())
     iree_bytes.publish_flat(folder, folder / backend / "compiled.vmfb", debug_dir, targets)
     if (crashed := folder / f"reproducer__{backend}.mlir").exists():
-      steps.publish(crashed, debug_dir / f"{name}_reproducer.mlir")
+      folders.copy(crashed, debug_dir / f"{name}_reproducer.mlir")
   return module
 
 

@@ -8,6 +8,7 @@ from pyiree_tf_support.backends import registry
 from pyiree_tf_support.compat.compiled_module import BackendInfo
 from pyiree_tf_support.engine import selection
 from pyiree_tf_support.support import flags
+from pyiree_tf_support.support.settings import backend_names
 
 _APR2020_BACKENDS = ("tf", "tf_also", "iree_vmla", "iree_llvmjit", "iree_vulkan")
 
@@ -33,7 +34,7 @@ def get_available_backends() -> list[BackendInfo]:
 
 def get_default_test_backends() -> tuple[str, ...]:
   """Returns the names in `IREE_TEST_BACKENDS`, or else `tf` and `iree.interpreter`."""
-  return flags.backend_names(os.environ.get("IREE_TEST_BACKENDS")) or ("tf", "iree.interpreter")
+  return backend_names(os.environ.get("IREE_TEST_BACKENDS")) or ("tf", "iree.interpreter")
 
 
 def choose(declared: str | Iterable[BackendInfo | str] | None) -> list[BackendInfo]:
@@ -63,11 +64,11 @@ def choose(declared: str | Iterable[BackendInfo | str] | None) -> list[BackendIn
 
 
 def _listed_as_available() -> tuple[str, ...]:
-  return flags.backend_names(os.environ.get("IREE_AVAILABLE_BACKENDS")) or ()
+  return backend_names(os.environ.get("IREE_AVAILABLE_BACKENDS")) or ()
 
 
 def _available_among(declared: str | Iterable[BackendInfo | str]) -> list[BackendInfo]:
-  items = (flags.backend_names(declared) or ()) if isinstance(declared, str) else declared
+  items = (backend_names(declared) or ()) if isinstance(declared, str) else declared
   infos = [item if isinstance(item, BackendInfo) else BackendInfo(item) for item in items]
   allowed = {registry.canonical_name(name) for name in _listed_as_available()}
   kept = []

@@ -1,26 +1,40 @@
 """A module on one backend, as users call it."""
 
 import copy
-import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pyiree_tf_support.backends import registry
-from pyiree_tf_support.backends.base import Backend, Executable, Job, Session
-from pyiree_tf_support.backends.iree.backend import IreeBackend
+from pyiree_tf_support.backends.backend import Backend
+from pyiree_tf_support.backends.base import Job
+from pyiree_tf_support.backends.iree.backend import by_old_names
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend
-from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
-from pyiree_tf_support.compat import older_fields
-from pyiree_tf_support.models.model import Binder, Model
+from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.backends.runner import Runner, trace_fields
+from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
+from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.models.sources import SavedModel
-from pyiree_tf_support.support import settings, timeline
-from pyiree_tf_support.traces.call import READ_VARIABLES, serialize_values
-from pyiree_tf_support.traces.recording import CallRecord
+from pyiree_tf_support.support import flags
+from pyiree_tf_support.traces.call import serialize_values
+from pyiree_tf_support.traces.recording import CallRecord, Recording, unrecorded
 from pyiree_tf_support.values import structure
 
 PathLike = str | os.PathLike[str]
+
+
+class _RegistryView(Mapping[str, "BackendInfo"]):
+  """Every backend by name, the old names included. It follows the registry."""
+
+  def __getitem__(self, name: str) -> "BackendInfo":
+    return BackendInfo(name)
+
+  def __iter__(self) -> Iterator[str]:
+    return iter([*registry.registrations(), *registry.OLD_NAMES])
+
+  def __len__(self) -> int:
+    return len(registry.registrations()) + len(registry.OLD_NAMES)
 
 
 class BackendInfo:
@@ -33,8 +47,8 @@ class BackendInfo:
     KeyError: There is no such backend.
   """
 
-  ALL: ClassVar[Mapping[str, "BackendInfo"]] = older_fields.RegistryView(lambda n: BackendInfo(n))
-  _fields = older_fields.FIELDS
+  ALL: ClassVar[Mapping[str, "BackendInfo"]] = _RegistryView()
+  _fields = ("name", "CompiledModule", "iree_driver", "iree_compiler_targets")
 
   def __init__(
     self,
@@ -50,18 +64,23 @@ class BackendInfo:
     if isinstance(backend_id, type):
       backend_id, CompiledModule = None, backend_id
     self.backend_name = (backend_name or name).strip().lower()
-    if CompiledModule:
-      self._backend = _backend_from_fields(CompiledModule, iree_driver, iree_compiler_targets)
-    elif iree_driver or iree_compiler_targets:
+    if (iree_driver or iree_compiler_targets) and not CompiledModule:
       raise TypeError("A driver and targets describe a new backend. Give its CompiledModule too.")
-    else:
-      self._backend = registry.lookup(self.backend_name)
-    self.backend_id: str = backend_id or artifact_name or self.backend_name
-    self.driver = self._backend.driver
-    self.compiler_targets = self._backend.compiler_targets
-    self.rtol, self.atol = self._backend.rtol, self._backend.atol
-    self.iree_driver, self.iree_compiler_targets = self.driver, self.compiler_targets
-    self.CompiledModule = class_for(self)
+    backend = CompiledModule and _backend_from_fields(
+      CompiledModule, iree_driver, iree_compiler_targets
+    )
+    self._describe(backend or registry.lookup(self.backend_name), backend_id or artifact_name)
+
+  def _describe(self, backend: Backend, backend_id: str | None) -> None:
+    self._backend, self.backend_id = backend, backend_id or self.backend_name
+    self.driver = self.iree_driver = backend.driver
+    self.compiler_targets = self.iree_compiler_targets = backend.compiler_targets
+    self.rtol, self.atol = backend.rtol, backend.atol
+    self.CompiledModule = backend.module_class or _CLASSES[backend.predecessor_class]
+
+  @property
+  def _named(self) -> NamedBackend:
+    return NamedBackend(self.backend_name, self.backend_id, self._backend)
 
   @property
   def name(self) -> str:
@@ -108,7 +127,7 @@ class BackendInfo:
     """Compiles a class, a factory, an instance or a SavedModel folder for this backend."""
     if self._backend.module_class:
       return CompiledModule.create(module_class, exported_names, self)
-    return class_for(self)(module_class, self, exported_names, artifacts_dir)
+    return self.CompiledModule(module_class, self, exported_names, artifacts_dir)
 
   def compile(
     self, module: Any, exported_names: Sequence[str] = (), artifacts_dir: PathLike | None = None
@@ -142,7 +161,9 @@ class CompiledModule:
   passes oct2020's `(module_name, backend_info, compiled_paths)`, and can then be traced.
   """
 
-  _family: ClassVar[tuple[type[Backend], ...]] = (Backend,)
+  _stands_for: ClassVar[str | None] = None  # A backend's `predecessor_class`.
+  # Set by the front ends without traces, to keep the calls for their report.
+  _recording: Recording | None = None
 
   def __init__(
     self,
@@ -170,23 +191,19 @@ class CompiledModule:
       self.module_name, self.backend_info = module_name or module_class, backend_info
       self.compiled_paths = dict(compiled_paths or exported_names or {}) or None
       return
-    if not isinstance(backend_info._backend, self._family):
+    if self._stands_for not in (None, backend_info._backend.predecessor_class):
       raise ValueError(
         f"{type(self).__name__} cannot run {backend_info.backend_name}. "
         "Use BackendInfo.compile_from_class, which picks the right class."
       )
     folder = Path(artifacts_dir).absolute() if artifacts_dir else None
-    job = Job(settings.current(), backend_info.backend_id, folder)
-    self._attach(Model(module_class, exported_names), backend_info, job)
-    self._executable.start()
-    self._executable.start_compiling()
-    self._executable.wait()
-
-  def _attach(self, model: Model, backend_info: BackendInfo, job: Job) -> None:
-    self.module_name = model.name
-    self.backend_info = backend_info
-    self._executable: Executable = backend_info._backend.open(model, job)
-    self._current_session: Session | None = None
+    model = Model(module_class, exported_names)
+    self.module_name, self.backend_info = model.name, backend_info
+    job = Job(flags.current_settings(), backend_info.backend_id, folder)
+    self._runner = Runner(model, backend_info._named, job)
+    self._runner.executable.start()
+    self._runner.executable.start_compiling()
+    self._runner.executable.wait()
 
   @staticmethod
   def create(ctor: Any, exported_names: Sequence[str], backend: BackendInfo) -> "CompiledModule":
@@ -195,7 +212,7 @@ class CompiledModule:
 
   @property
   def ctor(self) -> Any:
-    return self._executable.model.source
+    return self._runner.executable.model.source
 
   @classmethod
   def create_from_class(
@@ -245,10 +262,10 @@ class CompiledModule:
   @property
   def compiled_paths(self) -> dict[str, str] | None:
     """The compiled file of each method."""
-    if self._is_hand_written():
+    if "_runner" not in vars(self):
       return vars(self).get("_given_paths")
-    self._executable.wait()
-    return self._compile_facts()[0]
+    self._runner.executable.wait()
+    return self._runner.compile_facts()[0]
 
   @compiled_paths.setter
   def compiled_paths(self, paths: dict[str, str] | None) -> None:
@@ -260,11 +277,15 @@ class CompiledModule:
 
   def reinitialize(self) -> None:
     """Returns the module to its initial state."""
-    self._current_session = None
+    self._runner.reinitialize()
+    if self._recording:
+      self._recording.note_reset()
 
   def create_reinitialized(self) -> Self:
     """Returns the same compiled program with a state of its own."""
     fresh = copy.copy(self)
+    if "_runner" in vars(self):
+      fresh._runner, fresh._recording = self._runner.fresh(), None
     fresh.reinitialize()
     return fresh
 
@@ -273,18 +294,20 @@ class CompiledModule:
     return self.create_reinitialized()
 
   def iree_serializable(self) -> bool:
-    return isinstance(self.backend_info._backend, IreeBackend)
+    return self.backend_info._backend.iree_serializable
 
   def tflite_serializable(self) -> bool:
-    return isinstance(self.backend_info._backend, LiteRtBackend)
+    return self.backend_info._backend.tflite_serializable
 
   def supports_cxx_serialization(self) -> bool:
     return self.iree_serializable()
 
-  def __getattr__(self, name: str) -> "CompiledMethod":
-    if "_executable" not in vars(self) or (name.startswith("__") and name.endswith("__")):
+  def __getattr__(self, name: str) -> Any:
+    if "_runner" not in vars(self) and name == "_runner":
+      return _HandWritten(self)
+    if "_runner" not in vars(self) or (name.startswith("__") and name.endswith("__")):
       raise AttributeError(name)
-    model = self._session().model
+    model = self._runner.session.model
     if name not in model.methods:
       raise AttributeError(model.no_such_method(name, list(model.methods)))
     return CompiledMethod(self, name)
@@ -292,50 +315,45 @@ class CompiledModule:
   def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
     return CompiledMethod(self, "__call__")(*args, **kwargs)
 
-  def _session(self) -> Session:
-    if self._current_session is None:
-      self._current_session = self._executable.new_session()
-      self._binder = Binder(self._current_session.model)
-    return self._current_session
 
-  def _is_hand_written(self) -> bool:
-    return "_executable" not in vars(self)
+class _HandWritten:
+  """What recording needs of a runner, for a subclass that brings its own methods."""
 
-  def _has_method(self, name: str) -> bool:
-    if self._is_hand_written():
-      return not hasattr(CompiledModule, name) and callable(getattr(self, name, None))
-    return name in self._session().model.methods or name == READ_VARIABLES
+  def __init__(self, module: CompiledModule) -> None:
+    self._module = module
 
-  def _compile_facts(self) -> tuple[dict[str, str] | None, dict[str, float]]:
-    if self._is_hand_written():
-      return self.compiled_paths, {}
-    return dict(self._executable.paths) or None, dict(self._executable.job.seconds)
+  def reinitialize(self) -> None:
+    """Such a subclass keeps its state itself."""
 
-  def _invoke(
-    self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any], record: CallRecord
-  ) -> Any:
-    """Runs a call on numpy arguments. Neither they nor the results may be changed afterwards."""
-    if self._is_hand_written():
-      return getattr(self, method)(*structure.snapshot(args), **structure.snapshot(kwargs))
-    session = self._session()
-    record.reached_program = False
-    bound = self._binder.bind(method, args, kwargs)
-    record.reached_program = True
-    with timeline.span(f"{method} on {self.backend_info.backend_id}", "call"):
-      outputs = session.call(bound.graph, bound.inputs, record)
-    return structure.fill(bound.graph.template, outputs)
+  def has_method(self, name: str) -> bool:
+    return not hasattr(CompiledModule, name) and callable(getattr(self._module, name, None))
+
+  def invoke(self, method: str, args: Any, kwargs: Any, record: CallRecord) -> Any:
+    return getattr(self._module, method)(*structure.snapshot(args), **structure.snapshot(kwargs))
+
+  def compile_facts(self) -> tuple[dict[str, str] | None, dict[str, float]]:
+    return self._module.compiled_paths, {}
+
+  def trace_fields(self) -> dict[str, Any]:
+    module = self._module
+    own = {name: getattr(module, name)() for name in ("iree_serializable", "tflite_serializable")}
+    return trace_fields(module.module_name, module.backend_info._named) | own
 
 
 class CompiledMethod:
   """One method of a compiled module."""
 
   def __init__(self, module: CompiledModule, name: str) -> None:
-    self._invoke = functools.partial(module._invoke, name)
+    self._module, self._name = module, name
     self._last_call: tuple[Any, Any] = ((), ())
 
   def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
     args, kwargs = structure.snapshot((args, kwargs))
-    result = self._invoke(args, kwargs, CallRecord())
+    if recording := self._module._recording:
+      with unrecorded():  # It joins a trace only if the test goes on to compare it.
+        result = recording.call(self._name, args, kwargs)
+    else:
+      result = self._module._runner.invoke(self._name, args, kwargs, CallRecord())
     self._last_call = ((args, kwargs), result)
     return structure.snapshot(result)
 
@@ -347,19 +365,19 @@ class CompiledMethod:
 class TfCompiledModule(CompiledModule):
   """A module on `tf`, `tf_eager` or `tf_xla`."""
 
-  _family = (TensorFlowBackend, XlaBackend)
+  _stands_for = "TfCompiledModule"
 
 
 class IreeCompiledModule(CompiledModule):
   """A module compiled by IREE."""
 
-  _family = (IreeBackend,)
+  _stands_for = "IreeCompiledModule"
 
 
 class TfLiteCompiledModule(CompiledModule):
   """A module converted for LiteRT."""
 
-  _family = (LiteRtBackend,)
+  _stands_for = "TfLiteCompiledModule"
 
 
 def _backend_from_fields(
@@ -368,7 +386,7 @@ def _backend_from_fields(
   bases = getattr(module_class, "__mro__", ())
   backend: Backend = TensorFlowBackend()
   if IreeCompiledModule in bases:
-    backend = older_fields.iree_backend(targets or (), driver)
+    backend = by_old_names(targets or (), driver)
   elif TfLiteCompiledModule in bases:
     backend = LiteRtBackend()
   if module_class not in (TfCompiledModule, IreeCompiledModule, TfLiteCompiledModule):
@@ -376,20 +394,18 @@ def _backend_from_fields(
   return backend
 
 
-def class_for(info: BackendInfo) -> type[CompiledModule]:
-  if info._backend.module_class:
-    return info._backend.module_class
-  classes = (TfCompiledModule, IreeCompiledModule, TfLiteCompiledModule, CompiledModule)
-  return next(cls for cls in classes if isinstance(info._backend, cls._family))
+_CLASSES = {
+  cls.__name__: cls
+  for cls in (CompiledModule, TfCompiledModule, IreeCompiledModule, TfLiteCompiledModule)
+}
 
 
-def open_module(model: Model, info: BackendInfo, job: Job) -> CompiledModule:
-  """Returns a compiled module that compiles when it is first needed."""
-  if info._backend.module_class:  # Its overrides would be passed by, and so go untested.
-    raise TypeError(
-      f"{info.backend_name} is a CompiledModule class, which only @compile_modules can run. For "
-      "traces, write a module_utils.Backend and pass it to register_backend."
-    )
-  module = object.__new__(class_for(info))
-  module._attach(model, info, job)
-  return module
+def wrapper_of(runner: Runner, keep: bool = False) -> CompiledModule:
+  """Returns a runner as a compiled module: with `keep`, the same one each time."""
+  if not (keep and "wrapper" in vars(runner)):
+    info = object.__new__(BackendInfo)
+    info.backend_name = runner.named.name
+    info._describe(runner.backend, runner.id)
+    module = vars(runner)["wrapper"] = object.__new__(info.CompiledModule)
+    vars(module).update(module_name=runner.executable.model.name, backend_info=info, _runner=runner)
+  return vars(runner)["wrapper"]

@@ -8,21 +8,24 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from pyiree_tf_support.backends import registry
+from pyiree_tf_support.compat.asserted_calls import AssertedCalls, Judge
 from pyiree_tf_support.compat.compiled_module import CompiledMethod, CompiledModule
 from pyiree_tf_support.support.errors import Failure
 from pyiree_tf_support.values import compare, structure
-from pyiree_tf_support.values.tolerance import EXACT, Tolerance
+from pyiree_tf_support.values.tolerance import BY_DTYPE, EXACT, Tolerance
 
 
 def method_of(instance: Any, name: str) -> Callable[..., Any]:
   """A model's method comes before one of `CompiledModule` that has its name, such as `create`."""
   shadowed = isinstance(instance, CompiledModule) and hasattr(CompiledModule, name)
-  if shadowed and instance._has_method(name):
+  if shadowed and instance._runner.has_method(name):
     return CompiledMethod(instance, name)
   return getattr(instance, name)
 
 
-def call_each(calls: Mapping[str, Callable[[], Any]], method: str) -> dict[str, Any]:
+def call_each(
+  calls: Mapping[str, Callable[[], Any]], method: str, judge_of: Callable[[], Judge]
+) -> dict[str, Any]:
   """Makes every backend's call, whatever became of the others.
 
   When all of them reject the call, the first one's error is raised, for tests that expect it. Any
@@ -41,7 +44,9 @@ def call_each(calls: Mapping[str, Callable[[], Any]], method: str) -> dict[str, 
   if not results and all(failure.is_rejection for failure in failures.values()):
     raise first
   lines = [f"  {name}: {failures.get(name, 'returned a result')}" for name in calls]
-  raise AssertionError("\n".join([f"{method} failed on {', '.join(errors)}", *lines])) from first
+  failure = AssertionError("\n".join([f"{method} failed on {', '.join(errors)}", *lines]))
+  judge_of()(BY_DTYPE, failure)
+  raise failure from first
 
 
 class ByBackend(tuple):
@@ -77,6 +82,8 @@ def _with_fields(cls: type, fields: tuple[str, ...]) -> Any:
 class MultiResults(ByBackend):
   """What each backend returned. Each method returns the results again, so that calls chain."""
 
+  _judge: Judge | None = None
+
   def assert_all_close(self, rtol: float = 1e-6, atol: float = 1e-6) -> Self:
     """Checks every ordered pair of backends, by the rules of `check_same`."""
     return self._assert_agreement(Tolerance(rtol, atol))
@@ -99,13 +106,18 @@ class MultiResults(ByBackend):
     for (name, expected), (other, actual) in pairs:
       if difference := compare.first_difference(expected, actual, tolerance, "output"):
         found.setdefault(frozenset((name, other)), f"  {other} against {name}, {difference}")
+    error = AssertionError("\n".join(["Multiple backends disagree:", *found.values()]))
+    if self._judge:
+      self._judge(tolerance, error if found else None)
     if found:
-      raise AssertionError("\n".join(["Multiple backends disagree:", *found.values()]))
+      raise error
     return self
 
 
 class Instances(ByBackend):
   """One module on each backend."""
+
+  _asserted: AssertedCalls | None = None
 
   def multi(self, regex: str = ".") -> "FanOut":
     """Returns the backends whose names match, as one module."""
@@ -116,7 +128,7 @@ class Instances(ByBackend):
     }
     if not chosen:
       raise AttributeError(f"{regex!r} matches none of the backends: {', '.join(self._fields)}.")
-    return FanOut(chosen)
+    return FanOut(chosen, self._asserted)
 
   @property
   def all(self) -> "FanOut":
@@ -126,22 +138,28 @@ class Instances(ByBackend):
 class FanOut:
   """Several backends' copies of a module. A call goes to each, and returns `MultiResults`."""
 
-  def __init__(self, instances: Mapping[str, Any]) -> None:
-    self._instances = instances
+  def __init__(self, instances: Mapping[str, Any], asserted: AssertedCalls | None = None) -> None:
+    self._instances, self._asserted = instances, asserted
 
   def __getattr__(self, name: str) -> Callable[..., MultiResults]:
     if "_instances" not in vars(self):
       raise AttributeError(name)
     methods = {backend: method_of(instance, name) for backend, instance in self._instances.items()}
-    return functools.partial(_call_all, name, methods)
+    return functools.partial(self._call_all, name, methods)
 
   def __call__(self, /, *args: Any, **kwargs: Any) -> MultiResults:
-    return _call_all("__call__", self._instances, *args, **kwargs)
+    return self._call_all("__call__", self._instances, *args, **kwargs)
 
+  def _call_all(
+    self, name: str, methods: Mapping[str, Any], /, *args: Any, **kwargs: Any
+  ) -> MultiResults:
+    calls = {
+      backend: functools.partial(method, *structure.snapshot(args), **structure.snapshot(kwargs))
+      for backend, method in methods.items()
+    }
+    results = MultiResults.of(call_each(calls, name, self._judge_of_last_call))
+    results._judge = self._judge_of_last_call()
+    return results
 
-def _call_all(name: str, methods: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> MultiResults:
-  calls = {
-    backend: functools.partial(method, *structure.snapshot(args), **structure.snapshot(kwargs))
-    for backend, method in methods.items()
-  }
-  return MultiResults.of(call_each(calls, name))
+  def _judge_of_last_call(self) -> Judge:
+    return self._asserted.last_call(self._instances.values()) if self._asserted else lambda *_: None

@@ -9,15 +9,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from pyiree_tf_support.backends.backend import Backend
 from pyiree_tf_support.backends.base import Job
-from pyiree_tf_support.backends.building import steps
 from pyiree_tf_support.backends.executable import UnitExecutable
-from pyiree_tf_support.backends.iree.backend import IREE_INPUT, IreeBackend
-from pyiree_tf_support.compat import older_fields
+from pyiree_tf_support.backends.iree.backend import by_old_names, combined
+from pyiree_tf_support.backends.iree.vmfb import IREE_INPUT
 from pyiree_tf_support.compat.compiled_module import BackendInfo, PathLike
 from pyiree_tf_support.models.graph import Graph
 from pyiree_tf_support.models.model import Model
-from pyiree_tf_support.support import flags
+from pyiree_tf_support.support import flags, folders
 
 ORIGNAL_SAVED_MODEL_PATH_ATTR = "_ORIGINAL_SAVED_MODEL_PATH"  # The misspelling is the public name.
 
@@ -46,11 +46,11 @@ def compile_tf_module(
   """
   infos = list(backend_infos) or [BackendInfo("iree_vmvx"), BackendInfo("iree_llvmcpu")]
   backends = [_iree_behind(info) for info in infos]
-  backend = backends[0] if len(backends) == 1 else older_fields.combined(backends)
+  backend = backends[0] if len(backends) == 1 else combined(backends)
   name, folder = backends_to_str(infos), Path(artifacts_dir).absolute() if artifacts_dir else None
   path = _compile(tf_module, exported_names, backend, Job(flags.current_settings(), name, folder))
   if folder and len(infos) > 1:
-    steps.publish(path, path := folder / f"compiled__{name}.vmfb")
+    folders.copy(path, path := folder / f"compiled__{name}.vmfb")
   return path.read_bytes(), str(path) if folder else None
 
 
@@ -71,7 +71,7 @@ def save_and_compile_tf_module(
 
   When `tf_test_utils.global_debug_dir` names a folder, the program and its MLIR are kept there.
   """
-  backend = older_fields.iree_backend(target_backends or ["vmvx", "llvm-cpu"])
+  backend = by_old_names(target_backends or ["vmvx", "llvm-cpu"])
   source = getattr(tf_module, ORIGNAL_SAVED_MODEL_PATH_ATTR, tf_module)
   # Users assign to that name, so it is read where they see it.
   public = sys.modules.get("pyiree_tf_support.tf_test_utils")
@@ -87,9 +87,9 @@ def save_and_compile_tf_module(
 
 def publish_flat(module_dir: Path, program: Path, folder: Path, targets: str) -> None:
   """Copies a compile's files into one folder, under apr2020's names."""
-  steps.publish(module_dir / "tf_input.mlir", folder / f"raw_{targets}.mlir")
-  steps.publish(module_dir / IREE_INPUT, folder / f"input_{targets}.mlir")
-  steps.publish(program, folder / f"compiled_{targets}.vmfb")
+  folders.copy(module_dir / "tf_input.mlir", folder / f"raw_{targets}.mlir")
+  folders.copy(module_dir / IREE_INPUT, folder / f"input_{targets}.mlir")
+  folders.copy(program, folder / f"compiled_{targets}.vmfb")
 
 
 def load_tf_module(path: PathLike) -> Any:
@@ -111,8 +111,8 @@ def graphs_to_export(model: Model) -> dict[str, Graph]:
   return {name: method.declared_graph() for name, method in declared.items()}
 
 
-def _iree_behind(info: BackendInfo) -> IreeBackend:
-  if not isinstance(info._backend, IreeBackend):
+def _iree_behind(info: BackendInfo) -> Backend:
+  if not info._backend.iree_serializable:
     raise ValueError(
       f"{info.backend_name} is not an IREE backend, so it has no such program. For a module that "
       "can be called on any backend, use BackendInfo.compile_from_class."
@@ -120,7 +120,7 @@ def _iree_behind(info: BackendInfo) -> IreeBackend:
   return info._backend
 
 
-def _compile(source: Any, exported_names: Sequence[str], backend: IreeBackend, job: Job) -> Path:
+def _compile(source: Any, exported_names: Sequence[str], backend: Backend, job: Job) -> Path:
   model = Model(source, exported_names)
   graphs_to_export(model)
   unit = UnitExecutable(backend, model, job).unit(model.declared_graphs)

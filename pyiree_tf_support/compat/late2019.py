@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.compat import backend_choice, fan_out, iree_bytes
+from pyiree_tf_support.compat.asserted_calls import AssertedCalls
 from pyiree_tf_support.compat.backend_choice import get_default_test_backends
 from pyiree_tf_support.compat.compiled_module import CompiledModule
 from pyiree_tf_support.compat.iree_bytes import save_and_compile_tf_module
@@ -106,8 +107,11 @@ def per_backend_test(*fn_names: str) -> Callable[[Callable[..., Any]], Callable[
           "@per_backend_test needs a test_utils.SavedModelTestCase whose setUpClass has run."
         )
       modules = [module.create_reinitialized() for module in self._compiled]
+      asserted = self._watch(modules, self._debug_dir())
       functions = [
-        functools.partial(_call_everywhere, modules, f"{self._testMethodName}:{name}", name)
+        functools.partial(
+          _call_everywhere, modules, asserted, f"{self._testMethodName}:{name}", name
+        )
         for name in fn_names
       ]
       return test(self, *functions, *args, **kwargs)
@@ -118,11 +122,17 @@ def per_backend_test(*fn_names: str) -> Callable[[Callable[..., Any]], Callable[
 
 
 def _call_everywhere(
-  modules: Sequence[CompiledModule], label: str, method: str, /, *args: Any, **kwargs: Any
+  modules: Sequence[CompiledModule],
+  asserted: AssertedCalls,
+  label: str,
+  method: str,
+  /,
+  *args: Any,
+  **kwargs: Any,
 ) -> list[np.ndarray]:
   call = ModuleCall(method, args, None, kwargs=kwargs)
   calls = {m.backend: functools.partial(_call_and_time, m, call, label) for m in modules}
-  results = fan_out.call_each(calls, label)
+  results = fan_out.call_each(calls, label, lambda: asserted.last_call(modules))
   reference, *targets = modules
   expected = results[reference.backend]
   print(f":REF RESULTS {label} {reference.backend}:", _as_list(expected))
@@ -134,8 +144,10 @@ def _call_everywhere(
     tolerance = Tolerance(info.rtol, info.atol)
     if difference := compare.first_difference(expected, actual, tolerance, "output"):
       problems.append(f"Result mismatch {reference.backend} vs {target.backend}, {difference}")
-  if problems:
-    raise AssertionError("\n".join(problems))
+  error = AssertionError("\n".join(problems)) if problems else None
+  asserted.last_call(modules)(Tolerance(), error)
+  if error:
+    raise error
   return _as_list(expected)
 
 
@@ -143,8 +155,8 @@ def _call_and_time(module: CompiledModule, call: ModuleCall, label: str) -> Any:
   print(f":INVOKE {label} on {module.backend}")
   with timeline.span(f"{label} on {module.backend}", "test"):
     # The repeats run on a copy, so that the test sees the state that one call leaves.
-    copy = module.create_reinitialized()
-    copy._session().write_state(module._session().read_state())
+    copy = module._runner.fresh()
+    copy.session.write_state(module._runner.session.read_state())
     result = fan_out.method_of(module, call.method)(*call.inputs, **call.kwargs)
     seconds = statistics.mean(benchmark.time_call(copy, call, _TIMED_ITERATIONS))
   print(f":BENCHMARK {label} on {module.backend}: time={seconds * 1e3:.6f}ms")

@@ -1,14 +1,18 @@
 """What the two test cases named `SavedModelTestCase` share: a folder and a timeline per class."""
 
+import inspect
 import os
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
+from pyiree_tf_support.compat.asserted_calls import AssertedCalls
 from pyiree_tf_support.engine import artifacts, run_log
+from pyiree_tf_support.engine.report_builder import Test
 from pyiree_tf_support.models.seeds import set_random_seed
 from pyiree_tf_support.support import flags
 from pyiree_tf_support.support.timeline import Timeline
@@ -32,7 +36,7 @@ class TimedTestCase(tf.test.TestCase):
   @classmethod
   def setUpClass(cls) -> None:
     super().setUpClass()
-    run_log.begin(flags.current_settings())
+    run_log.current().begin(flags.current_settings())
     cls._timeline = Timeline().start()
     cls.addClassCleanup(cls._stop_timeline)  # `tearDownClass` does not follow a failed set-up.
 
@@ -63,3 +67,21 @@ class TimedTestCase(tf.test.TestCase):
     root = artifacts.root(settings) if chosen else Path(flags.value("test_tmpdir")).absolute()
     owner = f"{getattr(sys.modules.get(cls.__module__), '__file__', '')} {cls.__qualname__}"
     return artifacts.claim(root, cls.__name__, owner, holder=cls)
+
+  def _watch(self, modules: Iterable[Any], folder: Path) -> AssertedCalls:
+    """Has this test's assertions about a module reported, with a diagnosis of any that fails."""
+    names, source = names_of(self)
+    function = inspect.unwrap(getattr(self, self._testMethodName))
+    asserted = AssertedCalls(modules, Test(names[0], source), function, folder)
+    self.addCleanup(asserted.close)
+    return asserted
+
+
+def names_of(case: Any) -> tuple[list[str], Path | None]:
+  """Returns a test's name with its file's name before it and without, and that file."""
+  path = getattr(sys.modules.get(type(case).__module__), "__file__", None)
+  if path is None:  # Imported without a place in `sys.modules`.
+    code = getattr(inspect.unwrap(getattr(case, case._testMethodName, len)), "__code__", None)
+    path = code.co_filename if code and Path(code.co_filename).is_file() else None
+  name = f"{type(case).__name__}.{' '.join(case._testMethodName.split())}"
+  return ([f"{Path(path).stem}.{name}", name], Path(path).absolute()) if path else ([name], None)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pyiree_tf_support.cli.console import UsageError
+from pyiree_tf_support.support.errors import UsageError
 
 MAX_INPUT_BYTES = 2 << 30
 

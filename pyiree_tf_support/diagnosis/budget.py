@@ -2,9 +2,9 @@
 
 import contextlib
 import sys
-import threading
 import time
-from collections.abc import Iterator
+
+from pyiree_tf_support.support import progress
 
 _QUIET_SECONDS = 5.0
 _PROGRESS_INTERVAL = 10.0
@@ -48,25 +48,14 @@ class Budget:
         f"its budget of {self.seconds:g} s ran out while {self._activity} (--diagnosis_timeout)"
       )
 
-  @contextlib.contextmanager
-  def showing_progress(self) -> Iterator[None]:
-    """Prints the activity now and then. That takes a thread, since a compile can block for long."""
-    done, stream = threading.Event(), sys.stderr
+  def showing_progress(self) -> contextlib.AbstractContextManager[None]:
+    stream = sys.stderr  # While an export runs, that name stands for its log.
 
     def report() -> None:
-      wait = _QUIET_SECONDS
-      while not done.wait(wait):
-        spent = f"{self.elapsed:.0f} s of {self.seconds:g}"
-        print(f"Diagnosing {self._subject}: {self._activity} ({spent})", file=stream, flush=True)
-        wait = _PROGRESS_INTERVAL
+      spent = f"{self.elapsed:.0f} s of {self.seconds:g}"
+      print(f"Diagnosing {self._subject}: {self._activity} ({spent})", file=stream, flush=True)
 
-    thread = threading.Thread(target=report, name="diagnosis progress", daemon=True)
-    thread.start()
-    try:
-      yield
-    finally:
-      done.set()
-      thread.join()
+    return progress.heartbeat(report, _QUIET_SECONDS, _PROGRESS_INTERVAL)
 
   def check_memory(self, size: int) -> None:
     if size > self.memory:

@@ -1,6 +1,7 @@
 """Explaining a failure: rounding or a fault, at which op, and how to see it again."""
 
 import contextlib
+import dataclasses
 import functools
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -8,37 +9,50 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tensorflow.python.eager import context
 
+from pyiree_tf_support.backends.file_format import NoProgramError
 from pyiree_tf_support.diagnosis import history, wording
 from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget, Undecided
-from pyiree_tf_support.diagnosis.case import Case
 from pyiree_tf_support.diagnosis.graph import kernels, source_lines
 from pyiree_tf_support.diagnosis.graph.dataflow import Node
-from pyiree_tf_support.diagnosis.history import Call
-from pyiree_tf_support.diagnosis.reproducers import folder, programs
-from pyiree_tf_support.diagnosis.reproducers.trial import Trial
+from pyiree_tf_support.diagnosis.history import TracedCall
+from pyiree_tf_support.diagnosis.reproducers import folder
+from pyiree_tf_support.diagnosis.reproducers.trial import TrialRun
 from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.diagnosis.rounding import error_model, whole_trace
 from pyiree_tf_support.diagnosis.search import added_state, controls
 from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
 from pyiree_tf_support.diagnosis.search.failures import FailureSearch
-from pyiree_tf_support.diagnosis.search.mismatches import Findings, MismatchSearch
+from pyiree_tf_support.diagnosis.search.mismatches import MismatchSearch, SearchResult
 from pyiree_tf_support.diagnosis.search.target import Target
 from pyiree_tf_support.models import devices, seeds
 from pyiree_tf_support.models.graph import functions_run_eagerly
 from pyiree_tf_support.support import scratch as scratch_folders
+from pyiree_tf_support.support import tf_internals
 from pyiree_tf_support.support.errors import BackendError, Status, summarize_exception
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces import compare
-from pyiree_tf_support.traces.recording import CallRecord
+from pyiree_tf_support.traces.recording import CallRecord, Recording
 from pyiree_tf_support.values import dtypes
 from pyiree_tf_support.values.tolerance import Tolerance
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+  """`findings` are in call order, and the first is the failure. `folder` is for the reproducer."""
+
+  reference: Recording
+  target: Recording
+  findings: Sequence[compare.Finding]
+  route: str | None
+  folder: Path
+  settings: Settings
 
 
 def diagnose(case: Case) -> Diagnosis:
   """Explains the first finding. The verdict is `rounding` only if that explains all of them."""
   seconds, memory = case.settings.diagnosis_timeout, case.settings.diagnosis_memory_mb * MEGABYTE
-  budget = Budget(seconds, memory, case.target.module.backend)
+  budget = Budget(seconds, memory, case.target.runner.id)
   with (
     budget.showing_progress(),
     tempfile.TemporaryDirectory(dir=scratch_folders.root()) as scratch,
@@ -47,7 +61,7 @@ def diagnose(case: Case) -> Diagnosis:
     functions_run_eagerly(False),
     _without_op_callbacks(),
     devices.as_if_there_were_no_gpu(),
-    contextlib.closing(Trial(Path(scratch))) as trial,
+    contextlib.closing(TrialRun(Path(scratch))) as trial,
   ):
     return _Inquiry(case, budget, Path(scratch), trial).run()
 
@@ -55,7 +69,7 @@ def diagnose(case: Case) -> Diagnosis:
 @contextlib.contextmanager
 def _without_op_callbacks() -> Iterator[None]:
   """Keeps the replays out of any op dump that the test has turned on."""
-  eager = context.context()
+  eager = tf_internals.eager_context()
   callbacks = list(eager.op_callbacks)
   for callback in callbacks:
     eager.remove_op_callback(callback)
@@ -69,14 +83,13 @@ def _without_op_callbacks() -> Iterator[None]:
 class _Inquiry:
   """Gathers a diagnosis piece by piece, so that a step that fails costs only its own piece."""
 
-  def __init__(self, case: Case, budget: Budget, scratch: Path, trial: Trial) -> None:
+  def __init__(self, case: Case, budget: Budget, scratch: Path, trial: TrialRun) -> None:
     self._case, self._budget, self._trial = case, budget, trial
-    module, settings = case.target.module, case.settings
-    self._executable = module._executable
-    backend = module.backend_info._backend
+    runner, settings = case.target.runner, case.settings
+    self._executable = runner.executable
     self._kind = case.findings[0].kind if case.findings else None
-    values_only = self._kind == compare.Kind.OUTPUTS
-    self._target = Target(backend, module.backend, settings, budget, scratch, values_only)
+    values_only = self._kind == compare.FindingKind.OUTPUTS
+    self._target = Target(runner.backend, runner.id, settings, budget, scratch, values_only)
     self._session = self._executable.new_session()
     self._fields: dict[str, Any] = {}
     self._lines: list[str] = []
@@ -84,15 +97,17 @@ class _Inquiry:
     self._stopped: str | None = None
 
   @functools.cached_property
-  def _calls(self) -> list[Call]:
+  def _calls(self) -> list[TracedCall]:
     target, reference = self._case.target, self._case.reference
     return history.calls_of(self._session.model, target.trace, target.steps, reference.steps)
 
   def run(self) -> Diagnosis:
     evidence = None
-    if self._kind == compare.Kind.OUTPUTS:
+    if not self._target.backend.compiles_fragments:
+      self._undetermined("this backend cannot compile a part of a model, so no op can be checked")
+    elif self._kind == compare.FindingKind.OUTPUTS:
       evidence = self._explain_mismatch()
-    elif self._kind == compare.Kind.TARGET_FAILED:
+    elif self._kind == compare.FindingKind.TARGET_FAILED:
       evidence = self._explain_failure()
     else:
       self._undetermined("no call of the target failed or gave another result")
@@ -108,7 +123,7 @@ class _Inquiry:
   def _as_far_as_it_goes(self) -> Iterator[None]:
     try:
       yield
-    except Undecided as error:
+    except (Undecided, NoProgramError) as error:
       self._stopped = str(error)
     except BackendError as error:
       self._stopped = f"the backend failed when it was run again: {error}"
@@ -124,7 +139,7 @@ class _Inquiry:
     self._reasons.append(reason)
 
   def _explain_mismatch(self) -> Evidence | None:
-    findings = Findings()
+    findings = SearchResult()
     with self._as_far_as_it_goes():
       if not any(call.differing for call in self._calls):
         raise Undecided("the two sides return different structures")
@@ -141,7 +156,7 @@ class _Inquiry:
     elif findings.faulty:
       self._report_fault(findings.faulty, findings)
     elif doubts := [self._stopped] if self._stopped else findings.doubts or self._later_findings():
-      self._undetermined(self._stopped or findings.liberty or doubts[0])
+      self._undetermined(self._stopped or findings.unspecified or doubts[0])
     else:
       self._report_rounding()
     if findings.errors:
@@ -152,7 +167,7 @@ class _Inquiry:
         f"{self._target.backend_id} {ours:.2g}"
       )
       # With no replay, as of a graph that draws random numbers, no result is known to be right.
-      if not evidence and not findings.liberty and self._fields.get("verdict") != "rounding":
+      if not evidence and not findings.unspecified and self._fields.get("verdict") != "rounding":
         with self._as_far_as_it_goes():
           evidence = self._as_the_test_saw_it()
     return evidence
@@ -175,9 +190,10 @@ class _Inquiry:
     return evidence
 
   def _expect_reproducer(self) -> None:
-    folder.head_start(self._target.backend, self._trial)
+    if self._target.backend.start_standalone(self._trial.folder):
+      self._trial.start_early()  # Its import takes longer than most searches do.
 
-  def _route_of(self, call: Call) -> str | None:
+  def _route_of(self, call: TracedCall) -> str | None:
     return self._case.route and self._executable.compile(call.graph, call.inputs)
 
   def _later_findings(self) -> list[str]:
@@ -210,7 +226,7 @@ class _Inquiry:
       self._lines.append(f"The first op beyond rounding: {wording.located(evidence.culprit)}")
       self._lines += wording.culprit_lines(evidence, None)
 
-  def _report_fault(self, call: Call, findings: Findings) -> None:
+  def _report_fault(self, call: TracedCall, findings: SearchResult) -> None:
     self._fields.update(verdict="fault", call=call.number)
     evidence = findings.evidence
     if evidence and evidence.culprit:
@@ -266,7 +282,7 @@ class _Inquiry:
     if nodes:
       self._lines.append(f"  The smallest program that shows it: {wording.list_ops(nodes)}")
 
-  def _as_the_test_saw_it(self, calls: Sequence[Call] = ()) -> Evidence | None:
+  def _as_the_test_saw_it(self, calls: Sequence[TracedCall] = ()) -> Evidence | None:
     """Repeats the first call that differs, and holds it to the reference and the tolerance."""
     call = next(each for each in self._calls if each.differing)
     output = call.differing[0]
@@ -294,7 +310,7 @@ class _Inquiry:
       if call is None:
         raise Undecided("the call did not reach the backend")
       if self._case.route:
-        self._target.change(iree_import=self._case.route)
+        self._target.take_route(self._case.route)
       calls = history.leading_to(call, self._calls)
       self._budget.begin(f"repeating the calls before {call}")
       for earlier in calls[:-1]:
@@ -326,10 +342,9 @@ class _Inquiry:
   def _offer_reproducer(self, evidence: Evidence) -> None:
     self._stopped = None
     with self._as_far_as_it_goes():
-      folder.write(evidence, self._target, self._lines, self._trial, self._case.folder)
-      needs_tensorflow = programs.needs_tensorflow(self._target.backend)
+      packages = folder.write(evidence, self._target, self._lines, self._trial, self._case.folder)
       self._fields["reproducer"] = str(self._case.folder)
-      how = "Reproduce" if needs_tensorflow else "Reproduce without TensorFlow"
+      how = "Reproduce" if "tensorflow" in packages else "Reproduce without TensorFlow"
       self._lines.append(f"{how}: {self._case.folder / 'run.sh'}")
     if self._stopped:
       self._note("No reproducer", self._stopped)

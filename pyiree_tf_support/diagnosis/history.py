@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from pyiree_tf_support.backends.base import Arrays
-from pyiree_tf_support.diagnosis.graph import dataflow as programs
-from pyiree_tf_support.diagnosis.graph.dataflow import Program
+from pyiree_tf_support.diagnosis.graph import dataflow
+from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow
 from pyiree_tf_support.models.graph import Graph, Variable, to_array
 from pyiree_tf_support.models.model import Binder, Model
 from pyiree_tf_support.traces.call import ModuleCall, describe_call
@@ -48,7 +48,7 @@ class Output:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Call:
+class TracedCall:
   """A call on the target.
 
   Attributes:
@@ -61,7 +61,7 @@ class Call:
   step: ModuleCall
   number: int | None
   graph: Graph
-  program: Program
+  program: Dataflow
   inputs: Arrays
   reference_inputs: Arrays | None
   outputs: Sequence[Output]
@@ -100,7 +100,7 @@ def _contents(capture: Any, state: State) -> Any:
 
 def calls_of(
   model: Model, trace: Trace, steps: Sequence[ModuleCall], reference_steps: Sequence[ModuleCall]
-) -> list[Call]:
+) -> list[TracedCall]:
   """Returns the calls that reached the target, in order."""
   numbers = {id(step): number for number, step in enumerate(trace.calls, 1)}
   bound, resets, binder = {}, [0], Binder(model)
@@ -126,18 +126,20 @@ def calls_of(
     reference_inputs = theirs.inputs if theirs and in_step else None
     number, graph, program = numbers.get(id(step)), call.graph, program_of(call.graph)
     calls.append(
-      Call(step, number, graph, program, call.inputs, reference_inputs, outputs, resets[index + 1])
+      TracedCall(
+        step, number, graph, program, call.inputs, reference_inputs, outputs, resets[index + 1]
+      )
     )
   return calls
 
 
-def before(call: Call, calls: Sequence[Call]) -> list[Call]:
+def before(call: TracedCall, calls: Sequence[TracedCall]) -> list[TracedCall]:
   """Returns the calls that ran since the module was last in its initial state."""
   earlier = calls[: calls.index(call)]
   return [each for each in earlier if each.resets == call.resets and not each.step.failure]
 
 
-def leading_to(call: Call, calls: Sequence[Call]) -> list[Call]:
+def leading_to(call: TracedCall, calls: Sequence[TracedCall]) -> list[TracedCall]:
   """Returns the earlier calls that changed the state, and then `call`."""
   return [*(each for each in before(call, calls) if each.written), call]
 
@@ -150,13 +152,13 @@ def _is_rejected(step: ModuleCall, reference: Sequence[ModuleCall]) -> bool:
   return step.failure.bad_call or (step.failure.status == "error" and both_failed)
 
 
-def _program(graph: Graph, written: set[Variable]) -> Program:
+def _program(graph: Graph, written: set[Variable]) -> Dataflow:
   fixed = [
     position
     for position, capture in enumerate(graph.captures, len(graph.specs))
     if (capture not in written if isinstance(capture, Variable) else capture.dtype != tf.resource)
   ]
-  return programs.from_function(graph.concrete, fixed)
+  return dataflow.from_function(graph.concrete, fixed)
 
 
 def _outputs(reference: ModuleCall, target: ModuleCall, tolerance: Tolerance) -> list[Output]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pyiree_tf_support.diagnosis.graph import op_kinds, source_lines
 from pyiree_tf_support.diagnosis.graph.dataflow import Node
-from pyiree_tf_support.diagnosis.graph.op_kinds import Kind
+from pyiree_tf_support.diagnosis.graph.op_kinds import OpKind
 from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
 from pyiree_tf_support.values import dtypes, text
 
@@ -69,7 +69,7 @@ def _is_elementwise(node: Node, inputs: Sequence[Any], result: np.ndarray) -> bo
     return False
   shapes = [getattr(array, "shape", None) for array in inputs]
   is_unary = shapes == [result.shape] and not node.bodies
-  return op_kinds.kind_of(node) in (Kind.PLAIN, Kind.LIBRARY) or is_unary
+  return op_kinds.kind_of(node) in (OpKind.PLAIN, OpKind.LIBRARY) or is_unary
 
 
 def _operand(array: Any, index: tuple[int, ...] | None, shape: tuple[int, ...]) -> str:

@@ -11,14 +11,25 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.support import flags, folders, run
+from pyiree_tf_support.support import folders
+from pyiree_tf_support.support.run import RUN, Phase
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import text
 
 _MARKER = ".owner"
 
-# Who in this process has each folder.
-_holders: dict[Path, object] = {}
+
+class _Holders(dict[Path, object]):
+  """Who in this process has each folder."""
+
+  close_in = Phase.FILES
+
+  def close(self) -> None:
+    """Frees the folders for a rerun on another host, or in a new container."""
+    for folder in self:
+      with contextlib.suppress(OSError), folders.locked(folder.parent):
+        if (marker := _marker(folder)) and marker["pid"] == os.getpid():
+          (folder / _MARKER).write_text(json.dumps({**marker, "pid": None}))
 
 
 def root(settings: Settings) -> Path:
@@ -31,9 +42,8 @@ def root(settings: Settings) -> Path:
   return Path(chosen).expanduser().absolute()
 
 
-def setup_artifacts_dir(name: str) -> str:
-  """Creates and returns the folder `name` below the root of the artifacts."""
-  folder = root(flags.current_settings()) / name
+def unclaimed(folder: Path) -> str:
+  """Creates and returns a folder for a test's own files."""
   if not folder.exists():
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).touch()  # It is ours, and free for the module of that name.
@@ -80,8 +90,7 @@ def claim(
       f"Cannot write artifacts in {parent}: {error.strerror}. Choose a folder with --artifacts_dir."
     ) from error
   if holder is not None:
-    _holders[folder] = holder
-    run.on_exit(run.Phase.FILES, _release_all)
+    RUN.part(_Holders)[folder] = holder
   return folder
 
 
@@ -99,7 +108,7 @@ def _marker(folder: Path) -> dict[str, Any] | None:
 def _is_free(folder: Path, marker: dict[str, Any] | None, digest: str, holder: object) -> bool:
   if marker is None:  # Whatever is in it, this library did not make.
     return not os.path.lexists(folder) or folder.is_dir() and not any(folder.iterdir())
-  if marker and (marker["owner"] != digest or _holders.get(folder, holder) != holder):
+  if marker and (marker["owner"] != digest or RUN.part(_Holders).get(folder, holder) != holder):
     return False
   if holder is not None and (folder / "saved_model.pb").exists():
     return False  # An earlier release would put its marker in a model's own folder.
@@ -108,15 +117,6 @@ def _is_free(folder: Path, marker: dict[str, Any] | None, digest: str, holder: o
   host, pid = marker["host"], marker["pid"]
   is_here = host == platform.node()
   return pid is None or is_here and (pid == os.getpid() or not _is_running(pid))
-
-
-def _release_all() -> None:
-  """Frees the folders for a rerun on another host, or in a new container."""
-  for folder in _holders:
-    with contextlib.suppress(OSError, ValueError, KeyError), folders.locked(folder.parent):
-      marker = json.loads((folder / _MARKER).read_text())
-      if marker["pid"] == os.getpid():
-        (folder / _MARKER).write_text(json.dumps({**marker, "pid": None}))
 
 
 def _is_running(pid: int) -> bool:

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from pyiree_tf_support.compat.compiled_module import CompiledModule
+from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.support.errors import summarize_exception
 from pyiree_tf_support.traces.call import READ_VARIABLES, ModuleCall, describe_call
@@ -16,11 +16,9 @@ _LEAST, _MOST = 5, 100
 _SECONDS_PER_CALL = 0.5
 
 
-def measure(
-  module: CompiledModule, trace: Trace, steps: Sequence[ModuleCall], outcome: Outcome
-) -> None:
+def measure(runner: Runner, trace: Trace, steps: Sequence[ModuleCall], outcome: Outcome) -> None:
   """Repeats the calls up to the first that failed, and notes their times in trace and outcome."""
-  module = module.create_reinitialized()
+  runner = runner.fresh()
   positions = {id(call): index for index, call in enumerate(trace.calls)}
   trace.benchmark_seconds = {}
   try:
@@ -28,11 +26,11 @@ def measure(
       if call.failure:
         return
       if call._follows_reset:
-        module.reinitialize()
+        runner.reinitialize()
       if (index := positions.get(id(call))) is None or call.method == READ_VARIABLES:
-        module._invoke(call.method, call.inputs, call.kwargs, CallRecord())
+        runner.invoke(call.method, call.inputs, call.kwargs, CallRecord())
         continue
-      samples = trace.benchmark_seconds[index] = time_call(module, call)
+      samples = trace.benchmark_seconds[index] = time_call(runner, call)
       low, median, high = statistics.quantiles(samples, n=4)
       name = f"{index + 1}. {describe_call(call)}"
       outcome.timings.append({"index": index, "call": name, "median": median, "spread": high - low})
@@ -40,9 +38,9 @@ def measure(
     outcome.notes.append(f"timing stopped early: {summarize_exception(error)}")
 
 
-def time_call(module: CompiledModule, call: ModuleCall, repeats: int | None = None) -> list[float]:
+def time_call(runner: Runner, call: ModuleCall, repeats: int | None = None) -> list[float]:
   """Returns the times of repeats from one state. It leaves the state as one call would."""
-  session = module._session()
+  session = runner.session
   state = session.read_state()
   deadline = time.monotonic() + _SECONDS_PER_CALL
   samples: list[float] = []
@@ -51,6 +49,6 @@ def time_call(module: CompiledModule, call: ModuleCall, repeats: int | None = No
       break
     session.write_state(state)
     record = CallRecord()
-    module._invoke(call.method, call.inputs, call.kwargs, record)
+    runner.invoke(call.method, call.inputs, call.kwargs, record)
     samples.append(record.seconds or 0.0)
   return samples[_WARM_UP:]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pyiree_tf_support.support.errors import Failure, Stage, Status
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.call import ModuleCall
-from pyiree_tf_support.traces.compare import Finding, Kind
+from pyiree_tf_support.traces.compare import Finding, FindingKind
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import dtypes, structure
 from pyiree_tf_support.values.compare import first_difference
@@ -32,7 +32,7 @@ def of_trace(reference: Trace, target: Trace, findings: Sequence[Finding]) -> It
   """The findings stop where the two sides part. Later calls are compared as far as they can be."""
   by_index = {finding.index: finding for finding in findings}
   last = findings[-1] if findings else None
-  parted = last.index if last and last.kind != Kind.OUTPUTS else len(target.calls)
+  parted = last.index if last and last.kind != FindingKind.OUTPUTS else len(target.calls)
   for index, actual in enumerate(target.calls):
     expected = next(
       (c for c in reference.calls[index : index + 1] if c.method == actual.method), None

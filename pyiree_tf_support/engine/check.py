@@ -1,61 +1,90 @@
-"""From the command line to a model and its calls. What can be refused early is, before TF loads."""
+"""Checking a model's file with no test: its calls come from files, a trace or its signatures."""
 
-import argparse
-import dataclasses
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from pyiree_tf_support.cli.console import Console, UsageError
+from pyiree_tf_support.backends import registry
 from pyiree_tf_support.datasets import input_files
-from pyiree_tf_support.engine import saved_traces
+from pyiree_tf_support.engine import judge, saved_traces
+from pyiree_tf_support.engine.check_options import CheckOptions
 from pyiree_tf_support.models import model_files
-from pyiree_tf_support.models.model_files import ModelFile
-from pyiree_tf_support.support.errors import CallError
+from pyiree_tf_support.reports.report import Report
+from pyiree_tf_support.support.errors import CallError, UsageError
+from pyiree_tf_support.support.progress import Progress
+from pyiree_tf_support.support.settings import Settings
 
 if TYPE_CHECKING:
-  from pyiree_tf_support.engine.model_under_test import Recipe
-  from pyiree_tf_support.engine.planned_calls import Calls
+  from pyiree_tf_support.engine.comparison import Comparison
 
 
-@dataclasses.dataclass(frozen=True)
-class Subject:
-  file: ModelFile
-  recipe: "Recipe"
-  calls: "Calls"
+class Check:
+  """A model and its calls, as a trace function. What can be refused before TensorFlow loads, is.
 
+  Attributes:
+    after_call: Is shown the runner after each call.
+  """
 
-def load(arguments: argparse.Namespace, console: Console) -> Subject:
-  file = model_files.locate(arguments.model)
-  _check_input_options(arguments)
-  stored = input_files.read(arguments.input)
-  tolerance = saved_traces.tolerance_of(arguments)
-  trace = saved_traces.load(arguments.trace, tolerance) if arguments.trace else None
-  console.loading(f"Loading {file}")
-  model_files.import_tensorflow()
-  from pyiree_tf_support.engine import planned_calls
-  from pyiree_tf_support.engine.model_under_test import Recipe
+  __name__ = "check"
 
-  try:
-    recipe = Recipe(file.source(), (), None, fixed=True)
-    if trace is not None:
-      chosen = planned_calls.from_trace(trace, arguments, recipe.model, console.note)
-    elif stored:
-      chosen = planned_calls.from_files(stored, arguments, recipe.model, console.note)
-    else:
-      chosen = planned_calls.from_signatures(arguments, recipe.model, console.note)
-  except (UsageError, CallError):
-    raise
-  except (Exception, SystemExit) as error:  # A script's own exit code must not become ours.
-    raise file.cannot_load(error) from None
-  methods = recipe.model.methods
-  if {id(methods[name]) for name in chosen.methods()} != set(map(id, methods.values())):
-    # Compile only what is called.
-    recipe = Recipe(recipe.model.source, chosen.methods(), None, fixed=True)
-  return Subject(file, recipe, chosen)
+  def __init__(self, options: CheckOptions, progress: Progress) -> None:
+    self.options, self._progress, self.file = options, progress, model_files.locate(options.model)
+    self.after_call: Callable[[Any], None] = lambda runner: None
+    stored = input_files.read(options.input)
+    trace = saved_traces.load(options.trace, options.tolerance) if options.trace else None
+    progress.loading(f"Loading {self.file}")
+    model_files.import_tensorflow()
+    from pyiree_tf_support.engine import planned_calls
+    from pyiree_tf_support.engine.model_under_test import ModelUnderTest
 
+    try:
+      self._subject = ModelUnderTest(self.file.source(), may_change=False)
+      model = self._subject.model
+      if trace is not None:
+        self.calls = planned_calls.from_trace(trace, options, model, progress.note)
+      elif stored:
+        self.calls = planned_calls.from_files(stored, options, model, progress.note)
+      else:
+        self.calls = planned_calls.from_signatures(options, model, progress.note)
+    except (UsageError, CallError):
+      raise
+    except (Exception, SystemExit) as error:  # A script's own exit code must not become ours.
+      raise self.file.cannot_load(error) from None
+    called = self.calls.methods()
+    if {id(model.methods[name]) for name in called} != set(map(id, model.methods.values())):
+      self._subject = ModelUnderTest(model.source, called, may_change=False)  # Compile no others.
 
-def _check_input_options(arguments: argparse.Namespace) -> None:
-  generating = [name for name in ("shape", "range", "edge_values") if getattr(arguments, name)]
-  ways = [name for name in ("input", "trace") if getattr(arguments, name)] + generating[:1]
-  ways += ["method"] * bool(arguments.trace and arguments.method)
-  if len(ways) > 1:
-    raise UsageError(f"--{ways[0]} and --{ways[1]} each choose the calls. Leave one of them out.")
+  def __call__(self, module: Any) -> None:
+    self._progress.begin(f"Running on {module._module.id}")
+    try:
+      for call in self.calls.in_order():
+        call.make(module)
+        self.after_call(module._module)
+    finally:
+      self._progress.begin(f"Judging and diagnosing {module._module.id}", announce=False)
+
+  def comparison(self, command: str, settings: Settings, **options: Any) -> "Comparison":
+    from pyiree_tf_support.engine.comparison import Comparison
+    from pyiree_tf_support.engine.report_builder import Test
+
+    test = Test(
+      f"{command} {self.file} {' '.join(self.calls.methods())}", self.file.path.absolute()
+    )
+    return Comparison(self, self._subject, settings, test, **options)
+
+  def require_backends(self, settings: Settings) -> None:
+    """Call this once the model has loaded, since its file may register some."""
+    for name in settings.target_backends or ():
+      if reason := registry.lookup(name).unavailable_reason():
+        raise UsageError(f"Cannot run {name}: {reason}. To run it elsewhere, use: pyiree-tf bundle")
+
+  def run(self, settings: Settings) -> Report:
+    self._progress.begin("Compiling")
+    comparison = self.comparison("check", settings)
+    report = comparison.run()
+    judge.require_values(report, comparison.builder.reference.trace)
+    comparison.builder.publish(quietly=True)
+    if not report.reference and not (self.options.input or self.options.trace):
+      self._progress.note(
+        "The model may reject generated inputs. See --range, --shape and --input."
+      )
+    return report

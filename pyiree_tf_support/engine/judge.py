@@ -1,16 +1,19 @@
 """Turning two traces into a status, and saying whose fault it is."""
 
-import dataclasses
 import traceback
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from pyiree_tf_support.reports import error_map
-from pyiree_tf_support.reports.outcome import Outcome, Report
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.support.errors import Stage, Status, shorten, summarize_exception
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.call import ModuleCall, describe_call
-from pyiree_tf_support.traces.compare import Finding, Kind
+from pyiree_tf_support.traces.compare import Finding, FindingKind
+from pyiree_tf_support.traces.recording import Recording
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import dtypes, health, structure, text
 from pyiree_tf_support.values.tolerance import EXACT, Tolerance
@@ -23,18 +26,6 @@ _UNEQUAL_TREATMENT = (
 )
 
 
-@dataclasses.dataclass(frozen=True)
-class Run:
-  """A trace, and the exception that ended its trace function, if one did.
-
-  `fatal_call` is the index of the call that raised that exception.
-  """
-
-  trace: Trace
-  error: BaseException | None = None
-  fatal_call: int | None = None
-
-
 def _place(trace: Trace, index: int, total: int) -> str:
   return f"call {index + 1} of {max(total, index + 1)}, {describe_call(trace.calls[index])}"
 
@@ -45,7 +36,7 @@ def _function(trace: Trace) -> str:
   return f"the trace function {trace.function_name}{line}"
 
 
-def judge_reference(run: Run) -> Outcome:
+def judge_reference(run: Recording) -> Outcome:
   trace = run.trace
   outcome = Outcome(trace.backend_id, Status.MATCH)
   fatal = [
@@ -81,6 +72,14 @@ def emptiness(reference: Trace) -> str | None:
   return None
 
 
+def add_remarks(report: Report, reference: Trace, tolerances: Iterable[Any]) -> None:
+  """Says why the reference tests nothing or little, under each target's `(rtol, atol)`."""
+  if report.reference and (empty := emptiness(reference)):
+    report.problems.append(empty)
+  elif report.reference:
+    report.warnings[:0] = warnings(reference, list(tolerances))
+
+
 def value_count(trace: Trace) -> int:
   outputs = (leaf for call in trace.calls for leaf in structure.leaves(call.outputs))
   return sum(np.size(leaf) for leaf in outputs if leaf is not None)
@@ -95,20 +94,20 @@ def require_values(report: Report, reference: Trace) -> None:
     )
 
 
-def judge_target(reference: Run, target: Run, findings: list[Finding]) -> Outcome:
+def judge_target(reference: Recording, target: Recording, findings: list[Finding]) -> Outcome:
   """Calls are judged in order, and the first that differs decides."""
   outcome = Outcome(target.trace.backend_id, Status.INCONCLUSIVE)
   reference_outcome = judge_reference(reference)
   first = findings[0] if findings else None
-  if first and first.kind == Kind.OUTPUTS:
+  if first and first.kind == FindingKind.OUTPUTS:
     _explain_mismatch(outcome, reference.trace, target.trace, first)
-    if findings[-1].kind != Kind.OUTPUTS:
+    if findings[-1].kind != FindingKind.OUTPUTS:
       outcome.notes.append(f"later, on call {findings[-1].index + 1}: {findings[-1].message}")
-  elif first and first.kind == Kind.TARGET_FAILED:
+  elif first and first.kind == FindingKind.TARGET_FAILED:
     _explain_failure(outcome, reference.trace, target.trace, first.index)
   elif not reference_outcome:
     outcome.summary = _what_it_did(target.trace, reference_outcome.call)
-  elif first and first.kind == Kind.REFERENCE_FAILED:
+  elif first and first.kind == FindingKind.REFERENCE_FAILED:
     place = _place(target.trace, first.index, len(reference.trace.calls))
     outcome.status, outcome.stage, outcome.call = Status.MISMATCH, Stage.RUN, first.index
     outcome.details = [
@@ -117,13 +116,13 @@ def judge_target(reference: Run, target: Run, findings: list[Finding]) -> Outcom
     ]
   elif first or target.error:
     cause = f"on call {first.index + 1}, {first.message}" if first else ""
-    if target.error and not (first and first.kind == Kind.INPUTS):
+    if target.error and not (first and first.kind == FindingKind.INPUTS):
       cause = f"on this backend alone it raised {_raised(target.error)}"
     outcome.call = first.index if first else None
     outcome.summary = "the trace function did not treat the backends alike"
     outcome.details = [
       f"{outcome.backend_id} was not compared, because {_function(target.trace)} gave it "
-      f"{'different inputs' if first and first.kind == Kind.INPUTS else 'different calls'}",
+      f"{'different inputs' if first and first.kind == FindingKind.INPUTS else 'different calls'}",
       cause,
       _UNEQUAL_TREATMENT,
     ]

@@ -1,6 +1,5 @@
 """The calls that the options ask for, as a trace function."""
 
-import argparse
 import dataclasses
 import math
 import re
@@ -11,12 +10,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.cli.console import UsageError
 from pyiree_tf_support.datasets.input_files import StoredArray
+from pyiree_tf_support.engine.check_options import CheckOptions
 from pyiree_tf_support.models import inputs
 from pyiree_tf_support.models.inputs import Generated, Input
 from pyiree_tf_support.models.model import Model
-from pyiree_tf_support.support.errors import summarize_exception
+from pyiree_tf_support.support.errors import UsageError, summarize_exception
 from pyiree_tf_support.traces.call import READ_VARIABLES
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import generators, structure, text
@@ -28,7 +27,7 @@ Note = Callable[[str], None]
 
 
 @dataclasses.dataclass(frozen=True)
-class Call:
+class PlannedCall:
   """A call whose leaves may be `Generated` or `StoredArray`, as well as values."""
 
   method: str
@@ -39,7 +38,7 @@ class Call:
 
   def make(self, module: Any) -> None:
     if self.reinitialized:
-      module._recorder.reinitialize()
+      module._reinitialize()
     args, kwargs = structure.map_leaves((self.args, self.kwargs), _value)
     module._call(self.method, *args, **kwargs, **dataclasses.asdict(self.tolerance))
 
@@ -51,27 +50,27 @@ def _value(leaf: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class Calls:
+class CallPlan:
   """`trace` is the saved trace that they were copied from, if they were."""
 
-  calls: Sequence[Call]
+  calls: Sequence[PlannedCall]
   rounds: int = 1
   trace: Path | None = None
 
   def methods(self) -> list[str]:
     return list(dict.fromkeys(c.method for c in self.calls if c.method != READ_VARIABLES))
 
-  def in_order(self) -> list[Call]:
+  def in_order(self) -> list[PlannedCall]:
     return list(self.calls) * self.rounds
 
 
-def from_trace(trace: Trace, options: argparse.Namespace, model: Model, note: Note) -> Calls:
+def from_trace(trace: Trace, options: CheckOptions, model: Model, note: Note) -> CallPlan:
   calls, reset = [], False
   for call in trace:
     reset |= call.reinitialized
     if not call.failure:
       calls.append(
-        Call(call.method, call.inputs, call.kwargs, Tolerance(call.rtol, call.atol), reset)
+        PlannedCall(call.method, call.inputs, call.kwargs, Tolerance(call.rtol, call.atol), reset)
       )
       reset = False
   if not calls:
@@ -81,12 +80,12 @@ def from_trace(trace: Trace, options: argparse.Namespace, model: Model, note: No
   for made in (made for made in calls if made.method != READ_VARIABLES):
     _require_method(made.method, model)
     model.bind(made.method, made.args, made.kwargs)
-  return Calls(calls, _rounds(options, 1), options.trace)
+  return CallPlan(calls, _rounds(options, 1), options.trace)
 
 
 def from_files(
-  files: Sequence[StoredArray], options: argparse.Namespace, model: Model, note: Note
-) -> Calls:
+  files: Sequence[StoredArray], options: CheckOptions, model: Model, note: Note
+) -> CallPlan:
   methods = _methods(options, model, note, needs_signature=False)
   if len(methods) > 1 and not options.method:
     if "serving_default" not in methods:
@@ -98,14 +97,14 @@ def from_files(
     method = model.methods[name]
     if method.parameters is None:
       args = [stored for stored in files if stored.name is None]
-      calls.append(Call(name, args, {s.name: s for s in files if s.name is not None}))
+      calls.append(PlannedCall(name, args, {s.name: s for s in files if s.name is not None}))
     else:
       stored = inputs.assign_files(name, inputs.inputs_of(method, model.instance), files, note)
-      calls.append(Call(name, _nested(method.parameters, stored)))
+      calls.append(PlannedCall(name, _nested(method.parameters, stored)))
   return _finished(calls, options, model)
 
 
-def from_signatures(options: argparse.Namespace, model: Model, note: Note) -> Calls:
+def from_signatures(options: CheckOptions, model: Model, note: Note) -> CallPlan:
   shapes = [_named_numbers("--shape", option) for option in options.shape]
   ranges = [_named_numbers("--range", option) for option in options.range]
   methods = _methods(options, model, note, needs_signature=not shapes)
@@ -124,9 +123,9 @@ def from_signatures(options: argparse.Namespace, model: Model, note: Note) -> Ca
     ]
     edges = [dataclasses.replace(value, generator=generators.edge_values) for value in values]
     parameters = model.methods[name].parameters
-    plain.append(Call(name, _nested(parameters, values)))
+    plain.append(PlannedCall(name, _nested(parameters, values)))
     if options.edge_values and edges:
-      edgy.append(Call(name, _nested(parameters, edges)))
+      edgy.append(PlannedCall(name, _nested(parameters, edges)))
   return _finished(plain + edgy, options, model)
 
 
@@ -175,14 +174,12 @@ def _nested(parameters: dict[str, Any] | None, values: Sequence[Any]) -> Sequenc
   )
 
 
-def _methods(
-  options: argparse.Namespace, model: Model, note: Note, needs_signature: bool
-) -> list[str]:
+def _methods(options: CheckOptions, model: Model, note: Note, needs_signature: bool) -> list[str]:
   for name in options.method:
     _require_method(name, model)
   # Keras has several names for one function.
   distinct = {id(method): name for name, method in reversed(model.methods.items())}
-  names = options.method or sorted(distinct.values())
+  names = list(options.method) or sorted(distinct.values())
   declared = [name for name in names if model.methods[name].parameters is not None]
   lacking = ", ".join(name for name in names if name not in declared)
   if lacking and needs_signature and (options.method or not declared):
@@ -199,7 +196,7 @@ def _require_method(name: str, model: Model) -> None:
     raise UsageError(model.no_such_method(name, list(model.methods)))
 
 
-def _finished(calls: Sequence[Call], options: argparse.Namespace, model: Model) -> Calls:
+def _finished(calls: Sequence[PlannedCall], options: CheckOptions, model: Model) -> CallPlan:
   """Traces each call now, so that a mistake in the model is not taken for a backend's."""
   made = []
   for call in calls:
@@ -214,11 +211,10 @@ def _finished(calls: Sequence[Call], options: argparse.Namespace, model: Model) 
         f"({summarize_exception(error)}). It has no input signature to convert inputs to, so give "
         "the dtypes and shapes that it expects."
       ) from None
-    made += [call, Call(READ_VARIABLES, ())] if written else [call]
-  tolerance = Tolerance(options.rtol, options.atol)
-  made = [dataclasses.replace(call, tolerance=tolerance) for call in made]
+    made += [call, PlannedCall(READ_VARIABLES, ())] if written else [call]
+  made = [dataclasses.replace(call, tolerance=options.tolerance) for call in made]
   # State shows only in a second call, and a converter may add some that the model does not have.
-  return Calls(made, _rounds(options, 2))
+  return CallPlan(made, _rounds(options, 2))
 
 
 def _stand_in(leaf: Any) -> Any:
@@ -227,7 +223,7 @@ def _stand_in(leaf: Any) -> Any:
   return _value(leaf)
 
 
-def _rounds(options: argparse.Namespace, default: int) -> int:
+def _rounds(options: CheckOptions, default: int) -> int:
   rounds = default if options.rounds is None else options.rounds
   if not 1 <= rounds <= MAX_ROUNDS:
     raise UsageError(f"--rounds must be from 1 to {MAX_ROUNDS}, not {rounds}.")

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.reports import results
-from pyiree_tf_support.support import flags
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import dtypes, structure
@@ -29,7 +28,7 @@ _FLAGS = (
 
 def request_of(test: str, reference: Trace, settings: Settings) -> str:
   """Hashes what was asked. The model is left out, so that mending it and running again counts."""
-  asked = [test, [getattr(settings, name) for name in _FLAGS], flags.given_by_the_test()]
+  asked = [test, [getattr(settings, name) for name in _FLAGS], settings.flags_of_the_test]
   digest = hashlib.sha256(repr(asked).encode())
   for call in reference:
     values = structure.walk((call.inputs, call.kwargs))

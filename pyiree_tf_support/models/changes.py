@@ -89,7 +89,7 @@ def _graph_of(model: Model, method: str, args: Sequence[Any], kwargs: Any) -> Gr
     return None
 
 
-class Meddling:
+class ChangesWhileRunning:
   """Notices a trace function that changes the model itself, which would reach no backend.
 
   Attributes:

@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,6 @@ _OPAQUE_OPS = ("PyFunc", "File", "ImmutableConst", "HashTable", "Restore", "Data
 
 def of_parts(*parts: object) -> str:
   return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def of_file(path: Path) -> str:
-  with open(path, "rb") as file:
-    return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def of_array(array: np.ndarray) -> str:

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.framework import function_pb2
-from tensorflow.core.function.polymorphism import function_type
-from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
-from tensorflow.python.saved_model import function_deserialization
+
+from pyiree_tf_support.support import tf_internals
 
 
 def of(concrete: Any) -> Any:
@@ -22,24 +20,22 @@ def of(concrete: Any) -> Any:
 
 
 def parse(content: bytes) -> Any:
-  return function_pb2.FunctionDefLibrary.FromString(content)
+  return tf_internals.FunctionDefLibrary.FromString(content)
 
 
 def load(library: Any) -> Any:
   """Returns a library's last function, which takes what it captured as further arguments."""
   name = library.function[-1].signature.name
-  functions = function_deserialization.load_function_def_library(
-    library, load_shared_name_suffix=""
-  )
+  functions = tf_internals.load_library(library, load_shared_name_suffix="")
   graph = functions[name].graph
   # With no SavedModel to describe its results, the loader has given it none.
   graph.structured_outputs = list(graph.outputs)
   specs = tuple(map(tf.TensorSpec.from_tensor, graph.inputs))
-  signature = function_type.from_structured_signature((specs, {}), graph.structured_outputs)
-  return ConcreteFunction.from_func_graph(graph, signature, attrs={})
+  signature = tf_internals.function_type((specs, {}), graph.structured_outputs)
+  return tf_internals.ConcreteFunction.from_func_graph(graph, signature, attrs={})
 
 
 def call(concrete: Any, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
   """Calls a function on its flat arguments and captures, which are not checked again."""
-  results = concrete._call_flat(list(inputs), [])
+  results = tf_internals.call_flat(concrete, list(inputs), [])
   return [leaf for leaf in tf.nest.flatten(results) if isinstance(leaf, tf.Tensor)]

@@ -10,17 +10,16 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework import auto_control_deps_utils
-from tensorflow.python.ops import resource_variable_ops
 
 from pyiree_tf_support.models import devices, fingerprint, function_library, retracing, seeds
+from pyiree_tf_support.support import tf_internals
 from pyiree_tf_support.traces.call import READ_VARIABLES
 from pyiree_tf_support.values import dtypes, structure
 
 # Not the result of an assignment, which is a variable too and has the same handle.
 _VARIABLE_TYPES = (
-  resource_variable_ops.ResourceVariable,
-  resource_variable_ops.UninitializedVariable,
+  tf_internals.ResourceVariable,
+  tf_internals.UninitializedVariable,
 )
 
 
@@ -72,7 +71,7 @@ def same_bits(first: np.ndarray, second: np.ndarray) -> bool:
 
 def to_array(tensor: tf.Tensor) -> np.ndarray:
   """Returns a tensor's value. It shares the tensor's memory where it can, and is read-only."""
-  array = structure.as_array(tensor._numpy())  # `numpy()` is this, and then a copy.
+  array = structure.as_array(tf_internals.shared_numpy(tensor))
   array.flags.writeable = False
   return array
 
@@ -185,18 +184,11 @@ def trace(
   ):
     seeds.seed_for_tracing()
     concrete = function.get_concrete_function()
-  by_handle = variables_by_handle(concrete)
-  read_only = set(
-    auto_control_deps_utils.get_read_only_resource_input_indices_graph(concrete.graph)
-  )
-  variables, written = [], []
-  for position, handle in enumerate(concrete.captured_inputs, len(specs)):
-    if id(handle) in by_handle:
-      if id(handle) not in known_variables:
-        known_variables[id(handle)] = Variable(by_handle[id(handle)])
-      variables.append(known_variables[id(handle)])
-      if position not in read_only:
-        written.append(variables[-1])
+  used, changed = variables_of(concrete)
+  for variable in used:
+    if id(variable.handle) not in known_variables:
+      known_variables[id(variable.handle)] = Variable(variable)
+  variables, written = ([known_variables[id(v.handle)] for v in each] for each in (used, changed))
   return Graph(
     name=name,
     entry=entry,
@@ -213,10 +205,20 @@ def trace(
 
 def _holds_a_tensor(handle: tf.Tensor) -> bool:
   """A variable's handle knows the shape and dtype behind it, and a table's does not."""
-  return bool(getattr(getattr(handle, "_handle_data", None), "shape_and_type", None))
+  return bool(getattr(getattr(handle, tf_internals.HANDLE_DATA, None), "shape_and_type", None))
 
 
-def variables_by_handle(concrete: Any) -> dict[int, tf.Variable]:
+def variables_of(concrete: Any) -> tuple[list[tf.Variable], list[tf.Variable]]:
+  """Returns the variables that a concrete function uses, and those of them that it may change."""
+  by_handle = _variables_by_handle(concrete)
+  read_only = set(tf_internals.read_only_inputs(concrete.graph))
+  first = len(concrete.inputs) - len(concrete.captured_inputs)
+  handles = enumerate(concrete.captured_inputs, first)
+  used = {position: by_handle[id(h)] for position, h in handles if id(h) in by_handle}
+  return list(used.values()), [v for position, v in used.items() if position not in read_only]
+
+
+def _variables_by_handle(concrete: Any) -> dict[int, tf.Variable]:
   """Returns the variables that a concrete function captures, by the id of each one's handle."""
   found = {id(variable.handle): variable for variable in concrete.variables}
   unlisted = {
@@ -227,7 +229,7 @@ def variables_by_handle(concrete: Any) -> dict[int, tf.Variable]:
   # TensorFlow does not list a variable whose only use is `assign(..., read_value=False)`.
   for item in gc.get_objects() if unlisted else ():
     is_variable = issubclass(type(item), _VARIABLE_TYPES)
-    if is_variable and id(vars(item).get("_handle")) in unlisted:
+    if is_variable and id(vars(item).get(tf_internals.HANDLE)) in unlisted:
       found[id(item.handle)] = item
   return found
 

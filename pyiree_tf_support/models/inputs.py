@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.cli.console import UsageError
 from pyiree_tf_support.datasets.input_files import MAX_INPUT_BYTES, StoredArray
 from pyiree_tf_support.models import arguments
 from pyiree_tf_support.models.method import Method
-from pyiree_tf_support.support.errors import CallError
+from pyiree_tf_support.support.errors import CallError, UsageError
 from pyiree_tf_support.values import dtypes, generators, structure
 
 _DEFAULT_SIZE = 2

@@ -12,7 +12,7 @@ from pyiree_tf_support.models import devices, retracing, saved_model_entries, se
 from pyiree_tf_support.models.graph import Graph, Variable, trace
 from pyiree_tf_support.models.method import BoundCall, Method
 from pyiree_tf_support.models.tracking import Tracked
-from pyiree_tf_support.support import timeline
+from pyiree_tf_support.support import tf_internals, timeline
 from pyiree_tf_support.support.errors import CallError
 from pyiree_tf_support.traces.call import READ_VARIABLES
 
@@ -48,7 +48,7 @@ class Model:
   @classmethod
   def from_traced(cls, name: str, function: Any) -> "Model":
     """The same for a `tf.function` or a concrete function."""
-    module = tf.__internal__.tracking.AutoTrackable()
+    module = tf_internals.AutoTrackable()
     vars(module)[name] = function
     model = cls(module)
     model.name, model.is_users = name, False
@@ -135,7 +135,7 @@ class Model:
     return self if sources.is_instance(self.source) else Model(self.source, self.exported_names)
 
   @functools.cached_property
-  def entries(self) -> dict[Graph, list[saved_model_entries.Entry]]:
+  def entries(self) -> dict[Graph, list[saved_model_entries.EntryPoint]]:
     """How a tool finds each declared graph in the user's folder, for a model that is one."""
     if not isinstance(self.source, sources.SavedModel):
       return {}

@@ -9,10 +9,8 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.backends.building import steps
-from pyiree_tf_support.cli.console import UsageError
-from pyiree_tf_support.support import scratch
-from pyiree_tf_support.support.errors import summarize_exception
+from pyiree_tf_support.support import progress, scratch
+from pyiree_tf_support.support.errors import UsageError, summarize_exception
 
 _FORMS = "Give a SavedModel folder, a .keras file, or file.py:Class."
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -89,7 +87,7 @@ def locate(given: str) -> ModelFile:
 def import_tensorflow() -> None:
   """TensorFlow greets on standard error as it loads, whatever its log level."""
   os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # The workers need the GPU too.
-  with steps.output_to(scratch.new_folder() / "import.log"):
+  with progress.output_to(scratch.new_folder() / "import.log"):
     import tensorflow as tf
 
     tf.constant(0)

@@ -10,15 +10,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.function.polymorphism.function_cache import FunctionCache
 
-_ADD = FunctionCache.add
+from pyiree_tf_support.support import tf_internals
+
+_ADD = tf_internals.FunctionCache.add
 
 
 @contextlib.contextmanager
 def traces_forgotten() -> Iterator[None]:
   """Drops the traces that the outermost such block has made, when it ends."""
-  if FunctionCache.add is not _ADD:
+  if tf_internals.FunctionCache.add is not _ADD:
     yield
     return
   added = []
@@ -27,13 +28,13 @@ def traces_forgotten() -> Iterator[None]:
     added.append((cache, function.function_type, context))
     _ADD(cache, function, context)
 
-  FunctionCache.add = add
+  tf_internals.FunctionCache.add = add
   tf.get_logger().addFilter(_is_not_about_retracing)
   try:
     yield
   finally:
     tf.get_logger().removeFilter(_is_not_about_retracing)
-    FunctionCache.add = _ADD
+    tf_internals.FunctionCache.add = _ADD
     for cache, function_type, context in added:
       cache.delete(function_type, context)
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from pyiree_tf_support.models.graph import Graph
 from pyiree_tf_support.models.method import Method
+from pyiree_tf_support.support import tf_internals
 
 SIGNATURE, FUNCTION = "signature", "function"
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -17,7 +18,7 @@ IndexPath = tuple[str | int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
+class EntryPoint:
   """A graph's name in the folder, and the place there of each of its flat inputs and outputs."""
 
   kind: str
@@ -27,26 +28,26 @@ class Entry:
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class SourceFolder:
   """The folder that a unit is compiled from. `entries` are of one kind, by `Graph.entry`."""
 
   path: str
   tags: tuple[str, ...] | None
   digest: str
-  entries: Mapping[str, Entry]
+  entries: Mapping[str, EntryPoint]
 
   @property
   def names(self) -> list[str]:
     return sorted({entry.name for entry in self.entries.values()})
 
 
-def entries_of(method: Method, signatures: Mapping[str, Any]) -> list[Entry]:
+def entries_of(method: Method, signatures: Mapping[str, Any]) -> list[EntryPoint]:
   """Returns the ways to reach a method that has an input signature, the most direct first."""
   graph, parameters = method.declared_graph(), method.parameters or {}
   outputs = tuple(_paths(graph.template))
   if signatures.get(method.name) is method.function:
-    return [Entry(SIGNATURE, method.name, tuple(_paths(parameters)), outputs)]
-  entries = [Entry(FUNCTION, method.name, tuple(_paths(list(parameters.values()))), outputs)]
+    return [EntryPoint(SIGNATURE, method.name, tuple(_paths(parameters)), outputs)]
+  entries = [EntryPoint(FUNCTION, method.name, tuple(_paths(list(parameters.values()))), outputs)]
   for name in sorted(signatures, key=lambda name: name != method.name):
     if entry := _as_wrapped_by(name, signatures[name], graph):
       entries.append(entry)
@@ -61,7 +62,7 @@ def _paths(value: Any, path: IndexPath = ()) -> Iterator[IndexPath]:
     yield path
 
 
-def _as_wrapped_by(name: str, signature: Any, graph: Graph) -> Entry | None:
+def _as_wrapped_by(name: str, signature: Any, graph: Graph) -> EntryPoint | None:
   """Returns the signature as an entry, if it only renames the values of the same function."""
   input_names = sorted(signature.structured_input_signature[1])
   output_names = sorted(signature.structured_outputs)
@@ -80,7 +81,7 @@ def _as_wrapped_by(name: str, signature: Any, graph: Graph) -> Entry | None:
     if set(inputs) != set(input_names):
       return None
     outputs = [output_names[their_results.index(result)] for result in results]
-    return Entry(SIGNATURE, name, tuple((n,) for n in inputs), tuple((n,) for n in outputs))
+    return EntryPoint(SIGNATURE, name, tuple((n,) for n in inputs), tuple((n,) for n in outputs))
   return None
 
 
@@ -104,7 +105,7 @@ def _callees(concrete: Any, labels: Sequence[Any]) -> Iterator[tuple[str, list[A
     arguments = [label_of.get(_origin(tensor).name) for tensor in call.inputs]
     results = [tensor.value_index for tensor in returned]
     yield (name := call.get_attr("f").name), arguments, results
-    graph = graph._get_function(name).graph
+    graph = tf_internals.get_function(graph, name).graph
 
 
 def _origin(tensor: Any) -> Any:

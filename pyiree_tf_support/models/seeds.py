@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pyiree_tf_support.support import tf_internals
+
 
 def set_random_seed(seed: int = 0) -> None:
   """Seeds Python, numpy, TensorFlow and Keras."""
@@ -30,24 +32,24 @@ def generators_preserved() -> Iterator[None]:
   Only the first backend to make a call traces it. If that moved a generator, the trace function
   would go on to give each backend different inputs.
   """
-  from tensorflow.python.eager import context
 
   python_state, numpy_state = random.getstate(), np.random.get_state()
-  eager = context.context()
-  eager_seed, eager_generator = eager._seed, copy.copy(getattr(eager, "_rng", None))
+  eager = vars(tf_internals.eager_context())
+  names = (tf_internals.SEED, tf_internals.GENERATOR)
+  eager_state = {name: copy.copy(eager.get(name)) for name in names}
   try:
     yield
   finally:
     random.setstate(python_state)
     np.random.set_state(numpy_state)
-    eager._seed, eager._rng = eager_seed, eager_generator
+    eager.update(eager_state)
 
 
 def seed_for_tracing() -> None:
   """Fixes what tracing draws, whichever test came first. Call it inside `generators_preserved`."""
-  from tensorflow.python.eager import context
 
   random.seed(0)
   np.random.seed(0)
   # `tf.random.set_seed` would also reset the random ops of a trace that is under way.
-  context.context()._seed, context.context()._rng = 0, random.Random(0)
+  fixed = {tf_internals.SEED: 0, tf_internals.GENERATOR: random.Random(0)}
+  vars(tf_internals.eager_context()).update(fixed)

@@ -12,6 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from pyiree_tf_support.models import fingerprint
+from pyiree_tf_support.support import folders, tf_internals
 from pyiree_tf_support.values import structure
 
 _FUNCTION_TYPES = (
@@ -57,7 +58,7 @@ class SavedModel:
     root = Path(self.path)
     patterns = ("saved_model.*", "variables/*", "assets/**/*")
     files = sorted(path for pattern in patterns for path in root.glob(pattern) if path.is_file())
-    return fingerprint.of_parts([(str(p.relative_to(root)), fingerprint.of_file(p)) for p in files])
+    return fingerprint.of_parts([(str(p.relative_to(root)), folders.digest(p)) for p in files])
 
   def __call__(self) -> Any:
     if not tf.saved_model.contains_saved_model(self.path):
@@ -78,7 +79,7 @@ def normalize(source: Any) -> Any:
 
 
 def is_instance(source: Any) -> bool:
-  return isinstance(source, tf.__internal__.tracking.Trackable) or is_keras_layer(source)
+  return isinstance(source, tf_internals.Trackable) or is_keras_layer(source)
 
 
 def name_of(source: Any) -> str:

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from pyiree_tf_support.models import sources
 from pyiree_tf_support.models.graph import Graph, Variable
+from pyiree_tf_support.support import tf_internals
 
 
 class Tracked:
@@ -21,12 +22,12 @@ class Tracked:
     self._names: dict[int, str] = {}
     self._direct: set[int] = set()  # Those that are not reached through a Keras 3 variable alone.
     self.has_loaded = False
-    is_trackable = isinstance(instance, tf.__internal__.tracking.Trackable)
+    is_trackable = isinstance(instance, tf_internals.Trackable)
     queue, seen = collections.deque([("", instance)] * is_trackable), {id(instance): instance}
     while queue:
       path, item = queue.popleft()
       self.has_loaded |= "tensorflow_version" in vars(item) or hasattr(item, "concrete_functions")
-      inner = item if isinstance(item, tf.Variable) else vars(item).get("_value")
+      inner = item if isinstance(item, tf.Variable) else vars(item).get(tf_internals.KERAS_VALUE)
       if isinstance(inner, tf.Variable):
         self._names.setdefault(id(inner.handle), path)
         self._direct.update([id(inner.handle)] * (inner is item))

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from pyiree_tf_support.models import fingerprint
 from pyiree_tf_support.models.graph import Graph, Variable, functions_run_eagerly, holding
-from pyiree_tf_support.models.saved_model_entries import Source
+from pyiree_tf_support.models.saved_model_entries import SourceFolder
+from pyiree_tf_support.support import tf_internals
 
 READ_STATE = "method_0_read_state"
 WRITE_STATE = "method_0_write_state"
@@ -34,7 +35,7 @@ class Unit:
   state: tuple[Variable, ...]
   folder: Path
   owner: Any
-  source: Source | None = None
+  source: SourceFolder | None = None
 
   @functools.cached_property
   def variables(self) -> list[Variable]:
@@ -63,6 +64,17 @@ class Unit:
     functions[WRITE_STATE] = tf.function(write_state, input_signature=specs, autograph=False)
     return functions
 
+  def signatures(self) -> dict[str, Any]:
+    """Returns the `inputs` and `outputs` of each function, as `(None, dtype, shape)`."""
+
+    def described(specs: Sequence[tf.TensorSpec]) -> list[Any]:
+      return [(None, s.dtype.name, None if s.shape.rank is None else list(s.shape)) for s in specs]
+
+    return {
+      g.entry: {"inputs": described(g.specs), "outputs": described(g.output_specs)}
+      for g in self.graphs
+    }
+
   def output_dtypes(self) -> dict[str, list[str]]:
     result = {g.entry: [spec.dtype.name for spec in g.output_specs] for g in self.graphs}
     return result | {READ_STATE: [v.variable.dtype.name for v in self.state], WRITE_STATE: []}
@@ -87,7 +99,7 @@ class Unit:
 
   def save(self, folder: str | Path, signatures: Mapping[str, Any] | None = None) -> None:
     """Writes a SavedModel in the initial state: of `functions`, or else of `signatures`."""
-    root = tf.__internal__.tracking.AutoTrackable()
+    root = tf_internals.AutoTrackable()
     root._variables = [variable.variable for variable in self.variables]
     root._resources = self._resources()
     if signatures is None:
@@ -109,6 +121,6 @@ class Unit:
     return [
       item
       for item in tf.train.TrackableView(self.owner).descendants()
-      if id(getattr(item, "_resource_handle", item)) in captured
+      if id(getattr(item, tf_internals.TABLE_HANDLE, item)) in captured
       or isinstance(item, tf.saved_model.Asset)
     ]

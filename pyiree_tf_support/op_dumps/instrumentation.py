@@ -20,9 +20,10 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-_BACKENDS = __name__.rsplit(".", 2)[0] + "."
-_TF_FUNCTIONS = "tensorflow.python.eager.polymorphic_function."
-_DATASET_FUNCTIONS = "tensorflow.python.data.ops.structured_function"
+from pyiree_tf_support.support import tf_internals
+from pyiree_tf_support.support.run import RUN
+
+_BACKENDS = ("pyiree_tf_support.backends.", "pyiree_tf_support.models.")
 
 
 @dataclasses.dataclass
@@ -38,18 +39,21 @@ class Attachment:
   traces: dict[Any, Any] = dataclasses.field(default_factory=dict)
 
 
-_attachment: Attachment | None = None
+class _Debugging:
+  attachment: Attachment | None = None
+
+
 _paused = contextvars.ContextVar("debugger_paused", default=False)
 _opted_in = contextvars.ContextVar("backend_opted_in", default=False)
 
 
 def current() -> Attachment | None:
   """Returns the attached debugger, unless this thread has paused it."""
-  return None if _paused.get() else _attachment
+  return None if _paused.get() else RUN.part(_Debugging).attachment
 
 
 def is_attached() -> bool:
-  return _attachment is not None
+  return RUN.part(_Debugging).attachment is not None
 
 
 @contextlib.contextmanager
@@ -76,37 +80,36 @@ def _setting(variable: contextvars.ContextVar[bool], value: bool) -> Iterator[No
 @contextlib.contextmanager
 def attached(debugger: Any) -> Iterator[None]:
   """Passes ops to `debugger.callback`, and functions to `debugger.function_callback`."""
-  from tensorflow.python.eager import function as function_lib
-  from tensorflow.python.eager.polymorphic_function import function_context
-  from tensorflow.python.framework import op_callbacks
 
-  global _attachment
-  make_context, profiler = function_context.make_function_context, threading.getprofile()
+  make_context, profiler = (
+    tf_internals.function_context.make_function_context,
+    threading.getprofile(),
+  )
 
   def make_keyed_context(*args: Any, **kwargs: Any) -> Any:
     context = make_context(*args, **kwargs)
     if not (attachment := _watcher(tracing=True)):
       return context
-    op_callbacks.add_op_callback(_on_op)  # This may be a thread that started earlier.
+    tf_internals.add_op_callback(_on_op)  # This may be a thread that started earlier.
     return context._replace(context=(context.context, attachment.key))
 
   def on_thread_start(*_: Any) -> None:
     sys.setprofile(profiler)
-    op_callbacks.add_op_callback(_on_op)  # TensorFlow keeps its callbacks by thread.
+    tf_internals.add_op_callback(_on_op)  # TensorFlow keeps its callbacks by thread.
 
-  op_callbacks.add_op_callback(_on_op)
-  function_lib.CONCRETE_FUNCTION_CALLBACKS.append(_on_function)
-  function_context.make_function_context = make_keyed_context
+  tf_internals.add_op_callback(_on_op)
+  tf_internals.function_callbacks.append(_on_function)
+  tf_internals.function_context.make_function_context = make_keyed_context
   threading.setprofile(on_thread_start)
-  _attachment = Attachment(debugger)
+  RUN.part(_Debugging).attachment = Attachment(debugger)
   try:
     yield
   finally:
-    _attachment = None
+    RUN.part(_Debugging).attachment = None
     threading.setprofile(profiler)
-    function_context.make_function_context = make_context
-    function_lib.CONCRETE_FUNCTION_CALLBACKS.remove(_on_function)
-    op_callbacks.remove_op_callback(_on_op)
+    tf_internals.function_context.make_function_context = make_context
+    tf_internals.function_callbacks.remove(_on_function)
+    tf_internals.remove_op_callback(_on_op)
 
 
 def _watcher(tracing: bool) -> Attachment | None:
@@ -116,11 +119,11 @@ def _watcher(tracing: bool) -> Attachment | None:
     return None
   for frame, _ in traceback.walk_stack(sys._getframe()):
     module = frame.f_globals.get("__name__") or ""
-    if module.startswith(_BACKENDS) and module != __name__ and not _opted_in.get():
+    if module.startswith(_BACKENDS) and not _opted_in.get():
       return None
-    if tracing and module.startswith(_TF_FUNCTIONS) and _is_for_xla(frame):
+    if tracing and module.startswith(tf_internals.TRACING_MODULES) and _is_for_xla(frame):
       return None  # XLA cannot compile the debugger's ops.
-    if module == _DATASET_FUNCTIONS:
+    if module == tf_internals.DATASET_MODULE:
       return None  # A dataset keeps its trace, which would raise once the debugger had gone.
   return attachment
 
@@ -129,7 +132,7 @@ def _is_for_xla(frame: FrameType) -> bool:
   """Whether a frame is tracing a function with `jit_compile=True`, or the gradient of one."""
   variables = frame.f_locals
   attributes = getattr(variables.get("tracing_options"), "attributes", None) or getattr(
-    variables.get("self"), "_attrs", {}
+    variables.get("self"), tf_internals.FUNCTION_ATTRS, {}
   )
   must_compile = attributes.get("_XlaMustCompile")
   return bool(getattr(must_compile, "b", must_compile))  # A bool, or an AttrValue of one.

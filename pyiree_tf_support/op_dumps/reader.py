@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pyiree_tf_support.support import tf_internals
 from pyiree_tf_support.values import dtypes, text
 
 MANIFEST = "op_dump.json"
@@ -21,7 +22,7 @@ _MAX_RECORDED_RANK = 6
 _LIBRARY_FILE = re.compile(
   r"/tensorflow/(python|core)/|/(tf_)?keras/src/|/(optree|absl)/|/<frozen "
   r"|/__autograph_generated_file"
-  r"|/pyiree_tf_support/(backends|diagnosis|testing|traces|values)/"
+  r"|/pyiree_tf_support/(backends|compat|engine|models|op_dumps|support|testing|traces|values)/"
   r"|/lib(64)?/python3[.\d]*/(?!site-packages|dist-packages)"
 )
 
@@ -122,13 +123,12 @@ def read_op_dump(dump_root: str | os.PathLike[str]) -> OpDump:
     raise FileNotFoundError(
       f"{root} holds no op dump. Give the folder that dump_ops was given, once its block has ended."
     )
-  from tensorflow.python.debug.lib.debug_events_reader import DebugDataReader
 
   mode, size = _read_manifest(root)
   with tempfile.TemporaryDirectory() as scratch:
     # TensorFlow takes the path as a pattern, and so finds nothing in a folder such as `test[0]`.
     os.symlink(root.absolute(), f"{scratch}/dump")
-    with DebugDataReader(f"{scratch}/dump") as reader:
+    with tf_internals.DebugDataReader(f"{scratch}/dump") as reader:
       reader.update()
       timed = [*_graph_ops(reader, mode), *_eager_ops(reader, mode)]
       most = max(reader.num_executions(), reader.num_graph_execution_traces())

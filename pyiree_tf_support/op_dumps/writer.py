@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.protobuf import debug_event_pb2
-from tensorflow.python.debug.lib import dumping_callback
+
+from pyiree_tf_support.support import tf_internals
 
 _CALLS = ("StatefulPartitionedCall", "While", "If", "Case")
 # The debugger's ops have no kernels for these, and would fail the program.
 _UNSUPPORTED_DTYPES = ("float8", "float4", "int4", "uint4", "int2", "uint2")
 
 
-class OpDumpWriter(dumping_callback._DumpingCallback):
+class OpDumpWriter(tf_internals.DumpingCallback):
   """Writes the debugger's own format, so TensorBoard opens the result."""
 
   def __init__(
@@ -23,7 +23,7 @@ class OpDumpWriter(dumping_callback._DumpingCallback):
     op_regex: str | None,
     keeps_dtype: Callable[[tf.DType], bool] | None,
   ) -> None:
-    mode_number = debug_event_pb2.TensorDebugMode.Value(mode)
+    mode_number = tf_internals.TensorDebugMode.Value(mode)
     super().__init__(folder, mode_number, buffer_size, op_regex, keeps_dtype)
     self._ops_seen: dict[tf.Graph, int] = {}
     self.get_writer()  # Threads would race to make it.
@@ -46,7 +46,8 @@ class OpDumpWriter(dumping_callback._DumpingCallback):
   def _new_ops(self, op: tf.Operation) -> Sequence[tf.Operation]:
     """Returns `op`, after any that were made with no callback, as the calls of functions are."""
     seen, self._ops_seen[op.graph] = self._ops_seen.get(op.graph, 0), op.graph.version
-    return [op] if op._id == seen + 1 else op.graph.get_operations()[seen : op._id]
+    number = getattr(op, tf_internals.OP_ID)
+    return [op] if number == seen + 1 else op.graph.get_operations()[seen:number]
 
   def _is_filtered_out(self, op_type: str, outputs: Sequence[tf.Tensor]) -> bool:
     """TensorFlow would still list such an eager op, though not such an op in a graph."""
@@ -57,7 +58,7 @@ class OpDumpWriter(dumping_callback._DumpingCallback):
   def _should_dump_tensor(self, op_type: str, dtype: tf.DType) -> bool:
     if dtype.name.startswith(_UNSUPPORTED_DTYPES):
       return False
-    if dtype == tf.string and self.tensor_debug_mode == debug_event_pb2.FULL_TENSOR:
+    if dtype == tf.string and self.tensor_debug_mode == tf_internals.TensorDebugMode.FULL_TENSOR:
       return False  # TensorFlow's reader, and so TensorBoard, raises on them.
     return super()._should_dump_tensor(op_type, dtype)
 
@@ -71,10 +72,12 @@ def _keep_records_in_order(op: tf.Operation) -> None:
   sources = [_through_identities(tensor).op for tensor in op.inputs]
   calls = [source for source in sources if source.type in _CALLS]
   if op.type in _CALLS:
-    op._add_control_inputs([*calls, *(record for s in sources for record in _records_of(s))])
+    tf_internals.add_control_inputs(
+      op, [*calls, *(record for s in sources for record in _records_of(s))]
+    )
   elif calls:
     for record in _records_of(op):
-      record._add_control_inputs(calls)
+      tf_internals.add_control_inputs(record, calls)
 
 
 def _through_identities(tensor: tf.Tensor) -> tf.Tensor:

@@ -1,7 +1,6 @@
-"""What became of each backend in one comparison."""
+"""What became of one backend in one comparison."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
 
 from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.support.errors import Stage, Status
@@ -47,66 +46,3 @@ class Outcome:
   def __bool__(self) -> bool:
     excused = self.known_failure is not None or self.accepted
     return self.status in (Status.MATCH, Status.SKIPPED) or excused
-
-
-@dataclasses.dataclass(eq=False, repr=False)
-class Report(Mapping[str, Outcome]):
-  """The outcome of each target, by backend id. It is true when the comparison passed.
-
-  Attributes:
-    reference: The reference's own outcome, which is `match` when it ran to the end.
-    warnings: Reasons why a match here proves less than it seems to.
-    problems: Reasons why the test fails that are no backend's doing.
-    function_location, function_source: The trace function's `file:line` and text, if it has a file.
-    origin: The file of the test, or of the model that a command was given.
-    request: A hash of the calls, their inputs and the flags. Only a true rerun has the same.
-    onednn: Whether TensorFlow used oneDNN's kernels, whose answers differ on some edge values.
-  """
-
-  test: str
-  module: str
-  function: str
-  reference: Outcome
-  outcomes: dict[str, Outcome] = dataclasses.field(default_factory=dict)
-  warnings: list[str] = dataclasses.field(default_factory=list)
-  problems: list[str] = dataclasses.field(default_factory=list)
-  seed: int = 0
-  artifacts_dir: str | None = None
-  function_location: str | None = None
-  function_source: str | None = None
-  origin: str | None = None
-  request: str | None = None
-  onednn: bool | None = None
-
-  def __getitem__(self, backend_id: str) -> Outcome:
-    return self.outcomes[backend_id]
-
-  def __iter__(self) -> Iterator[str]:
-    return iter(self.outcomes)
-
-  def __len__(self) -> int:
-    return len(self.outcomes)
-
-  def __bool__(self) -> bool:
-    return bool(self.reference) and not self.problems and all(self.outcomes.values())
-
-  def __str__(self) -> str:
-    from pyiree_tf_support.reports import text
-
-    return text.format_report(self)
-
-  def __repr__(self) -> str:
-    statuses = ", ".join(f"{name}={outcome.status}" for name, outcome in self.items())
-    return f"Report({statuses})"
-
-
-class ComparisonError(AssertionError):
-  """A comparison failed. `.report` has the outcome of every backend."""
-
-  def __init__(self, report: Report) -> None:
-    super().__init__(report)
-    self.report = report
-    self.args = (str(report),)
-
-  def __reduce__(self) -> tuple[type, tuple[Report]]:
-    return type(self), (self.report,)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.diagnosis.result import Diagnosis
-from pyiree_tf_support.reports.outcome import Outcome, Report
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.support import folders
 from pyiree_tf_support.support.errors import Stage, Status
 

@@ -1,28 +1,12 @@
-"""Reports as text."""
+"""Outcomes as text."""
 
 import collections
 from collections.abc import Iterable, Sequence
 
-from pyiree_tf_support.reports.outcome import Outcome, Report
+from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.support.errors import Status
 
 XLA_ROUTE = "by the XLA route, with shapes specialised"
-
-
-def format_report(report: Report) -> str:
-  """Returns what went wrong, and then a line for each backend."""
-  reference = report.reference
-  shown = [reference] * (not reference) + list(report.values())
-  explained = [o for o in shown if o.details and (not o or o.accepted)]
-  blocks = [*report.problems, *map(explanation, explained)]
-  blocks += [f"Warning: {warning}" for warning in report.warnings]
-  blocks.append(table([("", o.backend_id, status_line(o)) for o in shown]))
-  notes = [f"Note on {o.backend_id}: {n}." for o in shown if o not in explained for n in o.notes]
-  blocks += ["\n".join(notes)] * bool(notes)
-  if not report and report.artifacts_dir:  # Stored traces are judged with no seed and no folder.
-    saved = f"Traces and logs: {report.artifacts_dir}"
-    blocks.append(f"Inputs were seeded with --seed={report.seed}. {saved}")
-  return "\n\n".join(blocks)
 
 
 def explanation(outcome: Outcome) -> str:
@@ -54,20 +38,6 @@ def table(rows: Sequence[Sequence[str]]) -> str:
   widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
   lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
   return "\n".join(lines)
-
-
-def format_timings(report: Report) -> str:
-  """Returns each call's median time on each backend, its spread, and its ratio to the reference."""
-  reference = {timing["index"]: timing["median"] for timing in report.reference.timings}
-  rows = []
-  for outcome in (report.reference, *report.values()):
-    for timing in outcome.timings:
-      base = reference.get(timing["index"])
-      ratio = f"{timing['median'] / base:.2f}x" if base else "-"
-      times = (f"{timing[name] * 1e3:.3f} ms" for name in ("median", "spread"))
-      rows.append((timing["index"], (timing["call"], outcome.backend_id, *times, ratio)))
-  header = ("call", "backend", "median", "spread (IQR)", "time / reference")
-  return table([header, *(row for _, row in sorted(rows, key=lambda row: row[0]))])
 
 
 def summary_label(outcome: Outcome) -> str:

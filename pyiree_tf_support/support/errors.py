@@ -1,4 +1,4 @@
-"""The ways in which a backend, or a call, can fail."""
+"""The ways in which a backend, a call or a command can fail."""
 
 import dataclasses
 import enum
@@ -110,6 +110,10 @@ def setup_error(stage: Stage, summary: str, log: str | None = None) -> BackendEr
 def is_machine_trouble(message: str) -> bool:
   """Whether a tool's message is about memory, disks or permissions, and not about the program."""
   return bool(_MACHINE_TROUBLE.search(message))
+
+
+class UsageError(ValueError):
+  """The job cannot go on as it was asked for. The message is one line, with the cause and fix."""
 
 
 class CallError(TypeError, ValueError):

@@ -7,14 +7,16 @@ is the commit. The files are then moved into place, and until the last has moved
 
 import contextlib
 import fcntl
+import hashlib
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO
 
-from pyiree_tf_support.support import run
+from pyiree_tf_support.support.run import RUN
 
 _WRITING = ".writing"
 _PENDING = ".pending"
@@ -23,7 +25,7 @@ _PENDING = ".pending"
 @contextlib.contextmanager
 def locked(folder: str | os.PathLike[str], shared: bool = False) -> Iterator[None]:
   """Keeps other processes out of a folder. The lock goes with a process that dies."""
-  with run.postponed():
+  with RUN.uninterrupted():
     descriptor = os.open(folder, os.O_RDONLY)
     try:
       with contextlib.suppress(OSError):  # Some network file systems have no locks.
@@ -53,7 +55,7 @@ def write_text(path: str | os.PathLike[str], content: str) -> None:
   folder = os.path.dirname(os.path.abspath(path))
   os.makedirs(folder, exist_ok=True)
   try:
-    with run.postponed(), tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
+    with RUN.uninterrupted(), tempfile.TemporaryDirectory(dir=folder, prefix=".") as staging:
       staged = os.path.join(staging, "file")
       with open(staged, "w", encoding="utf-8", errors="backslashreplace") as file:
         file.write(content)
@@ -108,3 +110,31 @@ def _move_into(source: str, folder: str) -> None:
     else:
       os.replace(entry.path, destination)
   os.rmdir(source)
+
+
+def copy(source: Path, destination: Path) -> None:
+  """Makes `destination` a copy of `source`, or removes it when there is no source."""
+  if destination.is_dir():
+    shutil.rmtree(destination)
+  destination.unlink(missing_ok=True)
+  if source.exists():
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    try:
+      (shutil.copytree if source.is_dir() else shutil.copyfile)(source, destination)
+    except shutil.Error as error:  # It lists every file of a folder that could not be copied.
+      raise OSError(f"Cannot write {destination}: {error.args[0][0][2]}") from None
+    except OSError as error:
+      raise OSError(error.errno, error.strerror, str(destination)) from None
+
+
+def link(target: Path, path: Path) -> None:
+  """Makes `path` a link to `target`. A real file there is someone else's, and stays."""
+  if path.is_symlink() or not path.exists():
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.symlink_to(os.path.relpath(target, path.parent))
+
+
+def digest(path: Path) -> str:
+  with open(path, "rb") as file:
+    return hashlib.file_digest(file, "sha256").hexdigest()

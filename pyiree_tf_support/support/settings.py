@@ -2,52 +2,73 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 IREE_IMPORTS = ("auto", "saved_model", "xla")
 
 
+def _flag(default: Any, help_text: str) -> Any:
+  return dataclasses.field(default=default, metadata={"help": help_text})
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
-  """Each field is the flag of the same name; `testing/flags.py` describes them."""
+  """Each field but the last is the flag of the same name."""
 
-  reference_backend: str = "tf"
-  reference_device: str = "CPU:0"
-  target_backends: tuple[str, ...] | None = None
-  artifacts_dir: str | None = None
-  summarize: bool = True
-  log_all_traces: bool = False
-  seed: int = 0
+  reference_backend: str = _flag("tf", "The backend whose answers count as right.")
+  reference_device: str = _flag(
+    "CPU:0", "Where tf and tf_eager run, such as GPU:0. By default, the CPU."
+  )
+  target_backends: tuple[str, ...] | None = _flag(
+    None, "The backends to check. By default, all that can run here."
+  )
+  artifacts_dir: str | None = _flag(None, "Where to save traces, programs and logs.")
+  summarize: bool = _flag(True, "Show only the edges of large arrays in log.txt.")
+  log_all_traces: bool = _flag(False, "Print every trace.")
+  seed: int = _flag(0, "Seeds the random inputs of trace functions. Weights stay the same.")
 
-  iree_import: str = "auto"
-  iree_compiler_flags: tuple[str, ...] = ()
-  compile_only: bool = False
-  compile_timeout: float = 600.0
-  run_timeout: float = 60.0
-  keep_saved_model: bool = False
-  capture_crash_reproducer: bool = True
+  iree_import: str = _flag("auto", "The route into IREE: auto, saved_model or xla.")
+  iree_compiler_flags: tuple[str, ...] = _flag(
+    (), "More flags for iree-compile, separated by spaces."
+  )
+  compile_only: bool = _flag(
+    False, "Compile for the targets without running them, and skip the test."
+  )
+  compile_timeout: float = _flag(600.0, "The seconds that one compile may take.")
+  run_timeout: float = _flag(60.0, "The seconds that one call may take in a worker.")
+  keep_saved_model: bool = _flag(False, "Keep a copy of the SavedModel beside each IREE program.")
+  capture_crash_reproducer: bool = _flag(True, "Keep the input on which the compiler crashed.")
 
-  compile_cache: bool = True
-  compile_cache_dir: str | None = None
-  compile_cache_mb: int = 4096
+  compile_cache: bool = _flag(True, "Keep compiled programs on disk between runs.")
+  compile_cache_dir: str | None = _flag(
+    None, "The cache's folder. By default, $PYIREE_TF_CACHE_DIR."
+  )
+  compile_cache_mb: int = _flag(4096, "The most that the cache may hold.")
 
-  known_failures: str | None = None
-  ignore_known_failures: bool = False
-  update_known_failures: bool = False
+  known_failures: str | None = _flag(
+    None, "A file to use in place of the test's own known_failures.txt."
+  )
+  ignore_known_failures: bool = _flag(False, "Run as if no failure had been declared.")
+  update_known_failures: bool = _flag(False, "Rewrite the known-failure file from this run.")
 
-  diagnose: bool = True
-  diagnosis_timeout: float = 120.0
-  diagnosis_memory_mb: int = 2048
-  accept_rounding: bool = False
+  diagnose: bool = _flag(True, "After a failure, look for its cause and write a reproducer.")
+  diagnosis_timeout: float = _flag(120.0, "The seconds that one diagnosis may take.")
+  diagnosis_memory_mb: int = _flag(2048, "The megabytes of tensors that a diagnosis may hold.")
+  accept_rounding: bool = _flag(False, "Pass a mismatch that rounding explains.")
 
-  dump_ops: str | None = None
-  dump_op_regex: str | None = None
-  dump_tensor_dtypes: Sequence[str] | None = None
-  dump_circular_buffer_size: int = -1
+  dump_ops: str | None = _flag(
+    None, "Dump each op that TensorFlow runs, in a mode such as CONCISE_HEALTH."
+  )
+  dump_op_regex: str | None = _flag(None, "Dump only ops whose type starts with a match.")
+  dump_tensor_dtypes: Sequence[str] | None = _flag(None, "Dump only outputs of these dtypes.")
+  dump_circular_buffer_size: int = _flag(-1, "Keep only this many of the last dumped records.")
 
-  benchmark: bool = False
-  timeline: str | None = None
-  report: str | None = None
+  benchmark: bool = _flag(False, "Time each call on each backend.")
+  timeline: str | None = _flag(None, "Write the whole run to this file, for Perfetto.")
+  report: str | None = _flag(None, "Add the results to this HTML page, which is made if need be.")
+
+  flags_of_the_test: tuple[tuple[str, str], ...] = ()
 
   def __post_init__(self) -> None:
     timeouts = ("compile_timeout", "run_timeout", "diagnosis_timeout")
@@ -64,14 +85,23 @@ class Settings:
     return (self.iree_import, self.iree_compiler_flags, self.keep_saved_model)
 
 
-_source: Callable[[], Settings] = Settings
+def _kind(field: dataclasses.Field[Any]) -> str:
+  kinds = {bool: "bool", int: "integer", float: "float", tuple: "multi_string"}
+  return kinds.get(type(field.default), "string" if field.type in (str, str | None) else "list")
 
 
-def read_from(source: Callable[[], Settings]) -> None:
-  """Lets the layer that owns the flags serve classes that users construct with no settings."""
-  global _source
-  _source = source
+# Each flag's kind, as in absl's `DEFINE_<kind>`, and its help. Reading this defines no flag.
+FLAGS = {
+  **{f.name: (_kind(f), f.metadata["help"]) for f in dataclasses.fields(Settings) if f.metadata},
+  "override_backends": ("list", "The older name of --target_backends."),
+  "debug_dir": ("string", "The older name of --artifacts_dir."),
+  "get_saved_model": ("bool", "Accepted for older tests. The SavedModel is always kept."),
+}
 
 
-def current() -> Settings:
-  return _source()
+def backend_names(value: str | Iterable[str] | None) -> tuple[str, ...] | None:
+  """Reads a list of backends, whatever its spaces, letter case and stray commas."""
+  if value is None:
+    return None
+  joined = value if isinstance(value, str) else ",".join(value)
+  return tuple(joined.replace(",", " ").lower().split())

@@ -9,8 +9,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from pyiree_tf_support.support import folders
+from pyiree_tf_support.support.run import RUN
 
-_listeners: list["Timeline"] = []
+
+class _Started(list["Timeline"]):
+  """The timelines that have been started."""
 
 
 class Timeline:
@@ -20,11 +23,11 @@ class Timeline:
     self.events: list[dict[str, Any]] = []
 
   def start(self) -> "Timeline":
-    _listeners.append(self)
+    RUN.part(_Started).append(self)
     return self
 
   def stop(self) -> None:
-    _listeners.remove(self)
+    RUN.part(_Started).remove(self)
 
   def write(self, path: str) -> None:
     write_events(self.events, path)
@@ -46,7 +49,7 @@ def span(name: str, category: str) -> Iterator[None]:
   try:
     yield
   finally:
-    for timeline in _listeners:
+    for timeline in RUN.part(_Started):
       timeline.events.append(
         {
           "name": name,

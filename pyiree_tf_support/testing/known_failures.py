@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 from pyiree_tf_support.backends import registry
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.reports.outcome import Outcome
-from pyiree_tf_support.support import flags
 from pyiree_tf_support.support.errors import Stage, Status
-from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.support.settings import Settings, backend_names
 from pyiree_tf_support.testing import known_failure_file
 from pyiree_tf_support.testing.known_failure_file import DECLARABLE, KnownFailure, KnownFailureError
 from pyiree_tf_support.values import text
@@ -46,7 +45,7 @@ def known_failure(
   methods = [method] if method is None or isinstance(method, str) else list(method)
   entries = [
     KnownFailure("", name, status, reason, stage, cpu_dependent, "its @known_failure", each)
-    for name in flags.backend_names(backends) or ()
+    for name in backend_names(backends) or ()
     for each in methods or [None]
   ]
   if not entries:
@@ -74,7 +73,7 @@ def known_failure(
   return decorate
 
 
-class Ledger:
+class DeclaredFailures:
   """The declared failures of one test, and what its comparisons have shown.
 
   Args:

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pyiree_tf_support.support.flag_table import FLAGS
+from pyiree_tf_support.support.settings import FLAGS
 
 if TYPE_CHECKING:
-  from pyiree_tf_support.reports.outcome import Report
+  from pyiree_tf_support.reports.report import Report
 
 _RUN_LOG = "pyiree_tf_support.engine.run_log"
 _GIVEN = pytest.StashKey[list[tuple[str, str]]]()
@@ -106,10 +106,10 @@ class _Run:
   @pytest.hookimpl(tryfirst=True)
   def pytest_runtest_setup(self) -> None:
     run_log = sys.modules.get(_RUN_LOG)
-    if run_log and self._unreported.append not in run_log.listeners:
+    if run_log and self._unreported.append not in run_log.current().listeners:
       from absl import flags as absl_flags
 
-      run_log.listeners.append(self._unreported.append)
+      run_log.current().listeners.append(self._unreported.append)
       # As under absl's own runner: `create_tempdir` and a test file's own flags need it.
       absl_flags.FLAGS.mark_as_parsed()
 
@@ -117,7 +117,11 @@ class _Run:
   def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
     test_report = yield
     if self._unreported:
-      test_report.pyiree_tf_results = [_describe(report) for report in self._unreported]
+      # pytest would hide the text with the rest of a passing test's output.
+      log = sys.modules[_RUN_LOG]
+      test_report.pyiree_tf_results = [
+        (log.labels_of(r), log.text_of_a_pass(r)) for r in self._unreported
+      ]
       self._unreported.clear()
     return test_report
 
@@ -132,11 +136,10 @@ class _Run:
 
   def pytest_sessionfinish(self, exitstatus: int) -> None:
     if run_log := sys.modules.get(_RUN_LOG):
-      if exitstatus == pytest.ExitCode.INTERRUPTED:
-        run_log.run_page.interrupt()
-      run_log.finish()  # A worker must have written its files before it says that it has finished.
+      run_log.current().interrupted |= exitstatus == pytest.ExitCode.INTERRUPTED
+      run_log.current().close()  # A worker must write its files before it says that it has ended.
       with contextlib.suppress(ValueError):
-        run_log.listeners.remove(self._unreported.append)
+        run_log.current().listeners.remove(self._unreported.append)
     if self._timeline and self._worker_ids:
       _merge_timelines([f"{self._timeline}.{each}" for each in self._worker_ids], self._timeline)
 
@@ -151,17 +154,6 @@ class _Run:
     terminalreporter.line(text.format_summary(self._labels))
     if self._worker_ids and self._page:
       terminalreporter.line(f"Report: {os.path.abspath(self._page)}")
-
-
-def _describe(report: "Report") -> tuple[list[tuple[str, str]], list[str]]:
-  """Returns each backend's label, and what pytest would hide with a passing test's output."""
-  from pyiree_tf_support.reports import text
-
-  labels = [(outcome.backend_id, text.summary_label(outcome)) for outcome in report.values()]
-  messages = [f"Warning in {report.test}: {warning}" for warning in report.warnings if report]
-  if report.reference.timings:
-    messages.append(f"Times of {report.test}:\n{text.format_timings(report)}")
-  return labels, messages
 
 
 def _merge_timelines(parts: list[str], path: str) -> None:

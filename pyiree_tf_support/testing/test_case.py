@@ -1,22 +1,22 @@
 """The test case that users subclass."""
 
-import inspect
-import sys
 import unittest
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from pyiree_tf_support.engine import model_under_test, run_log, run_page
+from pyiree_tf_support.compat import modules as compiled
+from pyiree_tf_support.compat.modules import Modules
+from pyiree_tf_support.compat.timed_case import names_of
+from pyiree_tf_support.engine import run_log
 from pyiree_tf_support.engine.comparison import Comparison, TraceFunction
-from pyiree_tf_support.engine.model_under_test import Modules
-from pyiree_tf_support.reports.outcome import ComparisonError, Report
+from pyiree_tf_support.engine.report_builder import ReportBuilder, Test
+from pyiree_tf_support.reports.report import ComparisonError, Report
 from pyiree_tf_support.support import flags
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.testing.generated import unit_tests
-from pyiree_tf_support.testing.known_failures import Ledger
+from pyiree_tf_support.testing.known_failures import DeclaredFailures
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -28,8 +28,8 @@ class TracedModuleTestCase(tf.test.TestCase):
   test_session: Any = None
 
   _modules: Modules | None = None
-  _ledger: Ledger | None = None
-  _latest: tuple[Comparison, Report] | None = None
+  _declarations: DeclaredFailures | None = None
+  _latest: ReportBuilder | None = None
   _comparisons = 0
   _is_in_test_method = False
   _skip: unittest.SkipTest | None = None
@@ -39,7 +39,7 @@ class TracedModuleTestCase(tf.test.TestCase):
     self._test_start_time = None  # Or TensorFlow logs two lines about each test's time.
     self._comparisons = 0
     if isinstance(self._modules, Modules):
-      model_under_test.reinitialize(self._modules)
+      compiled.reinitialize(self._modules)
 
   def compare_backends(
     self, trace_function: TraceFunction, modules: Modules | None = None
@@ -66,23 +66,22 @@ class TracedModuleTestCase(tf.test.TestCase):
         "compile_tf_module, store it as self._modules, or put @compile_module on the class."
       )
     settings = flags.current_settings()
-    run_log.begin(settings)
-    source, names = self._source_file(), self._names()
-    ledger = self._open_ledger(settings)
+    names, source = names_of(self)
+    declarations = self._open_declarations(settings)
     self._comparisons += 1
     name = names[0] + (f" #{self._comparisons}" if self._comparisons > 1 else "")
+    subject, wrap = compiled.subject_of(modules)
     comparison = Comparison(
-      trace_function, modules, settings, name, f"{source} {name}", ledger.excuse, origin=source
+      trace_function, subject, settings, Test(name, source, declarations.excuse), wrap
     )
     report = comparison.run()
-    if ledger is self._ledger:
-      self._latest = (comparison, report)
+    if declarations is self._declarations:
+      self._latest = comparison.builder
     else:
-      report.problems += ledger.close()
-    comparison.save(report)
-    run_log.add(report, settings)
+      report.problems += declarations.close()
+    comparison.builder.publish()
     if not report:
-      raise ComparisonError(report) from comparison.reference_error
+      raise ComparisonError(report) from comparison.builder.reference.error
     if settings.compile_only:
       self._skip = unittest.SkipTest("compiled but not run, under --compile_only")
       vars(self._skip)["report"] = report
@@ -121,44 +120,28 @@ class TracedModuleTestCase(tf.test.TestCase):
       test.__name__, test.__qualname__ = f"test_{name}", f"{cls.__qualname__}.test_{name}"
       setattr(cls, test.__name__, test)
 
-  def _source_file(self) -> Path | None:
-    path = getattr(sys.modules.get(type(self).__module__), "__file__", None)
-    if path is None:  # Imported without a place in `sys.modules`.
-      code = getattr(inspect.unwrap(getattr(self, self._testMethodName, len)), "__code__", None)
-      path = code.co_filename if code and Path(code.co_filename).is_file() else None
-    return Path(path).absolute() if path else None
-
-  def _names(self) -> list[str]:
-    """The test's name with its file's name before it, and without."""
-    name = f"{type(self).__name__}.{' '.join(self._testMethodName.split())}"
-    source = self._source_file()
-    return [f"{source.stem}.{name}", name] if source else [name]
-
-  def _open_ledger(self, settings: Settings) -> Ledger:
+  def _open_declarations(self, settings: Settings) -> DeclaredFailures:
     """A declared failure may come in any comparison, so the last word is at the test's end."""
-    if self._ledger is not None:
-      return self._ledger
-    ledger = Ledger(self, self._names(), self._source_file(), settings)
+    if self._declarations is not None:
+      return self._declarations
+    declarations = DeclaredFailures(self, *names_of(self), settings)
     if getattr(self, "_outcome", None) is not None:  # Only a runner calls the cleanups.
-      self._ledger = ledger
-      self.addCleanup(self._close_ledger, ledger)
-    return ledger
+      self._declarations = declarations
+      self.addCleanup(self._close_declarations, declarations)
+    return declarations
 
-  def _close_ledger(self, ledger: Ledger) -> None:
-    latest, self._ledger, self._latest = self._latest, None, None
-    if latest and (problems := ledger.close()):
-      comparison, report = latest
-      report.problems += problems
-      comparison.save(report)
-      run_page.flush()
-      raise ComparisonError(report)
+  def _close_declarations(self, declarations: DeclaredFailures) -> None:
+    latest, self._declarations, self._latest = self._latest, None, None
+    if latest and (problems := declarations.close()):
+      latest.report.problems += problems
+      latest.save()
+      run_log.current().flush()
+      raise ComparisonError(latest.report)
 
 
 def _generated_test(trace_function: TraceFunction, module_class: Any) -> Callable[..., None]:
   def test(self: TracedModuleTestCase) -> None:
-    self.compare_backends(
-      trace_function, self._modules or model_under_test.compile_tf_module(module_class)
-    )
+    self.compare_backends(trace_function, self._modules or compiled.compile_tf_module(module_class))
 
   return test
 
@@ -173,7 +156,7 @@ def compile_module(
       raise TypeError(
         f"@compile_module needs a subclass of TracedModuleTestCase, not {test_class}."
       )
-    test_class._modules = model_under_test.compile_tf_module(module_class, exported_names)
+    test_class._modules = compiled.compile_tf_module(module_class, exported_names)
     return test_class
 
   return decorate

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.datasets.input_files import StoredArray
-from pyiree_tf_support.engine.check import Subject
-from pyiree_tf_support.engine.planned_calls import Call
-from pyiree_tf_support.engine.saved_traces import BUNDLED_TRACE, MANIFEST
+from pyiree_tf_support.engine.check import Check
+from pyiree_tf_support.engine.planned_calls import PlannedCall
+from pyiree_tf_support.engine.saved_traces import trace_in
 from pyiree_tf_support.models.inputs import Generated
 from pyiree_tf_support.traces.call import READ_VARIABLES
 from pyiree_tf_support.values import structure
@@ -55,15 +55,15 @@ if __name__ == "__main__":
 """
 
 
-def write(path: Path, subject: Subject, tolerance: Tolerance, flags: Mapping[str, Any]) -> None:
+def write(path: Path, check: Check, flags: Mapping[str, Any]) -> None:
   path.parent.mkdir(parents=True, exist_ok=True)
-  writer = _Writer(path.resolve().parent, tolerance)
+  writer = _Writer(path.resolve().parent, check.options.tolerance)
   kept = ", ".join(f"{name}={flags[name]!r}" for name in _KEPT_FLAGS if name in flags)
   body = _BODY.format(
-    model=writer.model(subject),
+    model=writer.model(check),
     decorator=f"  @flagsaver.flagsaver({kept})\n" if kept else "",
-    calls="\n".join(" " * 6 + line for line in writer.calls(subject)),
-    methods=subject.calls.methods(),
+    calls="\n".join(" " * 6 + line for line in writer.calls(check)),
+    methods=check.calls.methods(),
   )
   groups = ("\n".join(line for use, line in group.items() if use in body) for group in _IMPORTS)
   header = "\n\n".join(['"""Written by `pyiree-tf check`."""', *groups])
@@ -79,8 +79,8 @@ class _Writer:
   def path(self, path: Path) -> str:
     return f"HERE / {os.path.relpath(path.resolve(), self.folder)!r}"
 
-  def model(self, subject: Subject) -> str:
-    file, path = subject.file, self.path(subject.file.path)
+  def model(self, check: Check) -> str:
+    file, path = check.file, self.path(check.file.path)
     if file.kind == "saved_model":
       return f"model = {path}"
     if file.kind == "keras":
@@ -90,15 +90,15 @@ class _Writer:
       f"model = runpy.run_path(str({path}))[{file.name!r}]"
     )
 
-  def calls(self, subject: Subject) -> list[str]:
-    calls = subject.calls
+  def calls(self, check: Check) -> list[str]:
+    calls = check.calls
     lines = self.copied(calls.trace) if calls.trace else [self.call(c) for c in calls.calls]
     if calls.rounds == 1:
       return lines
     return [f"for _ in range({calls.rounds}):", *(f"  {line}" for line in lines)]
 
   def copied(self, trace: Path) -> list[str]:
-    trace = trace / BUNDLED_TRACE if (trace / MANIFEST).exists() else trace
+    trace = trace_in(trace)
     limits = dataclasses.asdict(self.tolerance).items()
     given = ", ".join(f"{name}={f'call.{name}' if x is None else x}" for name, x in limits)
     return [
@@ -109,7 +109,7 @@ class _Writer:
       f"    getattr(module, call.method)(*call.inputs, **call.kwargs, {given})",
     ]
 
-  def call(self, call: Call) -> str:
+  def call(self, call: PlannedCall) -> str:
     words = [self.value(argument) for argument in call.args]
     words += [f"**{self.value(call.kwargs)}"] * bool(call.kwargs)
     words += [f"{n}={x}" for n, x in dataclasses.asdict(self.tolerance).items() if x is not None]

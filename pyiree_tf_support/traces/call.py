@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.support.errors import Failure
+from pyiree_tf_support.traces import pickles, storage
 from pyiree_tf_support.values import structure, text
 from pyiree_tf_support.values.tolerance import Tolerance
 
@@ -21,31 +22,15 @@ _SHORT_VECTOR = 4
 
 @dataclasses.dataclass(frozen=True)
 class Invocation:
-  """A call as the runtime saw it, which is what its command-line tools need to repeat it.
+  """A call as a backend's `Program` got it, which is all that it takes to repeat it.
 
   `outputs` is None when the call failed, or depended on state that earlier calls left behind.
-  `layout` is set when the file has its own name for the function, and its own order of values.
   """
 
-  program: str
+  program: Any
   function: str
-  device: str | None
   inputs: Sequence[np.ndarray]
   outputs: Sequence[np.ndarray] | None = None
-  layout: Mapping[str, Any] | None = None
-
-  def as_in_file(self) -> "Invocation":
-    """Returns the call under the file's name, with its values in the file's order."""
-    if not (layout := self.layout):
-      return self
-
-    def ordered(kind: str, values: Sequence[np.ndarray]) -> list[np.ndarray]:
-      return [values[layout[kind].index(place)] for place in sorted(layout[kind])]
-
-    inputs, outputs = ordered("inputs", self.inputs), self.outputs
-    return Invocation(
-      self.program, layout["function"], self.device, inputs, outputs and ordered("outputs", outputs)
-    )
 
 
 class ModuleCall:
@@ -122,16 +107,43 @@ class ModuleCall:
 
   def serialize(self, call_dir: str | os.PathLike[str]) -> None:
     """Writes the call to a folder."""
-    from pyiree_tf_support.traces import storage
-
-    storage.save_call(self, os.fspath(call_dir))
+    storage.save_call(self._stored(), os.fspath(call_dir))
 
   @staticmethod
   def load(call_dir: str | os.PathLike[str]) -> "ModuleCall":
     """Reads a call that `serialize` wrote."""
-    from pyiree_tf_support.traces import storage
+    return storage.load_call(os.fspath(call_dir), ModuleCall._from_stored)
 
-    return storage.load_call(os.fspath(call_dir))
+  def _stored(self) -> storage.StoredCall:
+    outputs: Any = self.outputs
+    is_named = structure.is_named_tuple(outputs)
+    metadata = {
+      "method": str(self.method),
+      "serialized_inputs": self._serialized_inputs,
+      "serialized_outputs": self._serialized_outputs,
+      "rtol": self.rtol,
+      "atol": self.atol,
+      "returned_tuple": self._returned_tuple,
+      "named_tuple": (type(outputs).__name__, outputs._fields) if is_named else None,
+      "failure": self.failure and self.failure.to_dict(),
+      "seconds": self.seconds,
+      "reinitialized": self.reinitialized,
+    }
+    return storage.StoredCall(metadata, self.inputs, self.kwargs, outputs)
+
+  @staticmethod
+  def _from_stored(stored: storage.StoredCall) -> "ModuleCall":
+    get = stored.metadata.get
+    given = map(get, ("serialized_inputs", "serialized_outputs", "rtol", "atol"))
+    call = ModuleCall(stored.metadata["method"], (), None, *given)
+    call.inputs, call.kwargs, call.outputs = stored.inputs, dict(stored.kwargs), stored.outputs
+    if named := get("named_tuple"):
+      call.outputs = pickles.named_tuple(*named, stored.outputs)  # type: ignore[call-arg]
+    call._returned_tuple, call.seconds = get("returned_tuple"), get("seconds")
+    call._from_predecessor = "format_version" not in stored.metadata
+    call.failure = Failure.from_dict(failure) if (failure := get("failure")) else None
+    call.reinitialized = bool(get("reinitialized"))
+    return call
 
   def __str__(self) -> str:
     return format_call(self, summarize=True)

@@ -4,20 +4,22 @@ import dataclasses
 import enum
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from pyiree_tf_support.traces.call import ModuleCall, describe_call
 from pyiree_tf_support.values import dtypes, structure, text
-from pyiree_tf_support.values.compare import Comparison, Difference, first_difference
+from pyiree_tf_support.values.compare import Difference, MatchResult, first_difference
 from pyiree_tf_support.values.tolerance import BY_DTYPE, EXACT, Tolerance
-
-if TYPE_CHECKING:
-  from pyiree_tf_support.traces.trace import Trace
 
 _PREDECESSOR_DEFAULTS = (1e-5, 1e-6)
 
 
-class Kind(enum.Enum):
+class _Trace(Protocol):
+  calls: list[ModuleCall]
+  backend_tolerance: tuple[float | None, float | None]
+
+
+class FindingKind(enum.Enum):
   OUTPUTS = enum.auto()
   INPUTS = enum.auto()
   SEQUENCE = enum.auto()
@@ -29,18 +31,18 @@ class Kind(enum.Enum):
 class Finding:
   """A call on which two traces part. `index` counts from zero."""
 
-  kind: Kind
+  kind: FindingKind
   index: int
   message: str
   difference: Difference | None = None
 
 
-def output_tolerance(call: ModuleCall, target: "Trace") -> Tolerance:
+def output_tolerance(call: ModuleCall, target: _Trace) -> Tolerance:
   return Tolerance(call.rtol, call.atol).otherwise(Tolerance(*target.backend_tolerance))
 
 
 def findings(
-  reference: "Trace", target: "Trace", override: Tolerance = BY_DTYPE
+  reference: _Trace, target: _Trace, override: Tolerance = BY_DTYPE
 ) -> Iterator[Finding]:
   """Yields what differs, in call order. Only a difference in outputs lets the comparison go on."""
   # Inputs may derive from earlier outputs, so they inherit the loosest tolerance used so far.
@@ -52,7 +54,7 @@ def findings(
     expected, actual = reference.calls[index], target.calls[index]
     tolerance = override.otherwise(output_tolerance(expected, target))
     if difference := first_difference(*_results(expected, actual), tolerance, "output"):
-      yield Finding(Kind.OUTPUTS, index, str(difference), difference)
+      yield Finding(FindingKind.OUTPUTS, index, str(difference), difference)
     loosest = _loosen(loosest, tolerance, expected)
 
 
@@ -71,24 +73,24 @@ def _parting(
   actual = target[index] if index < len(target) else None
   failure = actual.failure if actual else None
   if failure and not failure.is_rejection:
-    return Finding(Kind.TARGET_FAILED, index, str(failure))
+    return Finding(FindingKind.TARGET_FAILED, index, str(failure))
   if expected is None or actual is None:
     made = f"the reference made {text.count(len(reference), 'call')} and the target {len(target)}"
-    return Finding(Kind.SEQUENCE, index, made)
+    return Finding(FindingKind.SEQUENCE, index, made)
   if expected.method != actual.method:
     called = f"the reference called {expected.method} and the target {actual.method}"
-    return Finding(Kind.SEQUENCE, index, called)
+    return Finding(FindingKind.SEQUENCE, index, called)
   if not same_tolerances(expected, actual):
     given = f"the tolerances were {expected.get_tolerances()} and {actual.get_tolerances()}"
-    return Finding(Kind.SEQUENCE, index, given)
+    return Finding(FindingKind.SEQUENCE, index, given)
   if difference := input_difference(expected, actual, loosest):
-    return Finding(Kind.INPUTS, index, f"the inputs differ {difference}", difference)
+    return Finding(FindingKind.INPUTS, index, f"the inputs differ {difference}", difference)
   if expected.failure and (not failure or not expected.failure.is_rejection):
-    return Finding(Kind.REFERENCE_FAILED, index, f"the reference failed: {expected.failure}")
+    return Finding(FindingKind.REFERENCE_FAILED, index, f"the reference failed: {expected.failure}")
   if failure and (
     not expected.failure or expected.failure.reached_program != failure.reached_program
   ):
-    return Finding(Kind.TARGET_FAILED, index, str(failure))
+    return Finding(FindingKind.TARGET_FAILED, index, str(failure))
   return None
 
 
@@ -101,12 +103,6 @@ def same_tolerances(first: ModuleCall, second: ModuleCall) -> bool:
     theirs == ours or (ours is None and theirs in _PREDECESSOR_DEFAULTS)
     for theirs, ours in zip(old.get_tolerances(), new.get_tolerances(), strict=True)
   )
-
-
-def is_one_recording(first: "Trace", second: "Trace") -> bool:
-  """Whether one trace is a copy of the other. Two runs never take the very same times."""
-  times = [[call.seconds for call in trace] for trace in (first, second)]
-  return first.backend_id == second.backend_id and times[0] == times[1] and any(times[0])
 
 
 def input_difference(
@@ -127,7 +123,7 @@ def _loosen(loosest: Tolerance, tolerance: Tolerance, call: ModuleCall) -> Toler
   return loosest if (rtol, atol) == (loosest.rtol, loosest.atol) else Tolerance(rtol, atol)
 
 
-def _require_same_calls(reference: "Trace", target: "Trace") -> None:
+def _require_same_calls(reference: _Trace, target: _Trace) -> None:
   for number, (a, b) in enumerate(itertools.zip_longest(reference.calls, target.calls), 1):
     if not (a and b and a.method == b.method and same_tolerances(a, b)):
       made = [(call.method, *call.get_tolerances()) if call else "no call" for call in (a, b)]
@@ -138,7 +134,7 @@ def _require_same_calls(reference: "Trace", target: "Trace") -> None:
       )
 
 
-def compare_traces(ref_trace: "Trace", tar_trace: "Trace") -> Comparison:
+def compare_traces(ref_trace: _Trace, tar_trace: _Trace) -> MatchResult:
   """Compares the inputs and outputs of two traces.
 
   Returns:
@@ -151,10 +147,10 @@ def compare_traces(ref_trace: "Trace", tar_trace: "Trace") -> Comparison:
   if not any(call.failure for call in (*ref_trace.calls, *tar_trace.calls)):
     _require_same_calls(ref_trace, tar_trace)
   if all(call.failure for call in ref_trace.calls):
-    return Comparison(False, ["No call of the reference gave a result, so nothing was compared."])
+    return MatchResult(False, ["No call of the reference gave a result, so nothing was compared."])
   longer = max(ref_trace.calls, tar_trace.calls, key=len)
   messages = [
     f"call {finding.index + 1}, {describe_call(longer[finding.index])}, {finding.message}"
     for finding in findings(ref_trace, tar_trace)
   ]
-  return Comparison(not messages, messages)
+  return MatchResult(not messages, messages)

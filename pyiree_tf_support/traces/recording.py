@@ -11,7 +11,7 @@ import numpy as np
 
 from pyiree_tf_support.support.errors import Failure
 from pyiree_tf_support.traces.call import READ_VARIABLES, Invocation, ModuleCall
-from pyiree_tf_support.traces.trace import Trace
+from pyiree_tf_support.traces.trace import Trace, runner_of
 from pyiree_tf_support.values import structure
 
 _excluded = contextvars.ContextVar("excluded_from_trace", default=False)
@@ -19,7 +19,7 @@ _excluded = contextvars.ContextVar("excluded_from_trace", default=False)
 
 @dataclasses.dataclass
 class CallRecord:
-  """What a compiled module notes about a call as it goes, so that a failure leaves it behind."""
+  """What a runner notes about a call as it goes, so that a failure leaves it behind."""
 
   seconds: float | None = None
   invocation: Invocation | None = None
@@ -39,45 +39,46 @@ def unrecorded() -> Iterator[None]:
     _excluded.reset(token)
 
 
-class Recorder:
-  """Runs calls on a compiled module and adds them to a trace.
+class Recording:
+  """The calls made on one backend's runner, as they are added to a trace.
 
   Attributes:
     steps: Every call that ran, the unrecorded ones too, since they change the state.
+    records: What the runner noted about each step, by the step's id.
     errors: What each failed call raised, by its index in the trace.
-    records: What the module noted about each step, by the step's id.
+    error: What ended the trace function, if anything did.
+    fatal_call: The index of the call that raised that.
     before_call: Is shown each step before it runs.
   """
 
   def __init__(
-    self, module: Any, trace: Trace, reference_errors: Mapping[int, Exception] | None = None
+    self, runner: Any, trace: Trace, reference_errors: Mapping[int, Exception] | None = None
   ) -> None:
-    self.module = module
-    self.trace = trace
+    self.runner, self.trace = runner, trace
     self.steps: list[ModuleCall] = []
-    self.errors: dict[int, Exception] = {}
     self.records: dict[int, CallRecord] = {}
+    self.errors: dict[int, Exception] = {}
+    self.error: BaseException | None = None
+    self.fatal_call: int | None = None
     self.before_call: Callable[[ModuleCall], None] = lambda call: None
     self._reference_errors = reference_errors or {}
     self._reset = self._reset_since_recorded = False
 
-  def reinitialize(self) -> None:
-    self.module.reinitialize()
+  def note_reset(self) -> None:
     self._reset = self._reset_since_recorded = True
 
-  def call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    kwargs = dict(kwargs)
-    rtol, atol = kwargs.pop("rtol", None), kwargs.pop("atol", None)
-    call = ModuleCall(method, args, None, rtol=rtol, atol=atol, kwargs=kwargs)
-    record = CallRecord()
-    index = len(self.trace.calls)
+  def call(
+    self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any], **tolerance: float | None
+  ) -> Any:
+    call = ModuleCall(method, args, None, None, None, **tolerance, kwargs=kwargs)
     call._follows_reset, self._reset = self._reset, False
     call.reinitialized = self._reset_since_recorded
     self.before_call(call)
+    index = len(self.trace.calls)
     self.steps.append(call)
-    self.records[id(call)] = record
+    record = self.records[id(call)] = CallRecord()
     try:
-      result = self.module._invoke(method, call.inputs, call.kwargs, record)
+      result = self.runner.invoke(method, call.inputs, call.kwargs, record)
     except Exception as error:
       call.failure = dataclasses.replace(Failure.of(error), reached_program=record.reached_program)
       self.errors[index] = error
@@ -90,7 +91,7 @@ class Recorder:
       raise
     finally:
       call.seconds, call._invocation = record.seconds, record.invocation
-      self.trace.compiled_paths, self.trace.compile_seconds = self.module._compile_facts()
+      self.trace.compiled_paths, self.trace.compile_seconds = self.runner.compile_facts()
       # A failure is recorded even in an excluded block, where it could otherwise be hidden.
       if call.failure or not _excluded.get():
         self.trace.calls.append(call)
@@ -112,19 +113,17 @@ class TracedModule:
   `read_variables()` returns the variables that calls have assigned to, and is compared like a call.
   """
 
-  def __init__(self, module: Any, trace: Trace, *, _recorder: Recorder | None = None) -> None:
+  def __init__(self, module: Any, trace: Trace, *, _recording: Recording | None = None) -> None:
     self._module = module
-    self._trace = trace
-    self._recorder = _recorder or Recorder(module, trace)
+    self._recording = _recording or Recording(runner_of(module), trace)
 
   def __getattr__(self, name: str) -> Any:
-    module = vars(self).get("_module")
-    if module is None:
+    if "_recording" not in vars(self):
       raise AttributeError(name)
-    if module._has_method(name):
+    if self._recording.runner.has_method(name):
       return functools.partial(self._call, name)
     if name == "reinitialize":
-      return self._recorder.reinitialize
+      return self._reinitialize
     if name == "read_variables":
       return functools.partial(self._call, READ_VARIABLES)
     if name in ("create_reinitialized", "instantiate"):
@@ -132,10 +131,15 @@ class TracedModule:
         f"Calls on the result of {name}() would not be compared. In a trace function, call "
         "module.reinitialize() and go on with the same module."
       )
-    return getattr(module, name)
+    return getattr(self._module, name)
 
   def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
     return self._call("__call__", *args, **kwargs)
 
   def _call(self, method: str, /, *args: Any, **kwargs: Any) -> Any:
-    return self._recorder.call(method, args, kwargs)
+    tolerance = {name: kwargs.pop(name, None) for name in ("rtol", "atol")}
+    return self._recording.call(method, args, kwargs, **tolerance)
+
+  def _reinitialize(self) -> None:
+    self._module.reinitialize()
+    self._recording.note_reset()

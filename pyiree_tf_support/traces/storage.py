@@ -4,17 +4,14 @@ import os
 import pickle
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import IO, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any, NamedTuple, TypeVar
 
-from pyiree_tf_support.backends.iree import flagfiles
 from pyiree_tf_support.support import folders
-from pyiree_tf_support.support.errors import Failure
 from pyiree_tf_support.traces import pickles
-from pyiree_tf_support.traces.call import ModuleCall
-from pyiree_tf_support.values import structure
 
 FORMAT_VERSION = 2
+_Call = TypeVar("_Call")
 _METADATA = "metadata.pkl"
 _CHECKSUM_BYTES, _CHUNK_BYTES = 4, 1 << 20
 _CALL_FILES = r"(metadata|kwargs|(in|out)put_\d+)\.pkl|(argument|expected)_\d+\.(npy|bin)|flagfile"
@@ -26,60 +23,44 @@ class TraceFormatError(ValueError):
   """A stored trace is missing, damaged, or from a newer release."""
 
 
-def save_log(log: str, folder: str) -> None:
-  folders.write_text(os.path.join(folder, "log.txt"), log + "\n")
+class StoredCall(NamedTuple):
+  metadata: dict[str, Any]
+  inputs: tuple[Any, ...]
+  kwargs: dict[str, Any]
+  outputs: tuple[Any, ...]
 
 
-def save_trace(fields: Mapping[str, Any], calls: Sequence[ModuleCall], folder: str) -> None:
+def save_trace(
+  fields: Mapping[str, Any],
+  calls: Sequence[StoredCall],
+  folder: str,
+  add_files: Callable[[Sequence[str], str], None],
+) -> None:
+  """`add_files` takes the names of the calls' folders, and the folder that is being filled."""
   names = list(_series("call_", len(calls), ""))
   with folders.replacing(folder, _OWNED_BY_TRACE) as staging:
     checksums = {}
     for name, call in zip(names, calls, strict=True):
       os.mkdir(f"{staging}/{name}")
       checksums[f"{name}/{_METADATA}"] = _write_call(call, f"{staging}/{name}")
-    invocations = {
-      name: c._invocation for name, c in zip(names, calls, strict=True) if c._invocation
-    }
-    if fields["iree_serializable"]:
-      flagfiles.write_flagfiles(invocations, staging, os.path.abspath(folder))
-    elif fields["tflite_serializable"] and invocations:
-      with folders.creating(f"{staging}/graph_path") as file:
-        file.write(os.fsencode(next(iter(invocations.values())).program + "\n"))
+    add_files(names, staging)
     metadata = {"format_version": FORMAT_VERSION, "call_count": len(calls), "checksums": checksums}
     _write(f"{staging}/{_METADATA}", {**fields, **metadata})
 
 
-def save_call(call: ModuleCall, folder: str) -> None:
+def save_call(call: StoredCall, folder: str) -> None:
   with folders.replacing(folder, _OWNED_BY_CALL) as staging:
     _write_call(call, staging)
 
 
-def _write_call(call: ModuleCall, folder: str) -> bytes:
+def _write_call(call: StoredCall, folder: str) -> bytes:
   """Returns the checksum of the call's metadata, which holds those of its other files."""
   files: dict[str, Any] = {"kwargs.pkl": call.kwargs} if call.kwargs else {}
+  metadata = {"format_version": FORMAT_VERSION, **call.metadata, "has_kwargs": bool(call.kwargs)}
   for kind, values in (("input", call.inputs), ("output", call.outputs)):
     files.update(zip(_series(f"{kind}_", len(values), ".pkl"), values, strict=True))
-  checksums = {name: _write(f"{folder}/{name}", value) for name, value in files.items()}
-  outputs: Any = call.outputs
-  metadata = {
-    "format_version": FORMAT_VERSION,
-    "method": str(call.method),
-    "serialized_inputs": call._serialized_inputs,
-    "serialized_outputs": call._serialized_outputs,
-    "rtol": call.rtol,
-    "atol": call.atol,
-    "input_count": len(call.inputs),
-    "output_count": len(outputs),
-    "has_kwargs": bool(call.kwargs),
-    "returned_tuple": call._returned_tuple,
-    "named_tuple": (
-      (type(outputs).__name__, outputs._fields) if structure.is_named_tuple(outputs) else None
-    ),
-    "failure": call.failure and call.failure.to_dict(),
-    "seconds": call.seconds,
-    "reinitialized": call.reinitialized,
-    "checksums": checksums,
-  }
+    metadata[f"{kind}_count"] = len(values)
+  metadata["checksums"] = {name: _write(f"{folder}/{name}", item) for name, item in files.items()}
   return _write(f"{folder}/{_METADATA}", metadata)
 
 
@@ -111,12 +92,12 @@ def _write(path: str, value: Any) -> bytes:
   return checksum
 
 
-def load_trace(folder: str) -> dict[str, Any]:
+def load_trace(folder: str, make_call: Callable[[StoredCall], Any]) -> dict[str, Any]:
   _require_folder(folder)
   with folders.locked(folder, shared=True):
     fields = _read_metadata(folder, _METADATA, "module_name", {})
     names = _numbered(folder, "", "call", "", fields)
-    fields["calls"] = [_read_call(folder, name + "/", fields) for name in names]
+    fields["calls"] = [_read_call(folder, name + "/", fields, make_call) for name in names]
   # The predecessor's first layout had one name for a backend, and one compiled file.
   fields.setdefault("backend_id", fields.get("backend_name", ""))
   fields.setdefault("iree_serializable", fields.get("supports_cxx_serialization", False))
@@ -125,10 +106,10 @@ def load_trace(folder: str) -> dict[str, Any]:
   return fields
 
 
-def load_call(folder: str) -> ModuleCall:
+def load_call(folder: str, make_call: Callable[[StoredCall], _Call]) -> _Call:
   _require_folder(folder)
   with folders.locked(folder, shared=True):
-    return _read_call(folder, "", {})
+    return _read_call(folder, "", {}, make_call)
 
 
 def _require_folder(folder: str) -> None:
@@ -136,7 +117,9 @@ def _require_folder(folder: str) -> None:
     raise TraceFormatError(f"{folder} is not a folder. Give the folder that holds {_METADATA}.")
 
 
-def _read_call(folder: str, prefix: str, trace: Mapping[str, Any]) -> ModuleCall:
+def _read_call(
+  folder: str, prefix: str, trace: Mapping[str, Any], make_call: Callable[[StoredCall], _Call]
+) -> _Call:
   metadata = _read_metadata(folder, prefix + _METADATA, "method", trace)
 
   def read(name: str) -> Any:
@@ -150,28 +133,10 @@ def _read_call(folder: str, prefix: str, trace: Mapping[str, Any]) -> ModuleCall
   )
   kwargs = read("kwargs.pkl") if metadata.get("has_kwargs") else {}
   try:
-    call = ModuleCall(
-      metadata["method"],
-      (),
-      None,
-      metadata.get("serialized_inputs"),
-      metadata.get("serialized_outputs"),
-      metadata.get("rtol"),
-      metadata.get("atol"),
-    )
-    call.inputs, call.kwargs, call.outputs = inputs, dict(kwargs), outputs
-    if metadata.get("named_tuple"):
-      type_name, field_names = metadata["named_tuple"]
-      call.outputs = pickles.named_tuple(type_name, field_names, outputs)
-    call._returned_tuple = metadata.get("returned_tuple")
-    call._from_predecessor = "format_version" not in metadata
-    call.failure = Failure.from_dict(metadata["failure"]) if metadata.get("failure") else None
-    call.seconds = metadata.get("seconds")
-    call.reinitialized = bool(metadata.get("reinitialized"))
+    return make_call(StoredCall(metadata, inputs, kwargs, outputs))
   except (KeyError, TypeError, ValueError) as error:
     path = os.path.join(folder, prefix + _METADATA)
     raise TraceFormatError(f"{path} is damaged: {error}. Record the trace again.") from error
-  return call
 
 
 def _numbered(

@@ -4,9 +4,11 @@ import functools
 import inspect
 import os
 import tokenize
-from collections.abc import Callable, Iterator
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from pyiree_tf_support.support import folders
 from pyiree_tf_support.traces import compare, storage
 from pyiree_tf_support.traces.call import INDENT, ModuleCall, format_call
 from pyiree_tf_support.values import text
@@ -36,6 +38,7 @@ class Trace:
   function_source: str | None = None
   compile_seconds: dict[str, float] | None = None
   benchmark_seconds: dict[int, list[float]] | None = None
+  recording_id: str | None = None
 
   def __init__(
     self,
@@ -48,24 +51,14 @@ class Trace:
       fields = {name: _load_dict.get(name, getattr(Trace, name)) for name in Trace.__annotations__}
       vars(self).update(fields, calls=list(_load_dict.get("calls", ())))
       return
-    info = module.backend_info
-    self.module_name = module.module_name
-    self.compiled_paths = None
-    self.backend_name = info.backend_name
-    self.backend_id = info.backend_id
-    self.backend_driver = info.driver
-    self.backend_tolerance = (info.rtol, info.atol)
-    self.iree_serializable = module.iree_serializable()
-    self.tflite_serializable = module.tflite_serializable()
-    self.compile_seconds = None
-    self.benchmark_seconds = None
+    fields = {name: getattr(Trace, name) for name in Trace.__annotations__}
+    vars(self).update(fields, **runner_of(module).trace_fields(), recording_id=uuid.uuid4().hex)
     self._describe_function(function)
 
   def _describe_function(self, function: Any) -> None:
     while isinstance(function, functools.partial) and not hasattr(function, "__name__"):
       function = function.func
     self.function_name = getattr(function, "__name__", type(function).__name__)
-    self.function_sourcefile = self.function_line_numbers = self.function_source = None
     try:
       lines, first = inspect.getsourcelines(function)
       self.function_sourcefile = inspect.getsourcefile(function)
@@ -114,12 +107,19 @@ class Trace:
 
   def save_plaintext(self, trace_dir: str | os.PathLike[str], summarize: bool = True) -> None:
     """Writes `log.txt`. With `summarize`, arrays of over 1,000 elements show only their edges."""
-    storage.save_log(self._format(summarize), os.fspath(trace_dir))
+    folders.write_text(os.path.join(trace_dir, "log.txt"), self._format(summarize) + "\n")
 
   def serialize(self, trace_dir: str | os.PathLike[str]) -> None:
     """Writes the trace to a folder. An older trace there is replaced, and other files stay."""
     fields = {name: getattr(self, name) for name in Trace.__annotations__}
-    storage.save_trace(fields, self.calls, os.fspath(trace_dir))
+
+    def add_tool_files(names: Sequence[str], staging: str) -> None:
+      made = {n: c._invocation for n, c in zip(names, self.calls, strict=True) if c._invocation}
+      for first in list(made.values())[:1]:
+        first.program.write_tool_files(made, staging, os.path.abspath(trace_dir))
+
+    stored = [call._stored() for call in self.calls]
+    storage.save_trace(fields, stored, os.fspath(trace_dir), add_tool_files)
 
   @staticmethod
   def load(trace_dir: str | os.PathLike[str]) -> "Trace":
@@ -128,10 +128,15 @@ class Trace:
     Raises:
       TraceFormatError: The trace is missing, damaged, or from a newer release.
     """
-    return Trace(None, None, _load_dict=storage.load_trace(os.fspath(trace_dir)))
+    return Trace(None, None, storage.load_trace(os.fspath(trace_dir), ModuleCall._from_stored))
 
   compare_traces = staticmethod(compare.compare_traces)
   _check_same = staticmethod(check_same)
+
+
+def runner_of(module: Any) -> Any:
+  """Returns the backend's `Runner` itself, when given one of the predecessor's wrappers of it."""
+  return getattr(module, "_runner", module)
 
 
 def get_trace_dir(artifacts_dir: str | os.PathLike[str], trace: Trace) -> str:

@@ -29,7 +29,7 @@ class Difference:
     return f"at {self.path}: " + "; ".join(self.lines)
 
 
-class Comparison:
+class MatchResult:
   """A verdict: true when the values match. It also unpacks as `(verdict, messages)`."""
 
   def __init__(self, same: bool, messages: Any) -> None:
@@ -49,7 +49,7 @@ class Comparison:
     return 2
 
   def __eq__(self, other: object) -> bool:
-    if isinstance(other, (tuple, Comparison)):
+    if isinstance(other, (tuple, MatchResult)):
       return tuple(self) == tuple(other)
     return self.same == other
 
@@ -57,12 +57,12 @@ class Comparison:
     return hash(self.same)
 
   def __repr__(self) -> str:
-    return f"Comparison({self.same}, {self.messages!r})"
+    return f"MatchResult({self.same}, {self.messages!r})"
 
 
 def check_same(
   ref: Any, tar: Any, rtol: float | None = None, atol: float | None = None
-) -> Comparison:
+) -> MatchResult:
   """Compares two nested values.
 
   Structure, shape and dtype must be equal. Integers, booleans and strings are exact. A finite
@@ -78,7 +78,7 @@ def check_same(
     expected 3.0".
   """
   difference = first_difference(ref, tar, Tolerance(rtol, atol), "value")
-  return Comparison(difference is None, difference and str(difference))
+  return MatchResult(difference is None, difference and str(difference))
 
 
 def first_difference(

@@ -7,6 +7,15 @@ import numpy as np
 
 # How the names of the dtypes that `ml_dtypes` adds to numpy begin.
 EXTENDED_PREFIXES = ("bfloat16", "float8_", "float6_", "float4_", "int4", "uint4", "int2", "uint2")
+MLIR_TYPES = {
+  "bool": "i1",
+  "bfloat16": "bf16",
+  "complex64": "complex<f32>",
+  "complex128": "complex<f64>",
+  **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
+  **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+  **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
+}
 
 
 def as_dtype(dtype: Any) -> np.dtype:

@@ -9,15 +9,6 @@ import numpy as np
 
 from pyiree_tf_support.values import dtypes, structure
 
-_MLIR_TYPES = {
-  "bool": "i1",
-  "bfloat16": "bf16",
-  "complex64": "complex<f32>",
-  "complex128": "complex<f64>",
-  **{f"float{bits}": f"f{bits}" for bits in (16, 32, 64)},
-  **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
-  **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
-}
 _MAX_DESCRIBED_ITEMS = 8
 # As in `axis_-1`, `-inf` and `1e-20`, but not the hyphen of `top-5`.
 _MINUS_SIGN = re.compile(r"(?<![^\W_])-(?=\.?\d|inf)|(?<=\de)-(?=\d)")
@@ -26,15 +17,15 @@ _MINUS_SIGN = re.compile(r"(?<![^\W_])-(?=\.?\d|inf)|(?<=\de)-(?=\d)")
 def to_mlir_type(dtype: Any) -> str:
   """Returns MLIR's name for a dtype, such as `f32` or `ui8`."""
   name = dtypes.dtype_name(dtypes.as_dtype(dtype))
-  if name not in _MLIR_TYPES:
-    raise TypeError(f"MLIR has no type for {name}. It has {', '.join(_MLIR_TYPES)}.")
-  return _MLIR_TYPES[name]
+  if name not in dtypes.MLIR_TYPES:
+    raise TypeError(f"MLIR has no type for {name}. It has {', '.join(dtypes.MLIR_TYPES)}.")
+  return dtypes.MLIR_TYPES[name]
 
 
 def get_shape_and_dtype(array: Any, allow_non_mlir_dtype: bool = False) -> str:
   """Returns an array's type as IREE's tools write it, such as `2x3xf32`."""
   array = structure.as_array(array)
-  if allow_non_mlir_dtype and dtypes.dtype_name(array.dtype) not in _MLIR_TYPES:
+  if allow_non_mlir_dtype and dtypes.dtype_name(array.dtype) not in dtypes.MLIR_TYPES:
     element = f"<dtype '{array.dtype}'>"
   else:
     element = to_mlir_type(array.dtype)

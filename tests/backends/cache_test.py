@@ -13,6 +13,7 @@ from pyiree_tf_support import module_utils
 from pyiree_tf_support.backends.building import steps, toolchain
 from pyiree_tf_support.backends.building.cache import Cache
 from pyiree_tf_support.support.errors import BackendError
+from pyiree_tf_support.support.run import RUN
 from pyiree_tf_support.support.settings import Settings
 from tests.harness import compare, module_of, statuses
 
@@ -51,7 +52,7 @@ def fresh_run(tmp_path, monkeypatch):
 
   def run(source, targets="iree_vmvx", function=calls, **flags):
     made.clear()
-    monkeypatch.setattr(steps, "_steps", {})
+    monkeypatch.setitem(RUN.parts, steps._Steps, steps._Steps())
     report = compare(lambda: source(), function, targets, compile_cache_dir=str(tmp_path), **flags)
     return report, len(made)
 

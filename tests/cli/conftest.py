@@ -96,7 +96,7 @@ def cli(tmp_path, monkeypatch, capsys):
   monkeypatch.syspath_prepend(folder)
 
   def run(*words):
-    run_log.finish()  # Or the command would print the summary of other tests' comparisons.
+    run_log.current().close()  # Or the command would print the summary of other tests' comparisons.
     capsys.readouterr()
     code = main([str(word) for word in words])
     return Ran(code, *capsys.readouterr())

@@ -205,7 +205,7 @@ def test_a_limit_on_file_size_names_the_file_and_the_cause(tmp_path):
   code = """
 import resource, sys, numpy
 from pyiree_tf_support import trace_utils
-from pyiree_tf_support.traces import flagfiles
+from pyiree_tf_support.backends.iree import flagfiles
 resource.setrlimit(resource.RLIMIT_FSIZE, (25600, 25600))
 values = numpy.ones(10000, "float32")
 for write in (

@@ -99,7 +99,7 @@ def test_no_bundle_is_written_unless_all_of_it_can_be(cli):
     (lambda: Path("b/tflite/program_0.tflite").write_bytes(b"x"), "Copy the whole bundle"),
     (lambda: Path("b/trace/call_1/output_0.pkl").unlink(), "Copy the whole bundle"),
     (lambda: Path("b/bundle.json").write_text("[1"), "damaged"),
-    (lambda: edit_manifest("b", lambda m: m.update(format_version=2)), "Upgrade"),
+    (lambda: edit_manifest("b", lambda m: m.update(format_version=3)), "Upgrade"),
     (lambda: edit_manifest("b", lambda m: m.update(backends={})), "no backend"),
     (lambda: edit_manifest("b", lambda m: m["backends"]["tflite"]["calls"].pop()), "damaged"),
   ],

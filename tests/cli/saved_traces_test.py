@@ -99,5 +99,5 @@ def test_long_work_keeps_saying_what_it_is(monkeypatch):
   monkeypatch.setattr(sys, "stderr", Listener())
   monkeypatch.setattr(console, "HEARTBEAT_SECONDS", 0.01)
   with console.Console(as_json=False) as output:
-    output.progress("Compiling")
+    output.begin("Compiling")
     assert said.wait(60)

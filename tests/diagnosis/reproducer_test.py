@@ -16,7 +16,7 @@ from benchmarks.seeded_faults import faulty, scaled
 from pyiree_tf_support.diagnosis.budget import Budget, Undecided
 from pyiree_tf_support.diagnosis.reproducers import check
 from pyiree_tf_support.diagnosis.reproducers.folder import _save
-from pyiree_tf_support.diagnosis.reproducers.trial import Trial
+from pyiree_tf_support.diagnosis.reproducers.trial import TrialRun
 from pyiree_tf_support.module_utils import (
   Backend,
   InProcessProgram,
@@ -113,7 +113,7 @@ def test_is_tried_with_this_interpreter_whatever_python_is_set_to(tmp_path, monk
 
 
 def test_a_trial_that_started_early_judges_the_finished_folder(iree_original, tmp_path):
-  with contextlib.closing(Trial(tmp_path)) as trial:
+  with contextlib.closing(TrialRun(tmp_path)) as trial:
     trial.start_early()
     shutil.copytree(iree_original, trial.folder, dirs_exist_ok=True)
     np.save(trial.folder / "expected_0.npy", np.array([3.0, 6.0, 9.0]))
@@ -123,7 +123,7 @@ def test_a_trial_that_started_early_judges_the_finished_folder(iree_original, tm
 
 def test_a_trial_that_is_not_needed_after_all_leaves_no_process(tmp_path):
   before = children()
-  with contextlib.closing(Trial(tmp_path)) as trial:
+  with contextlib.closing(TrialRun(tmp_path)) as trial:
     trial.start_early()
     assert children() - before
   assert not children() - before

@@ -231,7 +231,7 @@ def test_the_counters_trace_survives_storage(tmp_path):
 def test_timing_leaves_results_as_they_were(capsys, tmp_path):
   path = tmp_path / "timeline.json"
   report = compare(Counter, counts, "iree_vmvx,tflite", benchmark=True, timeline=str(path))
-  run_log.finish()
+  run_log.current().close()
   assert report and "time / reference" in capsys.readouterr().err
   for outcome in (report.reference, *report.values()):
     trace = trace_utils.Trace.load(outcome.trace_dir)

@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 
-from pyiree_tf_support.reports.outcome import Outcome, Report
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.support.errors import Status
 
 # Without these, Chromium calls home at every start.

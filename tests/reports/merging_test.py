@@ -97,7 +97,8 @@ def test_processes_that_end_together_all_reach_the_page(tmp_path):
   code = """
 import sys
 from pathlib import Path
-from pyiree_tf_support.reports.outcome import Outcome, Report
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.page import document, entries
 
 sys.stdin.read()

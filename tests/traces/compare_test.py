@@ -7,7 +7,7 @@ import pytest
 
 from pyiree_tf_support.support.errors import BackendError
 from pyiree_tf_support.traces.call import ModuleCall
-from pyiree_tf_support.traces.compare import Kind, compare_traces, findings
+from pyiree_tf_support.traces.compare import FindingKind, compare_traces, findings
 
 
 def kinds(reference, target):
@@ -38,7 +38,7 @@ def test_traces_with_no_calls_do_not_match(record):
 )
 def test_different_call_sequences_raise(record, other):
   traces = record(lambda module: module.echo(1)), record(other, other=lambda x: x)
-  assert kinds(*traces)[0][0] == Kind.SEQUENCE
+  assert kinds(*traces)[0][0] == FindingKind.SEQUENCE
   with pytest.raises(ValueError, match="different call structures"):
     compare_traces(*traces)
 
@@ -63,10 +63,10 @@ def test_a_shared_random_generator_is_not_the_backends_fault(record):
   def draws(module):
     module.echo(generator.random(3))
 
-  assert kinds(record(draws), record(draws)) == [(Kind.INPUTS, 0)]
+  assert kinds(record(draws), record(draws)) == [(FindingKind.INPUTS, 0)]
 
 
-@pytest.mark.parametrize(("gain", "expected"), [(1, []), (2, [(Kind.INPUTS, 1)])])
+@pytest.mark.parametrize(("gain", "expected"), [(1, []), (2, [(FindingKind.INPUTS, 1)])])
 def test_a_fed_back_output_may_differ_by_the_loosest_tolerance_so_far(record, gain, expected):
   def chained(module):
     module.echo(0, gain * module.first(rtol=0, atol=0.1), rtol=0, atol=0)
@@ -79,7 +79,7 @@ def test_the_first_finding_is_the_output_and_not_the_input_that_it_fed(record):
     module.echo(module.first())
 
   found = kinds(record(chained, first=lambda: 0.0), record(chained, first=lambda: 1.0))
-  assert found == [(Kind.OUTPUTS, 0), (Kind.INPUTS, 1)]
+  assert found == [(FindingKind.OUTPUTS, 0), (FindingKind.INPUTS, 1)]
 
 
 @pytest.mark.parametrize(
@@ -113,12 +113,12 @@ def test_a_call_built_from_its_outputs_fits_either_structure(record, result):
 @pytest.mark.parametrize(
   ("reference", "target", "expected"),
   [
-    (None, "error", [(Kind.TARGET_FAILED, 1)]),
-    ("error", None, [(Kind.REFERENCE_FAILED, 1)]),
+    (None, "error", [(FindingKind.TARGET_FAILED, 1)]),
+    ("error", None, [(FindingKind.REFERENCE_FAILED, 1)]),
     ("error", "error", []),
-    ("error", "unsupported", [(Kind.TARGET_FAILED, 1)]),
-    ("crash", "error", [(Kind.REFERENCE_FAILED, 1)]),
-    ("crash", "crash", [(Kind.TARGET_FAILED, 1)]),
+    ("error", "unsupported", [(FindingKind.TARGET_FAILED, 1)]),
+    ("crash", "error", [(FindingKind.REFERENCE_FAILED, 1)]),
+    ("crash", "crash", [(FindingKind.TARGET_FAILED, 1)]),
   ],
 )
 def test_only_a_call_that_both_sides_reject_agrees(record, reference, target, expected):

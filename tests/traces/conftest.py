@@ -1,48 +1,40 @@
 """Traces made from plain Python methods, so that these tests need no TensorFlow."""
 
-import types
-
 import pytest
 
-from pyiree_tf_support.traces.recording import Recorder, TracedModule
+from pyiree_tf_support.traces.recording import Recording, TracedModule
 from pyiree_tf_support.traces.trace import Trace
 
 
-class PlainModule:
-  """The part of a compiled module that recording uses. `echo` returns its first argument."""
-
-  module_name = "Plain"
+class PlainRunner:
+  """The part of a backend's runner that recording uses. `echo` returns its first argument."""
 
   def __init__(self, rtol=None, atol=None, **methods):
     self.methods = {"echo": lambda value=None, *_, **__: value, **methods}
-    self.backend_info = types.SimpleNamespace(
-      backend_name="plain", backend_id="plain_0", driver=None, rtol=rtol, atol=atol
-    )
+    self._tolerance = (rtol, atol)
 
-  def iree_serializable(self):
-    return False
+  def trace_fields(self):
+    names = {"module_name": "Plain", "backend_name": "plain", "backend_id": "plain_0"}
+    return {**names, "backend_tolerance": self._tolerance}
 
-  def tflite_serializable(self):
-    return False
-
-  def _has_method(self, name):
+  def has_method(self, name):
     return name in self.methods
 
-  def _invoke(self, method, args, kwargs, record):
+  def invoke(self, method, args, kwargs, record):
     return self.methods[method](*args, **kwargs)
 
-  def _compile_facts(self):
+  def compile_facts(self):
     return None, None
 
 
 def _record(function, reference_errors=None, **options):
-  module = PlainModule(**options)
-  trace = Trace(module, function)
-  function(TracedModule(module, trace, _recorder=Recorder(module, trace, reference_errors)))
+  runner = PlainRunner(**options)
+  trace = Trace(runner, function)
+  function(TracedModule(runner, trace, _recording=Recording(runner, trace, reference_errors)))
   return trace
 
 
 @pytest.fixture(scope="session")
 def record():
-  """Runs a trace function on a `PlainModule` made from the keywords, and returns the trace."""
+  """Runs a trace function on a `PlainRunner` made from the keywords, and returns the trace."""
   return _record

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from iree import _runtime_libs, compiler
 
+from pyiree_tf_support.backends.iree import vmfb
 from pyiree_tf_support.traces.call import Invocation, ModuleCall
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import dtypes, generators, text
@@ -48,11 +49,12 @@ def program(tmp_path_factory):
 
 
 def save(folder, program, *pairs):
+  compiled = vmfb.on().program(pathlib.Path(program), {})
   trace = Trace(None, None, _load_dict={"module_name": "Doubled", "iree_serializable": True})
   for given, expected in pairs:
     call = ModuleCall("doubled", (given,), expected)
     outputs = None if expected is None else [expected]
-    call._invocation = Invocation(program, function_for(given), "local-task", [given], outputs)
+    call._invocation = Invocation(compiled, function_for(given), [given], outputs)
     trace.calls.append(call)
   trace.serialize(folder)
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from pyiree_tf_support.support.settings import Settings
 
 _ABANDONED_AFTER_SECONDS = 3600
-_warned: set[Path] = set()
 
 
 def default_folder() -> Path:
@@ -54,9 +53,6 @@ class Cache:
 
   def has(self, key: str) -> bool:
     return (self.folder / f"{key}.zip").exists()
-
-  def is_empty(self) -> bool:
-    return next(self.folder.glob("*.zip"), None) is None
 
   def fetch(self, key: str, into: Path) -> bool:
     entry = self.folder / f"{key}.zip"
@@ -110,13 +106,11 @@ class Cache:
         Path(path).unlink(missing_ok=True)
 
   def _warn(self, cause: str) -> None:
-    if self.folder not in _warned:
-      _warned.add(self.folder)
-      warnings.warn(
-        f"Not using the compile cache {self.folder}: {cause}. Move it with --compile_cache_dir, "
-        "or turn it off with --nocompile_cache.",
-        stacklevel=2,
-      )
+    warnings.warn(  # Python shows each text once.
+      f"Not using the compile cache {self.folder}: {cause}. Move it with --compile_cache_dir, "
+      "or turn it off with --nocompile_cache.",
+      stacklevel=1,
+    )
 
 
 def _seal(key: str, archive: zipfile.ZipFile) -> bytes:

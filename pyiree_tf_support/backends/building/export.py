@@ -12,6 +12,7 @@ from pyiree_tf_support.backends.building import steps
 from pyiree_tf_support.backends.workers.refusals import refusals
 from pyiree_tf_support.models import seeds
 from pyiree_tf_support.models.unit import Unit
+from pyiree_tf_support.support import progress
 from pyiree_tf_support.support.errors import (
   BackendError,
   Stage,
@@ -26,7 +27,7 @@ def save(unit: Unit, folder: Path, log: Path, signatures: Mapping[str, Any] | No
   """Exports quietly. TensorFlow's refusal is `unsupported`, and any other exception is ours."""
   tf.get_logger()  # Made inside the block, its handler would keep the log's closed file.
   try:
-    with steps.output_to(log), seeds.generators_preserved(), refusals(Stage.IMPORT):
+    with progress.output_to(log), seeds.generators_preserved(), refusals(Stage.IMPORT):
       unit.save(folder, signatures)
   except BackendError as error:
     raise BackendError.of(dataclasses.replace(error.failure, log=log.name)) from error

@@ -1,30 +1,31 @@
 """Running a compile step at most once for the same content."""
 
 import concurrent.futures
-import contextlib
 import dataclasses
 import hashlib
 import json
-import os
-import shutil
-import sys
 import threading
 import time
-import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.building.cache import Cache
-from pyiree_tf_support.support import scratch, timeline
+from pyiree_tf_support.support import folders, scratch, timeline
 from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
+from pyiree_tf_support.support.run import RUN
 
 _RESULT = "result.json"
-_steps: dict[str, "concurrent.futures.Future[Built]"] = {}
-_installed: dict[str, str] = {}
-_cores = threading.Semaphore(toolchain.cores())
+
+
+class _Steps(dict[str, "concurrent.futures.Future[Built]"]):
+  """The steps that this run has started, by key."""
+
+  def __init__(self) -> None:
+    self.cores = threading.Semaphore(toolchain.cores())
+    self.tool_digests: dict[str, str] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,36 +47,13 @@ class Built:
     if destination is None:
       return self.folder
     for name in names:
-      publish(self.folder / name, destination / name)
+      folders.copy(self.folder / name, destination / name)
     return destination
 
   def raise_failure(self, published: Path) -> None:
     if self.failure:
       log = self.failure.log and str(published / self.failure.log)
       raise BackendError.of(dataclasses.replace(self.failure, log=log))
-
-
-def publish(source: Path, destination: Path) -> None:
-  """Makes `destination` a copy of `source`, or removes it when there is no source."""
-  if destination.is_dir():
-    shutil.rmtree(destination)
-  destination.unlink(missing_ok=True)
-  if source.exists():
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    try:
-      (shutil.copytree if source.is_dir() else shutil.copyfile)(source, destination)
-    except shutil.Error as error:  # It lists every file of a folder that could not be copied.
-      raise OSError(f"Cannot write {destination}: {error.args[0][0][2]}") from None
-    except OSError as error:
-      raise OSError(error.errno, error.strerror, str(destination)) from None
-
-
-def link(target: Path, path: Path) -> None:
-  """Makes `path` a link to `target`. A real file there is someone else's, and stays."""
-  if path.is_symlink() or not path.exists():
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.unlink(missing_ok=True)
-    path.symlink_to(os.path.relpath(target, path.parent))
 
 
 def step_key(*parts: object) -> str:
@@ -88,30 +66,26 @@ def tool_key(*parts: object) -> str:
   return hashlib.sha256(repr((parts, toolchain.environment())).encode()).hexdigest()
 
 
-def file_digest(path: Path) -> str:
-  with open(path, "rb") as file:
-    return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def installed_digest(paths: Sequence[Path], job: Job) -> str:
   """Hashes a tool's files. That takes a second, so it is cached for as long as they stay put."""
   key = hashlib.sha256(repr(toolchain.stamps(paths)).encode()).hexdigest()
   cache = Cache.open(job.settings)
   if not cache:
     return key  # Nothing outlives this process.
-  if key not in _installed:
+  known = RUN.part(_Steps).tool_digests
+  if key not in known:
     folder = scratch.new_folder()
     if not cache.fetch(key, folder):
-      (folder / "digest").write_text(repr([file_digest(p) for p in paths if p.is_file()]))
+      (folder / "digest").write_text(repr([folders.digest(p) for p in paths if p.is_file()]))
       cache.store(key, folder)
-    _installed[key] = (folder / "digest").read_text()
-  return _installed[key]
+    known[key] = (folder / "digest").read_text()
+  return known[key]
 
 
 def is_done(key: str, job: Job) -> bool:
   """Whether this process or the cache has a result for `key`, so that no tool need be started."""
   cache = Cache.open(job.settings)
-  return key in _steps or bool(cache and cache.has(key))
+  return key in RUN.part(_Steps) or bool(cache and cache.has(key))
 
 
 def start(
@@ -127,12 +101,12 @@ def start(
 
   `make` writes its files in the folder and returns facts as JSON values, or raises `BackendError`.
   """
-  deadline = job.settings.compile_timeout
+  deadline, started = job.settings.compile_timeout, RUN.part(_Steps)
   for known in (key, f"{key} {deadline}"):
-    if known in _steps:
-      return _steps[known]
+    if known in started:
+      return started[known]
   future: concurrent.futures.Future[Built] = concurrent.futures.Future()
-  _steps[key] = future
+  started[key] = future
   cache, folder = Cache.open(job.settings) if cacheable else None, scratch.new_folder()
 
   def work() -> None:
@@ -140,21 +114,21 @@ def start(
       with timeline.span(f"{name} for {job.backend_id}", "compile"):
         built = _fetch_or_make(key, make, folder, cache)
     except BaseException as error:
-      del _steps[key]
+      del started[key]
       future.set_exception(error)
       if not background:
         raise
       return
     if built.failure and built.failure.status == Status.TIMEOUT:
-      _steps[f"{key} {deadline}"] = future  # It says nothing about a later deadline.
-      del _steps[key]
+      started[f"{key} {deadline}"] = future  # It says nothing about a later deadline.
+      del started[key]
     elif built.failure and built.failure.setup_error:
-      del _steps[key]  # The machine may be mended before the next test.
+      del started[key]  # The machine may be mended before the next test.
     job.seconds[name] = job.seconds.get(name, 0.0) + built.seconds
     future.set_result(built)
 
   def work_on_a_free_core() -> None:
-    with _cores:
+    with started.cores:
       work()
 
   if background:
@@ -184,26 +158,3 @@ def _fetch_or_make(
     (folder / _RESULT).write_text(json.dumps(stored))
     cache.store(key, folder)
   return Built(folder, facts, failure, time.perf_counter() - began)
-
-
-@contextlib.contextmanager
-def output_to(log: Path) -> Iterator[None]:
-  """Sends what an in-process tool prints, from C++ too, and any exception, to a file."""
-  from absl import logging
-
-  sys.stdout.flush()
-  sys.stderr.flush()
-  saved, verbosity = os.dup(2), logging.get_verbosity()
-  with open(log, "a", encoding="utf-8", errors="replace", buffering=1) as file:
-    os.dup2(file.fileno(), 2)
-    logging.set_verbosity(logging.ERROR)
-    try:
-      with contextlib.redirect_stdout(file), contextlib.redirect_stderr(file):
-        yield
-    except Exception:
-      traceback.print_exc(file=file)
-      raise
-    finally:
-      logging.set_verbosity(verbosity)
-      os.dup2(saved, 2)
-      os.close(saved)

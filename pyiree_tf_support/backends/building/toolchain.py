@@ -12,6 +12,8 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+import pyiree_tf_support
+
 NOT_INSTALLED = "not installed"
 _END_BYTES = 1 << 18
 _CPU_FIELDS = ("vendor_id", "cpu family", "model", "model name", "flags", "Features", "CPU part")
@@ -42,8 +44,8 @@ def cpu() -> str:
 
 @functools.cache
 def own_source() -> str:
-  """A hash of the code that exports and lowers, which can change between two releases too."""
-  sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
+  """A hash of all this library's code, so that it follows whatever exports or lowers a model."""
+  sources = sorted(Path(pyiree_tf_support.__file__).parent.rglob("*.py"))
   return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

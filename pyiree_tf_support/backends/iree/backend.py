@@ -3,28 +3,30 @@
 import concurrent.futures
 import contextlib
 import dataclasses
-import functools
-import re
 import shlex
+import shutil
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pyiree_tf_support.backends import layout_files
-from pyiree_tf_support.backends.base import Backend, Executable, Instance, Job, Program
+from pyiree_tf_support.backends.backend import Backend
+from pyiree_tf_support.backends.base import Executable, Job, MadeCall, Program
 from pyiree_tf_support.backends.building import steps, toolchain
-from pyiree_tf_support.backends.iree import compiler_flags, tools
-from pyiree_tf_support.backends.workers.program import WorkerProgram
-from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, Worker, worker_for
-from pyiree_tf_support.support import scratch
+from pyiree_tf_support.backends.file_format import (
+  FileFormat,
+  NoProgramError,
+  Standalone,
+  copy_runtime,
+)
+from pyiree_tf_support.backends.iree import compiler_flags, tools, vmfb
+from pyiree_tf_support.backends.iree.vmfb import IREE_INPUT
+from pyiree_tf_support.support import folders, scratch
 from pyiree_tf_support.support.errors import (
   BackendError,
-  Failure,
   Stage,
   Status,
   setup_error,
-  shorten,
 )
 from pyiree_tf_support.support.settings import IREE_IMPORTS, Settings
 from pyiree_tf_support.values import text
@@ -33,20 +35,20 @@ if TYPE_CHECKING:
   from pyiree_tf_support.models.model import Model
   from pyiree_tf_support.models.unit import Unit
 
-RUNTIME = "pyiree_tf_support.backends.iree.runtime:IreeRuntime"
-IREE_INPUT = "iree_input.mlir"
 _VMFB, _LOG = "compiled.vmfb", "compile.log"
 
+_OLD_TARGETS = {
+  "vmla": "vmvx",
+  "llvm-ir": "llvm-cpu",
+  "dylib-llvm-aot": "llvm-cpu",
+  "vulkan-*": "vulkan-spirv",
+}
 _SIMPLEST_PROGRAM = """
 func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
   %y = stablehlo.negate %x : tensor<2xf32>
   return %y : tensor<2xf32>
 }
 """
-_INSTALL = {
-  "vulkan": "Install a Vulkan driver: on Debian, mesa-vulkan-drivers and libvulkan1 need no GPU",
-  "cuda": "It needs an NVIDIA GPU and its driver, under the name libcuda.so",
-}
 
 
 class IreeBackend(Backend):
@@ -60,7 +62,11 @@ class IreeBackend(Backend):
   """
 
   driver: str
-  saved_model_entries = ("signature", "function")
+  file_format: FileFormat
+  saved_model_entries: Sequence[str] = ("signature", "function")
+  # IREE would compile and run every op on the weights, and then compile the rest.
+  prefers_weights_as_arguments = iree_serializable = True
+  predecessor_class = "IreeCompiledModule"
 
   def __init__(
     self,
@@ -75,7 +81,7 @@ class IreeBackend(Backend):
     self.target, self.route = target, route
     self.flags = tuple(shlex.split(flags) if isinstance(flags, str) else flags)
     self.driver = device or compiler_flags.DEVICES.get(target, (target, target))[1]
-    self.compiler_targets = target.split(",")
+    self.compiler_targets, self.file_format = target.split(","), vmfb.on(self.driver)
 
   def version(self) -> str:
     return toolchain.versions("iree-base-compiler", "iree-base-runtime")
@@ -86,7 +92,7 @@ class IreeBackend(Backend):
         return f"{package} is not installed. Run: pip install {package}"
     if self.driver == self.target and self.target not in compiler_flags.DEVICES:
       return None  # It may be misspelt, which is no reason to skip. The compiler will say.
-    return missing_device(self.driver)
+    return self.file_format.unavailable_reason()
 
   def open(self, model: "Model", job: Job) -> Executable:
     from pyiree_tf_support.backends.iree.executable import IreeExecutable
@@ -94,7 +100,7 @@ class IreeBackend(Backend):
     return IreeExecutable(self, model, job)
 
   def start_worker(self) -> None:
-    worker_for(RUNTIME, (self.target, self.driver))
+    self.file_format.start_worker()
 
   def start_converter(self, unit: "Unit", job: Job) -> None:
     from pyiree_tf_support.backends.iree import saved_model_route
@@ -171,6 +177,7 @@ class IreeBackend(Backend):
     job: Job,
   ) -> Program:
     """Compiles an import, whose published copy is in `source`, and publishes it in `folder`."""
+    job.last_compiled = imported.folder / IREE_INPUT
     built = self.start_compiler(imported, job).result()
     destination = job.backend_dir(folder)
     published = built.publish(destination, [_VMFB, _LOG])
@@ -181,49 +188,62 @@ class IreeBackend(Backend):
       crashed = built.failure and built.failure.status == Status.CRASH
       if crashed and job.settings.capture_crash_reproducer:
         kept = job.module_dir / f"reproducer__{text.file_name(job.backend_id)}.mlir"
-        steps.publish(imported.folder / IREE_INPUT, kept)
+        folders.copy(imported.folder / IREE_INPUT, kept)
     built.raise_failure(published)
-    layouts = imported.facts.get("layouts", {})
-    layout_files.write(published / _VMFB, layouts)
-    return IreeProgram(
-      RUNTIME,
-      built.folder / _VMFB,
-      {"device": self.driver, "output_dtypes": dict(output_dtypes), "layouts": layouts},
-      path=published / _VMFB,
-      worker=(self.target, self.driver),
-      device=self.driver,
-      route=route,
-      # On lavapipe, two of IREE's threads busy-wait for as long as the device is open.
-      spins_when_idle=self.driver.startswith("vulkan"),
+    options = {"output_dtypes": dict(output_dtypes), "layouts": imported.facts.get("layouts", {})}
+    program: Any = self.file_format.program(
+      built.folder / _VMFB, options, path=published / _VMFB, route=route
+    )
+    program.source = job.last_compiled
+    return program
+
+  def standalone(
+    self, executable: Executable, calls: Sequence[MadeCall], folder: Path
+  ) -> Standalone:
+    """The program is the compiler's input, so that a fix in the compiler shows."""
+    last, job = calls[-1].record.invocation, executable.job
+    if not (source := last.program.source if last else job.last_compiled):
+      raise NoProgramError("the importer, which needs TensorFlow, made no program")
+    shutil.copyfile(source, folder / IREE_INPUT)
+    copy_runtime(vmfb.RUNTIME, folder)
+    made = [call.record.invocation for call in calls] if last else []
+    return Standalone(
+      IREE_INPUT,
+      "IreeRuntime",
+      last.program.options if last else {"device": self.driver, "output_dtypes": {}},
+      [
+        (each.function, each.inputs)
+        for each in made
+        if each and last and each.program is last.program
+      ]
+      or [(calls[-1].graph.entry, calls[-1].inputs)],
+      ("iree-base-compiler", "iree-base-runtime"),
+      self.compiler_flags(job),
     )
 
+  def on_route(self, settings: Settings, route: str) -> Settings:
+    return dataclasses.replace(settings, iree_import=route)
 
-class IreeProgram(WorkerProgram):
-  def load(self, job: Job) -> Instance:
-    if isinstance(failure := _probe(self.options["device"]), Failure):
-      raise BackendError.of(failure)
-    return super().load(job)
-
-
-def missing_device(device: str) -> str | None:
-  """A driver that crashes is there, so that is no reason to skip. Its programs fail to load."""
-  if not isinstance(cause := _probe(device), str):
-    return None
-  fix = _INSTALL.get(device.partition(":")[0])
-  cause = shorten(re.sub(r"\S+:\d+: ", "", " ".join(cause.split())))
-  return f"there is no {device} device (IREE says: {cause})" + (f". {fix}" if fix else "")
+  def for_another_machine(self, settings: Settings) -> tuple[Settings, str | None]:
+    """Tests compile for this machine's CPU, whose instructions the other machine may lack."""
+    given, flag = settings.iree_compiler_flags, "--iree-llvmcpu-target-cpu"
+    if self.target != "llvm-cpu" or compiler_flags.chooses_cpu(given):
+      return settings, None
+    note = f"Compiled for a generic CPU. Choose one with --iree_compiler_flags={flag}=NAME"
+    return dataclasses.replace(settings, iree_compiler_flags=(*given, f"{flag}=generic")), note
 
 
-@functools.cache
-def _probe(device: str) -> str | Failure | None:
-  """Returns why IREE finds no such device, or how the worker died while it looked."""
-  if device.startswith("local-"):
-    return None
-  worker = Worker(RUNTIME)
-  try:
-    return worker.request("probe", {"device": device}, timeout=START_TIMEOUT, stage=Stage.RUN)
-  except BackendError as error:
-    summary = f"{error.failure.summary} while opening the {device} device"
-    return dataclasses.replace(error.failure, summary=summary)
-  finally:
-    worker.stop()
+def by_old_names(targets: str | Sequence[str], driver: str | None = None) -> IreeBackend:
+  """Returns IREE for compiler targets and a driver, under their old names or today's."""
+  targets = [targets] if isinstance(targets, str) else targets
+  if not targets:
+    raise ValueError("An IREE backend needs iree_compiler_targets, such as ['llvm-cpu'].")
+  backends = [IreeBackend(_OLD_TARGETS.get(target, target)) for target in targets]
+  return combined(backends, "local-task" if driver in ("vmla", "llvm", "dylib") else driver)
+
+
+def combined(backends: Sequence[Any], driver: str | None = None) -> IreeBackend:
+  """Returns a backend whose one program holds the code of several targets."""
+  targets = ",".join(dict.fromkeys(backend.target for backend in backends))
+  flags = list(dict.fromkeys(flag for backend in backends for flag in backend.flags))
+  return IreeBackend(targets, device=driver or backends[0].driver, flags=flags)

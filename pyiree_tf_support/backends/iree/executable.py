@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 from pathlib import Path
+from typing import Any, Protocol
 
-from pyiree_tf_support.backends.base import Arrays, Job, Program
+from pyiree_tf_support.backends.base import Arrays, Compiler, Job, Program
 from pyiree_tf_support.backends.executable import UnitExecutable
 from pyiree_tf_support.backends.iree import saved_model_route, xla_route
-from pyiree_tf_support.backends.iree.backend import IREE_INPUT, IreeBackend
+from pyiree_tf_support.backends.iree.vmfb import IREE_INPUT
 from pyiree_tf_support.backends.session import Plan, RouteError, StateReader
 from pyiree_tf_support.models.graph import Graph, Variable
 from pyiree_tf_support.models.model import Model
@@ -15,12 +16,19 @@ from pyiree_tf_support.models.unit import Unit
 from pyiree_tf_support.support.errors import BackendError, Failure, Status
 
 
+class _IreeCompiler(Compiler, Protocol):
+  route: str | None
+
+  def start_compiler(self, *args: Any, **kwargs: Any) -> object: ...
+  def program(self, *args: Any, **kwargs: Any) -> Program: ...
+
+
 class IreeExecutable(UnitExecutable):
   """Only a refusal leads to the second route. A crash, a hang or a wrong value is the finding."""
 
-  backend: IreeBackend
+  backend: _IreeCompiler
 
-  def __init__(self, backend: IreeBackend, model: Model, job: Job) -> None:
+  def __init__(self, backend: _IreeCompiler, model: Model, job: Job) -> None:
     super().__init__(backend, model, job)
     self._policy = backend.route or job.settings.iree_import
     self._lowerers: dict[Graph, xla_route.Lowerer] = {}

@@ -2,13 +2,13 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from pyiree_tf_support.support import folders
 from pyiree_tf_support.traces.call import Invocation
-from pyiree_tf_support.values import dtypes, text
+from pyiree_tf_support.values import dtypes, npy, text
 
 _MAX_INLINE_ELEMENTS = 16
 # The tools read `.npy` files of these dtypes as the types that compiled modules use.
@@ -31,20 +31,24 @@ def write_flagfiles(invocations: Mapping[str, Invocation], staging: str, final: 
     return written[id(array)]
 
   for position, (name, invocation) in enumerate(invocations.items()):
-    invocation = invocation.as_in_file()
-    lines = [
-      f"--module={invocation.program}",
-      f"--device={invocation.device}",
-      f"--function={invocation.function}",
-    ]
-    for index, array in enumerate(invocation.inputs):
+    program, function = invocation.program, invocation.function
+    inputs, outputs = invocation.inputs, invocation.outputs or ()
+    if layout := program.options.get("layouts", {}).get(function):
+      function, inputs = layout["function"], _in_file_order(inputs, layout["inputs"])
+      outputs = outputs and _in_file_order(outputs, layout["outputs"])
+    lines = [f"--module={program.path}", f"--device={program.device}", f"--function={function}"]
+    for index, array in enumerate(inputs):
       lines.append(f"--input={spell(array, f'{name}/argument_{index}')}")
     content = "\n".join(lines) + "\n"
-    for index, array in enumerate(invocation.outputs or ()):
+    for index, array in enumerate(outputs):
       content += f"--expected_output={spell(array, f'{name}/expected_{index}')}\n"
     for path in [f"{name}/flagfile"] + ["flagfile"] * (position == 0):
       with folders.creating(f"{staging}/{path}") as file:
         file.write(os.fsencode(content))
+
+
+def _in_file_order(values: Sequence[np.ndarray], places: Sequence[int]) -> list[np.ndarray]:
+  return [values[places.index(place)] for place in sorted(places)]
 
 
 def spell_array(array: np.ndarray, write_to: str, read_from: str) -> str:
@@ -53,16 +57,8 @@ def spell_array(array: np.ndarray, write_to: str, read_from: str) -> str:
   if plain and 0 < array.size <= _MAX_INLINE_ELEMENTS and all(map(math.isfinite, array.flat)):
     return text.to_mlir_value(array)
   if array.dtype.name in _NPY_DTYPES:
-    save_npy(array, f"{write_to}.npy")
+    npy.save(array, f"{write_to}.npy")
     return f"@{read_from}.npy"
   with folders.creating(f"{write_to}.bin") as file:
     file.write(dtypes.raw_bytes(array).data)
   return f"{text.get_shape_and_dtype(array)}=@{read_from}.bin"
-
-
-def save_npy(array: np.ndarray, path: str | os.PathLike[str]) -> None:
-  """Like `numpy.save`, whose own writes lose the cause of an error."""
-  array = np.asarray(array, order="C")
-  with folders.creating(path) as file:
-    np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-    file.write(dtypes.raw_bytes(array).data)

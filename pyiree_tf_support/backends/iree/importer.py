@@ -8,6 +8,7 @@ from typing import Any
 
 from pyiree_tf_support.backends.iree.messages import line_that_matters
 from pyiree_tf_support.backends.workers.refusals import refusals
+from pyiree_tf_support.support import tf_internals
 from pyiree_tf_support.support.errors import Stage, summarize_exception
 
 # The importer needs only TensorFlow's MLIR binding, which loads in a third of the time that the
@@ -16,7 +17,6 @@ if "tensorflow" not in sys.modules and (_spec := importlib.util.find_spec("tenso
   sys.modules["tensorflow"] = importlib.util.module_from_spec(_spec)
 
 from iree.tools.tf.scripts.iree_import_tf.__main__ import import_saved_model
-from tensorflow.python import pywrap_mlir
 
 _READERS = (
   "experimental_convert_saved_model_to_mlir",
@@ -33,14 +33,14 @@ class Importer:
 
     That text has the order of a signature's values, which can differ in a second reading.
     """
-    originals = {name: getattr(pywrap_mlir, name) for name in _READERS}
+    originals = {name: getattr(tf_internals.pywrap_mlir, name) for name in _READERS}
     for name, read in originals.items():
-      setattr(pywrap_mlir, name, _keeping(read, tf_input))
+      setattr(tf_internals.pywrap_mlir, name, _keeping(read, tf_input))
     try:
       with refusals(Stage.IMPORT, _summarize):
         import_saved_model(**arguments)
     finally:
-      vars(pywrap_mlir).update(originals)
+      vars(tf_internals.pywrap_mlir).update(originals)
 
 
 def _keeping(read: Any, path: Path) -> Any:

@@ -29,7 +29,8 @@ _SIGNLESS = {
   int(getattr(rt.HalElementType, f"INT_{bits}")): f"int{bits}" for bits in (8, 16, 32, 64)
 }
 # What the compiler's demotion and promotion flags make of an argument's type.
-_DECLARED = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "i32": "int32"}
+_DECLARED = ("float16", "bfloat16", "float32", "int32")
+_BY_MLIR_TYPE = {mlir: name for name, mlir in dtypes.MLIR_TYPES.items()}
 _HOST_DRIVERS = ("local-task", "local-sync")
 
 
@@ -44,6 +45,13 @@ def _open(device: str) -> tuple[Any, Any, Any]:
 def _load(path: str, modified: int, device: str) -> Any:
   with open(path, "rb") as file:
     return rt.VmModule.copy_buffer(_open(device)[0], file.read())
+
+
+def _tensors(declared: str) -> list[Any]:
+  return [
+    (None, _BY_MLIR_TYPE.get(kind), [None if n == "?" else int(n) for n in sizes.split("x")[:-1]])
+    for sizes, kind in re.findall(r"%\w+: tensor<((?:[\d?]+x)*)(\w+(?:<\w+>)?)", declared)
+  ]
 
 
 class IreeRuntime:
@@ -80,6 +88,17 @@ class IreeRuntime:
       return str(error)
     return None
 
+  @staticmethod
+  def signatures(path: str) -> dict[str, Any]:
+    """Returns the `inputs` and `outputs` of each function, as `(None, dtype, shape)`."""
+    module, found = _load(path, os.stat(path).st_mtime_ns, "local-sync"), {}
+    for name in module.function_names:
+      declaration = module.lookup_function(name).reflection.get("iree.abi.declaration", "")
+      inputs, arrow, outputs = declaration.partition(") -> (")
+      if arrow and declaration.startswith("sync"):
+        found[name] = {"inputs": _tensors(inputs), "outputs": _tensors(outputs)}
+    return found
+
   def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     layout = self._layouts.get(function)
     if layout:
@@ -89,8 +108,8 @@ class IreeRuntime:
     entry, declared = self._entries[function]
     arguments, results = rt.VmVariantList(len(inputs)), rt.VmVariantList(1)
     for position, array in enumerate(inputs):
-      wanted = _DECLARED.get(declared[position]) if len(declared) == len(inputs) else None
-      if wanted and (dtypes.is_float(array.dtype) or array.dtype.itemsize == 8):
+      wanted = declared[position] if len(declared) == len(inputs) else None
+      if wanted in _DECLARED and (dtypes.is_float(array.dtype) or array.dtype.itemsize == 8):
         array = array.astype(dtypes.as_dtype(wanted), copy=False)
       arguments.push_ref(self._to_device(array))
     self._context.invoke(entry, arguments, results)
@@ -106,7 +125,7 @@ class IreeRuntime:
     if entry is None:
       raise ValueError(f"the compiled module has no function {function}")
     signature = entry.reflection.get("iree.abi.declaration", "").partition(") -> (")[0]
-    return entry, re.findall(r"%\w+: tensor<(?:[\d?]+x)*(\w+)", signature)
+    return entry, [dtype for _, dtype, _ in _tensors(signature)]
 
   def _to_device(self, array: np.ndarray) -> Any:
     buffer = self._device.allocator.allocate_buffer_copy(

@@ -10,10 +10,11 @@ import tensorflow as tf
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import export, steps, toolchain
 from pyiree_tf_support.backends.iree import tools
-from pyiree_tf_support.backends.iree.backend import IREE_INPUT
+from pyiree_tf_support.backends.iree.vmfb import IREE_INPUT
 from pyiree_tf_support.backends.workers.converter import IREE_IMPORTER
-from pyiree_tf_support.models.saved_model_entries import SIGNATURE, Entry
+from pyiree_tf_support.models.saved_model_entries import SIGNATURE, EntryPoint
 from pyiree_tf_support.models.unit import Unit
+from pyiree_tf_support.support import folders
 from pyiree_tf_support.support.errors import BackendError, Stage, Status
 
 ROUTE = "saved_model"
@@ -53,7 +54,7 @@ def publish(built: steps.Built, unit: Unit, job: Job) -> Path:
   if job.settings.keep_saved_model and (kept := job.backend_dir(unit.folder / "saved_model")):
     original = Path(unit.source.path) if unit.source else built.folder / export.SAVED_MODEL
     if not (kept.is_relative_to(original) or original.is_relative_to(kept)):
-      steps.publish(original, kept)
+      folders.copy(original, kept)
   built.raise_failure(published)
   return published
 
@@ -62,7 +63,7 @@ def _import(unit: Unit, job: Job, folder: Path) -> dict[str, Any]:
   IREE_IMPORTER.start()
   source, bytecode = unit.source, folder / "iree_input.mlirbc"
   if not source:
-    steps.publish(export.saved_model(unit, job), folder / export.SAVED_MODEL)
+    folders.copy(export.saved_model(unit, job), folder / export.SAVED_MODEL)
     _rename_signature_wrappers(folder / export.SAVED_MODEL / "saved_model.pb")
   by_signature = source and any(entry.kind == SIGNATURE for entry in source.entries.values())
   IREE_IMPORTER.run(
@@ -90,10 +91,10 @@ def _import(unit: Unit, job: Job, folder: Path) -> dict[str, Any]:
   entries = source.entries if source else {}
   tf_input = (folder / _TF_INPUT).read_text(encoding="utf-8") if entries else ""
   layouts = {name: _layout(entry, tf_input, content) for name, entry in entries.items()}
-  return {"digest": steps.file_digest(folder / IREE_INPUT), "layouts": layouts}
+  return {"digest": folders.digest(folder / IREE_INPUT), "layouts": layouts}
 
 
-def _layout(entry: Entry, tf_input: str, iree_input: bytes) -> dict[str, Any]:
+def _layout(entry: EntryPoint, tf_input: str, iree_input: bytes) -> dict[str, Any]:
   """Reads what the importer has called a function, and where it has put each of its values."""
   exported = rf'tf_saved_model\.exported_names = \[[^]]*"{re.escape(entry.name)}"'
   pattern = rf'^  func\.func @"?(.*?)"?\((.*?)(?:\) -> (.*))? attributes {{.*{exported}'

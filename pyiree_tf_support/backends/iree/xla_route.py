@@ -22,7 +22,7 @@ import tensorflow as tf
 from pyiree_tf_support.backends.base import Arrays, Job, State
 from pyiree_tf_support.backends.building import steps, toolchain
 from pyiree_tf_support.backends.iree import stablehlo_text
-from pyiree_tf_support.backends.iree.backend import IREE_INPUT
+from pyiree_tf_support.backends.iree.vmfb import IREE_INPUT
 from pyiree_tf_support.backends.workers.converter import XLA_BRIDGE
 from pyiree_tf_support.models import fingerprint, function_library
 from pyiree_tf_support.models.graph import (
@@ -30,7 +30,7 @@ from pyiree_tf_support.models.graph import (
   Variable,
   to_array,
 )
-from pyiree_tf_support.support import scratch
+from pyiree_tf_support.support import folders, scratch
 from pyiree_tf_support.support.errors import BackendError, Stage, Status
 
 ROUTE = "xla"
@@ -136,7 +136,7 @@ class Lowerer:
     (folder / IREE_INPUT).write_text(main.for_iree(graph.entry, result_count), encoding="utf-8")
     folded = [i for i, source in enumerate(sources) if source is None]
     values.write_text(_values_key(operands, folded))
-    digest = steps.file_digest(folder / IREE_INPUT)
+    digest = folders.digest(folder / IREE_INPUT)
     return {"parameters": parameters, "folded": folded, "digest": digest}
 
 

@@ -1,15 +1,18 @@
 """LiteRT as a backend."""
 
+import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pyiree_tf_support.backends import layout_files
-from pyiree_tf_support.backends.base import Backend, Job, Program
-from pyiree_tf_support.backends.building import steps, toolchain
+from pyiree_tf_support.backends.backend import Backend
+from pyiree_tf_support.backends.base import Job, Program
+from pyiree_tf_support.backends.building import toolchain
+from pyiree_tf_support.backends.file_format import FileFormat
 from pyiree_tf_support.backends.workers.program import WorkerProgram
-from pyiree_tf_support.backends.workers.worker import worker_for
+from pyiree_tf_support.support import folders
 from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.traces.call import Invocation
 from pyiree_tf_support.values import text
 
 if TYPE_CHECKING:
@@ -22,6 +25,17 @@ _ADDED_STATE = (
 )
 
 
+class _TfliteProgram(WorkerProgram):
+  def write_tool_files(self, calls: Mapping[str, Invocation], staging: str, final: str) -> None:
+    with folders.creating(f"{staging}/graph_path") as file:
+      file.write(os.fsencode(f"{self.path}\n"))
+
+
+def tflite_format(delegates: bool = True) -> FileFormat:
+  options = {"delegates": delegates}
+  return FileFormat("litert", RUNTIME, ".tflite", "ai-edge-litert", options, False, _TfliteProgram)
+
+
 class LiteRtBackend(Backend):
   """LiteRT, with built-in ops only.
 
@@ -31,25 +45,29 @@ class LiteRtBackend(Backend):
       `{"optimizations": [tf.lite.Optimize.DEFAULT], "target_spec.supported_types": [tf.float16]}`.
   """
 
-  saved_model_entries = ("signature",)
-  loses_keras_weights = True
+  saved_model_entries: Sequence[str] = ("signature",)
+  loses_keras_weights = tflite_serializable = True
+  predecessor_class = "TfLiteCompiledModule"
 
   def __init__(
     self, *, delegates: bool = True, converter_options: Mapping[str, Any] | None = None
   ) -> None:
     self.delegates = delegates
     self.converter_options = dict(converter_options or {})
+    self.file_format = tflite_format(delegates)
+
+  @property
+  def quantizes(self) -> bool:  # type: ignore[override]
+    return bool(self.converter_options.get("optimizations"))
 
   def version(self) -> str:
     return toolchain.versions("ai-edge-litert")
 
   def unavailable_reason(self) -> str | None:
-    if toolchain.version("ai-edge-litert") == toolchain.NOT_INSTALLED:
-      return "ai-edge-litert is not installed. Run: pip install ai-edge-litert"
-    return None
+    return tflite_format().unavailable_reason()
 
   def start_worker(self) -> None:
-    worker_for(RUNTIME, ("delegates", self.delegates))
+    tflite_format(self.delegates).start_worker()
 
   def start_converter(self, unit: "Unit", job: Job) -> None:
     from pyiree_tf_support.backends.litert import convert
@@ -73,17 +91,12 @@ class LiteRtBackend(Backend):
       # Where the predecessor kept a model for each method.
       for graph in unit.graphs:
         link = job.module_dir / "tflite" / f"{text.file_name(graph.name)}.tflite"
-        steps.link(published / convert.MODEL, link)
+        folders.link(published / convert.MODEL, link)
     signatures, entries = built.facts["signatures"], unit.source.entries if unit.source else {}
     layouts = {name: convert.layout_of(entry, signatures) for name, entry in entries.items()}
-    layout_files.write(published / convert.MODEL, layouts)
-    program = WorkerProgram(
-      RUNTIME,
-      built.folder / convert.MODEL,
-      {"delegates": self.delegates, "output_dtypes": unit.output_dtypes(), "layouts": layouts},
-      path=published / convert.MODEL,
-      worker=("delegates", self.delegates),
-    )
+    options = {"output_dtypes": unit.output_dtypes(), "layouts": layouts}
+    file, path = built.folder / convert.MODEL, published / convert.MODEL
+    program = tflite_format(self.delegates).program(file, options, path=path)
     program.notes = {
       graph.entry: list(_order_notes(graph, layouts.get(graph.entry), signatures))
       for graph in unit.graphs

@@ -12,9 +12,9 @@ from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import export, steps, toolchain
 from pyiree_tf_support.backends.workers.converter import LITERT_CONVERTER
 from pyiree_tf_support.models import seeds
-from pyiree_tf_support.models.saved_model_entries import Entry
+from pyiree_tf_support.models.saved_model_entries import EntryPoint
 from pyiree_tf_support.models.unit import Unit
-from pyiree_tf_support.support import scratch
+from pyiree_tf_support.support import folders, scratch
 from pyiree_tf_support.support.errors import (
   BackendError,
   Stage,
@@ -73,7 +73,9 @@ def convert(unit: Unit, options: Mapping[str, Any], job: Job) -> steps.Built:
       shutil.rmtree(samples.parent)
 
 
-def layout_of(entry: Entry, signatures: Mapping[str, Mapping[str, list[str]]]) -> dict[str, Any]:
+def layout_of(
+  entry: EntryPoint, signatures: Mapping[str, Mapping[str, list[str]]]
+) -> dict[str, Any]:
   """Returns how to call a signature of the user's own, once the file is seen to have it."""
   inputs, outputs = ([path[0] for path in paths] for paths in (entry.inputs, entry.outputs))
   found = signatures.get(entry.name)
@@ -86,7 +88,7 @@ def layout_of(entry: Entry, signatures: Mapping[str, Mapping[str, list[str]]]) -
 def _key(unit: Unit, options: Mapping[str, Any], samples: Path | None, job: Job) -> str:
   identity = sorted(options.items()) if are_plain(options) else job.identity
   tensorflow = tf.__version__, toolchain.tensorflow_digest()
-  data = samples and steps.file_digest(samples)
+  data = samples and folders.digest(samples)
   return steps.step_key("litert", unit.digest, identity, data, tensorflow, toolchain.cpu())
 
 

@@ -32,6 +32,20 @@ class LiteRtRuntime:
     self._output_dtypes = output_dtypes
     self._runners: dict[str, Any] = {}
 
+  @classmethod
+  def signatures(cls, path: str) -> dict[str, Any]:
+    """Returns the `inputs` and `outputs` of each signature: a name, dtype and shape for each."""
+    interpreter = cls(path, False, {})._interpreter
+    runners = {n: interpreter.get_signature_runner(n) for n in interpreter.get_signature_list()}
+    return {
+      name: {
+        "inputs": _described(runner.get_input_details()),
+        # A function with no results is converted with a dummy.
+        "outputs": [o for o in _described(runner.get_output_details()) if o[0] != "nothing"],
+      }
+      for name, runner in runners.items()
+    }
+
   def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     # By name: the interpreter puts output_10 before output_2.
     layout: Mapping[str, Any] = self._layouts.get(function) or {
@@ -56,3 +70,14 @@ class LiteRtRuntime:
       }
     outputs = [np.asarray(results[name]) for name in layout["outputs"]]
     return [dtypes.as_bytes(o) if dtypes.is_string(o.dtype) else o for o in outputs]
+
+
+def _described(details: Mapping[str, Any]) -> list[Any]:
+  return [
+    (
+      name,
+      dtypes.dtype_name(np.dtype(tensor["dtype"])),
+      [None if size < 0 else int(size) for size in tensor["shape_signature"]],
+    )
+    for name, tensor in details.items()
+  ]

@@ -2,19 +2,24 @@
 
 import dataclasses
 import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pyiree_tf_support.backends.backend import Backend
 from pyiree_tf_support.backends.base import (
-  Backend,
   Executable,
   Instance,
   Job,
+  MadeCall,
   Program,
   ValuesOnlyJob,
 )
 from pyiree_tf_support.backends.building import toolchain
+from pyiree_tf_support.backends.file_format import Standalone, copy_runtime
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import worker_for
+from pyiree_tf_support.support import scratch
 
 if TYPE_CHECKING:
   from pyiree_tf_support.models.model import Model
@@ -24,6 +29,9 @@ XLA_RUNTIME = "pyiree_tf_support.backends.tensorflow.xla_runtime:XlaRuntime"
 
 
 class _OnTensorFlow(Backend):
+  makes_files = False
+  predecessor_class = "TfCompiledModule"
+
   def version(self) -> str:
     return toolchain.versions("tensorflow")
 
@@ -32,9 +40,30 @@ class _OnTensorFlow(Backend):
       return "TensorFlow is not installed. Run: pip install tensorflow"
     return None
 
+  def start_standalone(self, folder: Path) -> bool:
+    if not (folder / "runtime.py").exists():  # A trial that started early may be reading it.
+      copy_runtime(f"{__package__}.standalone_runtime", folder)
+    return True
+
+  def standalone(
+    self, executable: Executable, calls: Sequence[MadeCall], folder: Path
+  ) -> Standalone:
+    from pyiree_tf_support.backends.building import export
+    from pyiree_tf_support.models.unit import Unit
+
+    graphs = tuple(dict.fromkeys(executable.rewritten(call.graph) for call in calls))
+    unit, log = Unit(graphs, (), Path(), executable.model.instance), scratch.new_folder() / "log"
+    export.save(unit, folder / "saved_model", log)
+    self.start_standalone(folder)
+    made = [(call.graph.entry, call.inputs) for call in calls]
+    options = {"jit_compile": not self.is_tensorflow_itself}
+    return Standalone("saved_model", "TensorFlowRuntime", options, made, ["tensorflow"])
+
 
 class TensorFlowBackend(_OnTensorFlow):
   """The `tf.function` as written, or op by op with `eager`, in the test's own process."""
+
+  is_tensorflow_itself = True
 
   def __init__(self, eager: bool = False) -> None:
     self.eager = eager
@@ -42,11 +71,13 @@ class TensorFlowBackend(_OnTensorFlow):
   def open(self, model: "Model", job: Job) -> Executable:
     from pyiree_tf_support.backends.tensorflow.in_process import InProcessExecutable
 
-    return InProcessExecutable(self, model, job)
+    return InProcessExecutable(self, model, job, self.eager)
 
 
 class XlaBackend(_OnTensorFlow):
   """The `tf.function` with `jit_compile=True`, in a TensorFlow worker."""
+
+  prefers_weights_as_arguments = True  # To XLA they are anyway, and many are slow to export.
 
   def start_worker(self) -> None:
     worker_for(XLA_RUNTIME, "xla")
@@ -70,10 +101,3 @@ class _CompiledByTheCall(WorkerProgram):
     deadline = max(job.settings.compile_timeout, job.settings.run_timeout)
     settings = dataclasses.replace(job.settings, run_timeout=deadline)
     return super().load(dataclasses.replace(job, settings=settings))
-
-
-def uses_onednn() -> bool:
-  """That depends on the CPU, unless `TF_ENABLE_ONEDNN_OPTS` says."""
-  from tensorflow.python.util import _pywrap_util_port
-
-  return bool(_pywrap_util_port.IsMklEnabled())

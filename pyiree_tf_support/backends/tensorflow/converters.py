@@ -2,27 +2,18 @@
 
 import pickle
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-# TensorFlow would import Keras, which takes a second and which neither tool needs.
-sys.modules.setdefault("keras", None)  # type: ignore[arg-type]
-import tensorflow as tf  # noqa: E402
-from tensorflow.lite.python import schema_py_generated  # noqa: E402
-
-from pyiree_tf_support.backends.tensorflow.xla_runtime import summarize_xla_error  # noqa: E402
-from pyiree_tf_support.backends.workers.refusals import refusals  # noqa: E402
+from pyiree_tf_support.backends.tensorflow.standalone_runtime import tf  # Without Keras.
+from pyiree_tf_support.backends.tensorflow.xla_runtime import summarize_xla_error
+from pyiree_tf_support.backends.workers.refusals import refusals
 from pyiree_tf_support.models import function_library
-from pyiree_tf_support.support.errors import (  # noqa: E402
-  Stage,
-  setup_error,
-  shorten,
-  summarize_exception,
-)
+from pyiree_tf_support.support import tf_internals
+from pyiree_tf_support.support.errors import Stage, setup_error, shorten, summarize_exception
 
 
 class Converters:
@@ -108,7 +99,7 @@ def _unpickled(path: Path) -> Iterator[Any]:
 
 def _describe(content: bytes) -> dict[str, Any]:
   """Returns each signature's names in the order of the file's own indices, and its added state."""
-  model = schema_py_generated.Model.GetRootAs(content)
+  model = tf_internals.LiteModel.GetRootAs(content)
   signatures = {}
   for signature in map(model.SignatureDefs, range(model.SignatureDefsLength())):
     graph, names = model.Subgraphs(signature.SubgraphIndex()), {}

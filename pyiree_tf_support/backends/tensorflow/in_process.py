@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.backends.base import Arrays, Job, Session, State
+from pyiree_tf_support.backends.base import Arrays, Compiler, Job, Session, State
 from pyiree_tf_support.backends.executable import RewritingExecutable
 from pyiree_tf_support.backends.tensorflow import own_kernels
-from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
 from pyiree_tf_support.models import devices, function_library
 from pyiree_tf_support.models.graph import (
   Graph,
@@ -33,10 +32,9 @@ _USED_XLA = (
 
 
 class InProcessExecutable(RewritingExecutable):
-  backend: TensorFlowBackend
-
-  def __init__(self, backend: TensorFlowBackend, model: Model, job: Job) -> None:
+  def __init__(self, backend: Compiler, model: Model, job: Job, eager: bool) -> None:
     super().__init__(backend, model, job)
+    self.eager = eager
     self.ran: set[Graph] = set()
     self.without_xla = functools.cache(lambda graph: own_kernels.without_xla(graph.concrete))
     self.xla_only_op = functools.cache(lambda graph: own_kernels.xla_only_op(graph.concrete))
@@ -72,7 +70,7 @@ class _Session(Session):
     return self._call(graph, inputs, record, xla=True)
 
   def _call(self, graph: Graph, inputs: Arrays, record: CallRecord, xla: bool) -> Arrays:
-    eager = (self._executable.backend.eager or tf.config.functions_run_eagerly()) and not xla
+    eager = (self._executable.eager or tf.config.functions_run_eagerly()) and not xla
     # A loaded function has no Python to run op by op, so it would go through XLA after all.
     eager = eager and not (self._executable.without_xla(graph) and self.model.tracked.has_loaded)
     written = graph.variables if eager else graph.written

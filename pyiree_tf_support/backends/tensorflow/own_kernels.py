@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from pyiree_tf_support.models import function_library
+from pyiree_tf_support.support import tf_internals
 
 _MUST_COMPILE, _MAY_COMPILE = "_XlaMustCompile", "_XlaCompile"
 _NO_KERNEL = ("No OpKernel was registered", "OpKernel for", "only supported on", "only supports")
@@ -28,7 +29,9 @@ def without_xla(concrete: Any) -> Any | None:
 
 
 def _asks_for_xla(concrete: Any) -> bool:
-  definitions = (f.cached_definition for f in concrete.graph._functions.values())
+  definitions = (
+    f.cached_definition for f in getattr(concrete.graph, tf_internals.GRAPH_FUNCTIONS).values()
+  )
   return any(
     name in item.attr and item.attr[name].b
     for function in (concrete.function_def, *definitions)
@@ -39,7 +42,9 @@ def _asks_for_xla(concrete: Any) -> bool:
 
 def xla_only_op(concrete: Any) -> str | None:
   """Returns an op that is XLA's own, such as the `XlaCallModule` of a converted JAX function."""
-  definitions = (f.cached_definition for f in concrete.graph._functions.values())
+  definitions = (
+    f.cached_definition for f in getattr(concrete.graph, tf_internals.GRAPH_FUNCTIONS).values()
+  )
   nodes = (node for f in (concrete.function_def, *definitions) for node in f.node_def)
   return next((node.op for node in nodes if node.op.startswith("Xla")), None)
 

@@ -38,24 +38,23 @@ class _Loaded:
     self.prepared: set[object] = set()
 
 
-_idle: collections.deque[tuple[str, _Loaded]] = collections.deque(maxlen=_KEPT_MODELS)
-
-
 class XlaRuntime:
   """An exported model with its own state."""
 
+  _idle: collections.deque[tuple[str, _Loaded]] = collections.deque(maxlen=_KEPT_MODELS)
+
   def __init__(self, path: str) -> None:
     self._path = path
-    kept = next((item for item in _idle if item[0] == path), None)
+    kept = next((item for item in self._idle if item[0] == path), None)
     if kept:
-      _idle.remove(kept)
+      self._idle.remove(kept)
     self._loaded = kept[1] if kept else _Loaded(path)
     for variable, value in zip(self._loaded.root._variables, self._loaded.initial, strict=True):
       variable.assign(value)
 
   def __del__(self) -> None:
     if hasattr(self, "_loaded"):
-      _idle.append((self._path, self._loaded))
+      self._idle.append((self._path, self._loaded))
 
   def _function(self, name: str) -> Any:
     if name not in self._loaded.functions:

@@ -9,10 +9,20 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import IO
 
-from pyiree_tf_support.support import run
 from pyiree_tf_support.support.errors import Failure, Stage, Status
+from pyiree_tf_support.support.run import RUN, Phase
 
-_running: set["Child"] = set()
+
+class _Children(set["Child"]):
+  close_in = Phase.PROCESSES
+
+  def close(self) -> None:
+    for child in list(self):
+      child.stop()
+
+  def disown(self) -> None:
+    for child in self:
+      child._lifeline.close()  # Or a forked copy of this process would keep it alive.
 
 
 class Child:
@@ -47,8 +57,7 @@ class Child:
       fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     finally:
       os.close(lifeline)
-    _running.add(self)
-    run.on_exit(run.Phase.PROCESSES, stop_all)
+    RUN.part(_Children).add(self)
 
   def wait(self, timeout: float) -> int:
     """Like `Popen.wait`, which polls at intervals of up to 50 ms when it is given a timeout."""
@@ -75,7 +84,7 @@ class Child:
       with contextlib.suppress(ProcessLookupError):
         os.killpg(self.process.pid, signal.SIGKILL)
     self._lifeline.close()
-    _running.discard(self)
+    RUN.part(_Children).discard(self)
     return self.process.wait()
 
 
@@ -94,18 +103,3 @@ def _describe_exit(code: int) -> str:
     return f"died of {signal.Signals(-code).name}"
   except ValueError:
     return f"died of signal {-code}"
-
-
-def stop_all() -> None:
-  for child in list(_running):
-    child.stop()
-
-
-def _disown_all() -> None:
-  """A forked copy of this process must neither keep the children alive nor end them."""
-  for child in _running:
-    child._lifeline.close()
-  _running.clear()
-
-
-os.register_at_fork(after_in_child=_disown_all)

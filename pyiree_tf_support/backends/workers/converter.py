@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.backends.building import toolchain
-from pyiree_tf_support.backends.workers.worker import Worker, stop_workers, worker_for
+from pyiree_tf_support.backends.workers.worker import Worker, Workers, worker_for
 from pyiree_tf_support.support import scratch
 from pyiree_tf_support.support.errors import BackendError, Stage, Status, setup_error
+from pyiree_tf_support.support.run import RUN
 
 
 class Converter:
@@ -28,7 +29,9 @@ class Converter:
     environment = {**tool_environment(), "CUDA_VISIBLE_DEVICES": ""}
     # Results are cached under the environment as it is now, so an older worker will not do.
     key = repr(toolchain.environment())
-    stop_workers(self._runtime, but=key)
+    workers = RUN.part(Workers)
+    for old in [each for each in workers if each[0] == self._runtime and each[1] != key]:
+      workers.pop(old).stop()
     return worker_for(self._runtime, key, environment=environment)
 
   def run(self, method: str, log: Path, stage: Stage, timeout: float, **options: Any) -> Any:

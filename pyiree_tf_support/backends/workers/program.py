@@ -1,6 +1,6 @@
 """Programs that run in a worker."""
 
-import itertools
+import uuid
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,8 +10,6 @@ from pyiree_tf_support.backends.base import Arrays, Instance, Job, Program
 from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, worker_for
 from pyiree_tf_support.support.errors import Stage
 from pyiree_tf_support.traces.recording import CallRecord
-
-_keys = itertools.count()
 
 
 class WorkerProgram(Program):
@@ -47,7 +45,7 @@ class WorkerProgram(Program):
     self.path, self.device, self.route = str(path or file), device, route
     self.worker, self.compiles_on_call = worker, compiles_on_call
     self.spins_when_idle = spins_when_idle
-    self.layouts = self.options.get("layouts", {})
+    self.file_format: Any = None  # Set by a `FileFormat` that made it.
 
   def load(self, job: Job) -> Instance:
     return _WorkerInstance(self, job)
@@ -62,7 +60,7 @@ class _WorkerInstance:
     self._job = job
     self._worker = worker_for(program.runtime, program.worker or job.backend_id)
     self._worker.spins_when_idle |= program.spins_when_idle
-    self._key = next(_keys)
+    self._key = uuid.uuid4().int
     self._prepared: set[object] | None = set() if program.compiles_on_call else None
     self._logs = job.backend_dir("logs")
     weakref.finalize(self, self._worker.released.append, self._key)

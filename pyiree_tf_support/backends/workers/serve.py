@@ -32,8 +32,8 @@ class Server:
     """Imports the runtime, and returns whether it wants a supervisor."""
     return getattr(pkgutil.resolve_name(self._runtime), "SUPERVISED", False) is True
 
-  def probe(self, options: dict[str, Any]) -> Any:
-    return pkgutil.resolve_name(self._runtime).probe(**options)
+  def ask(self, method: str, options: dict[str, Any]) -> Any:
+    return getattr(pkgutil.resolve_name(self._runtime), method)(**options)
 
   def convert(self, method: str, options: dict[str, Any], log: Path) -> Any:
     """Runs a converter. What it prints, from C++ too and up to a crash, goes to `log`."""
@@ -41,7 +41,7 @@ class Server:
       for descriptor in (1, 2):
         os.dup2(file.fileno(), descriptor)
     try:
-      return getattr(pkgutil.resolve_name(self._runtime), method)(**options)
+      return self.ask(method, options)
     finally:
       sys.stdout.flush()
 

@@ -14,14 +14,12 @@ from typing import Any
 
 from pyiree_tf_support.backends.workers.channel import Channel
 from pyiree_tf_support.backends.workers.child import Child, exit_failure
-from pyiree_tf_support.support import run
 from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
+from pyiree_tf_support.support.run import RUN, Phase
 
 # Importing a runtime is not part of any call, so it has a deadline of its own.
 START_TIMEOUT = 300.0
 _MAX_LOG_BYTES = 1 << 20
-
-_workers: dict[tuple[str, object], "Worker"] = {}
 
 
 class Worker:
@@ -124,21 +122,31 @@ class Worker:
     self._log.close()
 
 
-def worker_for(runtime: str, key: object, **options: Any) -> Worker:
+class Workers(dict[tuple[str, object], Worker]):
+  """The run's workers, by runtime and key."""
+
+  close_in = Phase.PROCESSES
+
+  def close(self) -> None:
+    while self:
+      self.popitem()[1].stop()
+
+
+def worker_for(runtime: str, key: object, environment: Mapping[str, str] | None = None) -> Worker:
   """Returns the live worker with this key, and starts one without waiting if there is none."""
-  worker = _workers.get((runtime, key))
+  workers = RUN.part(Workers)
+  worker = workers.get((runtime, key))
   if worker is None or not worker.alive:
     if worker:
       worker.stop()
-    worker = _workers[runtime, key] = Worker(runtime, **options)
-    run.on_exit(run.Phase.PROCESSES, stop_workers)
+    worker = workers[runtime, key] = Worker(runtime, environment)
   return worker
 
 
-def stop_workers(runtime: str | None = None, but: object = ()) -> None:
-  """Ends the workers of one runtime, or all of them, except one whose key is `but`."""
-  for key in [key for key in _workers if runtime in (None, key[0]) and key[1] != but]:
-    _workers.pop(key).stop()
-
-
-os.register_at_fork(after_in_child=_workers.clear)
+def ask_once(runtime: str, method: str, **options: Any) -> Any:
+  """Runs a static method of a runtime class in a worker of its own, since it may well crash."""
+  worker = Worker(runtime)
+  try:
+    return worker.request("ask", method, options, timeout=START_TIMEOUT, stage=Stage.RUN)
+  finally:
+    worker.stop()

@@ -1,20 +1,16 @@
 """`pyiree-tf bundle`."""
 
 import argparse
-import dataclasses
 import shlex
 from pathlib import Path
 
-from pyiree_tf_support.backends import file_format, registry
-from pyiree_tf_support.backends.iree import compiler_flags
 from pyiree_tf_support.bundles import storage
 from pyiree_tf_support.cli import options
-from pyiree_tf_support.cli.console import Console, UsageError
-from pyiree_tf_support.engine import check
+from pyiree_tf_support.cli.console import Console
+from pyiree_tf_support.engine.check import Check
 from pyiree_tf_support.reports import text
-from pyiree_tf_support.support.settings import Settings
-
-_CPU_FLAG = "--iree-llvmcpu-target-cpu"
+from pyiree_tf_support.support import flags
+from pyiree_tf_support.support.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,38 +20,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, console: Console) -> bool:
-  settings = options.settings_of(arguments)
+  settings, folder = flags.current_settings(**options.given_flags(arguments)), arguments.output
   if not settings.target_backends:
     raise UsageError("Say what to compile for, as in --target_backends=iree_cuda")
-  storage.check_destination(arguments.output)
-  checked = check.load(arguments, console)
-  for name in settings.target_backends:
-    if not file_format.of_backend(registry.lookup(name)):
-      raise UsageError(f"{name} compiles to no file. Bundle an IREE or a LiteRT backend.")
-  from pyiree_tf_support.bundles import bundling
+  storage.check_destination(folder)
+  check = Check(options.check_options_of(arguments), console)
+  from pyiree_tf_support.bundles import bundling  # It loads TensorFlow, which a check does quietly.
 
-  report, trace, scripts = bundling.compile_calls(checked, _for_any_cpu(settings, console), console)
-  if not report:
+  if not (report := bundling.bundle(check, settings, folder, console)):
     console.note("No bundle was written.")
     return console.report(report)
-  storage.save(arguments.output, trace, scripts)
   for warning in report.warnings:
     console.note(warning)
-  rows = [("", name, outcome.summary) for name, outcome in report.items()]
-  command = f"On the device, run: pyiree-tf replay {shlex.quote(str(arguments.output))}"
-  backends = {script.backend_id: {"route": script.route} for script in scripts}
-  fields = {"bundle": str(arguments.output), "calls": len(trace.calls), "backends": backends}
+  routes = {name: outcome.route for name, outcome in report.items()}
+  rows = [
+    ("", name, "compiled" + f" {text.XLA_ROUTE}" * (r == "xla")) for name, r in routes.items()
+  ]
+  command = f"On the device, run: pyiree-tf replay {shlex.quote(str(folder))}"
+  fields = {"bundle": str(folder), "calls": len(check.calls.in_order())}
+  fields["backends"] = {name: {"route": route} for name, route in routes.items()}
   console.result(f"{text.table(rows)}\n\n{command}", fields)
   return True
-
-
-def _for_any_cpu(settings: Settings, console: Console) -> Settings:
-  """Tests compile for this machine's CPU, whose instructions the other machine may lack."""
-  given = settings.iree_compiler_flags
-  targets = [registry.lookup(name).compiler_targets for name in settings.target_backends or ()]
-  if ["llvm-cpu"] in targets and not compiler_flags.chooses_cpu(given):
-    console.note(
-      f"Compiled for a generic CPU. Choose one with --iree_compiler_flags={_CPU_FLAG}=NAME"
-    )
-    given += (f"{_CPU_FLAG}=generic",)
-  return dataclasses.replace(settings, iree_compiler_flags=given, compile_only=True)

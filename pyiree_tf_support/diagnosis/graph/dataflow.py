@@ -13,6 +13,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from pyiree_tf_support.support import tf_internals
+
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 LOOPS = ("While", "StatelessWhile")
 _BODY_ATTRIBUTES = {
@@ -52,6 +54,7 @@ class Node:
     written: The positions of the inputs that it assigns to.
     bodies: A loop's condition and body, or the branches of a conditional.
     callers: The calls and control flow around it, outermost first.
+    memo: What running it has found out, for the next time.
   """
 
   op: Any
@@ -59,7 +62,8 @@ class Node:
   callers: tuple[Any, ...]
   outputs: tuple[Value, ...] = ()
   written: tuple[int, ...] = ()
-  bodies: tuple["Program", ...] = ()
+  bodies: tuple["Dataflow", ...] = ()
+  memo: dict[str, Any] = dataclasses.field(default_factory=dict)
 
   @functools.cached_property
   def name(self) -> str:
@@ -74,7 +78,7 @@ class Node:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Program:
+class Dataflow:
   """Nodes in the order in which they run.
 
   Attributes:
@@ -121,13 +125,13 @@ class Program:
         yield from body.walk()
 
 
-def fragment(nodes: Sequence[Node], outputs: Iterable[Value]) -> Program:
+def fragment(nodes: Sequence[Node], outputs: Iterable[Value]) -> Dataflow:
   """Returns a program of some nodes. Whatever they need from the others becomes an input."""
   outputs = tuple(outputs)
   made = {value for node in nodes for value in node.outputs}
   needed = (*(value for node in nodes for value in node.inputs), *outputs)
   inputs = dict.fromkeys(value for value in needed if value not in made)
-  return Program(tuple(inputs), tuple(nodes), outputs)
+  return Dataflow(tuple(inputs), tuple(nodes), outputs)
 
 
 def ancestors(nodes: Sequence[Node], values: Iterable[Value]) -> list[Node]:
@@ -152,7 +156,7 @@ def nearest(nodes: Sequence[Node], last: Node, count: int) -> list[Node]:
   return [node for node in nodes if node in chosen]
 
 
-def from_function(concrete: Any, fixed: Iterable[int] = ()) -> Program:
+def from_function(concrete: Any, fixed: Iterable[int] = ()) -> Dataflow:
   """Returns a concrete function's program, whose inputs are its arguments and then its captures.
 
   Args:
@@ -171,19 +175,19 @@ def functions_of(op: Any) -> list[Any]:
 
 
 def _find_function(graph: Any, name: str) -> Any:
-  while (function := graph._get_function(name)) is None:
+  while (function := tf_internals.get_function(graph, name)) is None:
     graph = graph.outer_graph
   return function
 
 
-def _lower(graph: Any, callers: tuple[Any, ...], fixed: set[int]) -> Program:
+def _lower(graph: Any, callers: tuple[Any, ...], fixed: set[int]) -> Dataflow:
   inputs = [Value(tensor, constant=i in fixed) for i, tensor in enumerate(graph.inputs)]
   inliner = _Inliner()
   results = inliner.inline(graph, inputs, callers)
   written = tuple(i for i, value in enumerate(inputs) if value in inliner.latest)
   outputs = [inliner.latest.get(value, value) for value in results]
   outputs += [inliner.latest[inputs[i]] for i in written]
-  return Program(tuple(inputs), tuple(ancestors(inliner.nodes, outputs)), tuple(outputs), written)
+  return Dataflow(tuple(inputs), tuple(ancestors(inliner.nodes, outputs)), tuple(outputs), written)
 
 
 class _Inliner:

@@ -6,17 +6,15 @@ TensorFlow's own objects.
 
 import contextlib
 import dataclasses
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
-from tensorflow.python.framework import ops
 
 from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.graph.dataflow import Node
+from pyiree_tf_support.support import tf_internals
 from pyiree_tf_support.support.errors import summarize_exception
 from pyiree_tf_support.values import dtypes, structure
 
@@ -37,10 +35,6 @@ class _Kernel:
   has_wide: bool = True
 
 
-_kernels: "weakref.WeakKeyDictionary[Node, _Kernel]" = weakref.WeakKeyDictionary()
-_small_constants: "weakref.WeakKeyDictionary[Node, np.ndarray]" = weakref.WeakKeyDictionary()
-
-
 def is_inexact(value: Any) -> bool:
   return isinstance(value, np.ndarray) and dtypes.is_inexact(value.dtype)
 
@@ -51,7 +45,7 @@ def widen(value: Any) -> Any:
 
 def lacks_float64(node: Node) -> bool:
   """Whether `run_wide` has had to fall back to the op's own precision."""
-  return node in _kernels and not _kernels[node].has_wide
+  return "kernel" in node.memo and not node.memo["kernel"].has_wide
 
 
 def run(node: Node, inputs: Sequence[Any]) -> list[Any]:
@@ -93,11 +87,11 @@ def run_wide(node: Node, inputs: Sequence[Any]) -> list[Any]:
 
 
 def _constant(node: Node) -> np.ndarray:
-  if node in _small_constants:
-    return _small_constants[node]
+  if "constant" in node.memo:
+    return node.memo["constant"]
   array = np.asarray(tf.make_ndarray(node.op.get_attr("value")))
   if array.nbytes <= _SMALL_BYTES:
-    _small_constants[node] = array
+    node.memo["constant"] = array
   return array
 
 
@@ -112,7 +106,7 @@ def _run_narrow(node: Node, inputs: Sequence[Any]) -> list[Any]:
 
 
 def _kernel(node: Node) -> _Kernel:
-  if node not in _kernels:
+  if "kernel" not in node.memo:
     if node.op.op_def.is_stateful and not node.written and not node.type.startswith(_HARMLESS):
       what = "draws random numbers" if "Random" in node.type else "has effects outside the graph"
       raise Undecided(f"{node} {what}, so the call cannot be replayed")
@@ -124,8 +118,8 @@ def _kernel(node: Node) -> _Kernel:
       elif definition.type == "list(shape)":
         value = [tf.TensorShape(shape) for shape in value]
       attributes += [definition.name, value]
-    _kernels[node] = _Kernel(tuple(attributes), tuple(map(_widen_attribute, attributes)))
-  return _kernels[node]
+    node.memo["kernel"] = _Kernel(tuple(attributes), tuple(map(_widen_attribute, attributes)))
+  return node.memo["kernel"]
 
 
 def _widen_attribute(value: Any) -> Any:
@@ -149,17 +143,21 @@ def _execute(node: Node, inputs: Sequence[Any], attributes: tuple[Any, ...]) -> 
       for position, array in enumerate(inputs)
     ]
     count = len(node.outputs) - len(node.written)
-    results = execute.execute(node.type.encode(), count, tensors, attributes, context.context())
+    results = tf_internals.execute(
+      node.type.encode(), count, tensors, attributes, tf_internals.eager_context()
+    )
     results = [*(results or ()), *(variables[position].value() for position in node.written)]
   return [
-    result if result.dtype in (tf.variant, tf.resource) else structure.as_array(result._numpy())
+    result
+    if result.dtype in (tf.variant, tf.resource)
+    else structure.as_array(tf_internals.shared_numpy(result))
     for result in results
   ]
 
 
 def _as_tensor(value: Any) -> Any:
   # `convert_to_tensor` copies, in case the array changes later. Here none does.
-  return ops.EagerTensor(value, _CPU) if is_inexact(value) else tf.convert_to_tensor(value)
+  return tf_internals.EagerTensor(value, _CPU) if is_inexact(value) else tf.convert_to_tensor(value)
 
 
 def normalized_axes(batch_norm: Node, x: np.ndarray) -> tuple[int, ...]:

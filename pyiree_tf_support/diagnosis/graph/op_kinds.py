@@ -8,7 +8,7 @@ from pyiree_tf_support.diagnosis.graph.dataflow import Node, Value
 from pyiree_tf_support.values import dtypes
 
 
-class Kind(enum.Enum):
+class OpKind(enum.Enum):
   EXACT = enum.auto()
   PLAIN = enum.auto()
   LIBRARY = enum.auto()
@@ -17,7 +17,7 @@ class Kind(enum.Enum):
 
 
 _OPS = {
-  Kind.EXACT: """
+  OpKind.EXACT: """
     Abs AssignVariableOp BatchToSpaceND Bitcast BroadcastTo Ceil CheckNumerics ClipByValue Complex
     ConcatV2 Conj ConjugateTranspose Const DepthToSpace Diag DiagPart DynamicPartition DynamicStitch
     Empty EnsureShape ExpandDims ExtractImagePatches Fill Floor Gather GatherNd GatherV2 Identity
@@ -31,11 +31,11 @@ _OPS = {
     TensorListGetItem TensorListPopBack TensorListStack TensorScatterUpdate Tile TopKV2 Transpose
     Unique Unpack UnsortedSegmentMax UnsortedSegmentMin ZerosLike OptionalGetValue
   """,
-  Kind.PLAIN: """
+  OpKind.PLAIN: """
     Add AddV2 AssignAddVariableOp AssignSubVariableOp BiasAdd Cast LeakyRelu Mul MulNoNan Square Sub
     FloorDiv
   """,
-  Kind.LIBRARY: """
+  OpKind.LIBRARY: """
     Acos Acosh Angle Asin Asinh Atan Atan2 Atanh ComplexAbs Cos Cosh Digamma Div DivNoNan Elu Erf
     Erfc Exp Expm1 FloorMod Inv Lgamma Log Log1p LogSoftmax Mod Pow RealDiv Reciprocal
     Rsqrt Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt SquaredDifference Tan Tanh Xdivy
@@ -43,7 +43,7 @@ _OPS = {
     SigmoidGrad SoftsignGrad SqrtGrad TanhGrad
   """,
   # Each result is a sum of products that take at most one element from each input.
-  Kind.SUM: """
+  OpKind.SUM: """
     AddN AvgPool AvgPool3D BatchMatMul BatchMatMulV2 BatchMatMulV3 BiasAddGrad Conv Conv2D
     Conv2DBackpropFilter Conv2DBackpropInput Conv3D Conv3DBackpropFilterV2 Conv3DBackpropInputV2
     Cumsum DepthwiseConv2dNative DepthwiseConv2dNativeBackpropFilter
@@ -64,10 +64,10 @@ def dtype_of(value: Value) -> np.dtype:
   return dtypes.as_dtype(value.tensor.dtype) if value.tensor.dtype.is_numpy_compatible else _OPAQUE
 
 
-def kind_of(node: Node) -> Kind:
+def kind_of(node: Node) -> OpKind:
   types = [dtype_of(value) for value in node.outputs]
   if not any(map(dtypes.is_inexact, types)):
-    return Kind.EXACT
-  kind = _KINDS.get(node.type, Kind.OTHER)
+    return OpKind.EXACT
+  kind = _KINDS.get(node.type, OpKind.OTHER)
   # A part of a complex product is a sum, and has the error of the whole.
-  return Kind.LIBRARY if kind is Kind.PLAIN and types[0].kind == "c" else kind
+  return OpKind.LIBRARY if kind is OpKind.PLAIN and types[0].kind == "c" else kind

@@ -8,7 +8,7 @@ import numpy as np
 
 from pyiree_tf_support.diagnosis.budget import Budget
 from pyiree_tf_support.diagnosis.graph import kernels
-from pyiree_tf_support.diagnosis.graph.dataflow import LOOPS, Node, Program, Value
+from pyiree_tf_support.diagnosis.graph.dataflow import LOOPS, Dataflow, Node, Value
 
 Values = dict[Value, Any]
 
@@ -33,7 +33,7 @@ class Replay:
   def evaluate(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
     return kernels.run(node, inputs)
 
-  def run(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
+  def run(self, program: Dataflow, inputs: Sequence[Any]) -> list[Any]:
     values = dict(zip(program.inputs, inputs, strict=True))
     held = size_of(inputs)
     for node in program.nodes:
@@ -76,7 +76,7 @@ class Replay:
       results = self._call(node.bodies[index], arguments)
     return results + [arguments[position - 1] for position in node.written]
 
-  def _call(self, body: Program, arguments: list[Any]) -> list[Any]:
+  def _call(self, body: Dataflow, arguments: list[Any]) -> list[Any]:
     """Returns a body's results, and updates the variables among `arguments` in place."""
     results = self.run(body, arguments)
     count = len(results) - len(body.written)

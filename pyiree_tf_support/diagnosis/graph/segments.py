@@ -9,13 +9,13 @@ from collections.abc import Collection, Mapping
 
 import tensorflow as tf
 
-from pyiree_tf_support.diagnosis.graph.dataflow import Node, Program, Value, fragment
+from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow, Node, Value, fragment
 
 _OPAQUE = (tf.variant, tf.string)
 _MANY_WEIGHTS = 100
 
 
-def cut(program: Program, sizes: Mapping[Node, int], most_bytes: int) -> list[Node | Program]:
+def cut(program: Dataflow, sizes: Mapping[Node, int], most_bytes: int) -> list[Node | Dataflow]:
   """Returns the program as nodes for TensorFlow and segments for the backend, in order.
 
   Each segment costs a compile, so there are as few as the dataflow and `most_bytes` allow.
@@ -28,13 +28,13 @@ def cut(program: Program, sizes: Mapping[Node, int], most_bytes: int) -> list[No
       stage += 1
     stages[node] = stage
     members[stage].append(node)
-  pieces: list[Node | Program] = []
+  pieces: list[Node | Dataflow] = []
   for stage, nodes in sorted(members.items()):
     pieces += _segments(program, nodes, sizes, most_bytes) if stage % 2 else nodes
   return pieces
 
 
-def hiding(segment: Program, op_types: Collection[str]) -> Program:
+def hiding(segment: Dataflow, op_types: Collection[str]) -> Dataflow:
   """Returns a segment that shows nothing from inside the name scopes of ops of these types.
 
   A backend may have an op only as part of a pattern, as LiteRT has `Erfc` only within GELU.
@@ -49,7 +49,7 @@ def hiding(segment: Program, op_types: Collection[str]) -> Program:
   return dataclasses.replace(segment, outputs=shown)
 
 
-def with_weights_fed(segment: Program) -> list[Node | Program]:
+def with_weights_fed(segment: Dataflow) -> list[Node | Dataflow]:
   """Returns the segment with its weights as arguments, if it has many, after their reads."""
   reads = [
     node
@@ -71,8 +71,8 @@ def _stays_with_tensorflow(node: Node) -> bool:
 
 
 def _segments(
-  program: Program, nodes: list[Node], sizes: Mapping[Node, int], most_bytes: int
-) -> list[Program]:
+  program: Dataflow, nodes: list[Node], sizes: Mapping[Node, int], most_bytes: int
+) -> list[Dataflow]:
   runs: list[list[Node]] = [[]]
   size = 0
   for node in nodes:
@@ -84,7 +84,7 @@ def _segments(
   return [fragment(run, _taps(program, run)) for run in runs]
 
 
-def _taps(program: Program, nodes: list[Node]) -> list[Value]:
+def _taps(program: Dataflow, nodes: list[Node]) -> list[Value]:
   # Reading a variable that no op here has assigned to would only copy the weights out again.
   # An empty tensor has nothing to show.
   members = set(nodes)

@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from pyiree_tf_support.diagnosis.graph.dataflow import Node
+from pyiree_tf_support.support import tf_internals
 
 _FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "pyiree_tf_support")
 # AutoGraph's rewritten copy of a function; TensorFlow maps its lines back where it can.
@@ -54,8 +55,8 @@ def _layers(owner: Any, seen: set[int]) -> list[Any]:
   if id(owner) in seen:
     return []
   seen.add(id(owner))
-  if hasattr(type(owner), "_flatten_layers"):
-    return list(owner._flatten_layers())
+  if hasattr(type(owner), tf_internals.KERAS_LAYERS):
+    return list(getattr(owner, tf_internals.KERAS_LAYERS)())
   if isinstance(owner, dict):
     children = list(owner.values())
   elif isinstance(owner, (list, tuple)):

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops import handle_data_util
 
-from pyiree_tf_support.diagnosis.graph.dataflow import Node, Program, Value, functions_of
+from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow, Node, Value, functions_of
 from pyiree_tf_support.diagnosis.graph.replay import Values
+from pyiree_tf_support.support import tf_internals
 
 # These describe an op's place in the graph that it came from.
 _STALE_ATTRIBUTES = ("_class", "_output_shapes", "_has_manual_control_dependencies")
@@ -24,7 +24,7 @@ class Subgraph:
     static: Gives the arguments the shapes in `values`, where the graph left dimensions open.
   """
 
-  def __init__(self, program: Program, values: Values, static: bool) -> None:
+  def __init__(self, program: Dataflow, values: Values, static: bool) -> None:
     self._program = program
     self._constants = {value: values[value] for value in program.constants}
     self.variables = {
@@ -82,11 +82,12 @@ def _free_name(graph: Any, name: str) -> str:
 
 def _copy(graph: Any, node: Node, inputs: list[Any]) -> list[Any]:
   for function in functions_of(node.op):
-    graph._add_function_recursive(function)
+    tf_internals.add_function(graph, function)
   attributes = {
     name: value for name, value in node.op.node_def.attr.items() if name not in _STALE_ATTRIBUTES
   }
-  op = graph._create_op_internal(
+  op = tf_internals.create_op(
+    graph,
     node.type,
     list(inputs),
     [tensor.dtype for tensor in node.op.outputs],
@@ -96,5 +97,5 @@ def _copy(graph: Any, node: Node, inputs: list[Any]) -> list[Any]:
   for old, new in zip(node.op.outputs, op.outputs, strict=True):
     if node.bodies:
       new.set_shape(old.shape)
-      handle_data_util.copy_handle_data(old, new)
+      tf_internals.copy_handle_data(old, new)
   return list(op.outputs)

@@ -9,16 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.backends.base import Backend
 from pyiree_tf_support.backends.building import toolchain
-from pyiree_tf_support.backends.iree import flagfiles
+from pyiree_tf_support.backends.file_format import Standalone
 from pyiree_tf_support.diagnosis.graph import kernels
-from pyiree_tf_support.diagnosis.reproducers import programs
-from pyiree_tf_support.diagnosis.reproducers.trial import Trial
+from pyiree_tf_support.diagnosis.reproducers.trial import TrialRun
 from pyiree_tf_support.diagnosis.search.evidence import Evidence
 from pyiree_tf_support.diagnosis.search.target import Target
 from pyiree_tf_support.support.errors import Stage, Status
-from pyiree_tf_support.values import dtypes
+from pyiree_tf_support.values import dtypes, npy
 
 _README = """\
 # {title}
@@ -41,42 +39,38 @@ _README = """\
 """
 
 
-def head_start(backend: Backend, trial: Trial) -> None:
-  """Starts a trial that must import TensorFlow, which takes longer than most searches do."""
-  if programs.needs_tensorflow(backend):
-    programs.copy_tensorflow_runtime(trial.folder)
-    trial.start_early()
-
-
 def write(
-  evidence: Evidence, target: Target, explanation: Sequence[str], trial: Trial, folder: Path
-) -> None:
-  """Puts a reproducer in `folder` once it has been seen to fail from another place."""
+  evidence: Evidence, target: Target, explanation: Sequence[str], trial: TrialRun, folder: Path
+) -> list[str]:
+  """Puts a reproducer in `folder`, once it has failed from another place. Returns what it needs."""
   target.budget.begin("running the reproducer")
   staged = trial.folder
-  packed = programs.pack(target.backend, evidence.attempt, staged)
-  case = _describe(evidence, packed, target, staged)
+  standalone = target.backend.standalone(
+    evidence.attempt.executable, evidence.attempt.steps, staged
+  )
+  case = _describe(evidence, standalone, target, staged)
   (staged / "case.json").write_text(json.dumps(case, indent=2) + "\n")
-  packages = [*packed.packages, "numpy", "ml_dtypes"]
+  packages = [*standalone.packages, "numpy", "ml_dtypes"]
   (staged / "versions.txt").write_text(_versions(packages))
   readme = _README.format(
     title=f"{target.backend_id}: {case['status']} at {case['stage']}",
     explanation="\n".join(f"- {line.strip()}" for line in explanation),
     packages=" ".join(f"{name}=={toolchain.version(name)}" for name in packages),
-    program=packed.program,
+    program=standalone.program,
   )
   (staged / "README.md").write_text(readme, encoding="utf-8")
   trial.require_failure(target.budget)
   shutil.copytree(staged, folder)
+  return packages
 
 
 def _describe(
-  evidence: Evidence, packed: programs.Packed, target: Target, folder: Path
+  evidence: Evidence, standalone: Standalone, target: Target, folder: Path
 ) -> dict[str, Any]:
   """Saves the arrays, and returns the content of `case.json`."""
   calls = []
-  for number, (function, inputs) in enumerate(packed.calls, 1):
-    suffix = f"_call_{number}" if number < len(packed.calls) else ""
+  for number, (function, inputs) in enumerate(standalone.calls, 1):
+    suffix = f"_call_{number}" if number < len(standalone.calls) else ""
     saved = [_save(array, folder, f"input_{i}{suffix}") for i, array in enumerate(inputs)]
     calls.append({"function": function, "inputs": saved})
   for position, array in enumerate(evidence.expected):
@@ -94,12 +88,12 @@ def _describe(
   return {
     "status": failure.status if failure else Status.MISMATCH,
     "stage": failure.stage if failure else Stage.RUN,
-    "program": packed.program,
-    "compiler_flags": packed.compiler_flags,
+    "program": standalone.program,
+    "compiler_flags": standalone.compiler_flags,
     "compile_timeout": target.settings.compile_timeout,
     "run_timeout": target.settings.run_timeout,
-    "runtime": packed.runtime,
-    "options": packed.options,
+    "runtime": standalone.runtime,
+    "options": standalone.options,
     "calls": calls,
     "expected": expected,
   }
@@ -112,7 +106,7 @@ def _save(array: np.ndarray, folder: Path, stem: str) -> dict[str, Any]:
     if any(item.endswith(b"\0") for item in array.flat):  # A .npy file drops trailing zero bytes.
       entry["lengths"] = [len(item) for item in array.flat]
     array = array.astype(bytes)
-  flagfiles.save_npy(array, folder / entry["file"])
+  npy.save(array, folder / entry["file"])
   return entry
 
 

@@ -34,7 +34,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
-class Trial:
+class TrialRun:
   """One run of the reproducer that is put together in `folder`."""
 
   def __init__(self, scratch: Path) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.graph import kernels
 from pyiree_tf_support.diagnosis.graph.dataflow import Node
-from pyiree_tf_support.diagnosis.graph.op_kinds import Kind, dtype_of, kind_of
+from pyiree_tf_support.diagnosis.graph.op_kinds import OpKind, dtype_of, kind_of
 from pyiree_tf_support.values import dtypes
 
 SPREADS = 6
@@ -91,16 +91,16 @@ def allowance(
   info = dtypes.float_info(dtype)
   # Processors flush subnormal numbers to zero, except those of float16.
   floor = float(info.smallest_subnormal if dtype == np.float16 else info.tiny)
-  if kind is Kind.EXACT:
+  if kind is OpKind.EXACT:
     return Allowance(0.0, floor, floor)
-  if kind is Kind.PLAIN:
+  if kind is OpKind.PLAIN:
     spread = u * size
     return Allowance(spread, 3 * spread + floor, 8 * spread + floor)
-  if kind is Kind.SUM:
+  if kind is OpKind.SUM:
     return _sum_allowance(node, inputs, size, u, floor, whole)
   sensitivity = u * _sensitivity(node, inputs, exact, position, kind)
   spread = u * (_LIBRARY_ROUNDINGS * size + _extra_roundings(node, inputs, size)) + floor
-  if kind is Kind.LIBRARY:
+  if kind is OpKind.LIBRARY:
     return _library_allowance(node, size, spread, sensitivity, u, floor)
   return _other_allowance(node, inputs, size, spread, sensitivity, u)
 
@@ -188,13 +188,13 @@ def _accumulator_share(node: Node) -> float:
 
 
 def _sensitivity(
-  node: Node, inputs: Sequence[Any], exact: np.ndarray, position: int, kind: Kind
+  node: Node, inputs: Sequence[Any], exact: np.ndarray, position: int, kind: OpKind
 ) -> Any:
   """Returns how far the result moves per relative change of the inputs."""
   step, total = 2.0**-22, 0.0
   generator = np.random.default_rng(0)
   # Errors in many operands partly cancel, so moving them all one way would allow too much.
-  mixes = kind is Kind.OTHER or node.type in _PRODUCTS
+  mixes = kind is OpKind.OTHER or node.type in _PRODUCTS
   for index, array in enumerate(inputs):
     if kernels.is_inexact(array):
       signs = generator.integers(0, 2, array.shape) * 2 - 1 if mixes else 1

@@ -13,8 +13,8 @@ import numpy as np
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget
 from pyiree_tf_support.diagnosis.graph import kernels, op_kinds
-from pyiree_tf_support.diagnosis.graph.dataflow import Node, Program
-from pyiree_tf_support.diagnosis.graph.op_kinds import Kind
+from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow, Node
+from pyiree_tf_support.diagnosis.graph.op_kinds import OpKind
 from pyiree_tf_support.diagnosis.graph.replay import Replay, WideReplay, size_of
 from pyiree_tf_support.diagnosis.rounding import error_model
 from pyiree_tf_support.values import dtypes
@@ -87,13 +87,13 @@ class _NoisyReplay(Replay):
     self._generator = np.random.default_rng(seed)
     self._visits: collections.Counter[Node] = collections.Counter()
 
-  def sample(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
+  def sample(self, program: Dataflow, inputs: Sequence[Any]) -> list[Any]:
     with np.errstate(all="ignore"):  # Each thread has its own.
       return self.run(program, inputs)
 
   def evaluate(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
     results, kind = kernels.run_wide(node, inputs), self._spreads.kind(node)
-    if kind is Kind.EXACT:
+    if kind is OpKind.EXACT:
       return results
     self._visits[node] += 1
     for position, exact in enumerate(results):
@@ -102,7 +102,7 @@ class _NoisyReplay(Replay):
         noise = self._normal(exact.shape)
         if exact.dtype.kind == "c":
           noise = noise + 1j * self._normal(exact.shape)
-        if kind is Kind.PLAIN:
+        if kind is OpKind.PLAIN:
           moved = self._spreads.relative(node, exact, position) * noise
           moved += 1
           moved *= exact
@@ -121,7 +121,7 @@ class _NoisyReplay(Replay):
 
 
 def samples(
-  program: Program,
+  program: Dataflow,
   inputs_of: Callable[[int], Sequence[Any]],
   budget: Budget,
   gain: float = 1.0,
@@ -190,7 +190,7 @@ def distance(actual: np.ndarray, exact: np.ndarray) -> np.ndarray:
 
 
 def envelopes(
-  program: Program, inputs: Sequence[Any], budget: Budget, gain: float = 1.0
+  program: Dataflow, inputs: Sequence[Any], budget: Budget, gain: float = 1.0
 ) -> list[Envelope]:
   """Returns an envelope for each output of one run."""
   inputs = [kernels.widen(array) for array in inputs]

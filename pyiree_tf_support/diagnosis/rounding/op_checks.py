@@ -9,7 +9,7 @@ import numpy as np
 
 from pyiree_tf_support.diagnosis.graph import kernels, op_kinds
 from pyiree_tf_support.diagnosis.graph.dataflow import Node, Value
-from pyiree_tf_support.diagnosis.graph.op_kinds import Kind
+from pyiree_tf_support.diagnosis.graph.op_kinds import OpKind
 from pyiree_tf_support.diagnosis.rounding import error_model
 from pyiree_tf_support.diagnosis.rounding.error_model import Allowance
 from pyiree_tf_support.diagnosis.rounding.noise import distance
@@ -58,7 +58,7 @@ def check(
 ) -> Check | None:
   """Returns the worst of the node's outputs that are in `results`. See `allowance` for `whole`."""
   wide = [kernels.widen(array) for array in inputs]
-  is_exact = op_kinds.kind_of(node) is Kind.EXACT
+  is_exact = op_kinds.kind_of(node) is OpKind.EXACT
   exact = kernels.run(node, inputs) if is_exact else kernels.run_wide(node, wide)
   outputs = node.outputs
   if node.type.startswith("FusedBatchNorm"):

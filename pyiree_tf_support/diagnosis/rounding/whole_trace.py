@@ -10,7 +10,7 @@ from pyiree_tf_support.backends.base import Arrays
 from pyiree_tf_support.diagnosis.budget import Budget
 from pyiree_tf_support.diagnosis.graph import kernels, op_kinds
 from pyiree_tf_support.diagnosis.graph.replay import WideReplay, size_of
-from pyiree_tf_support.diagnosis.history import Call, Output, State
+from pyiree_tf_support.diagnosis.history import Output, State, TracedCall
 from pyiree_tf_support.diagnosis.rounding import error_model, noise
 from pyiree_tf_support.diagnosis.rounding.noise import Envelope, distance
 from pyiree_tf_support.values import dtypes
@@ -32,14 +32,14 @@ class Float64Run:
   def reset(self) -> None:
     self._state, self._noisy_states = {}, [{}] * noise.SAMPLES
 
-  def exact(self, call: Call, inputs: Arrays) -> list[Any]:
+  def exact(self, call: TracedCall, inputs: Arrays) -> list[Any]:
     self._budget.begin(f"replaying {call} in float64")
     operands = [kernels.widen(array) for array in call.operands(inputs, self._state)]
     results = self.replay.run(call.program, operands)
     self._state = call.state_after(self._state, results)
     return results
 
-  def envelopes(self, call: Call, inputs: Arrays, exact: Sequence[Any]) -> list[Envelope]:
+  def envelopes(self, call: TracedCall, inputs: Arrays, exact: Sequence[Any]) -> list[Envelope]:
     self._budget.begin(f"replaying {call} with rounding noise")
     self._budget.check_memory(noise.SAMPLES * size_of(self._state.values()) + 3 * size_of(exact))
     self._calls += 1
@@ -64,7 +64,7 @@ def is_outside(array: np.ndarray, envelope: Envelope, where: Any = True, gain: f
 
 
 def doubts(
-  call: Call, output: Output, ours: Envelope, theirs: Envelope, stepped: np.ndarray | None
+  call: TracedCall, output: Output, ours: Envelope, theirs: Envelope, stepped: np.ndarray | None
 ) -> Iterator[str]:
   """Yields the reasons not to put a differing output down to rounding.
 
@@ -130,16 +130,16 @@ def _lost_digits(output: Output, ours: np.ndarray, theirs: np.ndarray, too_much:
   return is_normal & is_off & (distance(output.expected, theirs) <= near)
 
 
-def _ill_conditioned_from(call: Call) -> float:
+def _ill_conditioned_from(call: TracedCall) -> float:
   """Returns the relative error at which about two thirds of the digits have been lost."""
   types = {op_kinds.dtype_of(value) for node in call.program.walk() for value in node.outputs}
   u = max((error_model.roundoff(dtype) for dtype in types if dtypes.is_inexact(dtype)), default=0)
   return min(u ** (1 / 3), 0.25)
 
 
-def coarse_ops(call: Call) -> Iterator[str]:
+def coarse_ops(call: TracedCall) -> Iterator[str]:
   for node in call.program.walk():
-    if kernels.lacks_float64(node) and op_kinds.kind_of(node) is not op_kinds.Kind.EXACT:
+    if kernels.lacks_float64(node) and op_kinds.kind_of(node) is not op_kinds.OpKind.EXACT:
       yield f"TensorFlow has no float64 kernel for {node}, so its rounding cannot be measured"
 
 

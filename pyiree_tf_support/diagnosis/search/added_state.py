@@ -7,14 +7,14 @@ import numpy as np
 
 from pyiree_tf_support.backends.base import Session
 from pyiree_tf_support.diagnosis import history
-from pyiree_tf_support.diagnosis.history import Call, Output
+from pyiree_tf_support.diagnosis.history import Output, TracedCall
 from pyiree_tf_support.diagnosis.rounding.noise import distance
 from pyiree_tf_support.traces.recording import CallRecord
 
 
 def calls_that_show_it(
-  call: Call, calls: Sequence[Call], new_session: Callable[[], Session]
-) -> list[Call] | None:
+  call: TracedCall, calls: Sequence[TracedCall], new_session: Callable[[], Session]
+) -> list[TracedCall] | None:
   """Returns calls that end with `call`, if it is right only without calls that change nothing."""
   needed, earlier = history.leading_to(call, calls), history.before(call, calls)
   idle = [each for each in earlier if not each.written]
@@ -22,7 +22,7 @@ def calls_that_show_it(
     return None
   output = call.differing[0]
 
-  def result(sequence: Sequence[Call]) -> np.ndarray:
+  def result(sequence: Sequence[TracedCall]) -> np.ndarray:
     session = new_session()
     for each in sequence:
       outputs = session.call(each.graph, each.inputs, CallRecord())

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.backends.litert.backend import LiteRtBackend
 from pyiree_tf_support.diagnosis.graph import kernels
 from pyiree_tf_support.diagnosis.rounding import noise
 from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
@@ -37,8 +36,8 @@ def spoiled_in_transit(target: Target, wrong: WrongValue) -> Evidence | None:
 
 def may_be_quantisation(target: Target, evidence: Evidence) -> bool:
   """Whether the wrong value is only inexact, on a backend that was told to give up precision."""
-  backend, wrong = target.backend, evidence.wrong
-  if not isinstance(backend, LiteRtBackend) or not backend.converter_options.get("optimizations"):
+  wrong = evidence.wrong
+  if not target.backend.quantizes:
     return False
   if not wrong or not kernels.is_inexact(wrong.actual) or wrong.actual.dtype != wrong.dtype:
     return False

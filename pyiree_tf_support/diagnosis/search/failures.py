@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyiree_tf_support.diagnosis.budget import Undecided
-from pyiree_tf_support.diagnosis.graph.dataflow import Program
+from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow
 from pyiree_tf_support.diagnosis.graph.replay import Replay, Values
-from pyiree_tf_support.diagnosis.history import Call, State
+from pyiree_tf_support.diagnosis.history import State, TracedCall
 from pyiree_tf_support.diagnosis.search import controls, shrinking
 from pyiree_tf_support.diagnosis.search.evidence import Evidence
 from pyiree_tf_support.diagnosis.search.stepping import SegmentFailed, Stepper
@@ -31,7 +31,9 @@ class FailureSearch:
     wrong_op: An op that gave a wrong result while a loop was stepped through.
   """
 
-  def __init__(self, target: Target, model: Model, calls: Sequence[Call], failure: Failure) -> None:
+  def __init__(
+    self, target: Target, model: Model, calls: Sequence[TracedCall], failure: Failure
+  ) -> None:
     self._target, self._model, self._failure = target, model, failure
     self._calls = calls
     self._budget = target.budget
@@ -59,7 +61,7 @@ class FailureSearch:
     elif any(node.bodies for node in self.evidence.nodes or ()):
       self._look_inside(call.program, operands)
 
-  def _shorten_deadline(self, program: Program, operands: Sequence[Any]) -> None:
+  def _shorten_deadline(self, program: Dataflow, operands: Sequence[Any]) -> None:
     self._budget.begin("timing the call on TensorFlow")
     Replay(self._budget).run(program, operands)  # The first run loads the kernels.
     start = time.perf_counter()
@@ -67,11 +69,11 @@ class FailureSearch:
     enough = max(round(_SLOWDOWN * (time.perf_counter() - start)), _SHORTEST_DEADLINE)
     self._target.change(run_timeout=min(self._target.settings.run_timeout, enough))
 
-  def _shrink(self, program: Program, values: Values, place: Sequence[str]) -> Evidence | None:
+  def _shrink(self, program: Dataflow, values: Values, place: Sequence[str]) -> Evidence | None:
     inputs = {value: values[value] for value in program.inputs}
     return shrinking.shrink(program, inputs, functools.partial(self._test, place), self._budget)
 
-  def _look_inside(self, program: Program, operands: Sequence[Any]) -> None:
+  def _look_inside(self, program: Dataflow, operands: Sequence[Any]) -> None:
     """Steps through loops and branches, in case one of their ops fails or is wrong without them."""
     self._budget.begin("stepping through its loops and branches")
     stepper = Stepper(self._target, {})
@@ -84,7 +86,7 @@ class FailureSearch:
     is_quick = stepper.seconds < self._target.settings.run_timeout / 4
     self.is_fault |= self._failure.stage == Stage.RUN and (bool(self.wrong_op) or is_quick)
 
-  def _test(self, place: Sequence[str], program: Program, values: Values) -> Evidence | None:
+  def _test(self, place: Sequence[str], program: Dataflow, values: Values) -> Evidence | None:
     attempt = self._target.attempt(program, values)
     if not self._is_same(attempt):
       return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from pyiree_tf_support.backends.base import Arrays
 from pyiree_tf_support.diagnosis.budget import Budget
-from pyiree_tf_support.diagnosis.graph.dataflow import Program
+from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow
 from pyiree_tf_support.diagnosis.graph.replay import Replay, Values
 from pyiree_tf_support.diagnosis.rounding import error_model, noise
 from pyiree_tf_support.diagnosis.search import shrinking
@@ -21,7 +21,7 @@ MARGIN = 4
 
 
 def wrong_values(
-  program: Program, inputs: Sequence[Any], outputs: Arrays, budget: Budget
+  program: Dataflow, inputs: Sequence[Any], outputs: Arrays, budget: Budget
 ) -> list[WrongValue]:
   """Pairs each output with a limit that rounding cannot pass, even with bad luck."""
   envelopes = noise.envelopes(program, inputs, budget, noise.AMPLIFIED)
@@ -42,13 +42,13 @@ def widened(wrong: WrongValue, stepped: np.ndarray | None) -> WrongValue:
   return dataclasses.replace(wrong, limit=wrong.limit + more)
 
 
-def smallest(target: Target, program: Program, inputs: Sequence[Any]) -> Evidence | None:
+def smallest(target: Target, program: Dataflow, inputs: Sequence[Any]) -> Evidence | None:
   """Returns the fewest ops found that give a wrong value, or None if the call is right alone."""
   values = dict(zip(program.inputs, inputs, strict=True))
   return shrinking.shrink(program, values, functools.partial(_test, target), target.budget)
 
 
-def _test(target: Target, program: Program, values: Values) -> Evidence | None:
+def _test(target: Target, program: Dataflow, values: Values) -> Evidence | None:
   attempt = target.attempt(program, values)
   if attempt.failure:
     return None

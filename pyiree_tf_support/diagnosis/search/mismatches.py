@@ -9,8 +9,8 @@ import numpy as np
 
 from pyiree_tf_support.backends.base import Session
 from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
-from pyiree_tf_support.diagnosis.graph.dataflow import Program, ancestors
-from pyiree_tf_support.diagnosis.history import Call, State, leading_to
+from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow, ancestors
+from pyiree_tf_support.diagnosis.history import State, TracedCall, leading_to
 from pyiree_tf_support.diagnosis.rounding import noise, whole_trace
 from pyiree_tf_support.diagnosis.search import fusion_faults
 from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
@@ -20,7 +20,7 @@ from pyiree_tf_support.traces.recording import CallRecord
 
 
 @dataclasses.dataclass
-class Findings:
+class SearchResult:
   """What is known so far. It is filled in as the search goes, so it outlasts the budget.
 
   Attributes:
@@ -28,14 +28,14 @@ class Findings:
     ops_checked: Every op of that call was right when it was in view.
     errors: The largest distance from float64 of the reference and of the target, in the first
       output that differs.
-    liberty: An op that gave one of several right results, which no replay can follow.
+    unspecified: An op that gave one of several right results, which no replay can follow.
   """
 
-  faulty: Call | None = None
+  faulty: TracedCall | None = None
   evidence: Evidence | None = None
   ops_checked: bool = False
   errors: tuple[float, float] | None = None
-  liberty: str | None = None
+  unspecified: str | None = None
   doubts: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -51,8 +51,8 @@ class MismatchSearch:
     self,
     target: Target,
     new_session: Callable[[], Session],
-    calls: Sequence[Call],
-    route_of: Callable[[Call], str | None],
+    calls: Sequence[TracedCall],
+    route_of: Callable[[TracedCall], str | None],
   ) -> None:
     self._target, self._route_of = target, route_of
     self._new_session, self._session = new_session, new_session()
@@ -66,7 +66,7 @@ class MismatchSearch:
     self._stepper = Stepper(target, self._ours.replay.sizes)
     self._needed_for = functools.cache(_needed_for)
     self._state: State = {}
-    self.findings = Findings()
+    self.findings = SearchResult()
 
   def run(self, on_likely_fault: Callable[[], None]) -> None:
     """Calls `on_likely_fault` if the target is much further from float64 than the reference."""
@@ -92,13 +92,13 @@ class MismatchSearch:
       if not findings.faulty:
         self._examine(call, ours, theirs)
 
-  def _examine(self, call: Call, exact: Sequence[Any], their_exact: Sequence[Any]) -> None:
+  def _examine(self, call: TracedCall, exact: Sequence[Any], their_exact: Sequence[Any]) -> None:
     findings = self.findings
     operands = call.operands(call.inputs, self._state)
     actual = {output.position: output.actual for output in call.differing} | self._advance(call)
     program = self._needed_for(call.program, tuple(actual))
     if route := self._route_of(call):
-      self._target.change(iree_import=route)
+      self._target.take_route(route)
     stepped = self._step(call, program, operands, list(actual))
     if findings.faulty:
       return
@@ -118,8 +118,8 @@ class MismatchSearch:
         outside.append(position)
         name = variable.variable.name
         findings.doubts.append(f"after {call}, {name} is further from float64 than rounding goes")
-    findings.liberty = self._stepper.liberty
-    for position in () if findings.liberty else outside:
+    findings.unspecified = self._stepper.unspecified
+    for position in () if findings.unspecified else outside:
       self._look_for_fault_together(call, operands, position, actual[position], stepped)
       if findings.faulty:
         return
@@ -128,7 +128,7 @@ class MismatchSearch:
       at = output.position
       findings.doubts += whole_trace.doubts(call, output, ours[at], theirs[at], stepped.get(at))
 
-  def _advance(self, call: Call) -> dict[int, np.ndarray]:
+  def _advance(self, call: TracedCall) -> dict[int, np.ndarray]:
     """Makes the call again, and returns what it left in the variables that it assigns to."""
     if not call.written:
       return {}
@@ -138,7 +138,7 @@ class MismatchSearch:
     return {i: self._state.get(v, v.initial_array) for i, v in call.written.items()}
 
   def _step(
-    self, call: Call, program: Program, operands: Sequence[Any], positions: Sequence[int]
+    self, call: TracedCall, program: Dataflow, operands: Sequence[Any], positions: Sequence[int]
   ) -> dict[int, np.ndarray]:
     self._budget.begin(f"checking each op of {call}")
     try:
@@ -155,7 +155,7 @@ class MismatchSearch:
 
   def _look_for_fault_together(
     self,
-    call: Call,
+    call: TracedCall,
     operands: Sequence[Any],
     position: int,
     actual: np.ndarray,
@@ -175,7 +175,7 @@ class MismatchSearch:
     findings.evidence = fusion_faults.smallest(self._target, program, operands)
     findings.evidence = findings.evidence or self._in_whole_module(call, position, wrong)
 
-  def _in_whole_module(self, call: Call, position: int, wrong: WrongValue) -> Evidence | None:
+  def _in_whole_module(self, call: TracedCall, position: int, wrong: WrongValue) -> Evidence | None:
     """Repeats the call on the user's module, after the calls that made its state."""
     self._budget.begin(f"repeating {call} on the whole module")
     attempt = self._target.attempt_module(self._session.model, leading_to(call, self._calls))
@@ -185,12 +185,12 @@ class MismatchSearch:
     return Evidence(attempt, None, wrong) if wrong.is_wrong else None
 
 
-def _needed_for(program: Program, positions: tuple[int, ...]) -> Program:
+def _needed_for(program: Dataflow, positions: tuple[int, ...]) -> Dataflow:
   outputs = tuple(program.outputs[position] for position in positions)
-  return Program(program.inputs, tuple(ancestors(program.nodes, outputs)), outputs)
+  return Dataflow(program.inputs, tuple(ancestors(program.nodes, outputs)), outputs)
 
 
-def _has_same_inputs(call: Call) -> bool:
+def _has_same_inputs(call: TracedCall) -> bool:
   pairs = zip(call.inputs, call.reference_inputs or call.inputs, strict=True)
   return all(not noise.distance(ours, theirs).any() for ours, theirs in pairs)
 

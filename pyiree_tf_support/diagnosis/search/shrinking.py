@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from pyiree_tf_support.diagnosis.budget import Budget, Undecided
-from pyiree_tf_support.diagnosis.graph.dataflow import Node, Program, ancestors, fragment, nearest
+from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow, Node, ancestors, fragment, nearest
 from pyiree_tf_support.diagnosis.graph.replay import Replay, Values, size_of
 from pyiree_tf_support.diagnosis.search.evidence import Evidence
 
 # The rest of the budget is kept for writing the reproducer and running it.
 _SHARE_OF_BUDGET = 0.7
 
-Test = Callable[[Program, Values], Evidence | None]
+Test = Callable[[Dataflow, Values], Evidence | None]
 
 
-def shrink(program: Program, inputs: Values, test: Test, budget: Budget) -> Evidence | None:
+def shrink(program: Dataflow, inputs: Values, test: Test, budget: Budget) -> Evidence | None:
   """Returns the smallest fragment found that `test` fails, or None if the whole program passes."""
   search = _Search(program, inputs, test, budget)
   if search.fails(program.nodes, whole=True):
@@ -26,7 +26,7 @@ def shrink(program: Program, inputs: Values, test: Test, budget: Budget) -> Evid
 
 
 class _Search:
-  def __init__(self, program: Program, inputs: Values, test: Test, budget: Budget) -> None:
+  def __init__(self, program: Dataflow, inputs: Values, test: Test, budget: Budget) -> None:
     self._program, self._test, self._budget = program, test, budget
     self._values = dict(inputs)
     self._ops = [node for node in program.nodes if node.type != "Const"]

@@ -12,11 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.backends.iree.backend import IreeBackend
-from pyiree_tf_support.backends.tensorflow.backend import XlaBackend
 from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
 from pyiree_tf_support.diagnosis.graph import segments
-from pyiree_tf_support.diagnosis.graph.dataflow import Node, Program
+from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow, Node
 from pyiree_tf_support.diagnosis.graph.replay import Replay, Values, size_of
 from pyiree_tf_support.diagnosis.rounding import error_model, op_checks, unspecified_results
 from pyiree_tf_support.diagnosis.rounding.op_checks import Grade
@@ -25,10 +23,6 @@ from pyiree_tf_support.diagnosis.search.evidence import Evidence
 from pyiree_tf_support.diagnosis.search.suspects import Suspect, Suspects
 from pyiree_tf_support.diagnosis.search.target import Target
 from pyiree_tf_support.support.errors import Status
-
-# IREE would compile and run every op on the weights, and then compile the rest. To XLA a variable
-# is an argument anyway, and many are slow to export.
-_FED_WEIGHTS = (IreeBackend, XlaBackend)
 
 
 class _Found(Exception):
@@ -39,7 +33,7 @@ class _Found(Exception):
 class SegmentFailed(Undecided):
   """The backend gave no result for a run of ops."""
 
-  def __init__(self, message: str, segment: Program, values: Values, place: Sequence[str]) -> None:
+  def __init__(self, message: str, segment: Dataflow, values: Values, place: Sequence[str]) -> None:
     super().__init__(message)
     self.segment, self.values, self.place = segment, values, tuple(place)
 
@@ -52,7 +46,7 @@ class Stepper(Replay):
 
   Attributes:
     seconds: How long the backend has run, apart from compiling.
-    liberty: A line on the first op that differed from TensorFlow, and was free to.
+    unspecified: A line on the first op that differed from TensorFlow, and was free to.
   """
 
   def __init__(self, target: Target, sizes: Mapping[Node, int]) -> None:
@@ -61,13 +55,13 @@ class Stepper(Replay):
     self._share = target.budget.memory // 4
     self._sizes = sizes
     self._pieces = functools.cache(self._cut)
-    self._accepted: dict[Program, Program] = {}
+    self._accepted: dict[Dataflow, Dataflow] = {}
     self._types_seen_right: set[np.dtype] = set()
     self.seconds = 0.0
-    self.liberty: str | None = None
+    self.unspecified: str | None = None
     self.suspects = Suspects(target)
 
-  def examine(self, program: Program, inputs: Sequence[Any]) -> Evidence | list[Any]:
+  def examine(self, program: Dataflow, inputs: Sequence[Any]) -> Evidence | list[Any]:
     """Returns a confirmed fault, or else the outputs."""
     result = self._fault_or_outputs(program, inputs)
     wrong = result.wrong if isinstance(result, Evidence) else None
@@ -76,7 +70,7 @@ class Stepper(Replay):
         return controls.spoiled_in_transit(self._target, wrong) or result
     return result
 
-  def _fault_or_outputs(self, program: Program, inputs: Sequence[Any]) -> Evidence | list[Any]:
+  def _fault_or_outputs(self, program: Dataflow, inputs: Sequence[Any]) -> Evidence | list[Any]:
     try:
       outputs = self.run(program, inputs)
     except _Found as found:
@@ -89,7 +83,7 @@ class Stepper(Replay):
       raise
     return self.suspects.settle() or outputs
 
-  def run(self, program: Program, inputs: Sequence[Any]) -> list[Any]:
+  def run(self, program: Dataflow, inputs: Sequence[Any]) -> list[Any]:
     values = dict(zip(program.inputs, inputs, strict=True))
     pieces = self._pieces(program)
     for index, piece in enumerate(pieces):
@@ -106,16 +100,16 @@ class Stepper(Replay):
         self.budget.check_memory(size_of(values.values()))
     return [values[value] for value in program.outputs]
 
-  def _cut(self, program: Program) -> list[Node | Program]:
-    pieces: list[Node | Program] = []
+  def _cut(self, program: Dataflow) -> list[Node | Dataflow]:
+    pieces: list[Node | Dataflow] = []
     for piece in segments.cut(program, self._sizes, self._share):
-      if isinstance(piece, Program) and isinstance(self._target.backend, _FED_WEIGHTS):
+      if isinstance(piece, Dataflow) and self._target.backend.prefers_weights_as_arguments:
         pieces += segments.with_weights_fed(piece)
       else:
         pieces.append(piece)
     return pieces
 
-  def _on_backend(self, segment: Program, values: Values) -> tuple[Program, Values]:
+  def _on_backend(self, segment: Dataflow, values: Values) -> tuple[Dataflow, Values]:
     """Returns the segment as the backend accepted it, and its outputs."""
     segment = self._accepted.get(segment, segment)
     if not segment.outputs:
@@ -131,7 +125,7 @@ class Stepper(Replay):
     message = f"with every op's result in view, the backend gives {failure.status}"
     raise SegmentFailed(f"{message}: {failure.summary}", segment, values, self.place)
 
-  def _run_segment(self, segment: Program, values: Values) -> None:
+  def _run_segment(self, segment: Dataflow, values: Values) -> None:
     segment, results = self._on_backend(segment, values)
     for node in segment.nodes:
       if not all(value in results for value in node.outputs):
@@ -141,7 +135,7 @@ class Stepper(Replay):
       self.budget.check()
       self._judge(node, segment, values, results)
 
-  def _judge(self, node: Node, segment: Program, values: Values, results: Values) -> None:
+  def _judge(self, node: Node, segment: Dataflow, values: Values, results: Values) -> None:
     """Checks what the backend made of one op, and adds that to `values`."""
     inputs = [values[value] for value in node.inputs]
     check = op_checks.check(node, inputs, results)
@@ -153,7 +147,7 @@ class Stepper(Replay):
       if check.terms <= error_model.LONG_SUM:
         return
     elif reason := unspecified_results.reason(node, inputs, results, check):
-      self.liberty = self.liberty or reason
+      self.unspecified = self.unspecified or reason
       return
     elif op_checks.is_fused_multiply_add(node, check, values):
       return

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.diagnosis.graph import kernels, op_kinds
-from pyiree_tf_support.diagnosis.graph.dataflow import Node, Program, Value, fragment, nearest
+from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow, Node, Value, fragment, nearest
 from pyiree_tf_support.diagnosis.graph.replay import Values
 from pyiree_tf_support.diagnosis.rounding import error_model, noise, op_checks
 from pyiree_tf_support.diagnosis.rounding.op_checks import Check, Grade
@@ -26,7 +26,7 @@ class Suspect:
 
   node: Node
   check: Check
-  segment: Program
+  segment: Dataflow
   values: Values
   place: tuple[str, ...]
 
@@ -47,7 +47,7 @@ class Suspect:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Trial:
+class _RunAlone:
   """A suspect, run with no other op before or after it."""
 
   attempt: Attempt
@@ -92,7 +92,9 @@ class Suspects:
     self._cleared.update(suspect.node for suspect in waiting if suspect.node not in self.doubts)
     return None
 
-  def _judge(self, suspect: Suspect, alone: _Trial | None, probe: _Trial | None) -> Evidence | None:
+  def _judge(
+    self, suspect: Suspect, alone: _RunAlone | None, probe: _RunAlone | None
+  ) -> Evidence | None:
     node = suspect.node
     if alone and _grade(alone) == Grade.WRONG:
       return self._evidence(suspect, alone, probe=False)
@@ -114,7 +116,7 @@ class Suspects:
       self.doubts[node] = f"{node} looked wrong among the other ops, but not when it was run again"
     return None
 
-  def _evidence(self, suspect: Suspect, trial: _Trial, probe: bool) -> Evidence | None:
+  def _evidence(self, suspect: Suspect, trial: _RunAlone, probe: bool) -> Evidence | None:
     if len(trial.attempt.outputs) > 1:
       # It shared its program with other suspects, and the reproducer should not.
       (single,) = self._run_alone([suspect], probe)
@@ -126,7 +128,7 @@ class Suspects:
     node = suspect.node
     return Evidence(trial.attempt, [node], wrong, node, trial.inputs, suspect.place, probed=probe)
 
-  def _run_alone(self, suspects: Sequence[Suspect], probe: bool) -> list[_Trial]:
+  def _run_alone(self, suspects: Sequence[Suspect], probe: bool) -> list[_RunAlone]:
     """Runs the ops side by side in one program, each on inputs of its own."""
     if not suspects:
       return []
@@ -147,7 +149,7 @@ class Suspects:
     for position, node in enumerate(nodes):
       inputs = [values[value] for value in node.inputs]
       check = None if attempt.failure else op_checks.check(node, inputs, results, probe)
-      trials.append(_Trial(attempt, inputs, check, position))
+      trials.append(_RunAlone(attempt, inputs, check, position))
     return trials
 
   def _with_ops_before(self, suspect: Suspect) -> Evidence | None:
@@ -193,7 +195,7 @@ class Suspects:
     return None
 
 
-def _grade(trial: _Trial | None) -> Grade | None:
+def _grade(trial: _RunAlone | None) -> Grade | None:
   return trial.check.grade if trial and trial.check else None
 
 

@@ -9,27 +9,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.backends.base import Arrays, Backend, Executable, Job, ValuesOnlyJob
+from pyiree_tf_support.backends.backend import Backend
+from pyiree_tf_support.backends.base import Arrays, Executable, Job, MadeCall, ValuesOnlyJob
 from pyiree_tf_support.diagnosis.budget import Budget
-from pyiree_tf_support.diagnosis.graph.dataflow import Program
+from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow
 from pyiree_tf_support.diagnosis.graph.replay import Values
 from pyiree_tf_support.diagnosis.graph.subgraph import Subgraph
-from pyiree_tf_support.diagnosis.history import Call
-from pyiree_tf_support.models.graph import Graph
+from pyiree_tf_support.diagnosis.history import TracedCall
 from pyiree_tf_support.models.method import BoundCall
 from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.support.errors import Failure, Status
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.recording import CallRecord
-
-
-@dataclasses.dataclass(frozen=True)
-class Step:
-  """One call of an attempt."""
-
-  graph: Graph
-  inputs: Arrays
-  record: CallRecord
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +31,7 @@ class Attempt:
   """
 
   executable: Executable
-  steps: Sequence[Step]
+  steps: Sequence[MadeCall]
   outputs: Arrays = ()
   failure: Failure | None = None
 
@@ -49,7 +40,7 @@ class _Build:
   """A fragment, compiled when it is first run."""
 
   def __init__(
-    self, target: "Target", program: Program, values: Values, static: bool, keep: bool
+    self, target: "Target", program: Dataflow, values: Values, static: bool, keep: bool
   ) -> None:
     self._program = program
     self._subgraph = Subgraph(program, values, static)
@@ -84,7 +75,7 @@ class _Build:
         if id(variable.handle) in by_handle and not _same(self._first[value], values[value])
       }
     )
-    step = Step(bound.graph, bound.inputs, CallRecord())
+    step = MadeCall(bound.graph, bound.inputs, CallRecord())
     try:
       outputs = self._session.call(step.graph, step.inputs, step.record)
     except Exception as error:
@@ -115,12 +106,15 @@ class Target:
   ) -> None:
     self.backend, self.backend_id, self.settings = backend, backend_id, settings
     self.budget = budget
-    self._scratch = scratch
+    self._scratch, self._route = scratch, ""
     self._job_type = ValuesOnlyJob if values_only else Job
-    self._builds: dict[tuple[Program, str], list[_Build]] = {}
+    self._builds: dict[tuple[Dataflow, str], list[_Build]] = {}
 
   def change(self, **settings: Any) -> None:
     self.settings = dataclasses.replace(self.settings, **settings)
+
+  def take_route(self, route: str) -> None:
+    self.settings, self._route = self.backend.on_route(self.settings, route), route
 
   def job(self, keep: bool) -> Job:
     self.budget.check()
@@ -133,13 +127,13 @@ class Target:
     folder = Path(tempfile.mkdtemp(dir=self._scratch)) if keep else None
     return self._job_type(settings, self.backend_id, folder)
 
-  def attempt(self, program: Program, values: Values) -> Attempt:
+  def attempt(self, program: Dataflow, values: Values) -> Attempt:
     """Compiles and runs a fragment, and keeps its files."""
     return self._first_run(program, values, keep=True)[1]
 
-  def run(self, program: Program, values: Values) -> Attempt:
+  def run(self, program: Dataflow, values: Values) -> Attempt:
     """Runs a fragment that may be run again, as the body of a loop is."""
-    builds = self._builds.setdefault((program, self.settings.iree_import), [])
+    builds = self._builds.setdefault((program, self._route), [])
     for build in builds:
       if build.fits(values):
         return self._in_time(build.run(values))
@@ -147,13 +141,13 @@ class Target:
     builds.append(build)
     return attempt
 
-  def attempt_module(self, model: Model, calls: Sequence[Call | BoundCall]) -> Attempt:
+  def attempt_module(self, model: Model, calls: Sequence[TracedCall | BoundCall]) -> Attempt:
     """Makes calls on the user's whole module, and keeps its files."""
     executable = self.backend.open(model, self.job(keep=True))
     session, steps = executable.new_session(), []
     try:
       for call in calls:
-        steps.append(Step(call.graph, call.inputs, CallRecord()))
+        steps.append(MadeCall(call.graph, call.inputs, CallRecord()))
         outputs = session.call(call.graph, call.inputs, steps[-1].record)
     except Exception as error:
       return self._in_time(Attempt(executable, steps, failure=Failure.of(error)))
@@ -165,7 +159,7 @@ class Target:
     model = Model.from_function("main", lambda x: function(x), [spec])
     return self.attempt_module(model, [model.bind("main", [argument], {})])
 
-  def _first_run(self, program: Program, values: Values, keep: bool) -> tuple[_Build, Attempt]:
+  def _first_run(self, program: Dataflow, values: Values, keep: bool) -> tuple[_Build, Attempt]:
     build = _Build(self, program, values, static=False, keep=keep)
     attempt = build.run(values)
     # Cutting a graph can lose what a compiler knew about open dimensions.

@@ -3,12 +3,13 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
 from pyiree_tf_support.reports import results
 from pyiree_tf_support.reports.page import entries
+from pyiree_tf_support.support.errors import UsageError
 
 MAX_RESULT_BYTES = 64 << 20
 
@@ -62,3 +63,14 @@ def _entry(stream: IO[bytes], name: str) -> entries.Entry:
     return entries.of_report(report, time)
   except (TypeError, ValueError, LookupError, AttributeError) as error:
     raise results.ResultFormatError(f"{name} is damaged ({error!r}). Run its test again.") from None
+
+
+def entries_of_runs(folders: Iterable[Path]) -> list[entries.Entry]:
+  found = []
+  for folder in folders:
+    here = list(entries_below(folder)) if folder.is_dir() else []
+    if not here:  # A shard that left nothing must not pass for one that went well.
+      lack = f"holds no *{results.SUFFIX} file" if folder.is_dir() else "is not a folder"
+      raise UsageError(f"{folder} {lack}. Give the --artifacts_dir of a run.")
+    found += here
+  return found

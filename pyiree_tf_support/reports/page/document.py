@@ -27,7 +27,7 @@ class PageError(ValueError):
 
 
 @dataclasses.dataclass(frozen=True)
-class Run:
+class Writer:
   """A process that adds to the page. `ending` says how it fell short of its end, if it did."""
 
   command: str
@@ -63,7 +63,7 @@ def write(
   return collections.Counter(str(test["verdict"]) for test in tests)
 
 
-def add(path: Path, found: Iterable[Entry], run: Run | None = None) -> None:
+def add(path: Path, found: Iterable[Entry], run: Writer | None = None) -> None:
   """Merges entries into the page, taking turns with the other shards and workers.
 
   A run that did not finish stays on the page until the same command has run to its end.

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.reports import text
-from pyiree_tf_support.reports.outcome import Outcome, Report
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.support.errors import Status
 
 Entry = dict[str, Any]

@@ -5,12 +5,11 @@ import os
 from pathlib import Path
 from typing import IO, Any
 
-from tensorflow.python.framework import convert_to_constants
-
 from pyiree_tf_support.backends.base import Arrays, Job
 from pyiree_tf_support.backends.executable import UnitExecutable
-from pyiree_tf_support.compat.compiled_module import BackendInfo
+from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.support import tf_internals
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.testing.function_tracing.specialization import Specialization
 
@@ -18,17 +17,15 @@ Destination = str | os.PathLike[str] | IO[bytes]
 
 
 def compile_alone(
-  traced: Specialization, inputs: Arrays, info: BackendInfo, settings: Settings
+  traced: Specialization, inputs: Arrays, named: NamedBackend, settings: Settings
 ) -> tuple[bytes, str]:
   """Returns a program that takes only the call's tensors, and the name of its function."""
   with contextlib.nullcontext() if traced.live else traced.as_compiled():
-    program = _compile(traced, traced.concrete, inputs, info, settings)
+    program = _compile(traced, traced.concrete, inputs, named, settings)
     if program is None and not traced.written:
       # The XLA route makes an argument of each thing that is captured.
-      frozen = convert_to_constants.convert_variables_to_constants_v2(
-        traced.concrete, lower_control_flow=False
-      )
-      program = _compile(traced, frozen, inputs, info, settings)
+      frozen = tf_internals.freeze(traced.concrete, lower_control_flow=False)
+      program = _compile(traced, frozen, inputs, named, settings)
   if program is None:
     raise ValueError(
       f"Cannot dump {traced.name}: on IREE's XLA route its program would need its state passed in, "
@@ -38,11 +35,11 @@ def compile_alone(
 
 
 def _compile(
-  traced: Specialization, concrete: Any, inputs: Arrays, info: BackendInfo, settings: Settings
+  traced: Specialization, concrete: Any, inputs: Arrays, named: NamedBackend, settings: Settings
 ) -> tuple[bytes, str] | None:
   model = Model.from_function(traced.name, lambda *tensors: concrete(*tensors), traced.specs)
-  executable = info._backend.open(model, Job(settings, info.backend_id))
-  no_file = f"{info.backend_name} compiles to no file. Dump from an IREE or a LiteRT backend."
+  executable = named.backend.open(model, Job(settings, named.id))
+  no_file = f"{named.name} compiles to no file. Dump from an IREE or a LiteRT backend."
   if not isinstance(executable, UnitExecutable):
     raise ValueError(no_file)
   bound = model.bind(traced.name, inputs, {})

@@ -4,11 +4,12 @@ import dataclasses
 from pathlib import Path
 
 from pyiree_tf_support.backends.base import Arrays
-from pyiree_tf_support.compat.compiled_module import BackendInfo, CompiledModule
-from pyiree_tf_support.engine import run_log
+from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.engine.comparison import Comparison
-from pyiree_tf_support.engine.model_under_test import Modules
-from pyiree_tf_support.reports.outcome import ComparisonError, Report
+from pyiree_tf_support.engine.model_under_test import Runners
+from pyiree_tf_support.engine.report_builder import Test
+from pyiree_tf_support.reports.report import ComparisonError, Report
 from pyiree_tf_support.support.errors import BackendError, Failure, Status
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.testing.function_tracing.specialization import (
@@ -22,7 +23,7 @@ from pyiree_tf_support.values.tolerance import Tolerance
 
 
 @dataclasses.dataclass(frozen=True)
-class Runner:
+class CompiledCall:
   """One call, with the settings and the artifacts folder that it is made under."""
 
   traced: Specialization
@@ -31,15 +32,15 @@ class Runner:
   settings: Settings
   folder: Path
 
-  def module(self, info: BackendInfo) -> CompiledModule:
-    return self.traced.module(info, self.settings, self.folder)
+  def runner(self, named: NamedBackend) -> Runner:
+    return self.traced.runner(named, self.settings, self.folder)
 
   def _call(self) -> OneCall:
     return OneCall(self.traced, self.inputs, dataclasses.asdict(self.tolerance))
 
-  def refusal(self, info: BackendInfo) -> Failure | None:
+  def refusal(self, named: NamedBackend) -> Failure | None:
     """Compiles, and returns why the backend declines to. Any worse failure is left for the call."""
-    executable = self.module(info)._executable
+    executable = self.runner(named).executable
     try:
       with self.traced.as_compiled():
         bound = executable.model.bind(self.traced.name, self.inputs, {})
@@ -48,27 +49,24 @@ class Runner:
       return error.failure if error.failure.status == Status.UNSUPPORTED else None
     return None
 
-  def run(self, info: BackendInfo) -> Answer:
-    call, module = self._call(), self.module(info)
+  def run(self, named: NamedBackend) -> Answer:
+    call, runner = self._call(), self.runner(named)
     with self.traced.as_compiled():
       try:
-        call(TracedModule(module, Trace(module, call)))
+        call(TracedModule(runner, Trace(runner, call)))
       except BaseException:
-        module.reinitialize()  # Its worker may have died.
+        runner.reinitialize()  # Its worker may have died.
         raise
-    return call.answers[info.backend_id]
+    return call.answers[named.id]
 
-  def check(self, info: BackendInfo, reference: BackendInfo, name: str) -> tuple[Report, Answer]:
+  def check(self, named: NamedBackend, reference: NamedBackend, name: str) -> tuple[Report, Answer]:
     """Raises `ComparisonError` unless the two agree."""
-    call = self._call()
-    modules = Modules(self.module(reference), [self.module(info)], str(self.folder))
-    run_log.begin(self.settings)
+    call, runners = self._call(), Runners(self.runner(reference), [self.runner(named)], self.folder)
     # The caller's next random input must not be the same as its last.
-    comparison = Comparison(call, modules, self.settings, name, reseed=False)
+    comparison = Comparison(call, runners, self.settings, Test(name), reseed=False)
     with self.traced.as_compiled():
       report = comparison.run()
-    comparison.save(report)
-    run_log.add(report, self.settings)
+    comparison.builder.publish()
     if not report:
-      raise ComparisonError(report) from comparison.reference_error
-    return report, call.answers[info.backend_id]
+      raise ComparisonError(report) from comparison.builder.reference.error
+    return report, call.answers[named.id]

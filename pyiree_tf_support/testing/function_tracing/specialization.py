@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.framework import auto_control_deps_utils
 
 from pyiree_tf_support.backends.base import Job
-from pyiree_tf_support.compat.compiled_module import BackendInfo, CompiledModule, open_module
-from pyiree_tf_support.models.graph import to_array, variables_by_handle
+from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.backends.runner import Runner
+from pyiree_tf_support.models.graph import to_array, variables_of
 from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.support import tf_internals
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.recording import TracedModule, unrecorded
 
@@ -33,19 +34,6 @@ def values_in(variables: Sequence[tf.Variable], values: Sequence[Any]) -> Iterat
       variable.assign(value)
 
 
-def variables_of(concrete: Any) -> tuple[list[tf.Variable], list[tf.Variable]]:
-  """Returns the variables that a graph uses, and those of them that it may change."""
-  by_handle = variables_by_handle(concrete)
-  read_only = auto_control_deps_utils.get_read_only_resource_input_indices_graph(concrete.graph)
-  first = len(concrete.inputs) - len(concrete.captured_inputs)
-  used = {
-    position: by_handle[id(handle)]
-    for position, handle in enumerate(concrete.captured_inputs, first)
-    if id(handle) in by_handle
-  }
-  return list(used.values()), [v for position, v in used.items() if position not in read_only]
-
-
 class Specialization:
   """A traced graph, with methods that move its variables' values in and out.
 
@@ -63,7 +51,7 @@ class Specialization:
     self.live = self.variables if frozen is None else []
     self.initial = [v.read_value() for v in self.variables] if frozen is None else frozen
     self.specs = list(concrete.structured_input_signature[0])
-    self._modules: dict[object, CompiledModule] = {}
+    self._runners: dict[object, Runner] = {}
 
     def call(*tensors: tf.Tensor) -> Any:
       return eager(*tensors) if tf.executing_eagerly() else concrete(*tensors)
@@ -73,7 +61,7 @@ class Specialization:
       methods[_SET] = (self._set, [tf.TensorSpec(v.shape, v.dtype) for v in self.live])
     if self.written:
       methods[_GET] = (lambda: [variable.read_value() for variable in self.written], [])
-    module = tf.__internal__.tracking.AutoTrackable()
+    module = tf_internals.AutoTrackable()
     for method, (function, specs) in methods.items():
       vars(module)[method] = tf.function(function, input_signature=specs, autograph=False)
     self._model = Model(module)
@@ -83,12 +71,12 @@ class Specialization:
     for variable, value in zip(self.live, values, strict=True):
       variable.assign(value)
 
-  def module(self, info: BackendInfo, settings: Settings, folder: Path) -> CompiledModule:
-    key = (info.backend_id, info._backend, folder, settings.compile_key())
-    if key not in self._modules:
-      self._modules[key] = open_module(self._model, info, Job(settings, info.backend_id, folder))
-    self._modules[key]._executable.job.settings = settings
-    return self._modules[key]
+  def runner(self, named: NamedBackend, settings: Settings, folder: Path) -> Runner:
+    key = (named.id, named.backend, folder, settings.compile_key())
+    if key not in self._runners:
+      self._runners[key] = Runner(self._model, named, Job(settings, named.id, folder))
+    self._runners[key].executable.job.settings = settings
+    return self._runners[key]
 
   def as_compiled(self) -> contextlib.AbstractContextManager[None]:
     """The engine needs a model's variables to hold their initial values between its calls."""
@@ -123,7 +111,7 @@ class OneCall:
       with unrecorded():
         module._call(_SET, *self._state)
     result = module._call(self.__name__, *self._inputs, **self._tolerance)
-    seconds = module._trace.calls[-1].seconds
+    seconds = module._recording.trace.calls[-1].seconds
     # A wrong update must fail now. On the next call the reference would start from it too.
     written = module._call(_GET, **self._tolerance) if self._specialization.written else []
-    self.answers[module._module.backend] = Answer(result, written, seconds)
+    self.answers[module._module.id] = Answer(result, written, seconds)

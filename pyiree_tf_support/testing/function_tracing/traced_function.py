@@ -14,15 +14,16 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.compat.compiled_module import BackendInfo
+from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.engine import artifacts, selection
-from pyiree_tf_support.reports.outcome import ComparisonError, Outcome, Report
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.report import ComparisonError, Report
 from pyiree_tf_support.support import flags
 from pyiree_tf_support.support.errors import Status, summarize_exception
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.testing.function_tracing import dumping, exclusion, flat_call, keys
 from pyiree_tf_support.testing.function_tracing.flat_call import FlatCall
-from pyiree_tf_support.testing.function_tracing.running import Runner
+from pyiree_tf_support.testing.function_tracing.running import CompiledCall
 from pyiree_tf_support.testing.function_tracing.specialization import (
   Answer,
   Specialization,
@@ -80,7 +81,7 @@ class TracedFunction:
     )
     self._known: collections.OrderedDict[Hashable, _Known] = collections.OrderedDict()
     self._frozen: dict[Any, tf.Tensor] = {}
-    self._last: Runner | None = None
+    self._last: CompiledCall | None = None
     self._failures = 0
     self._calls: list[dict[str, Any]] = []
     self._traces = 0
@@ -111,8 +112,10 @@ class TracedFunction:
       self._claim_nothing(str(known.obstacle))
       return self._op_by_op(call)
     settings = dataclasses.replace(flags.current_settings(), compile_only=False)
-    runner = Runner(traced, call.inputs, self._options.tolerance, settings, self._folder(settings))
-    answer = self._run_compiled(runner, has_excluded_block=known.traced is None)
+    compiled = CompiledCall(
+      traced, call.inputs, self._options.tolerance, settings, self._folder(settings)
+    )
+    answer = self._run_compiled(compiled, has_excluded_block=known.traced is None)
     for variable, value in zip(traced.written, answer.written, strict=True):
       variable.assign(value)
     return structure.map_leaves(answer.result, lambda x: None if x is None else tf.constant(x))
@@ -156,34 +159,38 @@ class TracedFunction:
   def _folder(self, settings: Settings) -> Path:
     return artifacts.claim(artifacts.root(settings), self._name, self._title, holder=id(self))
 
-  def _run_compiled(self, runner: Runner, has_excluded_block: bool) -> Answer:
-    selection._require(self._options.backend, "Or give @trace another backend.")
-    info = BackendInfo(self._options.backend)
-    module = runner.module(info)
-    compiled_before = dict(module._compile_facts()[1])
-    if has_excluded_block and (refusal := runner.refusal(info)):
+  def _run_compiled(self, compiled: CompiledCall, has_excluded_block: bool) -> Answer:
+    selection.require(self._options.backend, "Or give @trace another backend.")
+    named = NamedBackend.of(self._options.backend)
+    runner = compiled.runner(named)
+    compiled_before = dict(runner.compile_facts()[1])
+    if has_excluded_block and (refusal := compiled.refusal(named)):
       self._claim_nothing(f"with its excluded block it is {refusal}")
-      info = BackendInfo("tf")  # The graph that was just traced, so the block does not run twice.
-      answer = runner.run(info)
+      named = NamedBackend.of(
+        "tf"
+      )  # The graph that was just traced, so the block does not run twice.
+      answer = compiled.run(named)
     elif self._options.check:
       # The plain function would run an excluded block again, and would not stay frozen.
       as_traced = has_excluded_block or self._options.capture_as_const
-      answer = self._check(runner, info, "tf" if as_traced else "tf_eager")
+      answer = self._check(compiled, named, "tf" if as_traced else "tf_eager")
     else:
-      answer = runner.run(info)
-    self._last = runner
-    self._compile_seconds.update(module._compile_facts()[1])
+      answer = compiled.run(named)
+    self._last = compiled
+    self._compile_seconds.update(runner.compile_facts()[1])
     self._compile_seconds.subtract(compiled_before)
-    self._note_call(info.backend_id, answer.seconds)
+    self._note_call(named.id, answer.seconds)
     return answer
 
-  def _check(self, runner: Runner, info: BackendInfo, reference: str) -> Answer:
+  def _check(self, compiled: CompiledCall, named: NamedBackend, reference: str) -> Answer:
     # On the report page, neither a namesake nor a later pass may take the place of a failure.
-    name = f"{self._title}{text.describe(tuple(runner.inputs))}"
-    name += f" in {runner.folder.name}" if runner.folder.name != self._name else ""
+    name = f"{self._title}{text.describe(tuple(compiled.inputs))}"
+    name += f" in {compiled.folder.name}" if compiled.folder.name != self._name else ""
     name += f" #{self._failures + 1}" if self._failures else ""
     try:
-      self.report, answer = runner.check(info, BackendInfo(reference, f"{reference}_ref"), name)
+      self.report, answer = compiled.check(
+        named, NamedBackend.of(reference, f"{reference}_ref"), name
+      )
     except ComparisonError as error:
       self.report = error.report
       self._failures += 1
@@ -238,8 +245,8 @@ class TracedFunction:
         "Dump a function that has no such block."
       )
     with _one_at_a_time:
-      info = BackendInfo(self._options.backend)
-      program, entry = dumping.compile_alone(last.traced, last.inputs, info, last.settings)
+      named = NamedBackend.of(self._options.backend)
+      program, entry = dumping.compile_alone(last.traced, last.inputs, named, last.settings)
     dumping.write(program, destination)
     return entry
 

@@ -1,0 +1,102 @@
+"""What a backend must provide, and what the rest of the library may ask of it."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pyiree_tf_support.backends.base import Executable, Job, MadeCall, Program
+from pyiree_tf_support.backends.file_format import FileFormat, Standalone, copy_standalone
+from pyiree_tf_support.support.settings import Settings
+
+if TYPE_CHECKING:
+  from pyiree_tf_support.models.graph import Graph
+  from pyiree_tf_support.models.model import Model
+  from pyiree_tf_support.models.unit import Unit
+
+
+class Backend:
+  """A way to compile and run graphs. A subclass implements `compile`.
+
+  Other code never asks which backend it has. It reads the abilities that these declare.
+
+  Attributes:
+    driver: The device that runs the code, if the backend has such a notion.
+    compiler_targets: The compiler's names for what it generates.
+    rtol, atol: The tolerance for calls that give none. None leaves it to the dtype.
+    file_format: How its files run, where a file can say for itself what it takes and returns.
+    makes_files: Whether its programs can be files, which a bundle needs.
+    compiles_fragments: Whether it can compile any part of a graph, which a diagnosis needs.
+    quantizes: Whether it was told to give up precision, so that an inexact op may be no fault.
+    prefers_weights_as_arguments: Many weights that are built into a fragment make it slow.
+    is_tensorflow_itself: It runs the model's own graphs in this process, where ops can be dumped.
+    saved_model_entries: What it can compile straight from a user's SavedModel: `signature`s,
+      `function`s or both. It then gets units with a `source`.
+    loses_keras_weights: Its tool needs an export that lists a Keras 3 layer's variables.
+    predecessor_class: The name of the `CompiledModule` class that stands for it.
+    module_class: A user's own `CompiledModule` class, from `BackendInfo.add`.
+  """
+
+  driver: str | None = None
+  compiler_targets: Sequence[str] | None = None
+  rtol: float | None = None
+  atol: float | None = None
+  file_format: FileFormat | None = None
+  makes_files = compiles_fragments = True
+  quantizes = prefers_weights_as_arguments = is_tensorflow_itself = loses_keras_weights = False
+  iree_serializable = tflite_serializable = False  # What a stored trace says of its backend.
+  saved_model_entries: Sequence[str] = ()
+  predecessor_class = "CompiledModule"
+  module_class: Any = None
+
+  def unavailable_reason(self) -> str | None:
+    """Returns why this machine cannot run the backend and what to install, or None if it can."""
+    return None
+
+  def version(self) -> str:
+    """Names the tools behind the backend, with their versions."""
+    return ""
+
+  def start_worker(self) -> None:
+    """Starts the backend's worker without waiting, so that it loads while the model compiles."""
+
+  def start_converter(self, unit: "Unit", job: Job) -> None:
+    """The same for the tool that `compile` will run on this unit, unless its result is cached."""
+
+  def configuration(self, settings: Settings) -> object:
+    """Returns what a compiled program depends on besides the model, as a value that compares.
+
+    When that differs from one comparison to the next, the model is compiled again.
+    """
+    return None
+
+  def rewrite(self, graph: "Graph") -> Callable[..., Sequence[Any]] | None:
+    """Returns a function of flat tensors to compile in place of `graph.function`, or None."""
+    return None
+
+  def compile(self, unit: "Unit", job: Job) -> Program:
+    """Compiles `unit.functions`. Raises `BackendError` when the tool refuses or fails."""
+    raise NotImplementedError(f"{type(self).__name__} must implement compile(unit, job).")
+
+  def open(self, model: "Model", job: Job) -> Executable:
+    """Returns the model on this backend. Nothing is compiled yet."""
+    from pyiree_tf_support.backends.executable import UnitExecutable
+
+    return UnitExecutable(self, model, job)
+
+  def standalone(
+    self, executable: Executable, calls: Sequence[MadeCall], folder: Path
+  ) -> Standalone:
+    """Copies what repeats these calls without this library. Raises `NoProgramError` if it can't."""
+    return copy_standalone(calls, folder)
+
+  def start_standalone(self, folder: Path) -> bool:
+    """Writes `runtime.py` ahead of `standalone`, if it is slow to import, and says if so."""
+    return False
+
+  def on_route(self, settings: Settings, route: str) -> Settings:
+    """Returns settings under which every program takes this route."""
+    return settings
+
+  def for_another_machine(self, settings: Settings) -> tuple[Settings, str | None]:
+    """Returns the settings to make a bundle with, and a note on what that changed."""
+    return settings, None

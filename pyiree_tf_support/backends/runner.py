@@ -1,0 +1,74 @@
+"""A model on one backend, with one copy of its state."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from pyiree_tf_support.backends.base import Job, Session
+from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.models.model import Binder, Model
+from pyiree_tf_support.support import timeline
+from pyiree_tf_support.traces.call import READ_VARIABLES
+from pyiree_tf_support.traces.recording import CallRecord
+from pyiree_tf_support.values import structure
+
+
+class Runner:
+  """Calls a model's methods on a backend. It compiles what a call needs when that is first made."""
+
+  def __init__(self, model: Model, named: NamedBackend, job: Job) -> None:
+    self.named, self.id, self.backend = named, named.id, named.backend
+    self.executable = named.backend.open(model, job)
+    self._session: Session | None = None
+
+  @property
+  def session(self) -> Session:
+    if self._session is None:
+      self._session = self.executable.new_session()
+      self.binder = Binder(self._session.model)
+    return self._session
+
+  def reinitialize(self) -> None:
+    self._session = None
+
+  def fresh(self) -> Self:
+    """Returns a runner of the same programs, in the initial state."""
+    runner = copy.copy(self)
+    runner.reinitialize()
+    return runner
+
+  def has_method(self, name: str) -> bool:
+    return name in self.session.model.methods or name == READ_VARIABLES
+
+  def invoke(
+    self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any], record: CallRecord
+  ) -> Any:
+    """Runs a call on numpy arguments. Neither they nor the results may be changed afterwards."""
+    session = self.session
+    record.reached_program = False
+    bound = self.binder.bind(method, args, kwargs)
+    record.reached_program = True
+    with timeline.span(f"{method} on {self.id}", "call"):
+      outputs = session.call(bound.graph, bound.inputs, record)
+    return structure.fill(bound.graph.template, outputs)
+
+  def compile_facts(self) -> tuple[dict[str, str] | None, dict[str, float]]:
+    """Returns each method's compiled file, and the seconds that each compile step took."""
+    return dict(self.executable.paths) or None, dict(self.executable.job.seconds)
+
+  def trace_fields(self) -> dict[str, Any]:
+    return trace_fields(self.executable.model.name, self.named)
+
+
+def trace_fields(module_name: str, named: NamedBackend) -> dict[str, Any]:
+  """Returns what a trace says of the module and the backend that it was made on."""
+  backend = named.backend
+  return {
+    "module_name": module_name,
+    "backend_name": named.name,
+    "backend_id": named.id,
+    "backend_driver": backend.driver,
+    "backend_tolerance": (backend.rtol, backend.atol),
+    "iree_serializable": backend.iree_serializable,
+    "tflite_serializable": backend.tflite_serializable,
+  }

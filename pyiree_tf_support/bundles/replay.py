@@ -1,0 +1,124 @@
+"""Running a bundle, or a saved trace on a compiled file, and judging the answers."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+from pyiree_tf_support.backends import file_format, registry
+from pyiree_tf_support.bundles import bare_file, script, storage
+from pyiree_tf_support.bundles.script import Script
+from pyiree_tf_support.engine import saved_traces
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.report import Report
+from pyiree_tf_support.support.errors import Status, UsageError
+from pyiree_tf_support.support.progress import Progress
+from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.traces.call import READ_VARIABLES
+from pyiree_tf_support.traces.trace import Trace
+from pyiree_tf_support.values.tolerance import Tolerance
+
+
+def replay(
+  folder: Path,
+  program: Path | None,
+  device: str | None,
+  tolerance: Tolerance,
+  settings: Settings,
+  progress: Progress,
+) -> Report:
+  """`folder` is a bundle or a trace. With no `program`, a trace runs on its own."""
+  bundle = storage.Bundle(folder) if (folder / saved_traces.MANIFEST).is_file() else None
+  reference, asked = saved_traces.load(folder, tolerance), settings.target_backends or ()
+  if not reference.calls or any(call.failure for call in reference):
+    raise UsageError(
+      f"{folder} has no calls, or one that failed, so there is nothing to compare with. "
+      "Give a trace in which the reference ran every call."
+    )
+  if bundle and not program:
+    scripts, skipped = _bundled_scripts(bundle, reference, asked, device, progress)
+  elif asked:
+    raise UsageError("--target_backends chooses within a bundle. For a trace, give --program.")
+  else:
+    _drop_variables(reference, progress)
+    file = program or _own_program(reference, folder, progress)
+    scripts, skipped = [_bare_script(reference, file, device, not program, progress)], {}
+  traces = []
+  for item in scripts:
+    progress.begin(f"Running on {item.backend_id}")
+    traces.append(script.run(item, reference, settings))
+  report = saved_traces.judged("replay", reference, traces)
+  for item in scripts:
+    report[item.backend_id].route = item.route
+  for name, reason in skipped.items():
+    report.outcomes[name] = Outcome(name, Status.SKIPPED, summary=reason)
+  return report
+
+
+def _bundled_scripts(
+  bundle: storage.Bundle,
+  reference: Trace,
+  asked: Sequence[str],
+  device: str | None,
+  progress: Progress,
+) -> tuple[list[Script], dict[str, str]]:
+  """Returns the scripts that can run here, and why the others cannot."""
+  scripts, skipped = [], {}
+  for name in dict.fromkeys(asked or bundle.versions):
+    if name not in bundle.versions:
+      raise UsageError(f"The bundle has no {name}. Choose from: {', '.join(bundle.versions)}.")
+    found = bundle.script(name, reference, device)
+    if reason := found.file_format.unavailable_reason():
+      skipped[name] = reason
+      continue
+    scripts.append(found)
+    if found.file_format.version() != bundle.versions[name]:
+      progress.note(
+        f"{name} was bundled for {bundle.versions[name]}, not {found.file_format.version()}."
+      )
+  if not scripts or asked and skipped:
+    reasons = " ".join(f"Cannot run {name}: {reason}." for name, reason in skipped.items())
+    raise UsageError(reasons or "The bundle holds no backend. Bundle again.")
+  return scripts, skipped
+
+
+def _drop_variables(trace: Trace, progress: Progress) -> None:
+  for call, following in itertools.pairwise(trace.calls):
+    following.reinitialized |= call.reinitialized and call.method == READ_VARIABLES
+  if any(call.method == READ_VARIABLES for call in trace):
+    trace.calls = [call for call in trace if call.method != READ_VARIABLES]
+    progress.note("A compiled file does not show its variables, so those were not compared.")
+
+
+def _bare_script(
+  trace: Trace, file: Path, device: str | None, is_own: bool, progress: Progress
+) -> Script:
+  """A trace's own program runs as its backend ran it, and any other in the default way."""
+  described = file_format.description_of(file) if file.is_file() else None
+  kind = registry.file_format_by_suffix(file.suffix, trace.backend_name if is_own else "")
+  if described and (is_own or not kind):
+    kind = registry.file_format(**described["runtime"])
+  if kind is None or not file.is_file():
+    problem = "is not a compiled program" if file.exists() else "does not exist"
+    raise UsageError(f"{file} {problem}. Give --program a .vmfb or a .tflite file.")
+  if device and "device" not in kind.options:
+    raise UsageError(f"--device is for IREE programs. Leave it out for a {kind.suffix} file.")
+  kind = kind.on(device or (trace.backend_driver if is_own else None))
+  if reason := kind.unavailable_reason():
+    raise UsageError(f"Cannot run {file}: {reason}.")
+  return bare_file.script_for(trace, file, kind, described, progress)
+
+
+def _own_program(trace: Trace, folder: Path, progress: Progress) -> Path:
+  paths = trace.compiled_paths or {}
+  files = {paths.get(call.method, trace.compiled_path) for call in trace}
+  if not paths:
+    raise UsageError(f"{folder} names no compiled program. Give one with --program.")
+  if len(files) > 1:
+    raise UsageError(
+      f"{folder} ran {len(files)} programs. Use: pyiree-tf bundle MODEL --trace TRACE"
+    )
+  progress.note(
+    f"The answers in this trace are {trace.backend_id}'s own, so a match shows only that they "
+    "repeat. To check them, replay the reference's trace with --program."
+  )
+  return Path(str(files.pop()))

@@ -1,0 +1,30 @@
+"""What a check is to call."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from pyiree_tf_support.support.errors import UsageError
+from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
+
+
+@dataclasses.dataclass(frozen=True)
+class CheckOptions:
+  """Each field is the option of `pyiree-tf check` that has its name."""
+
+  model: str
+  method: Sequence[str] = ()
+  input: Sequence[str] = ()
+  trace: Path | None = None
+  shape: Sequence[str] = ()
+  range: Sequence[str] = ()
+  edge_values: bool = False
+  rounds: int | None = None
+  tolerance: Tolerance = BY_DTYPE
+
+  def __post_init__(self) -> None:
+    generating = [name for name in ("shape", "range", "edge_values") if getattr(self, name)]
+    ways = [name for name in ("input", "trace") if getattr(self, name)] + generating[:1]
+    ways += ["method"] * bool(self.trace and self.method)
+    if len(ways) > 1:
+      raise UsageError(f"--{ways[0]} and --{ways[1]} each choose the calls. Leave one of them out.")

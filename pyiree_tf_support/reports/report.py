@@ -1,0 +1,98 @@
+"""The outcomes of one comparison, as data and as a message."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.text import explanation, status_line, table
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Report(Mapping[str, Outcome]):
+  """The outcome of each target, by backend id. It is true when the comparison passed.
+
+  Attributes:
+    reference: The reference's own outcome, which is `match` when it ran to the end.
+    warnings: Reasons why a match here proves less than it seems to.
+    problems: Reasons why the test fails that are no backend's doing.
+    function_location, function_source: The trace function's `file:line` and text, if it has a file.
+    origin: The file of the test, or of the model that a command was given.
+    request: A hash of the calls, their inputs and the flags. Only a true rerun has the same.
+    onednn: Whether TensorFlow used oneDNN's kernels, whose answers differ on some edge values.
+  """
+
+  test: str
+  module: str
+  function: str
+  reference: Outcome
+  outcomes: dict[str, Outcome] = dataclasses.field(default_factory=dict)
+  warnings: list[str] = dataclasses.field(default_factory=list)
+  problems: list[str] = dataclasses.field(default_factory=list)
+  seed: int = 0
+  artifacts_dir: str | None = None
+  function_location: str | None = None
+  function_source: str | None = None
+  origin: str | None = None
+  request: str | None = None
+  onednn: bool | None = None
+
+  def __getitem__(self, backend_id: str) -> Outcome:
+    return self.outcomes[backend_id]
+
+  def __iter__(self) -> Iterator[str]:
+    return iter(self.outcomes)
+
+  def __len__(self) -> int:
+    return len(self.outcomes)
+
+  def __bool__(self) -> bool:
+    return bool(self.reference) and not self.problems and all(self.outcomes.values())
+
+  def __str__(self) -> str:
+    return format_report(self)
+
+  def __repr__(self) -> str:
+    statuses = ", ".join(f"{name}={outcome.status}" for name, outcome in self.items())
+    return f"Report({statuses})"
+
+
+class ComparisonError(AssertionError):
+  """A comparison failed. `.report` has the outcome of every backend."""
+
+  def __init__(self, report: Report) -> None:
+    super().__init__(report)
+    self.report = report
+    self.args = (str(report),)
+
+  def __reduce__(self) -> tuple[type, tuple[Report]]:
+    return type(self), (self.report,)
+
+
+def format_report(report: Report) -> str:
+  """Returns what went wrong, and then a line for each backend."""
+  reference = report.reference
+  shown = [reference] * (not reference) + list(report.values())
+  explained = [o for o in shown if o.details and (not o or o.accepted)]
+  blocks = [*report.problems, *map(explanation, explained)]
+  blocks += [f"Warning: {warning}" for warning in report.warnings]
+  blocks.append(table([("", o.backend_id, status_line(o)) for o in shown]))
+  notes = [f"Note on {o.backend_id}: {n}." for o in shown if o not in explained for n in o.notes]
+  blocks += ["\n".join(notes)] * bool(notes)
+  if not report and report.artifacts_dir:  # Stored traces are judged with no seed and no folder.
+    saved = f"Traces and logs: {report.artifacts_dir}"
+    blocks.append(f"Inputs were seeded with --seed={report.seed}. {saved}")
+  return "\n\n".join(blocks)
+
+
+def format_timings(report: Report) -> str:
+  """Returns each call's median time on each backend, its spread, and its ratio to the reference."""
+  reference = {timing["index"]: timing["median"] for timing in report.reference.timings}
+  rows = []
+  for outcome in (report.reference, *report.values()):
+    for timing in outcome.timings:
+      base = reference.get(timing["index"])
+      ratio = f"{timing['median'] / base:.2f}x" if base else "-"
+      times = (f"{timing[name] * 1e3:.3f} ms" for name in ("median", "spread"))
+      rows.append((timing["index"], (timing["call"], outcome.backend_id, *times, ratio)))
+  header = ("call", "backend", "median", "spread (IQR)", "time / reference")
+  return table([header, *(row for _, row in sorted(rows, key=lambda row: row[0]))])

@@ -1,0 +1,65 @@
+"""Telling the user how slow work is going, and keeping the tools' own output out of the way."""
+
+import contextlib
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+
+class Progress:
+  """What a long job has to say on the way. This one says nothing; the command line's prints."""
+
+  def begin(self, step: str, announce: bool = True) -> None:
+    """Names the work that begins now."""
+
+  def loading(self, step: str) -> None:
+    """The same for work that may yet end in bad use, which a log should get one line about."""
+
+  def note(self, note: str) -> None:
+    """Adds something to say with the result."""
+
+
+@contextlib.contextmanager
+def heartbeat(beat: Callable[[], object], first: float, interval: float) -> Iterator[None]:
+  """Calls `beat` now and then. That takes a thread, since a compile can block for long."""
+  done = threading.Event()
+
+  def keep_beating() -> None:
+    wait = first
+    while not done.wait(wait):
+      beat()
+      wait = interval
+
+  thread = threading.Thread(target=keep_beating, name="heartbeat", daemon=True)
+  thread.start()
+  try:
+    yield
+  finally:
+    done.set()
+    thread.join()
+
+
+@contextlib.contextmanager
+def output_to(log: Path) -> Iterator[None]:
+  """Sends what an in-process tool prints, from C++ too, and any exception, to a file."""
+  from absl import logging
+
+  sys.stdout.flush()
+  sys.stderr.flush()
+  saved, verbosity = os.dup(2), logging.get_verbosity()
+  with open(log, "a", encoding="utf-8", errors="replace", buffering=1) as file:
+    os.dup2(file.fileno(), 2)
+    logging.set_verbosity(logging.ERROR)
+    try:
+      with contextlib.redirect_stdout(file), contextlib.redirect_stderr(file):
+        yield
+    except Exception:
+      traceback.print_exc(file=file)
+      raise
+    finally:
+      logging.set_verbosity(verbosity)
+      os.dup2(saved, 2)
+      os.close(saved)

@@ -1,0 +1,88 @@
+"""Every private interface of TensorFlow and Keras that this library uses.
+
+An upgrade can take any of them away, and `missing` says which. A name is imported when it is first
+used, so importing this module loads nothing.
+"""
+
+import pkgutil
+from typing import Any
+
+_FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
+_LOADER = "tensorflow.python.saved_model.function_deserialization"
+_OPS = "tensorflow.python.framework.ops"
+_NAMES = {
+  "AutoTrackable": "tensorflow.python.trackable.autotrackable:AutoTrackable",
+  "ConcreteFunction": f"{_FUNCTIONS}.concrete_function:ConcreteFunction",
+  "DebugDataReader": "tensorflow.python.debug.lib.debug_events_reader:DebugDataReader",
+  "DumpingCallback": "tensorflow.python.debug.lib.dumping_callback:_DumpingCallback",
+  "EagerTensor": f"{_OPS}:EagerTensor",
+  "FunctionCache": "tensorflow.core.function.polymorphism.function_cache:FunctionCache",
+  "FunctionDefLibrary": "tensorflow.core.framework.function_pb2:FunctionDefLibrary",
+  "LiteModel": "tensorflow.lite.python.schema_py_generated:Model",
+  "ResourceVariable": "tensorflow.python.ops.resource_variable_ops:ResourceVariable",
+  "TensorDebugMode": "tensorflow.core.protobuf.debug_event_pb2:TensorDebugMode",
+  "Trackable": "tensorflow.python.trackable.base:Trackable",
+  "UninitializedVariable": "tensorflow.python.ops.resource_variable_ops:UninitializedVariable",
+  "add_control_inputs": f"{_OPS}:Operation._add_control_inputs",
+  "add_function": f"{_OPS}:Graph._add_function_recursive",
+  "add_op_callback": "tensorflow.python.framework.op_callbacks:add_op_callback",
+  "call_flat": f"{_FUNCTIONS}.concrete_function:ConcreteFunction._call_flat",
+  "copy_handle_data": "tensorflow.python.ops.handle_data_util:copy_handle_data",
+  "create_op": "tensorflow.python.framework.func_graph:FuncGraph._create_op_internal",
+  "eager_context": "tensorflow.python.eager.context:context",
+  "execute": "tensorflow.python.eager.execute:execute",
+  "freeze": "tensorflow.python.framework.convert_to_constants:convert_variables_to_constants_v2",
+  "function_callbacks": "tensorflow.python.eager.function:CONCRETE_FUNCTION_CALLBACKS",
+  "function_context": f"{_FUNCTIONS}.function_context",
+  "function_type": "tensorflow.core.function.polymorphism.function_type:from_structured_signature",
+  "get_function": f"{_OPS}:Graph._get_function",
+  "load_library": f"{_LOADER}:load_function_def_library",
+  "pywrap_mlir": "tensorflow.python.pywrap_mlir",
+  "read_only_inputs": (
+    "tensorflow.python.framework.auto_control_deps_utils:get_read_only_resource_input_indices_graph"
+  ),
+  "remove_op_callback": "tensorflow.python.framework.op_callbacks:remove_op_callback",
+  "shared_numpy": f"{_OPS}:EagerTensor._numpy",  # `numpy()` is this, and then a copy.
+  "uses_onednn": "tensorflow.python.util._pywrap_util_port:IsMklEnabled",
+}
+# Attributes of single objects, which code reads with `getattr`.
+GRAPH_FUNCTIONS, OP_ID, HANDLE_DATA, HANDLE = "_functions", "_id", "_handle_data", "_handle"
+TABLE_HANDLE, SEED, GENERATOR, FUNCTION_ATTRS = "_resource_handle", "_seed", "_rng", "_attrs"
+KERAS_VALUE, KERAS_LAYERS = "_value", "_flatten_layers"
+# The modules that trace a `tf.function` and a dataset's function, as a stack names them.
+TRACING_MODULES, DATASET_MODULE = f"{_FUNCTIONS}.", "tensorflow.python.data.ops.structured_function"
+
+
+def __getattr__(name: str) -> Any:
+  if name not in _NAMES:
+    raise AttributeError(name)
+  globals()[name] = found = pkgutil.resolve_name(_NAMES[name])
+  return found
+
+
+def missing() -> list[str]:
+  """Returns each of these that the installed TensorFlow or Keras lacks."""
+  import tensorflow as tf
+
+  lacking = []
+  for path in (*_NAMES.values(), DATASET_MODULE):
+    try:
+      pkgutil.resolve_name(path)
+    except (ImportError, AttributeError):
+      lacking.append(path)
+  tf.random.set_seed(0)
+  variable, function = tf.Variable(0.0), tf.function(lambda: tf.zeros([])).get_concrete_function()
+  owners = [
+    (function.graph, [GRAPH_FUNCTIONS]),
+    (function.outputs[0].op, [OP_ID]),
+    (variable, [HANDLE]),
+    (variable.handle, [HANDLE_DATA]),
+    (tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0), [TABLE_HANDLE]),
+    (__getattr__("eager_context")(), [SEED, GENERATOR]),
+    (function._delayed_rewrite_functions, [FUNCTION_ATTRS]),
+    (tf.keras.Variable(0.0), [KERAS_VALUE]),
+    (tf.keras.layers.Layer(), [KERAS_LAYERS]),
+  ]
+  return lacking + [
+    f"{type(o).__name__}.{n}" for o, names in owners for n in names if not hasattr(o, n)
+  ]
