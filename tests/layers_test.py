@@ -6,6 +6,7 @@ import graphlib
 import importlib
 import pathlib
 import re
+import sys
 
 import pytest
 
@@ -115,7 +116,7 @@ def test_tensorflows_private_interfaces_are_in_one_file():
 
 def test_each_of_those_interfaces_is_still_there(monkeypatch):
   assert tf_internals.missing() == []
-  monkeypatch.delattr("tensorflow.python.ops.handle_data_util.copy_handle_data")
+  monkeypatch.delattr(sys.modules["tensorflow.python.ops.handle_data_util"], "copy_handle_data")
   monkeypatch.setattr(tf_internals, "SEED", "_moved")
   assert [name.rpartition(":")[2] for name in tf_internals.missing()] == [
     "copy_handle_data",

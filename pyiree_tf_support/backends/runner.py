@@ -25,8 +25,13 @@ class Runner:
   def session(self) -> Session:
     if self._session is None:
       self._session = self.executable.new_session()
-      self.binder = Binder(self._session.model)
+      self._binder = Binder(self._session.model)
     return self._session
+
+  @property
+  def binder(self) -> Binder:
+    _ = self.session
+    return self._binder
 
   def reinitialize(self) -> None:
     self._session = None

@@ -14,6 +14,7 @@ from pyiree_tf_support.backends.litert.backend import LiteRtBackend
 from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.backends.runner import Runner, trace_fields
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
+from pyiree_tf_support.engine import artifacts
 from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.models.sources import SavedModel
 from pyiree_tf_support.support import flags
@@ -196,8 +197,9 @@ class CompiledModule:
         f"{type(self).__name__} cannot run {backend_info.backend_name}. "
         "Use BackendInfo.compile_from_class, which picks the right class."
       )
-    folder = Path(artifacts_dir).absolute() if artifacts_dir else None
-    model = Model(module_class, exported_names)
+    model, folder = Model(module_class, exported_names), None
+    if artifacts_dir:
+      folder = artifacts.given(Path(artifacts_dir).absolute(), model.name, backend_info.backend_id)
     self.module_name, self.backend_info = model.name, backend_info
     job = Job(flags.current_settings(), backend_info.backend_id, folder)
     self._runner = Runner(model, backend_info._named, job)

@@ -79,12 +79,12 @@ def reinitialize(modules: Modules) -> None:
     each.reinitialize()
 
 
-class _Known(dict[object, Modules]):
+class _CompiledSoFar(dict[object, Modules]):
   """Each model that the run has been given, so that its tests share its compiled programs."""
 
 
 def _identity(source: Any) -> object:
-  """Equal for sources that build the same model. `_Known` keeps alive what it takes ids of."""
+  """Equal for sources that build the same model. `_CompiledSoFar` keeps alive what it takes ids of."""
   if isinstance(source, sources.SavedModel):
     return source
   if isinstance(source, functools.partial):
@@ -107,7 +107,7 @@ def compile_tf_module(
     exported_names: The methods to compile. By default, every `tf.function`.
     relative_artifacts_dir: Its folder below `--artifacts_dir`. By default, the module's name.
   """
-  source, known = sources.normalize(module_class), RUN.part(_Known)
+  source, known = sources.normalize(module_class), RUN.part(_CompiledSoFar)
   key = (_identity(source), as_names(exported_names), relative_artifacts_dir)
   if key not in known:
     known[key] = object.__new__(Modules)

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import platform
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +17,10 @@ from pyiree_tf_support.support.run import RUN, Phase
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import text
 
-_MARKER = ".owner"
+_MARKER, _THEIRS = ".owner", ".not_ours"
+_OUR_NAMES = re.compile(
+  r"tfmodule\.saved_model|(tf_input|iree_input|reproducer__.*)\.mlir|(im|ex)port\.log|tflite|methods"
+)
 
 
 class _Holders(dict[Path, object]):
@@ -48,6 +52,18 @@ def unclaimed(folder: Path) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARKER).touch()  # It is ours, and free for the module of that name.
   return str(folder)
+
+
+def given(folder: Path, name: str, backend_id: str) -> Path:
+  """Returns a folder that the caller named, or one inside it if they have files of our names."""
+  folder.mkdir(parents=True, exist_ok=True)
+  if not (listing := folder / _THEIRS).exists():
+    theirs = [] if _marker(folder) is not None else os.listdir(folder)
+    folders.write_text(listing, json.dumps(theirs))
+  theirs = [n for n in json.loads(listing.read_text()) if os.path.lexists(folder / n)]
+  if any(n == text.file_name(backend_id) or _OUR_NAMES.fullmatch(n) for n in theirs):
+    return claim(folder, name, name)
+  return folder
 
 
 def claim(

@@ -56,6 +56,10 @@ def of_trace(reference: Trace, target: Trace, findings: Sequence[Finding]) -> It
       yield CallResult(index, actual.method, Status.MISMATCH, Stage.RUN, difference)
     else:
       yield CallResult(index, actual.method, Status.MATCH)
+  tried = {call.method for call in target.calls}
+  for index in range(len(target.calls), len(reference.calls)):  # The trace function had ended.
+    if (method := reference.calls[index].method) not in tried:
+      yield CallResult(index, method, Status.INCONCLUSIVE)
 
 
 def _inputs_differ(expected: ModuleCall, actual: ModuleCall, target: Trace) -> bool:

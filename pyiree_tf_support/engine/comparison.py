@@ -89,6 +89,12 @@ class Comparison:
     for runner in runners:
       runner.executable.start_compiling()
     report = builder.begin(self._record(runners.reference, None))
+    report.model = self._bound.digest()
+    report.warnings += [
+      f"{method} returns nothing, and no later call reads the variables that it changed, so its "
+      "effect was not compared. End the trace with module.read_variables()."
+      for method in dict.fromkeys(self._bound.unread.values())
+    ]
     for runner in runners.targets:
       if self.settings.compile_only:
         builder.add_compiled(runner, self.compiler_of(runner))
@@ -113,28 +119,37 @@ class Comparison:
     _ = runner.session.model.declared_graphs  # A model that cannot be built is no finding.
     watch = changes.ChangesWhileRunning(runner.session.model)
     if reference is None:
-      recording.before_call = functools.partial(self._before_reference_call, watch)
+      recording.around_call = functools.partial(self._reference_call, watch)
     if self.reseed:
       set_random_seed(self.settings.seed)
     with self._dumping(recording) if runner.id == self.builder.dumped else contextlib.nullcontext():
       self._call_function(recording, is_reference=reference is None)
     if self._is_stale:
       raise _ModelChanged
-    may_change = isinstance(self.subject, ModelUnderTest) and self.subject.may_change
-    watch.after_calls(retrace=may_change and reference is None)
-    self._changed = watch.found
+    if reference is None:
+      if isinstance(self.subject, ModelUnderTest) and self.subject.may_change:
+        watch.after_calls()
+      self._changed = watch.found
+      self._bound = runner.binder
     runner.reinitialize()  # Lets the worker free its copy of the state.
     return recording
 
-  def _before_reference_call(self, watch: changes.ChangesWhileRunning, call: ModuleCall) -> None:
+  @contextlib.contextmanager
+  def _reference_call(self, watch: changes.ChangesWhileRunning, call: ModuleCall) -> Iterator[None]:
+    if call._follows_reset:
+      watch.before_reset()
+    described = (call.method, call.inputs, call.kwargs)
     with instrumentation.paused():
-      if call._follows_reset:
-        watch.before_reset()
-      watch.before_call(call.method, call.inputs, call.kwargs)
+      graph = watch.before_call(*described)
       if self._retrace and not watch.found:
-        self._is_stale |= not self._retrace.same_call(call.method, call.inputs, call.kwargs)
+        self._is_stale |= not self._retrace.same_call(*described)
     if self._is_stale:
       raise _ModelChanged
+    try:
+      yield
+    finally:
+      with instrumentation.paused():
+        watch.after_call(graph)
 
   def _call_function(self, recording: Recording, is_reference: bool) -> None:
     runner, trace = recording.runner, recording.trace
@@ -143,7 +158,7 @@ class Comparison:
         self.function(TracedModule(self.wrap(runner), trace, _recording=recording))
         if is_reference and trace.calls and not judge.value_count(trace):
           # With nothing else to compare, what the calls did to the state is the result.
-          self._reads_state = bool(runner.session and runner.binder.written)
+          self._reads_state = bool(runner.binder.written)
         if self._reads_state:
           recording.call(READ_VARIABLES, (), {})
     except (KeyboardInterrupt, SystemExit, _ModelChanged):

@@ -198,11 +198,12 @@ def _require_method(name: str, model: Model) -> None:
 
 def _finished(calls: Sequence[PlannedCall], options: CheckOptions, model: Model) -> CallPlan:
   """Traces each call now, so that a mistake in the model is not taken for a backend's."""
-  made = []
+  made: list[PlannedCall] = []
+  last: list[PlannedCall] = []
   for call in calls:
     args, kwargs = structure.map_leaves((call.args, call.kwargs), _stand_in)
     try:
-      written = model.bind(call.method, args, kwargs).graph.written
+      graph = model.bind(call.method, args, kwargs).graph
     except Exception as error:
       if model.methods[call.method].parameters is not None:
         raise
@@ -211,8 +212,11 @@ def _finished(calls: Sequence[PlannedCall], options: CheckOptions, model: Model)
         f"({summarize_exception(error)}). It has no input signature to convert inputs to, so give "
         "the dtypes and shapes that it expects."
       ) from None
-    made += [call, PlannedCall(READ_VARIABLES, ())] if written else [call]
-  made = [dataclasses.replace(call, tolerance=options.tolerance) for call in made]
+    # What changes a SavedModel's state outside a signature takes later calls off the user's folder.
+    leaves_folder = graph.written and model.entries and call.method not in model.instance.signatures
+    into = last if leaves_folder and not options.method else made
+    into += [call, PlannedCall(READ_VARIABLES, ())] if graph.written else [call]
+  made = [dataclasses.replace(call, tolerance=options.tolerance) for call in made + last]
   # State shows only in a second call, and a converter may add some that the model does not have.
   return CallPlan(made, _rounds(options, 2))
 

@@ -3,15 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from pyiree_tf_support.models import sources
 from pyiree_tf_support.models.graph import (
   Graph,
   Variable,
   same_bits,
   shares_memory,
-  to_array,
 )
 from pyiree_tf_support.models.model import Model
 
@@ -99,38 +96,38 @@ class ChangesWhileRunning:
   def __init__(self, model: Model) -> None:
     self._model = model
     self._calls: dict[Graph, tuple[str, Sequence[Any], Mapping[str, Any]]] = {}
-    self._seen: dict[Variable, np.ndarray] = {}
+    self._seen: dict[Variable, Any] = {}  # The memory of those that calls have changed.
     self.found: str | None = None
 
-  def before_call(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-    if not self._model.variables and not sources.is_instance(self._model.source):
-      return
-    if method in self._model.methods and (graph := _graph_of(self._model, method, args, kwargs)):
+  def before_call(self, method: str, args: Sequence[Any], kwargs: Any) -> Graph | None:
+    model, graph = self._model, None
+    if method in model.methods and (model.variables or sources.is_instance(model.source)):
+      graph = _graph_of(model, method, args, kwargs)
+    if graph:
       self._calls.setdefault(graph, (method, args, kwargs))
-      self._check(graph.variables)
-      self._seen.update((variable, to_array(variable.read())) for variable in graph.written)
+      for variable in graph.variables:
+        if not self.found and (variable.was_assigned() or self._was_put_back(variable)):
+          self.found = f"the variable {variable.variable.name}"
+      self._seen.update(dict.fromkeys(graph.written))
+    return graph
+
+  def after_call(self, graph: Graph | None) -> None:
+    for variable in self._seen.keys() & (graph.variables if graph else ()):
+      self._seen[variable] = variable.memory()
 
   def before_reset(self) -> None:
     self._seen.clear()
 
-  def after_calls(self, retrace: bool) -> None:
-    self._check(self._model.variables)
-    # A factory's instance is out of the trace function's reach.
-    if retrace and not self.found and sources.is_instance(self._model.source):
+  def after_calls(self) -> None:
+    if not self.found and sources.is_instance(self._model.source):
       now = Retrace(self._model)
       differing = [call for call in self._calls.values() if not now.same_call(*call, unsure=True)]
       if any(now.is_repeatable(*call) for call in differing):
-        self.found = "what the model's methods trace to"
-
-  def _check(self, variables: Sequence[Variable]) -> None:
-    for variable in variables:
-      if not self.found and (variable.was_assigned() or self._was_put_back(variable)):
-        self.found = f"the variable {variable.variable.name}"
+        self.found = "what the model's methods trace to (unless only their first trace differs)"
 
   def _was_put_back(self, variable: Variable) -> bool:
     """Whether it was given its first value again, after a call that changed each backend's copy."""
-    if variable not in self._seen:
+    seen = self._seen.get(variable)
+    if seen is None or not seen.size or seen.dtype == object:  # These have no memory to share.
       return False
-    first, second = to_array(variable.read()), to_array(variable.read())
-    # After a sparse update TensorFlow copies on each read, and the address says nothing.
-    return shares_memory(first, second) and not shares_memory(first, self._seen[variable])
+    return not shares_memory(variable.memory(), seen)

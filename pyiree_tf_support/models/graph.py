@@ -38,6 +38,11 @@ class Variable:
     # TensorFlow copies on write, so this costs nothing until the variable changes.
     return tf.raw_ops.ReadVariableOp(resource=self.variable.handle, dtype=self.variable.dtype)
 
+  def memory(self) -> np.ndarray:
+    """Returns the variable's own buffer, which an assignment replaces while this is held."""
+    tf.raw_ops.DisableCopyOnRead(resource=self.variable.handle)  # A sparse update turns that on.
+    return to_array(tf.reshape(self.read(), [-1]))  # A scalar would come back as a copy.
+
   def write(self, value: Any) -> None:
     value = tf.convert_to_tensor(value, self.variable.dtype)
     tf.raw_ops.AssignVariableOp(resource=self.variable.handle, value=value)

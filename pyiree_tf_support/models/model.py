@@ -8,7 +8,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.models import devices, retracing, saved_model_entries, seeds, sources
+from pyiree_tf_support.models import (
+  devices,
+  fingerprint,
+  retracing,
+  saved_model_entries,
+  seeds,
+  sources,
+)
 from pyiree_tf_support.models.graph import Graph, Variable, trace
 from pyiree_tf_support.models.method import BoundCall, Method
 from pyiree_tf_support.models.tracking import Tracked
@@ -162,15 +169,27 @@ class Binder:
   def __init__(self, model: Model) -> None:
     self._model = model
     self.written: dict[Variable, None] = {}
+    self.graphs: dict[Graph, None] = {}
+    self.unread: dict[Variable, str] = {}  # Changed by this method, which returned nothing.
 
   def bind(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
     if method == READ_VARIABLES:
       if args or kwargs:
         raise CallError("read_variables takes no arguments but rtol and atol.")
+      self.unread = {}
       return BoundCall(self._model.reader_of(list(self.written)), [])
     bound = self._model.bind(method, args, kwargs)
-    self.written.update(dict.fromkeys(bound.graph.written))
+    graph = bound.graph
+    self.graphs[graph] = None
+    self.written.update(dict.fromkeys(graph.written))
+    self.unread = {v: name for v, name in self.unread.items() if v not in graph.variables}
+    self.unread.update(dict.fromkeys(() if graph.output_specs else graph.written, method))
     return bound
+
+  def digest(self) -> str:
+    """Hashes the graphs that have been bound, and their weights."""
+    parts = [(graph.digest, [v.digest for v in graph.variables]) for graph in self.graphs]
+    return fingerprint.of_parts(parts)[:16]
 
 
 def as_names(names: str | Sequence[str] | None) -> tuple[str, ...]:

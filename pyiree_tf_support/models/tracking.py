@@ -11,22 +11,16 @@ from pyiree_tf_support.support import tf_internals
 
 
 class Tracked:
-  """A model's variables, as its attributes lead to them.
-
-  Attributes:
-    has_loaded: Whether the model, or a part of it, was loaded from a SavedModel.
-  """
+  """A model's variables, as its attributes lead to them."""
 
   def __init__(self, instance: Any) -> None:
     self._instance = instance
     self._names: dict[int, str] = {}
     self._direct: set[int] = set()  # Those that are not reached through a Keras 3 variable alone.
-    self.has_loaded = False
     is_trackable = isinstance(instance, tf_internals.Trackable)
     queue, seen = collections.deque([("", instance)] * is_trackable), {id(instance): instance}
     while queue:
       path, item = queue.popleft()
-      self.has_loaded |= "tensorflow_version" in vars(item) or hasattr(item, "concrete_functions")
       inner = item if isinstance(item, tf.Variable) else vars(item).get(tf_internals.KERAS_VALUE)
       if isinstance(inner, tf.Variable):
         self._names.setdefault(id(inner.handle), path)

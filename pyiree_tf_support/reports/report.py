@@ -18,6 +18,7 @@ class Report(Mapping[str, Outcome]):
     function_location, function_source: The trace function's `file:line` and text, if it has a file.
     origin: The file of the test, or of the model that a command was given.
     request: A hash of the calls, their inputs and the flags. Only a true rerun has the same.
+    model: A hash of the graphs and weights that ran.
     onednn: Whether TensorFlow used oneDNN's kernels, whose answers differ on some edge values.
   """
 
@@ -35,6 +36,7 @@ class Report(Mapping[str, Outcome]):
   origin: str | None = None
   request: str | None = None
   onednn: bool | None = None
+  model: str | None = None
 
   def __getitem__(self, backend_id: str) -> Outcome:
     return self.outcomes[backend_id]

@@ -97,6 +97,8 @@ class Run:
     threading.Thread(target=self._watch, args=self._pipe[:1], name="shutdown", daemon=True).start()
 
   def _on_signal(self, number: int, _: object) -> None:
+    if signal.getsignal(number) != self._on_signal:
+      return  # The program's own handler has passed it on, and decides what happens next.
     assert self._pipe
     self.signal = signal.Signals(number)
     os.write(self._pipe[1], bytes([number]))

@@ -131,17 +131,18 @@ class DeclaredFailures:
       if not (untied and (_covers(untied, call) or is_later and untied.status != Status.MISMATCH)):
         outcome.notes.append(_refusal(entries, call, is_later=call is not failed[0]))
         return []
-      if call.method != first.method:
+      if (call.method, call.status) != (first.method, first.status):
         warnings[call.method] = (
           f"{outcome.backend_id} also fails in {call.method} ({call.status}: {call.summary}). The "
           f"known failure from {untied.origin} names no method, so it may be hiding a second bug. "
           "Name its method, or run with --update_known_failures."
         )
     outcome.known_failure = next(entry.reason for entry in entries if _covers(entry, failed[0]))
-    if uncompared := sum(call.status == Status.INCONCLUSIVE for call in calls):
+    if uncompared := [call.method for call in calls if call.status == Status.INCONCLUSIVE]:
       warnings[""] = (
-        f"On {outcome.backend_id}, a known failure changed the inputs of "
-        f"{text.count(uncompared, 'later call')}, whose values were not compared."
+        f"On {outcome.backend_id}, a known failure prevented, or changed the inputs of, "
+        f"{text.count(len(uncompared), 'later call')} ({', '.join(dict.fromkeys(uncompared))}), "
+        "whose values were not compared."
       )
     return list(warnings.values())
 

@@ -48,7 +48,7 @@ class Recording:
     errors: What each failed call raised, by its index in the trace.
     error: What ended the trace function, if anything did.
     fatal_call: The index of the call that raised that.
-    before_call: Is shown each step before it runs.
+    around_call: Returns a context for each step to run in.
   """
 
   def __init__(
@@ -60,7 +60,7 @@ class Recording:
     self.errors: dict[int, Exception] = {}
     self.error: BaseException | None = None
     self.fatal_call: int | None = None
-    self.before_call: Callable[[ModuleCall], None] = lambda call: None
+    self.around_call: Callable[[ModuleCall], Any] = contextlib.nullcontext
     self._reference_errors = reference_errors or {}
     self._reset = self._reset_since_recorded = False
 
@@ -73,12 +73,15 @@ class Recording:
     call = ModuleCall(method, args, None, None, None, **tolerance, kwargs=kwargs)
     call._follows_reset, self._reset = self._reset, False
     call.reinitialized = self._reset_since_recorded
-    self.before_call(call)
+    with self.around_call(call):
+      return self._run(call)
+
+  def _run(self, call: ModuleCall) -> Any:
     index = len(self.trace.calls)
     self.steps.append(call)
     record = self.records[id(call)] = CallRecord()
     try:
-      result = self.runner.invoke(method, call.inputs, call.kwargs, record)
+      result = self.runner.invoke(call.method, call.inputs, call.kwargs, record)
     except Exception as error:
       call.failure = dataclasses.replace(Failure.of(error), reached_program=record.reached_program)
       self.errors[index] = error

@@ -145,6 +145,46 @@ def test_a_trace_function_that_changes_the_model_is_refused(tmp_path, how):
   assert "before compare_backends" in report.problems[0]
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("restores", [False, True])
+def test_a_restore_shows_in_a_scalar_and_after_a_sparse_update(tmp_path, sparse, restores):
+  def step():
+    if sparse:
+      model.count.scatter_add(tf.IndexedSlices([1.0], [0]))
+    else:
+      model.count.assign_add(1.0)
+    return model.count + 0
+
+  model = module_of(step)()
+  model.count = tf.Variable([1.0, 1.0] if sparse else 1.0)
+  checkpoint = tf.train.Checkpoint(model)
+  path = checkpoint.write(str(tmp_path / "initial"))
+  report = compare(model, lambda m: (m.f(), restores and checkpoint.read(path), m.f()), "tf_eager")
+  assert statuses(report) == {"tf_eager": "inconclusive" if restores else "match"}
+
+
+def test_the_instance_may_be_called_after_the_last_recorded_call():
+  counter = Counter()
+
+  def with_an_oracle(module):
+    counter.count.assign([0.0])
+    module.increment()
+    found = module.get_count()
+    counter.increment()
+    assert found == counter.get_count()
+
+  assert compare(counter, with_an_oracle, "tf_eager")
+
+
+def test_a_change_of_state_that_nothing_reads_gets_a_warning():
+  def warnings(then):
+    calls = lambda m: (m.increment(), m.get_count(), m.increment(), then(m))  # noqa: E731
+    return compare(Counter, calls, "tf_eager").warnings
+
+  assert "increment returns nothing, and no later call reads" in warnings(lambda m: None)[0]
+  assert warnings(lambda m: m.get_count()) == warnings(lambda m: m.read_variables()) == []
+
+
 def test_restoring_the_weights_that_it_already_has_is_harmless(tmp_path):
   counter = Counter()
   checkpoint = tf.train.Checkpoint(counter)

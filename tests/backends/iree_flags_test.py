@@ -53,6 +53,8 @@ def test_the_defaults_use_no_flag_that_is_due_for_removal():
 def test_a_misspelt_target_is_an_error():
   outcome, _ = run("iree_cuda", "--iree-cuda-target=sm_999", compile_only=True)
   assert outcome.status == "error" and "sm_999" in outcome.summary
+  outcome, _ = run("iree_llvmcpu", "--iree-llvmcpu-target-cpu=nosuchcpu")
+  assert outcome.status == "error" and "Unknown CPU" in outcome.summary
   module_utils.register_backend("typo", module_utils.IreeBackend("llvm-cup"), by_default=False)
   outcome, _ = run("typo", "")
   assert outcome.status == "error" and "llvm-cup" in outcome.summary

@@ -33,7 +33,12 @@ def in_a_branch():
   return module_of(lambda x: tf.cond(x[0, 0] > 0, lambda: inner(x), lambda: x[:, 0] > 0), SPEC)()
 
 
-@pytest.mark.parametrize("source", [outermost, nested, in_a_branch, "saved"])
+def concrete():
+  inner = jitted().get_concrete_function(SPEC)
+  return module_of(lambda x: inner(x), SPEC)()
+
+
+@pytest.mark.parametrize("source", [outermost, nested, in_a_branch, concrete, "saved"])
 def test_xla_is_not_compared_with_itself(source, tmp_path):
   if source == "saved":
     tf.saved_model.save(nested(), str(source := tmp_path))

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pyiree_tf_support import tf_test_utils
+from pyiree_tf_support import module_utils, tf_test_utils
+from pyiree_tf_support.cli.main import main
 from tests.harness import compare, module_of, statuses
 
 BOTH = "iree_vmvx,tflite"
@@ -69,6 +70,28 @@ def test_the_weights_that_the_stock_tools_lose_are_lost_here_too(tmp_path):
   assert subprocess.run([run], capture_output=True).returncode == 1
   report = compare(tmp_path / "exported", serves, "tflite")
   assert report and not report.warnings
+
+
+def test_check_calls_the_signatures_before_another_method_takes_the_state_away(tmp_path):
+  model = Wrapper()
+  model.shift = tf.Variable(0.0)
+  model.calibrate = tf.function(model.shift.assign, input_signature=[tf.TensorSpec([])])
+  serve = tf.function(lambda x: model.model(x) + model.shift).get_concrete_function(tf.ones([1, 3]))
+  tf.saved_model.save(model, str(tmp_path / "saved"), signatures=serve)
+  flags = ["--target_backends=tflite", f"--artifacts_dir={tmp_path}/out", "--nodiagnose"]
+  assert main(["check", str(tmp_path / "saved"), *flags]) == 1
+
+
+def test_files_of_our_names_in_the_callers_own_folder_are_left_alone(tmp_path):
+  (mine := tmp_path / "tflite/model.tflite").parent.mkdir()
+  mine.write_text("mine")
+  for _ in range(2):
+    for name in ("iree_vmvx", "tflite"):
+      module = module_utils.BackendInfo(name).compile_from_class(Mixer, ["scale"], tmp_path)
+      assert module.compiled_path.startswith(f"{tmp_path}/Mixer/{name}/")
+  assert mine.read_text() == "mine"
+  module = module_utils.BackendInfo("tflite").compile_from_class(Mixer, ["scale"], tmp_path / "new")
+  assert module.compiled_path == f"{tmp_path}/new/tflite/model.tflite"
 
 
 def test_a_function_that_a_signature_only_renames_runs_on_the_users_folder(tmp_path):

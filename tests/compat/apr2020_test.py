@@ -5,6 +5,7 @@ import tensorflow.compat.v2 as tf
 from pyiree.tf.support import tf_test_utils
 from pyiree_tf_support.backends import registry
 from pyiree_tf_support.compat.fan_out import FanOut, MultiResults
+from pyiree_tf_support.support.run import RUN
 from tests import harness
 from tests.compat.models import Tally, X, bare_module
 
@@ -14,8 +15,11 @@ BackendInfo = tf_test_utils.BackendInfo
 @pytest.fixture(autouse=True)
 def only_built_in_and_wrong_backends(monkeypatch):
   kept = {*registry.BUILT_IN, "off_by_one"}
-  entries = {name: entry for name, entry in registry.registrations().items() if name in kept}
-  monkeypatch.setattr(registry, "_registered", entries)
+  for name in registry.registrations().keys() - kept:
+    monkeypatch.delitem(RUN.part(registry.Registry), name)
+  yield
+  for name in registry.registrations().keys() - kept:
+    del RUN.part(registry.Registry)[name]
 
 
 def tally_test(backends):

@@ -13,7 +13,8 @@ import tensorflow as tf
 
 from pyiree_tf_support import module_utils, tf_test_utils, trace_utils
 from pyiree_tf_support.cli.main import main
-from tests.harness import ROOT, compare, flags_set, module_of, statuses
+from pyiree_tf_support.reports.page import collect, entries
+from tests.harness import ROOT, compare, flags_set, module_of, start_python, statuses
 
 POWER = module_of(lambda x, y: tf.pow(x, y), tf.TensorSpec([]), tf.TensorSpec([]))
 
@@ -51,6 +52,29 @@ def test_a_true_rerun_replaces_a_failure_and_its_reproducer(artifacts, capsys):
   assert power(-2, "mended")["mended"].trace_dir == before.trace_dir
   assert not os.path.exists(before.diagnosis.reproducer)
   assert verdicts(capsys, artifacts) == (0, 0, 1)
+
+
+def test_a_pass_of_another_model_in_another_folder_hides_no_failure(tmp_path, capsys):
+  for folder, op in (("a", tf.pow), ("b", tf.add)):
+    model = module_of(lambda x, y, op=op: op(x, y), tf.TensorSpec([]), tf.TensorSpec([]))
+    compare(model, lambda m: m.f(-2, 3), artifacts_dir=str(tmp_path / folder))
+  assert verdicts(capsys, tmp_path / "a", tmp_path / "b") == (1, 1, 1)
+  failed, passed = (next(collect.entries_below(tmp_path / folder)) for folder in "ab")
+  (row,) = entries.merge([failed, passed | {"folder": failed["folder"]}])  # It has been mended.
+  assert entries.verdict(row) == "passed"
+
+
+def test_a_program_that_passes_sigterm_on_to_our_handler_goes_on(tmp_path):
+  script = """
+    import signal, sys
+    from pyiree_tf_support.support import scratch
+    print(scratch.new_folder())
+    ours = signal.signal(signal.SIGTERM, lambda *args: (ours(*args), sys.exit(7)))
+    signal.raise_signal(signal.SIGTERM)
+  """
+  process = start_python(script, folder=tmp_path)
+  folder = process.communicate(timeout=120)[0].strip()
+  assert process.returncode == 7 and folder.startswith("/") and not os.path.exists(folder)
 
 
 def test_results_behind_a_link_count(tmp_path, capsys):

@@ -225,9 +225,18 @@ def test_a_declaration_that_names_no_method_warns_of_each_further_one():
 
 def test_calls_after_the_inputs_have_parted_are_checked_as_far_as_they_can_be():
   in_f, chained = known_failure("faulty", "mismatch", "why", method="f"), lambda m: m.echo(m.f())
-  assert "1 later call, whose values were not compared" in run_with("f", in_f, chained)[1][0]
+  assert "1 later call (echo), whose values were not compared" in run_with("f", in_f, chained)[1][0]
   assert "mismatch in echo" in run_with("f echo", in_f, chained)[0]
   assert "mismatch in g" in run_with("f g", in_f, lambda m: (chained(m), m.g()))[0]
+
+
+def test_a_method_that_a_known_failure_keeps_from_being_called_is_named():
+  def stops(module):
+    assert module.f() == 1
+    module.g()
+
+  failure, (warning,) = run_with("f g", known_failure("faulty", "mismatch", "why"), stops)
+  assert not failure and "1 later call (g), whose values were not compared" in warning
 
 
 def test_an_update_ties_each_entry_to_its_method(tmp_path):

@@ -24,6 +24,7 @@ from pyiree_tf_support.support.errors import (
 )
 
 _MAX_READ_BYTES = 4 << 20
+_BAD_FLAG = r"Unknown command line argument '.*?'|for the --.* option: .*|Unknown CPU for target .*"
 _CRASH_MARKS = ("Stack dump:", "Stack dump without symbol", "LLVM ERROR")
 
 
@@ -73,8 +74,8 @@ def run(tool: str, arguments: Sequence[str], log: Path, stage: Stage, timeout: f
   for line in printed.splitlines():
     if is_machine_trouble(line) or "error while loading shared libraries" in line:
       raise setup_error(stage, f"{tool}: {shorten(line.strip(), 200)}", log.name)
+  if code == 1 and (bad_flag := re.search(_BAD_FLAG, printed)):
+    raise setup_error(stage, f"{tool}: {bad_flag[0]}", log.name)
   if code != 1 or any(mark in printed for mark in _CRASH_MARKS):
     raise BackendError.of(dataclasses.replace(exit_failure(tool, code, stage), log=log.name))
-  if bad_flag := re.search(r"Unknown command line argument '.*?'|for the --.* option: .*", printed):
-    raise setup_error(stage, f"{tool}: {bad_flag[0]}", log.name)
   raise BackendError(Status.UNSUPPORTED, stage, line_that_matters(printed), log.name)

@@ -60,8 +60,12 @@ class _Session(Session):
     if op := self._executable.xla_only_op(graph):
       record.warnings = [_USED_XLA.format(graph.name, f"only XLA can run {op}")]
     before = dict(self._state)
+    eager = self._executable.eager or tf.config.functions_run_eagerly()
     try:
-      return self._call(graph, inputs, record, xla=False)
+      with contextlib.suppress(own_kernels.WouldUseXla):
+        return self._call(graph, inputs, record, eager)
+      self._state = dict(before)
+      return self._call(graph, inputs, record)
     except tf.errors.OpError as error:
       if not self._executable.without_xla(graph) or not own_kernels.lacks_kernel(error):
         raise
@@ -69,10 +73,9 @@ class _Session(Session):
     self._state = before
     return self._call(graph, inputs, record, xla=True)
 
-  def _call(self, graph: Graph, inputs: Arrays, record: CallRecord, xla: bool) -> Arrays:
-    eager = (self._executable.eager or tf.config.functions_run_eagerly()) and not xla
-    # A loaded function has no Python to run op by op, so it would go through XLA after all.
-    eager = eager and not (self._executable.without_xla(graph) and self.model.tracked.has_loaded)
+  def _call(
+    self, graph: Graph, inputs: Arrays, record: CallRecord, eager: bool = False, xla: bool = False
+  ) -> Arrays:
     written = graph.variables if eager else graph.written
     with (
       devices.running_on(self._executable.job.settings.reference_device),
@@ -91,7 +94,8 @@ class _Session(Session):
     debugger = instrumentation.current()
     with instrumentation.watched() if debugger else contextlib.nullcontext():
       if eager:
-        return _op_by_op(graph, tensors)
+        with own_kernels.refusing_xla(bool(self._executable.without_xla(graph))):
+          return _op_by_op(graph, tensors)
       # The model's own graph is shared with the other backends, so the debugger gets a twin.
       if debugger and graph not in debugger.traces:
         debugger.traces[graph] = self.model.retrace(graph, graph.python_function)

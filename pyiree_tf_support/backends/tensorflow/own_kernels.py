@@ -3,7 +3,9 @@
 A reference that went through XLA would agree with `tf_xla` whatever XLA did.
 """
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -28,13 +30,35 @@ def without_xla(concrete: Any) -> Any | None:
   return function_library.load(library)
 
 
+class WouldUseXla(BaseException):
+  """A loaded or a concrete function has no Python to run op by op, so XLA would compile it."""
+
+
+@contextlib.contextmanager
+def refusing_xla(is_needed: bool) -> Iterator[None]:
+  call_flat = tf_internals.call_flat
+
+  def guarded(concrete: Any, *args: Any, **kwargs: Any) -> Any:
+    if is_needed and _asks_for_xla(concrete):
+      raise WouldUseXla
+    return call_flat(concrete, *args, **kwargs)
+
+  setattr(tf_internals.ConcreteFunction, call_flat.__name__, guarded)
+  try:
+    yield
+  finally:
+    setattr(tf_internals.ConcreteFunction, call_flat.__name__, call_flat)
+
+
+def _definitions(concrete: Any) -> list[Any]:
+  inner = getattr(concrete.graph, tf_internals.GRAPH_FUNCTIONS).values()
+  return [concrete.function_def, *(function.cached_definition for function in inner)]
+
+
 def _asks_for_xla(concrete: Any) -> bool:
-  definitions = (
-    f.cached_definition for f in getattr(concrete.graph, tf_internals.GRAPH_FUNCTIONS).values()
-  )
   return any(
     name in item.attr and item.attr[name].b
-    for function in (concrete.function_def, *definitions)
+    for function in _definitions(concrete)
     for item in (function, *function.node_def)
     for name in (_MUST_COMPILE, _MAY_COMPILE)
   )
@@ -42,10 +66,7 @@ def _asks_for_xla(concrete: Any) -> bool:
 
 def xla_only_op(concrete: Any) -> str | None:
   """Returns an op that is XLA's own, such as the `XlaCallModule` of a converted JAX function."""
-  definitions = (
-    f.cached_definition for f in getattr(concrete.graph, tf_internals.GRAPH_FUNCTIONS).values()
-  )
-  nodes = (node for f in (concrete.function_def, *definitions) for node in f.node_def)
+  nodes = (node for function in _definitions(concrete) for node in function.node_def)
   return next((node.op for node in nodes if node.op.startswith("Xla")), None)
 
 

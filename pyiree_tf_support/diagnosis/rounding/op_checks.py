@@ -30,7 +30,7 @@ class Grade(enum.IntEnum):
 
 
 @dataclasses.dataclass(frozen=True)
-class Check:
+class OpCheck:
   """One output of one op, judged.
 
   Attributes:
@@ -55,7 +55,7 @@ class Check:
 
 def check(
   node: Node, inputs: Sequence[Any], results: Mapping[Value, Any], whole: bool = False
-) -> Check | None:
+) -> OpCheck | None:
   """Returns the worst of the node's outputs that are in `results`. See `allowance` for `whole`."""
   wide = [kernels.widen(array) for array in inputs]
   is_exact = op_kinds.kind_of(node) is OpKind.EXACT
@@ -69,9 +69,9 @@ def check(
       continue
     actual, expected = results[value], exact[position]
     if actual.shape != expected.shape or not has_type_of(actual, value):
-      checks.append(Check(Grade.WRONG, value, actual, expected))
+      checks.append(OpCheck(Grade.WRONG, value, actual, expected))
     elif is_exact and np.array_equal(actual, expected):
-      checks.append(Check(Grade.RIGHT, value, actual, expected))
+      checks.append(OpCheck(Grade.RIGHT, value, actual, expected))
     else:
       allowance = Allowance(0.0, 0.0, 0.0)
       if kernels.is_inexact(expected):
@@ -80,7 +80,7 @@ def check(
   return max(checks, key=lambda found: found.grade, default=None)
 
 
-def is_fused_multiply_add(node: Node, found: Check, values: Mapping[Value, Any]) -> bool:
+def is_fused_multiply_add(node: Node, found: OpCheck, values: Mapping[Value, Any]) -> bool:
   """Whether an addition is right if a product went into it unrounded, as processors can do."""
   if node.type not in _ADDITIONS or not kernels.is_inexact(found.actual):
     return False
@@ -109,7 +109,7 @@ def _grade(
   actual: np.ndarray,
   expected: np.ndarray,
   allowance: Allowance,
-) -> Check:
+) -> OpCheck:
   error = distance(actual, expected)
   if np.any(error > allowance.limit) or _is_biased(error, allowance):
     # Overflow, flushing to zero and the like are no fault where TensorFlow does the same.
@@ -122,7 +122,7 @@ def _grade(
     grade, limit = Grade.WRONG, allowance.far
   elif np.any(error > allowance.limit) or _is_biased(error, allowance):
     grade = Grade.DOUBTFUL
-  return Check(grade, node.outputs[position], actual, expected, limit, allowance.terms)
+  return OpCheck(grade, node.outputs[position], actual, expected, limit, allowance.terms)
 
 
 def _is_biased(error: np.ndarray, allowance: Allowance) -> bool:

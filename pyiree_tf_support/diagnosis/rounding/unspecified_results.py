@@ -8,13 +8,13 @@ import numpy as np
 from pyiree_tf_support.diagnosis.graph import kernels
 from pyiree_tf_support.diagnosis.graph.dataflow import Node, Value
 from pyiree_tf_support.diagnosis.rounding import error_model, noise, op_checks
-from pyiree_tf_support.diagnosis.rounding.op_checks import Check
+from pyiree_tf_support.diagnosis.rounding.op_checks import OpCheck
 
 _DIVISION_ROUNDINGS = 4
 
 
 def reason(
-  node: Node, inputs: Sequence[Any], results: Mapping[Value, Any], found: Check
+  node: Node, inputs: Sequence[Any], results: Mapping[Value, Any], found: OpCheck
 ) -> str | None:
   """Returns why the op was free to give what it did, or None if it was not."""
   if found.actual.shape != found.expected.shape:
@@ -46,7 +46,7 @@ def _is_same(first: np.ndarray, second: np.ndarray) -> bool:
   return not noise.distance(first, second).any()
 
 
-def _differs_only_out_of_range(source: np.ndarray, found: Check) -> bool:
+def _differs_only_out_of_range(source: np.ndarray, found: OpCheck) -> bool:
   if found.actual.dtype.kind not in "iu" or not kernels.is_inexact(source):
     return False
   whole, bounds = np.trunc(kernels.widen(source).real), np.iinfo(found.actual.dtype)

@@ -11,7 +11,7 @@ from pyiree_tf_support.diagnosis.graph import kernels, op_kinds
 from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow, Node, Value, fragment, nearest
 from pyiree_tf_support.diagnosis.graph.replay import Values
 from pyiree_tf_support.diagnosis.rounding import error_model, noise, op_checks
-from pyiree_tf_support.diagnosis.rounding.op_checks import Check, Grade
+from pyiree_tf_support.diagnosis.rounding.op_checks import Grade, OpCheck
 from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
 from pyiree_tf_support.diagnosis.search.target import Attempt, Target
 
@@ -25,7 +25,7 @@ class Suspect:
   """An op that looked wrong in `segment`, or a sum too long to tell. `values` has its inputs."""
 
   node: Node
-  check: Check
+  check: OpCheck
   segment: Dataflow
   values: Values
   place: tuple[str, ...]
@@ -52,7 +52,7 @@ class _RunAlone:
 
   attempt: Attempt
   inputs: Sequence[Any]
-  check: Check | None = None
+  check: OpCheck | None = None
   position: int = 0
 
 

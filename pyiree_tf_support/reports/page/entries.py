@@ -36,6 +36,8 @@ def of_report(report: Report, time: float) -> Entry:
       warnings=list(report.warnings),
       seed=report.seed,
       request=report.request,
+      model=report.model,
+      folder=report.model and report.artifacts_dir,
       location=report.function_location,
       source=source and textwrap.dedent(source[:_MAX_TEXT]),
     ),
@@ -97,12 +99,15 @@ def _excerpt(location: str, time: float) -> dict[str, Any] | None:
 def merge(entries: Iterable[Entry]) -> list[list[Entry]]:
   """Returns a row for each test: the entries, newest first, that hold its newest cells.
 
-  Only a true rerun replaces a failure. A run with other inputs or flags gets a row beside it.
+  Only a true rerun replaces a failure. A run with other inputs or flags gets a row beside it, and
+  so does one of another model, unless that has taken the first one's artifacts folder.
   """
-  by_test: dict[tuple[str, ...], dict[str, list[Entry]]] = {}
-  for entry in entries:
-    request = entry.get("request") or f"seed {entry.get('seed', 0)}"
-    by_test.setdefault(tuple(entry["key"]), {}).setdefault(request, []).append(entry)
+  by_test: dict[tuple[str, ...], dict[object, list[Entry]]] = {}
+  models: dict[object, str | None] = {}
+  for entry in sorted(entries, key=lambda entry: entry["time"])[::-1]:
+    key, request = tuple(entry["key"]), entry.get("request") or f"seed {entry.get('seed', 0)}"
+    model = models.setdefault((key, request, entry.get("folder")), entry.get("model"))
+    by_test.setdefault(key, {}).setdefault((request, model), []).insert(0, entry)
   rows = []
   for key in sorted(by_test):
     covered: set[str] = set()
