@@ -17,7 +17,7 @@ from pyiree_tf_support.compat.compiled_module import (
 from pyiree_tf_support.compat.iree_bytes import (
   incrementally_compile_tf_module as _incrementally_compile_tf_module,
 )
-from pyiree_tf_support.compat.signature_def import SignatureDefSavedModelWrapper
+from pyiree_tf_support.compat.modules import SignatureDefSavedModelWrapper
 from pyiree_tf_support.compat.tflite_bytes import (
   tf_module_to_tflite_module_bytes,
   tf_signature_def_saved_model_to_tflite_module_bytes,

@@ -5,10 +5,12 @@ import collections
 import graphlib
 import importlib
 import pathlib
+import pkgutil
 import re
 import sys
 
 import pytest
+import tensorflow as tf
 
 from pyiree_tf_support.support import tf_internals
 
@@ -114,11 +116,37 @@ def test_tensorflows_private_interfaces_are_in_one_file():
   assert users <= {"support.tf_internals"}
 
 
+def missing():
+  """Returns each private interface that the installed TensorFlow or Keras lacks."""
+  lacking = []
+  for path in (*tf_internals._NAMES.values(), tf_internals.DATASET_MODULE):
+    try:
+      pkgutil.resolve_name(path)
+    except (ImportError, AttributeError):
+      lacking.append(path)
+  tf.random.set_seed(0)
+  variable, function = tf.Variable(0.0), tf.function(lambda: tf.zeros([])).get_concrete_function()
+  owners = [
+    (function.graph, [tf_internals.GRAPH_FUNCTIONS]),
+    (function.outputs[0].op, [tf_internals.OP_ID]),
+    (variable, [tf_internals.HANDLE]),
+    (variable.handle, [tf_internals.HANDLE_DATA]),
+    (tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0), [tf_internals.TABLE_HANDLE]),
+    (tf_internals.eager_context(), [tf_internals.SEED, tf_internals.GENERATOR]),
+    (function._delayed_rewrite_functions, [tf_internals.FUNCTION_ATTRS]),
+    (tf.keras.Variable(0.0), [tf_internals.KERAS_VALUE]),
+    (tf.keras.layers.Layer(), [tf_internals.KERAS_LAYERS]),
+  ]
+  return lacking + [
+    f"{type(o).__name__}.{n}" for o, names in owners for n in names if not hasattr(o, n)
+  ]
+
+
 def test_each_of_those_interfaces_is_still_there(monkeypatch):
-  assert tf_internals.missing() == []
+  assert missing() == []
   monkeypatch.delattr(sys.modules["tensorflow.python.ops.handle_data_util"], "copy_handle_data")
   monkeypatch.setattr(tf_internals, "SEED", "_moved")
-  assert [name.rpartition(":")[2] for name in tf_internals.missing()] == [
+  assert [name.rpartition(":")[2] for name in missing()] == [
     "copy_handle_data",
     "Context._moved",
   ]

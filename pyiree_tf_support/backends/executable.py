@@ -15,12 +15,7 @@ from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.models.saved_model_entries import EntryPoint, SourceFolder
 from pyiree_tf_support.models.sources import SavedModel
 from pyiree_tf_support.models.unit import Unit
-from pyiree_tf_support.support.errors import (
-  BackendError,
-  Failure,
-  Stage,
-  Status,
-)
+from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
 
 _FATAL = (Status.CRASH, Status.TIMEOUT)
 
@@ -92,11 +87,9 @@ class UnitExecutable(RewritingExecutable):
     if graph.reads_variables:
       return None
     plan = self.stock_plan(graph)
-    program = (
-      self.plan(graph, inputs, dict, frozenset()) if isinstance(plan, str) else plan
-    ).program
-    program.compile_call(self.job, graph.entry, inputs)
-    return program.route
+    plan = self.plan(graph, inputs, dict, frozenset()) if isinstance(plan, str) else plan
+    plan.program.compile_call(self.job, graph.entry, inputs)
+    return plan.program.route
 
   @property
   def _takes_folder(self) -> bool:

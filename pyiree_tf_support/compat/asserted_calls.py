@@ -77,9 +77,8 @@ class AssertedCalls:
         builder.add(target)
     report = builder.finish()
     if error:
-      report.problems += [str(error)] * bool(
-        report
-      )  # Two targets may disagree only with each other.
+      if report:  # Two targets may disagree only with each other.
+        report.problems.append(str(error))
       explained = [text.explanation(outcome) for outcome in report.values() if outcome.diagnosis]
       error.args = ("\n\n".join([str(error), *explained, f"Traces and logs: {self._folder}"]),)
       vars(error)["report"] = report

@@ -59,10 +59,8 @@ class SavedModelTestCase(TimedTestCase):
     if cls.TF_MODULE_CONSTRUCTOR is None:
       raise ValueError(f"{cls.__name__} needs a TF_MODULE_CONSTRUCTOR. Set it to a module's class.")
     super().setUpClass()
-    infos, folder = (
-      backend_choice.choose(cls.BACKENDS or get_default_test_backends()),
-      cls._debug_dir(),
-    )
+    infos = backend_choice.choose(cls.BACKENDS or get_default_test_backends())
+    folder = cls._debug_dir()
     cls._compiled = [i.compile_from_class(cls.TF_MODULE_CONSTRUCTOR, (), folder) for i in infos]
     cls.tf_module = Model(cls.TF_MODULE_CONSTRUCTOR).instance
     cls._load_whole_program()

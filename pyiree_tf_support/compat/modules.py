@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
+
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.compat.compiled_module import (
   BackendInfo,
@@ -84,7 +86,7 @@ class _CompiledSoFar(dict[object, Modules]):
 
 
 def _identity(source: Any) -> object:
-  """Equal for sources that build the same model. `_CompiledSoFar` keeps alive what it takes ids of."""
+  """Equal for sources that build the same model. The run keeps alive what this takes ids of."""
   if isinstance(source, sources.SavedModel):
     return source
   if isinstance(source, functools.partial):
@@ -133,6 +135,20 @@ def compile_tf_signature_def_saved_model(
     saved_model_dir, saved_model_tags, module_name, exported_name, input_names
   )
   return compile_tf_module(source)
+
+
+class SignatureDefSavedModelWrapper(tf.Module):
+  """A module whose one method, `exported_name`, is that signature of a SavedModel."""
+
+  def __init__(
+    self, saved_model_dir: PathLike, saved_model_tags: Iterable[str], exported_name: str
+  ) -> None:
+    super().__init__()
+    source = sources.SavedModel.by_signature(
+      saved_model_dir, saved_model_tags, exported_name, exported_name, ()
+    )
+    self.saved_model = source()
+    setattr(self, exported_name, sources.find_functions(self.saved_model, source)[exported_name])
 
 
 def get_target_backends() -> list[BackendInfo]:

@@ -4,12 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyiree_tf_support.models import sources
-from pyiree_tf_support.models.graph import (
-  Graph,
-  Variable,
-  same_bits,
-  shares_memory,
-)
+from pyiree_tf_support.models.graph import Graph, Variable, holding, same_bits, shares_memory
 from pyiree_tf_support.models.model import Model
 
 
@@ -119,7 +114,9 @@ class ChangesWhileRunning:
     self._seen.clear()
 
   def after_calls(self) -> None:
-    if not self.found and sources.is_instance(self._model.source):
+    if self.found or not sources.is_instance(self._model.source):
+      return
+    with holding(self._model.variables, {}):  # What follows the last call has changed no result.
       now = Retrace(self._model)
       differing = [call for call in self._calls.values() if not now.same_call(*call, unsure=True)]
       if any(now.is_repeatable(*call) for call in differing):

@@ -17,10 +17,7 @@ from pyiree_tf_support.traces.call import READ_VARIABLES
 from pyiree_tf_support.values import dtypes, structure
 
 # Not the result of an assignment, which is a variable too and has the same handle.
-_VARIABLE_TYPES = (
-  tf_internals.ResourceVariable,
-  tf_internals.UninitializedVariable,
-)
+_VARIABLE_TYPES = (tf_internals.ResourceVariable, tf_internals.UninitializedVariable)
 
 
 class Variable:

@@ -1,7 +1,7 @@
 """Every private interface of TensorFlow and Keras that this library uses.
 
-An upgrade can take any of them away, and `missing` says which. A name is imported when it is first
-used, so importing this module loads nothing.
+An upgrade can take any of them away, and `tests/layers_test.py` says which. A name is imported when
+it is first used, so importing this module loads nothing.
 """
 
 import pkgutil
@@ -58,31 +58,3 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(name)
   globals()[name] = found = pkgutil.resolve_name(_NAMES[name])
   return found
-
-
-def missing() -> list[str]:
-  """Returns each of these that the installed TensorFlow or Keras lacks."""
-  import tensorflow as tf
-
-  lacking = []
-  for path in (*_NAMES.values(), DATASET_MODULE):
-    try:
-      pkgutil.resolve_name(path)
-    except (ImportError, AttributeError):
-      lacking.append(path)
-  tf.random.set_seed(0)
-  variable, function = tf.Variable(0.0), tf.function(lambda: tf.zeros([])).get_concrete_function()
-  owners = [
-    (function.graph, [GRAPH_FUNCTIONS]),
-    (function.outputs[0].op, [OP_ID]),
-    (variable, [HANDLE]),
-    (variable.handle, [HANDLE_DATA]),
-    (tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0), [TABLE_HANDLE]),
-    (__getattr__("eager_context")(), [SEED, GENERATOR]),
-    (function._delayed_rewrite_functions, [FUNCTION_ATTRS]),
-    (tf.keras.Variable(0.0), [KERAS_VALUE]),
-    (tf.keras.layers.Layer(), [KERAS_LAYERS]),
-  ]
-  return lacking + [
-    f"{type(o).__name__}.{n}" for o, names in owners for n in names if not hasattr(o, n)
-  ]

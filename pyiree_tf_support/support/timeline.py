@@ -49,15 +49,7 @@ def span(name: str, category: str) -> Iterator[None]:
   try:
     yield
   finally:
+    times = {"ts": start / 1e3, "dur": (time.time_ns() - start) / 1e3}
     for timeline in RUN.part(_Started):
-      timeline.events.append(
-        {
-          "name": name,
-          "cat": category,
-          "ph": "X",
-          "ts": start / 1e3,
-          "dur": (time.time_ns() - start) / 1e3,
-          "pid": os.getpid(),
-          "tid": threading.get_native_id(),
-        }
-      )
+      place = {"pid": os.getpid(), "tid": threading.get_native_id()}
+      timeline.events.append({"name": name, "cat": category, "ph": "X", **times, **place})

@@ -41,10 +41,7 @@ class Trace:
   recording_id: str | None = None
 
   def __init__(
-    self,
-    module: Any,
-    function: Callable[..., Any] | None,
-    _load_dict: dict[str, Any] | None = None,
+    self, module: Any, function: Callable[..., Any] | None, _load_dict: dict[str, Any] | None = None
   ) -> None:
     self.calls: list[ModuleCall] = []
     if _load_dict is not None:

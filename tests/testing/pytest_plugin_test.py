@@ -8,7 +8,7 @@ import pytest
 
 _SHOWS_SETTINGS = """
 import dataclasses, json, sys
-from pyiree_tf_support.testing import flags
+from pyiree_tf_support.support import flags
 
 def test_settings(request):
   facts = dataclasses.asdict(flags.current_settings())

@@ -13,12 +13,7 @@ from pyiree_tf_support.backends.workers.refusals import refusals
 from pyiree_tf_support.models import seeds
 from pyiree_tf_support.models.unit import Unit
 from pyiree_tf_support.support import progress
-from pyiree_tf_support.support.errors import (
-  BackendError,
-  Stage,
-  setup_error,
-  summarize_exception,
-)
+from pyiree_tf_support.support.errors import BackendError, Stage, setup_error, summarize_exception
 
 SAVED_MODEL = "tfmodule.saved_model"
 

@@ -22,12 +22,7 @@ from pyiree_tf_support.backends.file_format import (
 from pyiree_tf_support.backends.iree import compiler_flags, tools, vmfb
 from pyiree_tf_support.backends.iree.vmfb import IREE_INPUT
 from pyiree_tf_support.support import folders, scratch
-from pyiree_tf_support.support.errors import (
-  BackendError,
-  Stage,
-  Status,
-  setup_error,
-)
+from pyiree_tf_support.support.errors import BackendError, Stage, Status, setup_error
 from pyiree_tf_support.support.settings import IREE_IMPORTS, Settings
 from pyiree_tf_support.values import text
 

@@ -6,8 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.backends.iree.messages import line_that_matters
-from pyiree_tf_support.backends.workers.refusals import refusals
+from pyiree_tf_support.backends.workers.refusals import line_that_matters, refusals
 from pyiree_tf_support.support import tf_internals
 from pyiree_tf_support.support.errors import Stage, summarize_exception
 

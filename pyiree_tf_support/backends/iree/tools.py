@@ -11,9 +11,9 @@ from pathlib import Path
 
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import steps, toolchain
-from pyiree_tf_support.backends.iree.messages import line_that_matters
 from pyiree_tf_support.backends.workers import converter
 from pyiree_tf_support.backends.workers.child import Child, exit_failure
+from pyiree_tf_support.backends.workers.refusals import line_that_matters
 from pyiree_tf_support.support.errors import (
   BackendError,
   Stage,

@@ -25,11 +25,7 @@ from pyiree_tf_support.backends.iree import stablehlo_text
 from pyiree_tf_support.backends.iree.vmfb import IREE_INPUT
 from pyiree_tf_support.backends.workers.converter import XLA_BRIDGE
 from pyiree_tf_support.models import fingerprint, function_library
-from pyiree_tf_support.models.graph import (
-  Graph,
-  Variable,
-  to_array,
-)
+from pyiree_tf_support.models.graph import Graph, Variable, to_array
 from pyiree_tf_support.support import folders, scratch
 from pyiree_tf_support.support.errors import BackendError, Stage, Status
 

@@ -25,9 +25,8 @@ def of_report(report: Report, time: float) -> Entry:
   """Returns what the page shows of one comparison, which ended at `time`."""
   explained = any(outcome.details for outcome in (report.reference, *report.values()))
   source = report.function_source if explained else None
-  file = report.origin or (report.function_location or "").rpartition(":")[0]
   return {
-    "key": [str(report.test), str(report.module), str(report.function), _place(file)],
+    "key": [str(report.test), str(report.module), str(report.function), _place(report)],
     "time": float(time),
     "reference": {"backend": report.reference.backend_id, **_cell(report.reference, time)},
     "cells": {name: _cell(outcome, time) for name, outcome in report.items()},
@@ -44,8 +43,11 @@ def of_report(report: Report, time: float) -> Entry:
   }
 
 
-def _place(file: str) -> str:
+def _place(report: Report) -> str:
   """Tests of one name in two folders are two tests, but a checkout's own path differs by shard."""
+  file = report.origin or (report.function_location or "").rpartition(":")[0]
+  if not report.origin and not os.path.exists(file):  # An older release's, from another machine.
+    return "/".join(file.split("/")[-2:])
   if sandboxed := re.search(r"\.runfiles/(.*)", file):
     return sandboxed[1]
   path = Path(file)

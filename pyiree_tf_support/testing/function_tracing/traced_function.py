@@ -166,9 +166,7 @@ class TracedFunction:
     compiled_before = dict(runner.compile_facts()[1])
     if has_excluded_block and (refusal := compiled.refusal(named)):
       self._claim_nothing(f"with its excluded block it is {refusal}")
-      named = NamedBackend.of(
-        "tf"
-      )  # The graph that was just traced, so the block does not run twice.
+      named = NamedBackend.of("tf")  # On the graph just traced, so the block does not run twice.
       answer = compiled.run(named)
     elif self._options.check:
       # The plain function would run an excluded block again, and would not stay frozen.
