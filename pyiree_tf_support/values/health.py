@@ -21,7 +21,7 @@ def weaknesses(value: Any, tolerance: Tolerance, path: str) -> Iterator[tuple[st
     finite = all(map(math.isfinite, peaks))
     nans = 0 if finite else int(np.count_nonzero(np.isnan(array)))
     others = 0 if finite else int(np.count_nonzero(~np.isfinite(array))) - nans
-    if (nans + others) * 2 > array.size:
+    if (nans + others) * 2 > array.size and (nans or array.size > 1):
       what = " or ".join(["NaN"] * bool(nans) + ["infinite"] * bool(others))
       count = f"{nans + others} of {array.size} elements"
       yield leaf_path, f"is mostly {what} ({count}), so a match says little"

@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 from pyiree_tf_support.backends.workers import worker
+from pyiree_tf_support.support.run import RUN
 from tests.harness import children, compare, module_of, statuses
 
 IREE = "iree_llvmcpu,iree_vmvx"
@@ -144,9 +145,9 @@ def test_rounding_alone_still_fails():
 
 
 def test_no_worker_is_left_behind():
-  worker.stop_workers()
+  RUN.part(worker.Workers).close()
   before = children()
   test_a_crash_at_run_fails_only_its_backend_and_only_this_test()
   assert len(children() - before) == 1
-  worker.stop_workers()
+  RUN.part(worker.Workers).close()
   assert not children() - before
