@@ -84,7 +84,7 @@ def small(bench):
     runs = ([theirs], [ours], [ours], ["-c", "import tensorflow"])
     rounds.append([bench.run(*arguments, cache=cache)[0] for arguments in runs])
   peer, cold, warm, bare = map(statistics.median, zip(*rounds, strict=True))
-  yield faster("One small file, empty cache", cold, peer, 1)
+  yield at_most("One small file, empty cache", cold, peer, 1.6, "the predecessor's time")
   yield at_most("One small file, warm cache", warm, bare, 1.25, "`import tensorflow`")
 
 

@@ -153,7 +153,9 @@ class Standalone:
 def copy_standalone(calls: Sequence[MadeCall], folder: Path) -> Standalone:
   """Copies the last call's file, for all the calls that went to it."""
   if not (last := calls[-1].record.invocation):
-    raise NoProgramError("the backend made no file that could run outside this library")
+    raise NoProgramError(
+      "the backend made no file, so its program cannot be run outside this library"
+    )
   program, kind = last.program, FileFormat.of(last.program)
   folders.copy(Path(program.file), folder / f"model{kind.suffix}")
   made = [call.record.invocation for call in calls]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from absl.testing import absltest
 
 from pyiree_tf_support.compat.asserted_calls import AssertedCalls
 from pyiree_tf_support.engine import artifacts, run_log
@@ -64,7 +65,7 @@ class TimedTestCase(tf.test.TestCase):
   def _debug_dir(cls) -> Path:
     settings = flags.current_settings()
     chosen = settings.artifacts_dir or os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR")
-    root = artifacts.root(settings) if chosen else Path(flags.value("test_tmpdir")).absolute()
+    root = artifacts.root(settings) if chosen else Path(absltest.TEST_TMPDIR.value).absolute()
     owner = f"{getattr(sys.modules.get(cls.__module__), '__file__', '')} {cls.__qualname__}"
     return artifacts.claim(root, cls.__name__, owner, holder=cls)
 

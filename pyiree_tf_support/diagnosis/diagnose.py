@@ -305,6 +305,10 @@ class _Inquiry:
     assert failure
     search = None
     with self._as_far_as_it_goes():
+      if failure.setup_error:
+        always = controls.fails_on_any_program(self._target, lambda made: bool(made.failure))
+        evidence_of_it = ": the simplest programs fail in the same way" * always
+        raise Undecided(f"the set-up is at fault, and no op{evidence_of_it}")
       self._expect_reproducer()
       call = next((each for each in self._calls if each.number == number), None)
       if call is None:

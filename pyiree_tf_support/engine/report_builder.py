@@ -81,8 +81,7 @@ class ReportBuilder:
     calls = list(call_results.of_trace(reference.trace, target.trace, findings))
     self._keep(outcome, target)
     self._add(runner, outcome, calls)
-    is_setup = any(call.setup_error and call.index == outcome.call for call in calls)
-    if outcome.status in _DIAGNOSED and not outcome and settings.diagnose and not is_setup:
+    if outcome.status in _DIAGNOSED and not outcome and settings.diagnose:
       outcome.diagnosis = self._diagnose(target, findings, outcome)
       is_rounding = outcome.diagnosis.verdict == "rounding" and not target.error
       outcome.accepted = settings.accept_rounding and is_rounding

@@ -45,7 +45,7 @@ def test_keras_files_and_saved_models_take_inputs_by_name(cli):
   for path in ("a model.keras", "exported", "exported/saved_model.pb"):
     ran = cli("check", path, "--input", "in.npz", "--target_backends=tflite", "--json")
     assert ran.statuses == {"tflite": "match"}
-    (call,) = reference_calls(ran)
+    call, _ = reference_calls(ran)
     np.testing.assert_allclose(tf.nest.flatten(call.result)[0], model([X, X * 0]), rtol=1e-5)
   assert cli("check", "exported", *ON_TF).code == 0
 
@@ -154,16 +154,17 @@ def test_bad_models_and_options(cli, words, phrase):
 
 def test_generated_inputs_follow_the_options(cli):
   options = ("--shape", "x=9x3", "--range", "bias=5,6", "--edge_values")
-  plain, edgy = reference_calls(cli("check", "models.py:Difference", *options, *ON_TF))
+  plain, edgy, _, _ = reference_calls(cli("check", "models.py:Difference", *options, *ON_TF))
   assert plain.inputs[0].shape == (9, 3) and np.isfinite(plain.inputs[0]).all()
   assert np.isnan(edgy.inputs[0]).any() and (edgy.inputs[1] >= 5).all()
-  (call,) = reference_calls(cli("check", "models.py:Unsigned", "--shape=(4, 1)", *ON_TF))
+  call, _ = reference_calls(cli("check", "models.py:Unsigned", "--shape=(4, 1)", *ON_TF))
   assert call.result.shape == (4, 1)
 
 
 def test_state_gets_a_second_round_and_unchecked_methods_are_named(cli):
   ran = cli("check", "models.py:Counter", *ON_TF)
-  assert [call.result for call in reference_calls(ran)] == [None, 1.0, None, 1.5]
+  results = [call.result for call in reference_calls(ran)]
+  assert results == [None, {"count": 2}, 1.0, None, {"count": 3}, 1.5]
   assert "Not checked, for lack of an input signature: ramp" in ran.json["notes"][0]
 
 

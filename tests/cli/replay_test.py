@@ -68,7 +68,7 @@ def test_replay_catches_a_wrong_program_and_tolerances_can_be_overridden(cli):
   made = cli("bundle", "models.py:Difference", "--target_backends=off_by_one", "-o", "b", "--json")
   assert made.json["backends"] == {"off_by_one": {"route": "saved_model"}}
   ran = cli("replay", "b")
-  assert ran.code == 1 and "off_by_one disagrees with tf on call 1 of 1" in ran.out
+  assert ran.code == 1 and "off_by_one disagrees with tf on call 1 of 2" in ran.out
   assert cli("replay", "b", "--atol=1.5").code == 0
 
 

@@ -115,7 +115,8 @@ def test_is_tried_with_this_interpreter_whatever_python_is_set_to(tmp_path, monk
 def test_a_trial_that_started_early_judges_the_finished_folder(iree_original, tmp_path):
   with contextlib.closing(TrialRun(tmp_path)) as trial:
     trial.start_early()
-    shutil.copytree(iree_original, trial.folder, dirs_exist_ok=True)
+    running = shutil.ignore_patterns("run.sh")  # The shell may be reading it.
+    shutil.copytree(iree_original, trial.folder, ignore=running, dirs_exist_ok=True)
     np.save(trial.folder / "expected_0.npy", np.array([3.0, 6.0, 9.0]))
     with pytest.raises(Undecided, match="The bug is gone"):
       trial.require_failure(Budget(60, 1))

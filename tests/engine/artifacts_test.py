@@ -14,7 +14,7 @@ from tests.harness import flags_set, module_of
 
 CLAIM = """
 import pathlib, sys
-from pyiree_tf_support.testing import artifacts
+from pyiree_tf_support.engine import artifacts
 print(artifacts.claim(pathlib.Path(sys.argv[1]), "M", "same", holder=1).name, flush=True)
 sys.stdin.read()
 """

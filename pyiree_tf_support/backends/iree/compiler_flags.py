@@ -71,12 +71,11 @@ def uses_the_disk(flags: Iterable[str]) -> bool:
 
 
 def _defaults(targets: Sequence[str]) -> Iterator[str]:
-  devices = dict.fromkeys(DEVICES[target][0] for target in targets if target in DEVICES)
-  if all(target in DEVICES for target in targets):
-    yield f"--iree-hal-target-device={','.join(devices)}"
-    if local := [target for target in targets if DEVICES[target][0] == "local"]:
-      yield f"--iree-hal-local-target-device-backends={','.join(local)}"
-  else:  # Only the compiler knows the device of a plugin's target.
+  if len(targets) == 1 and targets[0] in DEVICES:
+    yield f"--iree-hal-target-device={DEVICES[targets[0]][0]}"
+    if DEVICES[targets[0]][0] == "local":
+      yield f"--iree-hal-local-target-device-backends={targets[0]}"
+  else:  # Only this flag makes one program for several targets, or knows a plugin's device.
     yield from (f"--iree-hal-target-backends={target}" for target in targets)
   yield from _COMMON
   for target in targets:
