@@ -26,6 +26,8 @@ setuptools.setup(
     "iree-tools-tf>=20260316",
     "ml_dtypes>=0.5",
     "numpy>=2",
+    "pillow>=10",
     "tensorflow>=2.22",
+    "tqdm>=4.60",
   ],
 )

@@ -4,6 +4,7 @@ from pyiree_tf_support.backends.backend import Backend
 from pyiree_tf_support.backends.base import InProcessProgram, Job, Program
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend
+from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
 from pyiree_tf_support.backends.registry import register_backend
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
 from pyiree_tf_support.backends.workers.program import WorkerProgram
@@ -36,6 +37,7 @@ __all__ = [
   "IreeCompiledModule",
   "Job",
   "LiteRtBackend",
+  "PrebuiltBackend",
   "Program",
   "SignatureDefSavedModelWrapper",
   "TensorFlowBackend",

@@ -20,6 +20,7 @@ from pyiree_tf_support.compat.modules import (
   get_target_backends,
 )
 from pyiree_tf_support.compat.modules import setup_artifacts_dir as _setup_artifacts_dir
+from pyiree_tf_support.datasets.folders import ImageFolder
 from pyiree_tf_support.models.seeds import set_random_seed
 from pyiree_tf_support.op_dumps.dumping import dump_ops
 from pyiree_tf_support.op_dumps.reader import read_op_dump
@@ -50,6 +51,7 @@ __all__ = [
   "ORIGNAL_SAVED_MODEL_PATH_ATTR",
   "BackendInfo",
   "CompiledModule",
+  "ImageFolder",
   "IreeCompiledModule",
   "ModuleCall",
   "Modules",

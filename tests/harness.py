@@ -1,5 +1,6 @@
 """What the library's own tests share: running one comparison, and wrong backends."""
 
+import functools
 import os
 import pathlib
 import subprocess
@@ -38,11 +39,29 @@ class flags_set:
 
 def compare(source, trace_function, targets="iree_llvmcpu", **flag_values):
   """Returns the report of one comparison, and checks that it raised only if it failed."""
+  run = functools.partial(_Case().compare_backends, trace_function)
+  return _report_of(run, source, targets, flag_values)
+
+
+def validate(source, dataset, targets, flags=None, **options):
+  """The same for a validation, with its diagnosis."""
+  run = functools.partial(_Case().validate_backends, dataset, **options)
+  return _report_of(run, source, targets, {"diagnose": True, **(flags or {})})
+
+
+def shipped(path, **options):
+  """Registers a prebuilt file, and returns its backend's name."""
+  backend = module_utils.PrebuiltBackend(path, **options)
+  module_utils.register_backend("shipped", backend, by_default=False)
+  return "shipped"
+
+
+def _report_of(run, source, targets, flag_values):
   is_modules = isinstance(source, tf_test_utils.Modules)
   modules = source if is_modules else tf_test_utils.compile_tf_module(source)
   with flags_set(**{"target_backends": targets, "diagnose": False, **flag_values}):
     try:
-      report = _Case().compare_backends(trace_function, modules)
+      report = run(modules)
     except (AssertionError, unittest.SkipTest) as error:
       if not hasattr(error, "report"):
         raise

@@ -26,6 +26,9 @@ class Backend:
     file_format: How its files run, where a file can say for itself what it takes and returns.
     makes_files: Whether its programs can be files, which a bundle needs.
     compiles_fragments: Whether it can compile any part of a graph, which a diagnosis needs.
+    shows_variables: Whether a session can read the model's variables.
+    runs_apart: Its calls use nothing of TensorFlow, so another thread can make them.
+    needs_calibration: Whether it compiles only once `calibrated` has given it samples.
     quantizes: Whether it was told to give up precision, so that an inexact op may be no fault.
     prefers_weights_as_arguments: Many weights that are built into a fragment make it slow.
     is_tensorflow_itself: It runs the model's own graphs in this process, where ops can be dumped.
@@ -41,7 +44,8 @@ class Backend:
   rtol: float | None = None
   atol: float | None = None
   file_format: FileFormat | None = None
-  makes_files = compiles_fragments = True
+  makes_files = compiles_fragments = shows_variables = True
+  needs_calibration = runs_apart = False
   quantizes = prefers_weights_as_arguments = is_tensorflow_itself = loses_keras_weights = False
   iree_serializable = tflite_serializable = False  # What a stored trace says of its backend.
   saved_model_entries: Sequence[str] = ()
@@ -92,6 +96,14 @@ class Backend:
   def start_standalone(self, folder: Path) -> bool:
     """Writes `runtime.py` ahead of `standalone`, if it is slow to import, and says if so."""
     return False
+
+  def fresh_build(self) -> "Backend | None":
+    """For a file that was built elsewhere, returns the backend that would build it today."""
+    return None
+
+  def calibrated(self, samples: Sequence[Any]) -> "Backend":
+    """Returns the backend with samples to choose its ranges by, each `(method, {name: array})`."""
+    return self
 
   def on_route(self, settings: Settings, route: str) -> Settings:
     """Returns settings under which every program takes this route."""

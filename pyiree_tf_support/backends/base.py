@@ -195,6 +195,10 @@ class Executable(abc.ABC):
     """Compiles what a call would need without running it, and returns the route."""
     return None
 
+  def input_scales(self, graph: "Graph") -> dict[int, tuple[str, float, int]]:
+    """Returns the dtype, scale and zero point of each input that the program takes quantised."""
+    return {}
+
   @abc.abstractmethod
   def new_session(self) -> Session:
     """Returns a session in the initial state."""

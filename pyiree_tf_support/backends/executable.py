@@ -10,6 +10,7 @@ from pyiree_tf_support.backends.base import Arrays, Compiler, Executable, Job, S
 from pyiree_tf_support.backends.saved_model_session import SavedModelSession
 from pyiree_tf_support.backends.session import Plan, ProgramSession, StateReader
 from pyiree_tf_support.backends.workers import refusals
+from pyiree_tf_support.models import interfaces
 from pyiree_tf_support.models.graph import Graph, Variable
 from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.models.saved_model_entries import EntryPoint, SourceFolder
@@ -198,7 +199,8 @@ class UnitExecutable(RewritingExecutable):
     try:
       program = self.backend.compile(unit, self.job)
       if self.job.module_dir:
-        file_format.describe(program, unit.signatures(), self.job.module_dir)
+        reorders = any(map(interfaces.sorts_differently, unit.graphs))
+        file_format.describe(program, unit.signatures(), self.job.module_dir, reorders)
       return Plan(program, unit.state)
     except Exception as error:
       failure = Failure.of(error, Stage.COMPILE)

@@ -14,15 +14,14 @@ from typing import Any, Self
 from pyiree_tf_support.backends.base import Arrays, MadeCall, Program
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.workers.program import WorkerProgram
-from pyiree_tf_support.backends.workers.worker import ask_once, worker_for
+from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, worker_for
 from pyiree_tf_support.support import folders
+from pyiree_tf_support.support.errors import Stage
 from pyiree_tf_support.values import dtypes
 
-# A tensor's name, dtype and shape. A name is None where the position counts, a dtype or a
-# shape where it is not known, and a size where it is dynamic.
-Tensor = tuple[str | None, str | None, list[int | None] | None]
-# The `inputs` and `outputs` of each function of a file.
-Signatures = dict[str, dict[str, list[Tensor]]]
+# For each function of a file: its `inputs` and `outputs`, as the fields of `Tensor`, and perhaps
+# whether it is `quantized`, and which `order` an importer has put unnamed tensors in.
+Signatures = dict[str, dict[str, Any]]
 _DESCRIPTION = ".pyiree_tf.json"
 
 
@@ -39,6 +38,7 @@ class FileFormat:
     runtime: `"module:Class"`, as `WorkerProgram` takes it.
     package: What to install to run it, if that is known.
     options: The runtime's options that do not depend on the file, such as its device.
+    has_names: Whether a file names the inputs and outputs of its functions.
   """
 
   name: str
@@ -48,6 +48,7 @@ class FileFormat:
   options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
   compiles_on_call: bool = False
   program_class: type[WorkerProgram] = WorkerProgram
+  has_names: bool = False
 
   @classmethod
   def of(cls, program: Program) -> "FileFormat":
@@ -103,16 +104,22 @@ class FileFormat:
     return program
 
   def signatures(self, file: Path) -> Signatures:
-    return ask_once(self.runtime, "signatures", path=str(file.absolute()))
+    worker, options = worker_for(self.runtime, repr(self.options)), {"path": str(file.absolute())}
+    return worker.request("ask", "signatures", options, timeout=START_TIMEOUT, stage=Stage.RUN)
 
 
-def describe(program: Program, signatures: Signatures, artifacts: Path) -> None:
-  """Writes how to call a file among the artifacts beside it, unless the file says that itself."""
+def describe(program: Program, signatures: Signatures, artifacts: Path, reorders: bool) -> None:
+  """Writes how to call a file among the artifacts beside it, unless the file says that itself.
+
+  Args:
+    reorders: Its values are in another order than a stock importer would have given them.
+  """
   if isinstance(program, WorkerProgram) and Path(program.path or "").is_relative_to(artifacts):
     file, kind = Path(str(program.path)), FileFormat.of(program)
     description = file.with_name(file.name + _DESCRIPTION)
     description.unlink(missing_ok=True)
-    if file.is_file() and (not program.file_format or program.options.get("layouts")):
+    is_unclear = program.options.get("layouts") or reorders and not kind.has_names
+    if file.is_file() and (not program.file_format or is_unclear):
       with contextlib.suppress(NoProgramError):
         fields = {"format_version": 1, "sha256": folders.digest(file), "runtime": kind.stored()}
         fields |= {"options": kind.own_options(program), "signatures": signatures}

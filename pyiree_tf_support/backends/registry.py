@@ -13,6 +13,7 @@ from pyiree_tf_support.backends.backend import Backend
 from pyiree_tf_support.backends.file_format import FileFormat
 from pyiree_tf_support.backends.iree import vmfb
 from pyiree_tf_support.backends.iree.backend import IreeBackend
+from pyiree_tf_support.backends.litert import variants
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend, tflite_format
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
 from pyiree_tf_support.support.run import RUN
@@ -61,6 +62,8 @@ class Registry(dict[str, Registration]):
 
   def __init__(self) -> None:
     self.update((name, Registration(make())) for name, make in _BUILT_IN.items())
+    for kind in variants.KINDS:  # Unlike the others, these names are free for users to take.
+      self[f"tflite_{kind}"] = Registration(variants.QuantizedBackend(kind), by_default=False)
 
 
 _BUILT_IN: Mapping[str, Callable[[], Backend]] = {

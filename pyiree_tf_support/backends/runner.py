@@ -52,10 +52,12 @@ class Runner:
     session = self.session
     record.reached_program = False
     bound = self.binder.bind(method, args, kwargs)
-    record.reached_program = True
+    record.reached_program, graph = True, bound.graph
+    if max(len(graph.specs), len(graph.output_specs)) > 1 and not graph.reads_variables:
+      record.interface = session.model.interface(graph)
     with timeline.span(f"{method} on {self.id}", "call"):
-      outputs = session.call(bound.graph, bound.inputs, record)
-    return structure.fill(bound.graph.template, outputs)
+      outputs = session.call(graph, bound.inputs, record)
+    return structure.fill(graph.template, outputs)
 
   def compile_facts(self) -> tuple[dict[str, str] | None, dict[str, float]]:
     """Returns each method's compiled file, and the seconds that each compile step took."""

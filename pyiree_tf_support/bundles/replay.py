@@ -7,7 +7,9 @@ from pathlib import Path
 from pyiree_tf_support.backends import file_format, registry
 from pyiree_tf_support.bundles import bare_file, script, storage
 from pyiree_tf_support.bundles.script import Script
+from pyiree_tf_support.diagnosis.search import swapped_outputs
 from pyiree_tf_support.engine import saved_traces
+from pyiree_tf_support.engine.shipped_files import FileOptions
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.support.errors import Status, UsageError
@@ -21,7 +23,7 @@ from pyiree_tf_support.values.tolerance import Tolerance
 def replay(
   folder: Path,
   program: Path | None,
-  device: str | None,
+  options: FileOptions,
   tolerance: Tolerance,
   settings: Settings,
   progress: Progress,
@@ -35,13 +37,13 @@ def replay(
       "Give a trace in which the reference ran every call."
     )
   if bundle and not program:
-    scripts, skipped = _bundled_scripts(bundle, reference, asked, device, progress)
+    scripts, skipped = _bundled_scripts(bundle, reference, asked, options.device, progress)
   elif asked:
     raise UsageError("--target_backends chooses within a bundle. For a trace, give --program.")
   else:
     _drop_variables(reference, progress)
     file = program or _own_program(reference, folder, progress)
-    scripts, skipped = [_bare_script(reference, file, device, not program, progress)], {}
+    scripts, skipped = [_bare_script(reference, file, options, not program, progress)], {}
   traces = []
   for item in scripts:
     progress.begin(f"Running on {item.backend_id}")
@@ -49,6 +51,9 @@ def replay(
   report = saved_traces.judged("replay", reference, traces)
   for item in scripts:
     report[item.backend_id].route = item.route
+  for trace in traces if program else ():
+    if hint := swapped_outputs.advice(reference, trace):
+      report[trace.backend_id].notes.append(hint)
   for name, reason in skipped.items():
     report.outcomes[name] = Outcome(name, Status.SKIPPED, summary=reason)
   return report
@@ -90,9 +95,10 @@ def _drop_variables(trace: Trace, progress: Progress) -> None:
 
 
 def _bare_script(
-  trace: Trace, file: Path, device: str | None, is_own: bool, progress: Progress
+  trace: Trace, file: Path, options: FileOptions, is_own: bool, progress: Progress
 ) -> Script:
   """A trace's own program runs as its backend ran it, and any other in the default way."""
+  device = options.device
   described = file_format.description_of(file) if file.is_file() else None
   kind = registry.file_format_by_suffix(file.suffix, trace.backend_name if is_own else "")
   if described and (is_own or not kind):
@@ -103,9 +109,11 @@ def _bare_script(
   if device and "device" not in kind.options:
     raise UsageError(f"--device is for IREE programs. Leave it out for a {kind.suffix} file.")
   kind = kind.on(device or (trace.backend_driver if is_own else None))
+  if options.delegate:
+    kind = options.backend(file).kind
   if reason := kind.unavailable_reason():
     raise UsageError(f"Cannot run {file}: {reason}.")
-  return bare_file.script_for(trace, file, kind, described, progress)
+  return bare_file.script_for(trace, file, kind, options.names, progress)
 
 
 def _own_program(trace: Trace, folder: Path, progress: Progress) -> Path:

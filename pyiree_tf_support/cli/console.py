@@ -59,10 +59,15 @@ class Console(Progress):
     if note not in self._notes:
       self._notes.append(note)
 
+  def counting(self, total: int | None) -> Any:
+    self._step = None if self._err.isatty() else ("Validating", time.monotonic())
+    return super().counting(total)
+
   def result(self, message: str, fields: dict[str, Any]) -> None:
     self._step = None
     if self._as_json:
-      message = json.dumps({"format_version": JSON_VERSION, **fields, "notes": self._notes})
+      notes = [*fields.get("notes", ()), *self._notes]
+      message = json.dumps({"format_version": JSON_VERSION, **fields, "notes": notes})
     elif self._notes:
       message += "\n\n" + "\n".join(f"Note: {note}" for note in self._notes)
     encoding = self._out.encoding or "utf-8"

@@ -9,6 +9,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import pyiree_tf_support
@@ -17,6 +18,7 @@ from pyiree_tf_support.support.errors import UsageError
 
 _COMMANDS = {
   "check": "Run a model on each backend, compare the answers, and diagnose what differs.",
+  "validate": "Run a data set through a model and its compiled files, and say if they can ship.",
   "compare": "Compare two saved traces.",
   "show": "Print a saved trace.",
   "bundle": "Compile a model for a device elsewhere, and pack it with the reference's answers.",
@@ -57,7 +59,12 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
       command.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=json_help)
       command.set_defaults(run=module.run)
       options = command._option_string_actions
-  return parser.parse_args(list(_as_typed(words, options)))
+  arguments, rest = parser.parse_known_args(list(_as_typed(words, options)))
+  if rest and (not hasattr(arguments, "files") or any(word.startswith("-") for word in rest)):
+    parser.error(f"unrecognized arguments: {' '.join(rest)}")
+  if rest:  # argparse takes no further file once an option has come in between.
+    arguments.files = [*arguments.files, *map(Path, rest)]
+  return arguments
 
 
 def _as_typed(words: Sequence[str], options: Mapping[str, argparse.Action]) -> Iterator[str]:

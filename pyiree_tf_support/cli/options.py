@@ -1,14 +1,20 @@
 """The options that several commands share."""
 
 import argparse
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pyiree_tf_support.backends.prebuilt.matching import NameMap
 from pyiree_tf_support.engine.check_options import CheckOptions
+from pyiree_tf_support.engine.shipped_files import FileOptions
+from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.settings import FLAGS, Settings
 from pyiree_tf_support.values.tolerance import Tolerance
 
+MODEL_HELP = "A SavedModel folder, a .keras file, or file.py:Class."
 COMPILE_FLAGS = (
   "target_backends",
   "reference_backend",
@@ -34,7 +40,7 @@ RUN_FLAGS = (
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-  parser.add_argument("model", help="A SavedModel folder, a .keras file, or file.py:Class.")
+  parser.add_argument("model", help=MODEL_HELP)
   calls = parser.add_argument_group("what to call")
   repeatable: dict[str, Any] = {"action": "append", "default": []}
   calls.add_argument(
@@ -70,6 +76,48 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
   add_tolerance_arguments(parser)
 
 
+def add_file_arguments(parser: argparse.ArgumentParser) -> None:
+  group = parser.add_argument_group("how to run a compiled file")
+  group.add_argument("--device", help="IREE's device, such as local-task or cuda://1.")
+  group.add_argument("--delegate", metavar="LIBRARY", help="A LiteRT delegate's shared library.")
+  for what in ("function", "input", "output"):
+    group.add_argument(
+      f"--map_{what}",
+      action="append",
+      default=[],
+      metavar="SOURCE=FILE",
+      help=f"Which {what} of the file stands for this one of the source.",
+    )
+
+
+def file_options_of(arguments: argparse.Namespace) -> FileOptions:
+  flags = (f"map_{what}" for what in ("function", "input", "output"))
+  names = NameMap(*(pairs_of(flag, getattr(arguments, flag), "x=input_1") for flag in flags))
+  return FileOptions(names, arguments.device, arguments.delegate)
+
+
+def pairs_of(flag: str, given: Sequence[str], example: str) -> dict[str, str]:
+  """Reads each `NAME=VALUE`. The value keeps the `<` or `>` of a `<=` or a `>=`."""
+  pairs = {}
+  for word in given:
+    found = re.fullmatch(r"(.+?)([<>]?)=(.+)", word)
+    if not found or (name := found[1].strip()) in pairs:
+      raise UsageError(f"Cannot use --{flag} {word}. Give each name once, as in --{flag} {example}")
+    pairs[name] = f"{found[2]}={found[3]}" if found[2] else found[3].strip()
+  return pairs
+
+
+def add_write_test_argument(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument(
+    "--write_test", type=Path, metavar="FILE.py", help="Also write this as a test."
+  )
+
+
+def require_new_test(path: Path | None) -> None:
+  if path and os.path.lexists(path):
+    raise UsageError(f"{path} exists. Give --write_test a new file, or remove it.")
+
+
 def add_tolerance_arguments(parser: argparse.ArgumentParser) -> None:
   for name, kind in (("rtol", "relative"), ("atol", "absolute")):
     parser.add_argument(f"--{name}", type=float, help=f"The {kind} tolerance for every call.")
@@ -83,6 +131,8 @@ def check_options_of(arguments: argparse.Namespace) -> CheckOptions:
   given = {
     name: value for name, value in vars(arguments).items() if name in CheckOptions.__annotations__
   }
+  if "program" in given:
+    given["file_options"] = file_options_of(arguments)
   return CheckOptions(**given, tolerance=tolerance_of(arguments))
 
 

@@ -1,1 +1,1 @@
-"""A user's inputs, from files."""
+"""Inputs and samples, from files and from iterables."""

@@ -36,7 +36,7 @@ def _read_option(option: str) -> list[StoredArray]:
   name, equals, file = option.partition("=")
   named = bool(equals) and not Path(option).exists()
   path = Path(file if named else option).expanduser()
-  arrays = _load(path)
+  arrays = load(path)
   if named:
     if len(arrays) > 1:
       raise UsageError(f"{path} holds {len(arrays)} arrays, not one for {name}. Leave out {name}=.")
@@ -47,18 +47,20 @@ def _read_option(option: str) -> list[StoredArray]:
   return stored + [StoredArray(path, k, k, a) for k, a in arrays.items() if k not in numbered]
 
 
-def _load(path: Path) -> dict[str | None, np.ndarray]:
+def load(path: Path, mapped: bool = False) -> dict[str | None, np.ndarray]:
+  """With `mapped`, a `.npy` is read only as it is used, and so may have any size."""
   if not path.exists() or path.is_dir():
     problem = "is a folder" if path.is_dir() else "does not exist"
     raise UsageError(f"{path} {problem}. Give --input a .npy or a .npz file.")
-  _check_size(path, path.stat().st_size)
   with open(path, "rb") as file:
     magic = file.read(len(np.lib.format.MAGIC_PREFIX))
+  if not (mapped and magic == np.lib.format.MAGIC_PREFIX):
+    _check_size(path, path.stat().st_size)
   if not magic.startswith((np.lib.format.MAGIC_PREFIX, b"PK")):
     raise UsageError(f"{path} is {'not a .npy or .npz file' if magic else 'empty'}. {_SAVE_AGAIN}")
   try:
     if magic == np.lib.format.MAGIC_PREFIX:
-      return {None: np.load(path, allow_pickle=False)}
+      return {None: np.load(path, "r" if mapped else None, allow_pickle=False)}
     with zipfile.ZipFile(path) as archive:
       _check_size(path, sum(member.file_size for member in archive.infolist()))
     with np.load(path, allow_pickle=False) as stored:
@@ -66,7 +68,7 @@ def _load(path: Path) -> dict[str | None, np.ndarray]:
   except UsageError:
     raise
   except Exception as error:  # A damaged header or stream can raise nearly anything.
-    if "allow_pickle" in str(error):
+    if "allow_pickle" in str(error) or "Python objects" in str(error):
       raise UsageError(
         f"{path} holds Python objects, and loading those can run code. Save arrays of numbers."
       ) from None
@@ -78,4 +80,4 @@ def _load(path: Path) -> dict[str | None, np.ndarray]:
 
 def _check_size(path: Path, size: int) -> None:
   if size > MAX_INPUT_BYTES:
-    raise UsageError(f"{path} holds over {MAX_INPUT_BYTES >> 30} GiB. Use a smaller batch.")
+    raise UsageError(f"{path} holds over {MAX_INPUT_BYTES >> 30} GiB. Split it into smaller files.")

@@ -8,7 +8,7 @@ class Diagnosis:
   """What is not known is None, and `reason` says why.
 
   Attributes:
-    verdict: `rounding`, `fault` or `undetermined`.
+    verdict: `rounding`, `fault` or `undetermined`, and for a prebuilt file `different_model`.
     source: The user's `file:line`.
     reproducer: A folder with `run.sh`.
     lines: The explanation, as the failure message shows it.

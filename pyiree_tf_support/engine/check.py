@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pyiree_tf_support.backends import registry
 from pyiree_tf_support.datasets import input_files
-from pyiree_tf_support.engine import judge, saved_traces
+from pyiree_tf_support.engine import judge, saved_traces, selection, shipped_files
 from pyiree_tf_support.engine.check_options import CheckOptions
 from pyiree_tf_support.models import model_files
 from pyiree_tf_support.reports.report import Report
@@ -31,6 +30,7 @@ class Check:
     self.after_call: Callable[[Any], None] = lambda runner: None
     stored = input_files.read(options.input)
     trace = saved_traces.load(options.trace, options.tolerance) if options.trace else None
+    files = shipped_files.targets(options.program, options.file_options)
     progress.loading(f"Loading {self.file}")
     model_files.import_tensorflow()
     from pyiree_tf_support.engine import planned_calls
@@ -50,8 +50,10 @@ class Check:
     except (Exception, SystemExit) as error:  # A script's own exit code must not become ours.
       raise self.file.cannot_load(error) from None
     called = self.calls.methods()
-    if {id(model.methods[name]) for name in called} != set(map(id, model.methods.values())):
+    is_all = {id(model.methods[name]) for name in called} == set(map(id, model.methods.values()))
+    if not is_all and not files:
       self._subject = ModelUnderTest(model.source, called, may_change=False)  # Compile no others.
+    self._subject.files = files
 
   def __call__(self, module: Any) -> None:
     self._progress.begin(f"Running on {module._module.id}")
@@ -71,11 +73,17 @@ class Check:
     )
     return Comparison(self, self._subject, settings, test, **options)
 
-  def require_backends(self, settings: Settings) -> None:
-    """Call this once the model has loaded, since its file may register some."""
-    for name in settings.target_backends or ():
-      if reason := registry.lookup(name).unavailable_reason():
-        raise UsageError(f"Cannot run {name}: {reason}. To run it elsewhere, use: pyiree-tf bundle")
+  def fit_to_backends(self, settings: Settings) -> None:
+    """Refuses what cannot be run, and leaves out calls that a prebuilt file cannot make."""
+    selection.require_named(settings)
+    for runner in self._subject.runners(settings).targets if self._has_files(settings) else ():
+      if not runner.backend.shows_variables:
+        is_chosen = bool(self.options.method or self.options.trace)
+        self.calls = self.calls.within_reach_of(runner, is_chosen, self._progress.note)
+
+  def _has_files(self, settings: Settings) -> bool:
+    targets = selection.targets(settings, self._subject.files)[0]
+    return not all(named.backend.shows_variables for named in targets)
 
   def run(self, settings: Settings) -> Report:
     self._progress.begin("Compiling")

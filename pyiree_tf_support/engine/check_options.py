@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+from pyiree_tf_support.engine.shipped_files import FileOptions
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
 
@@ -21,6 +22,8 @@ class CheckOptions:
   edge_values: bool = False
   rounds: int | None = None
   tolerance: Tolerance = BY_DTYPE
+  program: Sequence[Path] = ()
+  file_options: FileOptions = FileOptions()
 
   def __post_init__(self) -> None:
     generating = [name for name in ("shape", "range", "edge_values") if getattr(self, name)]

@@ -42,6 +42,9 @@ class ModelUnderTest:
   Args:
     folder: Where its artifacts go below the root. By default, its name.
     may_change: False if no code of the model's owner runs once it is built.
+
+  Attributes:
+    files: Targets besides those that the flags name. With these, no others run by default.
   """
 
   def __init__(
@@ -52,10 +55,12 @@ class ModelUnderTest:
     self._runners: dict[tuple[Any, ...], tuple[Runner, object]] = {}
     self._folders: dict[object, Path] = {}
     self._holder = object()
+    self.files: Sequence[NamedBackend] = ()
 
   def runners(self, settings: Settings, recheck: bool = True) -> Runners:
     """With `recheck`, a backend whose tools or options have changed compiles again."""
-    reference, (targets, skipped) = selection.reference(settings), selection.targets(settings)
+    reference = selection.reference(settings)
+    targets, skipped = selection.targets(settings, self.files)
     folder = self._artifacts_dir(settings)
     for named in (reference, *targets):
       if named.backend.module_class:  # Its overrides would be passed by, and so go untested.

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from pyiree_tf_support.backends.prebuilt.matching import NoSuchFunction
+from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.datasets.input_files import StoredArray
 from pyiree_tf_support.engine.check_options import CheckOptions
 from pyiree_tf_support.models import inputs
@@ -63,6 +65,29 @@ class CallPlan:
   def in_order(self) -> list[PlannedCall]:
     return list(self.calls) * self.rounds
 
+  def within_reach_of(self, runner: Runner, is_chosen: bool, note: Note) -> "CallPlan":
+    """Returns the calls that a prebuilt file can make. It must have those that were `is_chosen`."""
+    kept, lacking, reset = [], {}, False
+    for call in self.calls:
+      reset |= call.reinitialized
+      if call.method == READ_VARIABLES:
+        note("A compiled file does not show its variables, so those were not compared.")
+        continue
+      arguments = structure.map_leaves((call.args, call.kwargs), _stand_in)
+      bound = runner.executable.model.bind(call.method, *arguments)
+      try:
+        runner.executable.compile(bound.graph, bound.inputs)
+      except NoSuchFunction as error:
+        lacking[call.method] = error
+        continue
+      kept.append(dataclasses.replace(call, reinitialized=reset))
+      reset = False
+    if lacking and (is_chosen or not kept):
+      raise next(iter(lacking.values()))
+    if lacking:
+      note(f"Not checked, since {runner.id} has no such function: {', '.join(lacking)}.")
+    return dataclasses.replace(self, calls=kept)
+
 
 def from_trace(trace: Trace, options: CheckOptions, model: Model, note: Note) -> CallPlan:
   calls, reset = [], False
@@ -99,8 +124,9 @@ def from_files(
       args = [stored for stored in files if stored.name is None]
       calls.append(PlannedCall(name, args, {s.name: s for s in files if s.name is not None}))
     else:
-      stored = inputs.assign_files(name, inputs.inputs_of(method, model.instance), files, note)
-      calls.append(PlannedCall(name, _nested(method.parameters, stored)))
+      wanted = inputs.inputs_of(method.parameters, model.instance)
+      stored = inputs.assign_files(name, wanted, files, note)
+      calls.append(PlannedCall(name, inputs.nested(method.parameters, stored)))
   return _finished(calls, options, model)
 
 
@@ -123,15 +149,15 @@ def from_signatures(options: CheckOptions, model: Model, note: Note) -> CallPlan
     ]
     edges = [dataclasses.replace(value, generator=generators.edge_values) for value in values]
     parameters = model.methods[name].parameters
-    plain.append(PlannedCall(name, _nested(parameters, values)))
+    plain.append(PlannedCall(name, inputs.nested(parameters, values)))
     if options.edge_values and edges:
-      edgy.append(PlannedCall(name, _nested(parameters, edges)))
+      edgy.append(PlannedCall(name, inputs.nested(parameters, edges)))
   return _finished(plain + edgy, options, model)
 
 
 def _inputs(name: str, model: Model, shapes: Sequence[tuple[str, Any]]) -> list[Input]:
   if model.methods[name].parameters is not None:
-    return inputs.inputs_of(model.methods[name], model.instance)
+    return inputs.inputs_of(model.methods[name].parameters, model.instance)
   if any(label for label, _ in shapes):
     raise UsageError(
       f"{name} has no signature to name inputs. Give each --shape in order, unnamed."
@@ -162,16 +188,6 @@ def _named_numbers(flag: str, option: str) -> tuple[str, list[Any]]:
   if flag == "--range" and not (len(numbers) == 2 and 0 < numbers[1] - numbers[0] < math.inf):
     raise UsageError(f"Cannot read --range {option}. Give low and high, as in --range ids=0,1000")
   return name, numbers
-
-
-def _nested(parameters: dict[str, Any] | None, values: Sequence[Any]) -> Sequence[Any]:
-  if parameters is None:
-    return values
-  remaining = iter(values)
-  return structure.map_leaves(
-    list(parameters.values()),
-    lambda spec: next(remaining) if isinstance(spec, tf.TensorSpec) else spec,
-  )
 
 
 def _methods(options: CheckOptions, model: Model, note: Note, needs_signature: bool) -> list[str]:

@@ -13,6 +13,7 @@ from pyiree_tf_support.engine import artifacts, benchmark, call_results, judge, 
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.model_under_test import Runners
 from pyiree_tf_support.reports import results
+from pyiree_tf_support.reports import text as report_text
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.support import tf_internals, timeline
@@ -35,6 +36,7 @@ class Test:
   Attributes:
     origin: The file of the test or of the model, which tells apart tests of one name.
     excuse: Marks an outcome on the backend of this name if it is a known failure. Returns warnings.
+    request: What was asked, if the calls that are compared do not say that.
   """
 
   __test__ = False  # Despite its name, pytest has nothing to collect here.
@@ -42,6 +44,7 @@ class Test:
   name: str
   origin: Path | None = None
   excuse: Callable[[str, Outcome, Sequence[CallResult]], list[str]] = lambda *_: []
+  request: str | None = None
 
 
 class ReportBuilder:
@@ -55,7 +58,7 @@ class ReportBuilder:
 
   def begin(self, reference: Recording) -> Report:
     self.reference, trace, test = reference, reference.trace, self._test
-    self._request = reruns.request_of(test.name, trace, self._settings)
+    self._request = reruns.request_of(test.name, test.request or trace, self._settings)
     lines = trace.function_sourcefile and trace.function_line_numbers
     self.report = Report(
       test.name,
@@ -157,7 +160,11 @@ class ReportBuilder:
       last_resort = max(taken, key=lambda record: record.route == "xla")
       outcome.route, outcome.detour = last_resort.route, last_resort.detour
     outcome.notes += dict.fromkeys(note for record in records for note in record.notes)
-    lines = (line for record in records for line in record.warnings)
+    lines = [line for record in records for line in record.warnings]
+    masks = [outside for record in records for outside in record.clipped]
+    if clipped := sum(int(outside.sum()) for outside in masks):
+      outcome.clipped_inputs = clipped
+      lines.append(report_text.clipping(clipped, sum(outside.size for outside in masks)))
     self.report.warnings += dict.fromkeys(f"{outcome.backend_id} {line}" for line in lines)
 
   def _keep(self, outcome: Outcome, recording: Recording) -> None:
@@ -185,12 +192,13 @@ class ReportBuilder:
   ) -> Diagnosis:
     try:
       from pyiree_tf_support.diagnosis.diagnose import Case, diagnose
+      from pyiree_tf_support.diagnosis.prebuilt import diagnose_file
 
       folder = Path(str(outcome.trace_dir), _REPRODUCER)
+      case = Case(self.reference, target, findings, outcome.route, folder, self._settings)
       with timeline.span(f"diagnose {outcome.backend_id}", "diagnosis"):
-        return diagnose(
-          Case(self.reference, target, findings, outcome.route, folder, self._settings)
-        )
+        fresh_build = target.runner.backend.fresh_build()
+        return diagnose_file(case, fresh_build) if fresh_build else diagnose(case)
     except Exception as error:  # The test's result stands, whatever became of its explanation.
       reason = f"the diagnosis itself failed: {summarize_exception(error)}"
       return Diagnosis(reason=reason, lines=(f"Not diagnosed: {reason}",))

@@ -26,20 +26,20 @@ _FLAGS = (
 )
 
 
-def request_of(test: str, reference: Trace, settings: Settings) -> str:
+def request_of(test: str, reference: Trace | str, settings: Settings) -> str:
   """Hashes what was asked. The model is left out, so that mending it and running again counts."""
   asked = [test, [getattr(settings, name) for name in _FLAGS], settings.flags_of_the_test]
   digest = hashlib.sha256(repr(asked).encode())
-  for call in reference:
+  if isinstance(reference, str):
+    digest.update(reference.encode())
+  for call in () if isinstance(reference, str) else reference:
     values = structure.walk((call.inputs, call.kwargs))
-    described = [(path, _described(leaf)) for path, leaf in values]
-    digest.update(
-      repr((call.method, call.get_tolerances(), call.reinitialized, described)).encode()
-    )
+    inputs = [(path, described(leaf)) for path, leaf in values]
+    digest.update(repr((call.method, call.get_tolerances(), call.reinitialized, inputs)).encode())
   return digest.hexdigest()[:16]
 
 
-def _described(leaf: Any) -> object:
+def described(leaf: Any) -> object:
   if not isinstance(leaf, np.ndarray):
     return re.sub(r" at 0x[0-9a-f]+", "", repr(leaf))  # An address is new in each run.
   if dtypes.is_string(leaf.dtype):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pyiree_tf_support.reports import text
 from pyiree_tf_support.reports.page import document, entries
-from pyiree_tf_support.reports.report import Report, format_timings
+from pyiree_tf_support.reports.report import Report, format_metrics, format_timings
 from pyiree_tf_support.support import timeline
 from pyiree_tf_support.support.run import RUN, Phase
 from pyiree_tf_support.support.settings import Settings
@@ -130,7 +130,8 @@ def labels_of(report: Report) -> list[tuple[str, str]]:
 
 def text_of_a_pass(report: Report) -> list[str]:
   """Returns what to say beyond the status. A failure's message has all but the times."""
-  lines = [f"Warning in {report.test}: {warning}" for warning in report.warnings]
+  lines = ["\n".join([f"{report.test}:", *table]) for table in [format_metrics(report)] if table]
+  lines += [f"Warning in {report.test}: {warning}" for warning in report.warnings]
   lines += [f"{report.test}: {n} {text.status_line(o)}" for n, o in report.items() if o.accepted]
   times = [f"Times of {report.test}:\n{format_timings(report)}"] if report.reference.timings else []
   return lines * bool(report) + times

@@ -18,13 +18,23 @@ def require(name: str, advice: str) -> None:
     raise UnavailableBackendError(f"Cannot run {name}: {reason}. {advice}")
 
 
+def require_named(settings: Settings) -> None:
+  """For a command. Call it once the model has loaded, since its file may register backends."""
+  for name in settings.target_backends or ():
+    require(name, "To run it elsewhere, use: pyiree-tf bundle")
+
+
 def reference(settings: Settings) -> NamedBackend:
   require(settings.reference_backend, "Or choose another --reference_backend.")
   return NamedBackend.of(settings.reference_backend, f"{settings.reference_backend}_ref")
 
 
-def targets(settings: Settings) -> tuple[list[NamedBackend], dict[str, str]]:
+def targets(
+  settings: Settings, files: Sequence[NamedBackend] = ()
+) -> tuple[list[NamedBackend], dict[str, str]]:
   """Returns the targets, and the reason for each backend that is skipped."""
+  if files:
+    return [*files, *(targets(settings)[0] if settings.target_backends is not None else ())], {}
   if settings.target_backends is not None:
     if not settings.target_backends:
       raise ValueError("--target_backends is empty. Name a backend, or leave the flag out.")

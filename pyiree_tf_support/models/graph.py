@@ -105,6 +105,7 @@ class Graph:
     variables: The variables that it uses.
     written: Those that it may change.
     declared: Whether its signature was known before any call.
+    parameters: The method's arguments by name, with a `tf.TensorSpec` for each tensor.
   """
 
   name: str
@@ -117,6 +118,7 @@ class Graph:
   variables: tuple[Variable, ...]
   written: tuple[Variable, ...]
   declared: bool
+  parameters: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
   @property
   def reads_variables(self) -> bool:

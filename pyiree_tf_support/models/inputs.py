@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from pyiree_tf_support.datasets.input_files import MAX_INPUT_BYTES, StoredArray
 from pyiree_tf_support.models import arguments
-from pyiree_tf_support.models.method import Method
 from pyiree_tf_support.support.errors import CallError, UsageError
 from pyiree_tf_support.values import dtypes, generators, structure
 
@@ -42,10 +41,10 @@ class Generated:
     return self.generator(self.shape, self.dtype, *self.bounds)
 
 
-def inputs_of(method: Method, instance: Any) -> list[Input]:
+def inputs_of(parameters: Mapping[str, Any] | None, instance: Any) -> list[Input]:
   """Returns the tensors of a method's signature, in order."""
   found = []
-  for parameter, specs in (method.parameters or {}).items():
+  for parameter, specs in (parameters or {}).items():
     leaves = [(path, s) for path, s in structure.walk(specs) if isinstance(s, tf.TensorSpec)]
     for path, spec in leaves:
       key = re.search(r"\['(.*?)'\]$|\.(\w+)$", path)
@@ -57,11 +56,22 @@ def inputs_of(method: Method, instance: Any) -> list[Input]:
       )
       found.append(Input(tuple(name for name in names if name), spec))
   # A Keras model knows its inputs by the names of their layers.
-  if list(method.parameters or ()) == ["inputs"] and getattr(instance, "inputs", None):
+  if list(parameters or ()) == ["inputs"] and getattr(instance, "inputs", None):
     layers = structure.leaves(instance.inputs if len(found) == 1 else instance.input)
     if len(layers) == len(found):
       found = [Input((x.name, *i.names), i.spec) for x, i in zip(layers, found, strict=True)]
   return found
+
+
+def nested(parameters: dict[str, Any] | None, values: Sequence[Any]) -> Sequence[Any]:
+  """Returns flat inputs as a call's arguments."""
+  if parameters is None:
+    return values
+  remaining = iter(values)
+  return structure.map_leaves(
+    list(parameters.values()),
+    lambda spec: next(remaining) if isinstance(spec, tf.TensorSpec) else spec,
+  )
 
 
 def named(name: str, inputs: Sequence[Input]) -> list[Input]:

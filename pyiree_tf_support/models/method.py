@@ -153,7 +153,12 @@ class Method:
       return self.function(*args, **kwargs)
 
     specs = [leaf for leaf in structure.leaves(template) if isinstance(leaf, tf.TensorSpec)]
-    return trace(self.name, call, specs, self._variables, declared)
+    graph, parameters = trace(self.name, call, specs, self._variables, declared), self.parameters
+    if parameters is None:
+      args, kwargs = template
+      names = _positional_names(self.function.function_spec.function_type.parameters, len(args))
+      parameters = dict(zip(names, args, strict=True)) | kwargs
+    return dataclasses.replace(graph, parameters=parameters)
 
 
 def _positional_names(parameters: Mapping[str, inspect.Parameter], count: int) -> list[str]:

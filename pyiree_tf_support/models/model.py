@@ -1,6 +1,7 @@
 """A user's model: built once, traced once, and shared by the backends."""
 
 import contextlib
+import dataclasses
 import difflib
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ import tensorflow as tf
 from pyiree_tf_support.models import (
   devices,
   fingerprint,
+  interfaces,
   retracing,
   saved_model_entries,
   seeds,
@@ -42,6 +44,7 @@ class Model:
     self.name = sources.name_of(self.source)
     self._variables: dict[int, Variable] = {}
     self._readers: dict[tuple[Variable, ...], Graph] = {}
+    self._interfaces: dict[Graph, interfaces.Interface] = {}
     self.folder_digest: str | None = None
     self.is_users = True
 
@@ -135,7 +138,13 @@ class Model:
 
   def retrace(self, graph: Graph, function: Callable[..., Any]) -> Graph:
     """Returns `graph` with a function of the same flat inputs and outputs in its place."""
-    return trace(graph.name, function, graph.specs, self._variables, graph.declared)
+    traced = trace(graph.name, function, graph.specs, self._variables, graph.declared)
+    return dataclasses.replace(traced, parameters=graph.parameters)
+
+  def interface(self, graph: Graph) -> interfaces.Interface:
+    if graph not in self._interfaces:
+      self._interfaces[graph] = interfaces.of(graph, self.instance, self.entries)
+    return self._interfaces[graph]
 
   def rebuilt(self) -> "Model":
     """Returns the model built afresh, or itself when it was given as an instance."""
@@ -180,7 +189,7 @@ class Binder:
       return BoundCall(self._model.reader_of(list(self.written)), [])
     bound = self._model.bind(method, args, kwargs)
     graph = bound.graph
-    self.graphs[graph] = None
+    self.graphs[graph] = self.graphs.pop(graph, None)  # The latest goes last.
     self.written.update(dict.fromkeys(graph.written))
     self.unread = {v: name for v, name in self.unread.items() if v not in graph.variables}
     self.unread.update(dict.fromkeys(() if graph.output_specs else graph.written, method))

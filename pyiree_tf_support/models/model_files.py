@@ -1,15 +1,13 @@
 """The three forms of MODEL."""
 
 import dataclasses
-import importlib.util
 import os
-import sys
 import traceback
 import zipfile
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.support import progress, scratch
+from pyiree_tf_support.support import progress, python_files, scratch
 from pyiree_tf_support.support.errors import UsageError, summarize_exception
 
 _FORMS = "Give a SavedModel folder, a .keras file, or file.py:Class."
@@ -33,7 +31,7 @@ class ModelFile:
     if self.kind == "saved_model":
       return path
     if self.kind == "python":
-      return _from_python(path, self.name)
+      return python_files.take(path, self.name)
     import tensorflow as tf
 
     def load() -> Any:
@@ -80,7 +78,7 @@ def locate(given: str) -> ModelFile:
       raise UsageError(f"{path} is damaged, or not a Keras model. Save it again with model.save.")
     return ModelFile("keras", path)
   if path.suffix in (".tflite", ".vmfb"):
-    raise UsageError(f"{path} is compiled already. Use: pyiree-tf replay TRACE --program FILE")
+    raise UsageError(f"{path} is compiled already. Use: pyiree-tf validate MODEL FILE, or replay")
   raise UsageError(f"{path} is not a model that can be checked. {_FORMS}")
 
 
@@ -91,19 +89,3 @@ def import_tensorflow() -> None:
     import tensorflow as tf
 
     tf.constant(0)
-
-
-def _from_python(path: Path, name: str) -> Any:
-  if str(path.parent) not in sys.path:
-    sys.path.insert(0, str(path.parent))  # As when the file is run, it can import its neighbours.
-  module_name = path.stem
-  while module_name in sys.modules:
-    module_name += "_"
-  spec = importlib.util.spec_from_file_location(module_name, path)
-  assert spec and spec.loader
-  module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-  spec.loader.exec_module(module)
-  if not hasattr(module, name):
-    own = [n for n, item in vars(module).items() if getattr(item, "__module__", "") == module_name]
-    raise UsageError(f"{path} has no {name}. It defines: {', '.join(own) or 'nothing'}.")
-  return getattr(module, name)

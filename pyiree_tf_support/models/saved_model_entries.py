@@ -44,20 +44,22 @@ class SourceFolder:
 def entries_of(method: Method, signatures: Mapping[str, Any]) -> list[EntryPoint]:
   """Returns the ways to reach a method that has an input signature, the most direct first."""
   graph, parameters = method.declared_graph(), method.parameters or {}
-  outputs = tuple(_paths(graph.template))
+  outputs = tuple(index_paths(graph.template))
   if signatures.get(method.name) is method.function:
-    return [EntryPoint(SIGNATURE, method.name, tuple(_paths(parameters)), outputs)]
-  entries = [EntryPoint(FUNCTION, method.name, tuple(_paths(list(parameters.values()))), outputs)]
+    return [EntryPoint(SIGNATURE, method.name, tuple(index_paths(parameters)), outputs)]
+  entries = [
+    EntryPoint(FUNCTION, method.name, tuple(index_paths(list(parameters.values()))), outputs)
+  ]
   for name in sorted(signatures, key=lambda name: name != method.name):
     if entry := _as_wrapped_by(name, signatures[name], graph):
       entries.append(entry)
   return entries
 
 
-def _paths(value: Any, path: IndexPath = ()) -> Iterator[IndexPath]:
+def index_paths(value: Any, path: IndexPath = ()) -> Iterator[IndexPath]:
   if isinstance(value, (Mapping, list, tuple)):
     for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
-      yield from _paths(child, (*path, key))
+      yield from index_paths(child, (*path, key))
   elif isinstance(value, tf.TensorSpec):
     yield path
 

@@ -24,6 +24,10 @@ class Outcome:
     timings: For each call that `--benchmark` timed: `call`, `median` and `spread`, in seconds.
     error_map: After a mismatch, the sizes and places of the errors, which the report page draws.
     values_compared: For a match, the number of elements that were compared.
+    metrics: After a validation, the value of each metric by output.
+    worst_samples: For each output that differs, its worst sample: `#<index>`, or a file's name.
+    file_bytes: After a validation, the size of what was run.
+    clipped_inputs: How many input values lay outside the range of a quantised input.
   """
 
   backend_id: str
@@ -42,6 +46,10 @@ class Outcome:
   timings: list[dict] = dataclasses.field(default_factory=list)
   error_map: dict | None = None
   values_compared: int | None = None
+  metrics: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
+  worst_samples: dict[str, str] = dataclasses.field(default_factory=dict)
+  file_bytes: int | None = None
+  clipped_inputs: int | None = None
 
   def __bool__(self) -> bool:
     excused = self.known_failure is not None or self.accepted

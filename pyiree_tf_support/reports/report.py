@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Mapping
 
+from pyiree_tf_support.reports import metrics_table
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.text import explanation, status_line, table
 
@@ -19,6 +20,8 @@ class Report(Mapping[str, Outcome]):
     origin: The file of the test, or of the model that a command was given.
     request: A hash of the calls, their inputs and the flags. Only a true rerun has the same.
     model: A hash of the graphs and weights that ran.
+    dataset: For a validation, what its samples came from.
+    notes: For a validation, how its samples were read.
     onednn: Whether TensorFlow used oneDNN's kernels, whose answers differ on some edge values.
   """
 
@@ -37,6 +40,8 @@ class Report(Mapping[str, Outcome]):
   request: str | None = None
   onednn: bool | None = None
   model: str | None = None
+  dataset: str | None = None
+  notes: list[str] = dataclasses.field(default_factory=list)
 
   def __getitem__(self, backend_id: str) -> Outcome:
     return self.outcomes[backend_id]
@@ -75,15 +80,28 @@ def format_report(report: Report) -> str:
   reference = report.reference
   shown = [reference] * (not reference) + list(report.values())
   explained = [o for o in shown if o.details and (not o or o.accepted)]
-  blocks = [*report.problems, *map(explanation, explained)]
+  blocks = [*format_metrics(report), *report.problems, *map(explanation, explained)]
   blocks += [f"Warning: {warning}" for warning in report.warnings]
   blocks.append(table([("", o.backend_id, status_line(o)) for o in shown]))
   notes = [f"Note on {o.backend_id}: {n}." for o in shown if o not in explained for n in o.notes]
+  notes += [f"Note: {note}" for note in report.notes]
   blocks += ["\n".join(notes)] * bool(notes)
   if not report and report.artifacts_dir:  # Stored traces are judged with no seed and no folder.
     saved = f"Traces and logs: {report.artifacts_dir}"
     blocks.append(f"Inputs were seeded with --seed={report.seed}. {saved}")
   return "\n\n".join(blocks)
+
+
+def format_metrics(report: Report) -> list[str]:
+  """Returns a heading and a table for a validation, and nothing for a comparison."""
+  if not (rows := metrics_table.rows(report.values())):
+    return []
+  return [metrics_heading(report), table([("", *row) for row in rows])]
+
+
+def metrics_heading(report: Report) -> str:
+  count = max(found["samples"] for outcome in report.values() for found in outcome.metrics.values())
+  return f"Against {report.module}, on {count:,} sample{'s' * (count != 1)} of {report.dataset}"
 
 
 def format_timings(report: Report) -> str:

@@ -5,6 +5,7 @@ import json
 import math
 import os
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,14 @@ def to_json(report: Report) -> dict[str, Any]:
   return {"format_version": FORMAT_VERSION, "passed": bool(report), "time": time.time(), **fields}
 
 
-def _without_infinities(items: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_infinities(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
   """JSON has no infinity or NaN, so such a measurement is stored as text."""
-  return {k: str(v) if isinstance(v, float) and not math.isfinite(v) else v for k, v in items}
+  stored: dict[str, Any] = {
+    k: str(v) if isinstance(v, float) and not math.isfinite(v) else v for k, v in items
+  }
+  if "metrics" in stored:
+    stored["metrics"] = {k: _without_infinities(v.items()) for k, v in stored["metrics"].items()}
+  return stored
 
 
 def save(report: Report, path: str | os.PathLike[str]) -> None:
@@ -62,6 +68,8 @@ def _outcome(fields: dict[str, Any]) -> Outcome:
   outcome = _construct(Outcome, fields)
   outcome.status = Status(fields["status"])
   outcome.stage = fields["stage"] and Stage(fields["stage"])
+  for values in outcome.metrics.values():
+    values.update({name: float(x) for name, x in values.items() if isinstance(x, str)})
   if found := fields["diagnosis"]:
     for name in ("reference_error", "target_error", "tolerance"):
       found[name] = found.get(name) and float(found[name])

@@ -62,3 +62,10 @@ def format_summary(labels: Iterable[tuple[str, str]]) -> str:
     for backend_id, counter in counts.items()
   ]
   return table(rows)
+
+
+def clipping(clipped: int, total: int) -> str:
+  return (
+    f"had {clipped:,} of {total:,} input values ({clipped / total:.1%}) clipped, since they lay "
+    "outside the range of its integers. Was it calibrated on data with another scaling?"
+  )

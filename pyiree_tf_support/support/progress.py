@@ -7,10 +7,11 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 
 class Progress:
-  """What a long job has to say on the way. This one says nothing; the command line's prints."""
+  """What a long job has to say on the way. This one has only a bar; the command line's prints."""
 
   def begin(self, step: str, announce: bool = True) -> None:
     """Names the work that begins now."""
@@ -20,6 +21,12 @@ class Progress:
 
   def note(self, note: str) -> None:
     """Adds something to say with the result."""
+
+  def counting(self, total: int | None) -> Any:
+    """Returns a bar for this many samples, which shows only on a terminal and for a long run."""
+    import tqdm
+
+    return tqdm.tqdm(total=total, unit=" samples", disable=None, leave=False, delay=1)
 
 
 @contextlib.contextmanager

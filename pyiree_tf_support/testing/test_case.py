@@ -1,7 +1,8 @@
 """The test case that users subclass."""
 
+import sys
 import unittest
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import tensorflow as tf
@@ -12,11 +13,15 @@ from pyiree_tf_support.compat.timed_case import names_of
 from pyiree_tf_support.engine import run_log
 from pyiree_tf_support.engine.comparison import Comparison, TraceFunction
 from pyiree_tf_support.engine.report_builder import ReportBuilder, Test
+from pyiree_tf_support.engine.validation.validation import Interrupted, Request, Validation
 from pyiree_tf_support.reports.report import ComparisonError, Report
 from pyiree_tf_support.support import flags
+from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.testing.generated import unit_tests
 from pyiree_tf_support.testing.known_failures import DeclaredFailures
+from pyiree_tf_support.values.metrics import Metric
+from pyiree_tf_support.values.tolerance import Tolerance
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -59,10 +64,65 @@ class TracedModuleTestCase(tf.test.TestCase):
       AssertionError: A backend failed. The error's `report` is the report.
     """
     __tracebackhide__ = True
+
+    def comparison(subject: Any, wrap: Any, settings: Settings, test: Test) -> Comparison:
+      return Comparison(trace_function, subject, settings, test, wrap)
+
+    return self._run_and_report("compare_backends", comparison, modules)
+
+  def validate_backends(
+    self,
+    dataset: Any = None,
+    modules: Modules | None = None,
+    *,
+    method: str | None = None,
+    labels: Any = None,
+    batch_size: int | None = None,
+    require: Mapping[str, Any] | None = None,
+    metrics: Mapping[str, Metric] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    calibration: Any = None,
+  ) -> Report:
+    """Runs a data set through the reference and each target, and judges if each is good to ship.
+
+    Args:
+      dataset: Arrays with a row for each sample, an iterable of samples or batches, a
+        `tf.data.Dataset`, a path or an `ImageFolder`. With None, inputs are generated.
+      modules: From `compile_tf_module`. By default, `self._modules`.
+      method: By default, the model's only one, or `serving_default`.
+      labels: Each sample's class, a file of those, or their name within the data set.
+      batch_size: The samples in one call. By default, up to 32.
+      require: A limit by metric, such as `{"top1_agreement": 0.99, "boxes.max_error": 0.5}`.
+      metrics: Your own by name, each `metric(expected, actual)` of one sample. They are averaged.
+      rtol, atol: A tolerance that every element must meet.
+      calibration: The data set that `tflite_int8` calibrates on. By default, a part of `dataset`.
+
+    Returns:
+      The outcome of each backend, with its `metrics` by output.
+
+    Raises:
+      AssertionError: A backend failed. The error's `report` is the report.
+      ValueError: The samples, a file or a requirement do not fit the model.
+    """
+    __tracebackhide__ = True
+    given = (dataset, method, labels, batch_size, require, metrics or {}, Tolerance(rtol, atol))
+
+    def validation(subject: Any, _: Any, settings: Settings, test: Test) -> Validation:
+      return Validation(Request(*given, calibration), subject, settings, test, Progress())
+
+    try:
+      return self._run_and_report("validate_backends", validation, modules)
+    except Interrupted as interruption:
+      print(interruption.report, file=sys.__stderr__)
+      raise
+
+  def _run_and_report(self, caller: str, make: Callable[..., Any], modules: Any) -> Report:
+    __tracebackhide__ = True
     modules = self._modules if modules is None else modules
     if not isinstance(modules, Modules):
       raise ValueError(
-        f"compare_backends needs compiled modules, but got {modules!r:.80}. Pass the result of "
+        f"{caller} needs compiled modules, but got {modules!r:.80}. Pass the result of "
         "compile_tf_module, store it as self._modules, or put @compile_module on the class."
       )
     settings = flags.current_settings()
@@ -70,10 +130,8 @@ class TracedModuleTestCase(tf.test.TestCase):
     declarations = self._open_declarations(settings)
     self._comparisons += 1
     name = names[0] + (f" #{self._comparisons}" if self._comparisons > 1 else "")
-    subject, wrap = compiled.subject_of(modules)
-    comparison = Comparison(
-      trace_function, subject, settings, Test(name, source, declarations.excuse), wrap
-    )
+    test = Test(name, source, declarations.excuse)
+    comparison = make(*compiled.subject_of(modules), settings, test)
     report = comparison.run()
     if declarations is self._declarations:
       self._latest = comparison.builder

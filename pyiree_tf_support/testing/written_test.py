@@ -1,17 +1,24 @@
-"""The test file that does what one `check` did. All of a user's text goes in through `repr`."""
+"""The test file that does what one command did. All of a user's text goes in through `repr`."""
 
 import dataclasses
 import keyword
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pyiree_tf_support.datasets import loading
+from pyiree_tf_support.datasets.folders import ImageFolder
 from pyiree_tf_support.datasets.input_files import StoredArray
 from pyiree_tf_support.engine.check import Check
 from pyiree_tf_support.engine.planned_calls import PlannedCall
 from pyiree_tf_support.engine.saved_traces import trace_in
+from pyiree_tf_support.engine.shipped_files import FileOptions
+from pyiree_tf_support.engine.validation.command import FileValidation
 from pyiree_tf_support.models.inputs import Generated
+from pyiree_tf_support.models.model_files import ModelFile
+from pyiree_tf_support.support.settings import backend_names
 from pyiree_tf_support.traces.call import READ_VARIABLES
 from pyiree_tf_support.values import structure
 from pyiree_tf_support.values.tolerance import Tolerance
@@ -34,7 +41,7 @@ _IMPORTS = (
   },
   {
     name + ".": f"from pyiree_tf_support import {name}"
-    for name in ("tf_test_utils", "tf_utils", "trace_utils")
+    for name in ("module_utils", "tf_test_utils", "tf_utils", "trace_utils")
   },
 )
 _BODY = """
@@ -44,10 +51,8 @@ HERE = pathlib.Path(__file__).resolve().parent
 
 class ModelTest(tf_test_utils.TracedModuleTestCase):
 {decorator}  def test_backends_agree(self):
-    def calls(module):
-{calls}
+{test}
 
-    self.compare_backends(calls, tf_test_utils.compile_tf_module(model, {methods!r}))
 
 
 if __name__ == "__main__":
@@ -56,17 +61,61 @@ if __name__ == "__main__":
 
 
 def write(path: Path, check: Check, flags: Mapping[str, Any]) -> None:
-  path.parent.mkdir(parents=True, exist_ok=True)
   writer = _Writer(path.resolve().parent, check.options.tolerance)
-  kept = ", ".join(f"{name}={flags[name]!r}" for name in _KEPT_FLAGS if name in flags)
+  modules = f"tf_test_utils.compile_tf_module(model, {check.calls.methods()!r})"
+  calls = [f"  {line}" for line in writer.calls(check)]
+  test = ["def calls(module):", *calls, "", f"self.compare_backends(calls, {modules})"]
+  files = writer.files(check.options.program, check.options.file_options)
+  _write(path, "check", writer.model(check.file), files, test, flags)
+
+
+def write_validation(path: Path, validation: FileValidation, flags: Mapping[str, Any]) -> None:
+  request = validation.request
+  writer = _Writer(path.resolve().parent, request.tolerance)
+  labels = loading.labels_file(request.labels)
+  limits = {name: _number(limit) for name, limit in (request.require or {}).items()}
+  plain = {"method": request.method, "labels": request.labels, "batch_size": request.batch_size}
+  plain |= {"require": limits or None, **dataclasses.asdict(request.tolerance)}
+  given = {name: repr(value) for name, value in plain.items() if value is not None}
+  given |= {"labels": writer.path(labels)} if labels else {}
+  given |= {"calibration": writer.dataset(request.calibration)} if request.calibration else {}
+  words = [writer.dataset(request.dataset), "tf_test_utils.compile_tf_module(model)"]
+  words += [f"{name}={value}" for name, value in given.items()]
+  test = ["self.validate_backends(", *(f"  {word}," for word in words), ")"]
+  files = writer.files(validation.programs, validation.options)
+  # Here the backends are what is under test, and the quantised ones run only when named.
+  _write(path, "validate", writer.model(validation.file), files, test, flags, keeps_targets=True)
+
+
+def _number(limit: str) -> float | str:
+  return float(limit) if re.fullmatch(r"-?[\d.]+", limit) else limit
+
+
+def _write(
+  path: Path,
+  command: str,
+  model: str,
+  files: Mapping[str, str],
+  test: Sequence[str],
+  flags: Mapping[str, Any],
+  keeps_targets: bool = False,
+) -> None:
+  kept = {name: flags[name] for name in _KEPT_FLAGS if name in flags}
+  named = backend_names(flags.get("target_backends")) or () if files or keeps_targets else ()
+  kept |= {"target_backends": [*files, *named]} if files or named else {}
+  given = ", ".join(f"{name}={value!r}" for name, value in kept.items())
+  registered = [
+    f"module_utils.register_backend(\n  {name!r}, {backend}, by_default=False\n)"
+    for name, backend in files.items()
+  ]
   body = _BODY.format(
-    model=writer.model(check),
-    decorator=f"  @flagsaver.flagsaver({kept})\n" if kept else "",
-    calls="\n".join(" " * 6 + line for line in writer.calls(check)),
-    methods=check.calls.methods(),
+    model=("\n\n\n" if "def " in model else "\n").join([model, "\n".join(registered)]).rstrip(),
+    decorator=f"  @flagsaver.flagsaver({given})\n" if kept else "",
+    test="\n".join(f"    {line}".rstrip() for line in test),
   )
   groups = ("\n".join(line for use, line in group.items() if use in body) for group in _IMPORTS)
-  header = "\n\n".join(['"""Written by `pyiree-tf check`."""', *groups])
+  header = "\n\n".join([f'"""Written by `pyiree-tf {command}`."""', *groups])
+  path.parent.mkdir(parents=True, exist_ok=True)
   with open(path, "x", encoding="utf-8") as file:
     file.write(f"{header}\n{body}")
 
@@ -79,8 +128,28 @@ class _Writer:
   def path(self, path: Path) -> str:
     return f"HERE / {os.path.relpath(path.resolve(), self.folder)!r}"
 
-  def model(self, check: Check) -> str:
-    file, path = check.file, self.path(check.file.path)
+  def files(self, paths: Sequence[Path], options: FileOptions) -> dict[str, str]:
+    """Returns each file's backend, under a name that can be registered."""
+    found: dict[str, str] = {}
+    for path in dict.fromkeys(paths):
+      name = re.sub(r"[^\w.-]|^\W", "_", path.name.lower())
+      given = [self.path(path), *(f"{k}={v!r}" for k, v in options.arguments(path).items())]
+      name = f"{len(found)}_{name}" if name in found else name
+      found[name] = f"module_utils.PrebuiltBackend({', '.join(given)})"
+    return found
+
+  def dataset(self, data: Any) -> str:
+    if isinstance(data, ImageFolder):
+      scaling = {name: x for name, x in dataclasses.asdict(data).items() if name != "path" and x}
+      given = [self.path(Path(data.path)), *(f"{name}={x!r}" for name, x in scaling.items())]
+      return f"tf_test_utils.ImageFolder({', '.join(given)})"
+    if data is None:
+      return "None"
+    path, name = loading.locate(data)
+    return f"str({self.path(path)}) + {':' + name!r}" if name else self.path(path)
+
+  def model(self, file: ModelFile) -> str:
+    path = self.path(file.path)
     if file.kind == "saved_model":
       return f"model = {path}"
     if file.kind == "keras":

@@ -49,6 +49,7 @@ class ModuleCall:
   # None when only `outputs` is known, where `x` looks like `(x,)` and None like `()`.
   _returned_tuple: bool | None
   _from_predecessor = False
+  _interface: dict[str, Any] | None = None  # The names of its values, from `models.interfaces`.
   reinitialized = False
   _follows_reset = False  # The same, but not even an unrecorded call came in between.
 
@@ -128,6 +129,7 @@ class ModuleCall:
       "failure": self.failure and self.failure.to_dict(),
       "seconds": self.seconds,
       "reinitialized": self.reinitialized,
+      "interface": self._interface,
     }
     return storage.StoredCall(metadata, self.inputs, self.kwargs, outputs)
 
@@ -142,7 +144,7 @@ class ModuleCall:
     call._returned_tuple, call.seconds = get("returned_tuple"), get("seconds")
     call._from_predecessor = "format_version" not in stored.metadata
     call.failure = Failure.from_dict(failure) if (failure := get("failure")) else None
-    call.reinitialized = bool(get("reinitialized"))
+    call.reinitialized, call._interface = bool(get("reinitialized")), get("interface")
     return call
 
   def __str__(self) -> str:

@@ -28,6 +28,8 @@ class CallRecord:
   detour: str | None = None
   notes: Sequence[str] = ()
   warnings: Sequence[str] = ()
+  interface: dict[str, Any] | None = None
+  clipped: Sequence[np.ndarray] = ()  # For each quantised input, which elements were out of range.
 
 
 @contextlib.contextmanager
@@ -94,6 +96,7 @@ class Recording:
       raise
     finally:
       call.seconds, call._invocation = record.seconds, record.invocation
+      call._interface = record.interface
       self.trace.compiled_paths, self.trace.compile_seconds = self.runner.compile_facts()
       # A failure is recorded even in an excluded block, where it could otherwise be hidden.
       if call.failure or not _excluded.get():

@@ -67,3 +67,16 @@ def as_bytes(array: np.ndarray) -> np.ndarray:
 def raw_bytes(array: np.ndarray) -> np.ndarray:
   """Returns a numeric array's bytes in row-major order, without a copy where possible."""
   return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def quantize(array: np.ndarray, dtype: Any, scale: float, zero: int) -> tuple[np.ndarray, Any]:
+  """Returns the integers that stand for `scale * (integer - zero)`, and which were clipped."""
+  limits = np.iinfo(dtype)
+  with np.errstate(over="ignore"):
+    steps = np.round(array.astype(np.float32) / np.float32(scale)) + zero
+  clipped = np.clip(np.nan_to_num(steps, nan=zero), limits.min, limits.max)
+  return np.asarray(clipped).astype(dtype), np.asarray(clipped != steps)
+
+
+def dequantize(array: np.ndarray, scale: float, zero: int) -> np.ndarray:
+  return np.asarray((array.astype(np.float32) - zero) * np.float32(scale))

@@ -148,6 +148,7 @@ def test_no_worker_is_left_behind():
   RUN.part(worker.Workers).close()
   before = children()
   test_a_crash_at_run_fails_only_its_backend_and_only_this_test()
-  assert len(children() - before) == 1
+  commands = [pathlib.Path(f"/proc/{pid}/cmdline").read_text() for pid in children() - before]
+  assert len([line for line in commands if "Runtime" in line]) == 1  # Any other is a converter.
   RUN.part(worker.Workers).close()
   assert not children() - before

@@ -1,31 +1,37 @@
 """The shell examples of the manual run, in order, and exit as it says."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
-MANUAL = (Path(__file__).parent.parent.parent / "docs" / "command-line.md").read_text()
+import pytest
+
+DOCS = Path(__file__).parent.parent.parent / "docs"
+PAGES = {name: (DOCS / f"{name}.md").read_text() for name in ("command-line", "validation")}
+MANUAL = "".join(PAGES.values())
 
 
-def blocks(language):
-  return re.findall(rf"^```{language}\n(.*?)^```", MANUAL, re.M | re.S)
+def blocks(language, page):
+  return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.M | re.S)
 
 
-def test_shell_examples(cli):
-  Path("model.py").write_text(blocks("python")[0])
-  lines = [line for block in blocks("sh") for line in block.replace("\\\n", "").splitlines()]
-  assert len(lines) > 10
+@pytest.mark.parametrize(("page", "least"), [("command-line", 10), ("validation", 2)])
+def test_shell_examples(cli, page, least):
+  Path("model.py").write_text(blocks("python", page)[0])
+  lines = [line for block in blocks("sh", page) for line in block.replace("\\\n", "").splitlines()]
+  assert len(lines) > least
   for line in lines:
     program, *words = shlex.split(line, comments=True)
     if program == "python":
-      exec(words[1], {})
+      exec(words[1], {}) if words[0] == "-c" else runpy.run_path(words[0], run_name="__main__")
     else:
       ran = cli(*words)
       assert (program, ran.code) == ("pyiree-tf", int("# exits 1" in line)), (line, ran)
 
 
 def test_every_option_is_in_the_manual(cli, capsys):
-  for command in ("check", "compare", "show", "bundle", "replay", "backends", "report"):
+  for command in ("check", "validate", "compare", "show", "bundle", "replay", "backends", "report"):
     try:
       cli(command, "--help")
     except SystemExit:

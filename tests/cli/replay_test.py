@@ -135,7 +135,7 @@ def test_a_trace_replays_on_a_model_that_the_user_converted(cli):
   by_name = record("Difference", lambda m: m.subtract(bias=BIAS, x=X)).reference.trace_dir
   assert cli("replay", by_name, "--program=own.tflite").code == 0
   by_position = record("Difference", lambda m: m.subtract(X, BIAS)).reference.trace_dir
-  cli("replay", by_position, "--program=own.tflite").refused("which value is which")
+  assert cli("replay", by_position, "--program=own.tflite").code == 0
 
 
 def test_a_bundle_of_format_2_replays(cli):

@@ -75,7 +75,16 @@ class IreeRuntime:
     instance, self._device, hal = _open(device)
     self._on_host = device.startswith(_HOST_DRIVERS)
     self._module = _load(path, os.stat(path).st_mtime_ns, device)
-    self._context = rt.VmContext(instance, [hal, self._module])
+    try:
+      self._context = rt.VmContext(instance, [hal, self._module])
+    except RuntimeError as error:
+      if built := re.search(r'INCOMPATIBLE.*?executable\.target<"(.*?)", "(.*?)"', str(error)):
+        other = "CPU" if self._on_host and "cpu" in built[1] else "device"
+        raise NotImplementedError(
+          f"the file was built for another {other} ({built[1]}, {built[2]}), and this is {device} "
+          f"on {os.uname().machine}. Run it there, or compile it for this one"
+        ) from None
+      raise
     self._output_dtypes = output_dtypes
     self._entries: dict[str, tuple[Any, list[str]]] = {}
 
@@ -91,12 +100,16 @@ class IreeRuntime:
   @staticmethod
   def signatures(path: str) -> dict[str, Any]:
     """Returns the `inputs` and `outputs` of each function, as `(None, dtype, shape)`."""
-    module, found = _load(path, os.stat(path).st_mtime_ns, "local-sync"), {}
+    module, found = _load(path, os.stat(path).st_mtime_ns, "local-sync"), dict[str, Any]()
     for name in module.function_names:
       declaration = module.lookup_function(name).reflection.get("iree.abi.declaration", "")
       inputs, arrow, outputs = declaration.partition(") -> (")
-      if arrow and declaration.startswith("sync"):
+      if arrow and declaration.startswith("sync") and not name.startswith("global$"):
         found[name] = {"inputs": _tensors(inputs), "outputs": _tensors(outputs)}
+    # The importer adds this when it takes a SavedModel's signatures, and not its functions.
+    is_signature = found.pop("session_initializer", None) is not None
+    for name, function in found.items():
+      function["order"] = "signature" if is_signature or name == "serving_default" else "function"
     return found
 
   def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -31,9 +31,9 @@ class _TfliteProgram(WorkerProgram):
       file.write(os.fsencode(f"{self.path}\n"))
 
 
-def tflite_format(delegates: bool = True) -> FileFormat:
-  options = {"delegates": delegates}
-  return FileFormat("litert", RUNTIME, ".tflite", "ai-edge-litert", options, False, _TfliteProgram)
+def tflite_format(delegates: bool = True, **delegate: Any) -> FileFormat:
+  kind = ("litert", RUNTIME, ".tflite", "ai-edge-litert", {"delegates": delegates, **delegate})
+  return FileFormat(*kind, program_class=_TfliteProgram, has_names=True)
 
 
 class LiteRtBackend(Backend):

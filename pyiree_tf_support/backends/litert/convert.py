@@ -11,7 +11,7 @@ import tensorflow as tf
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import export, steps, toolchain
 from pyiree_tf_support.backends.workers.converter import LITERT_CONVERTER
-from pyiree_tf_support.models import seeds
+from pyiree_tf_support.models import interfaces, seeds
 from pyiree_tf_support.models.saved_model_entries import EntryPoint
 from pyiree_tf_support.models.unit import Unit
 from pyiree_tf_support.support import folders, scratch
@@ -41,7 +41,7 @@ def start_converter(unit: Unit, options: Mapping[str, Any], job: Job) -> None:
 
 def convert(unit: Unit, options: Mapping[str, Any], job: Job) -> steps.Built:
   options = dict(options)
-  samples = _drawn(options.pop(_DATASET)) if options.get(_DATASET) is not None else None
+  samples = _drawn(options.pop(_DATASET), unit) if options.get(_DATASET) is not None else None
 
   def run(folder: Path) -> dict[str, Any]:
     LITERT_CONVERTER.start()
@@ -92,18 +92,35 @@ def _key(unit: Unit, options: Mapping[str, Any], samples: Path | None, job: Job)
   return steps.step_key("litert", unit.digest, identity, data, tensorflow, toolchain.cpu())
 
 
-def _drawn(dataset: Any) -> Path:
+def _drawn(dataset: Any, unit: Unit) -> Path:
   """Runs a representative dataset, which is the user's code, and keeps its samples in a file."""
   path = scratch.new_folder() / "samples.pkl"
   try:
     with seeds.generators_preserved(), open(path, "wb") as file:
       seeds.seed_for_tracing()
       for sample in getattr(dataset, "input_gen", dataset)():
-        pickle.dump(structure.map_leaves(sample, _without_tensors), file)
+        pickle.dump(_renamed(structure.map_leaves(sample, _without_tensors), unit), file)
   except Exception as error:
     summary = f"the {_DATASET} raised {summarize_exception(error)}"
     raise setup_error(Stage.COMPILE, summary) from error
   return path
+
+
+def _renamed(sample: Any, unit: Unit) -> Any:
+  """Gives a sample's method and inputs the names that they have in what the converter reads."""
+  has_method = isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[0], str)
+  method, values = sample if has_method else (None, sample)
+  named = [graph for graph in unit.graphs if method in (graph.name, graph.entry)]
+  if not isinstance(values, Mapping) or len(graphs := named or unit.graphs) != 1:
+    return sample
+  (graph,) = graphs
+  ways = interfaces.input_names(graph, unit.owner)
+  if (names := next((way for way in ways if set(way) == set(values)), None)) is None:
+    return sample
+  if unit.source:
+    entry = unit.source.entries[graph.entry]
+    return entry.name, {path[0]: values[n] for path, n in zip(entry.inputs, names, strict=True)}
+  return graph.entry, {f"input_{position}": values[name] for position, name in enumerate(names)}
 
 
 def _without_tensors(leaf: Any) -> Any:

@@ -1,5 +1,6 @@
 """LiteRT's interpreter, as a worker uses it. It needs numpy and `ai-edge-litert` only."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,14 +9,17 @@ from ai_edge_litert import interpreter as litert
 
 from pyiree_tf_support.values import dtypes
 
+MAIN = "main"  # What stands for the one graph of a file that has no signatures.
+
 
 class LiteRtRuntime:
-  """A converted model with its own state.
+  """A converted model with its own state. It takes and returns floats where the file has scales.
 
   Args:
     delegates: Whether to apply the default delegate, XNNPACK.
     output_dtypes: The dtypes that each signature returns, which say how many results are real.
     layouts: For a signature with names of its own: that `function`, its `inputs` and its `outputs`.
+    delegate: A delegate's shared library, which is given `delegate_options`.
   """
 
   def __init__(
@@ -24,52 +28,125 @@ class LiteRtRuntime:
     delegates: bool,
     output_dtypes: Mapping[str, Sequence[str]],
     layouts: Mapping[str, Mapping[str, Any]] | None = None,
+    delegate: str | None = None,
+    delegate_options: Mapping[str, str] | None = None,
   ) -> None:
     self._layouts = layouts or {}
     resolvers = litert.OpResolverType
     resolver = resolvers.AUTO if delegates else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    self._interpreter = litert.Interpreter(model_path=path, experimental_op_resolver_type=resolver)
+    loaded = [litert.load_delegate(delegate, dict(delegate_options or {}))] if delegate else None
+    self._interpreter = litert.Interpreter(
+      model_path=path, experimental_delegates=loaded, experimental_op_resolver_type=resolver
+    )
     self._output_dtypes = output_dtypes
     self._runners: dict[str, Any] = {}
 
   @classmethod
   def signatures(cls, path: str) -> dict[str, Any]:
-    """Returns the `inputs` and `outputs` of each signature: a name, dtype and shape for each."""
-    interpreter = cls(path, False, {})._interpreter
-    runners = {n: interpreter.get_signature_runner(n) for n in interpreter.get_signature_list()}
-    return {
-      name: {
-        "inputs": _described(runner.get_input_details()),
-        # A function with no results is converted with a dummy.
-        "outputs": [o for o in _described(runner.get_output_details()) if o[0] != "nothing"],
-      }
-      for name, runner in runners.items()
-    }
+    """Returns the `inputs` and `outputs` of each signature, and whether the file is `quantized`."""
+    runtime = cls(path, False, {})
+    interpreter = runtime._interpreter
+    graphs = map(interpreter.get_tensor_details, range(interpreter.num_subgraphs()))
+    quantized = any(
+      tensor["quantization_parameters"]["scales"].size or tensor["dtype"] == np.float16
+      for tensors in graphs
+      for tensor in tensors
+    )
+    found = {}
+    for name in interpreter.get_signature_list() or [MAIN]:
+      _, inputs, outputs = runtime._runner(name)
+      outputs.pop("nothing", None)  # A function with no results is converted with a dummy.
+      sides = {"inputs": _described(inputs), "outputs": _described(outputs)}
+      found[name] = {**sides, "quantized": quantized}
+    return found
+
+  def _runner(self, name: str) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+    if name not in self._runners:
+      interpreter = self._interpreter
+      has_signatures = interpreter.get_signature_list()
+      runner = interpreter.get_signature_runner(name) if has_signatures else _Main(interpreter)
+      self._runners[name] = runner, runner.get_input_details(), runner.get_output_details()
+    return self._runners[name]
 
   def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    wanted = dict(enumerate(self._output_dtypes.get(function, ())))
     # By name: the interpreter puts output_10 before output_2.
     layout: Mapping[str, Any] = self._layouts.get(function) or {
       "function": function,
       "inputs": [f"input_{i}" for i in range(len(inputs))],
-      "outputs": [f"output_{i}" for i in range(len(self._output_dtypes[function]))],
+      "outputs": [f"output_{i}" for i in range(len(wanted))],
     }
-    if (signature := layout["function"]) not in self._runners:
-      self._runners[signature] = self._interpreter.get_signature_runner(signature)
-    runner = self._runners[signature]
+    runner, takes, returns = self._runner(layout["function"])
+    given = dict(zip(layout["inputs"], inputs, strict=True))
+    for name, array in given.items():
+      if array.dtype.kind == "f" and (scale := _scale(takes[name])):
+        given[name] = dtypes.quantize(array, takes[name]["dtype"], *scale)[0]
+    results, outputs = self._invoke(runner, given), []
+    for position, name in enumerate(layout["outputs"]):
+      output, scale = np.asarray(results[name]), _scale(returns[name])
+      if scale and wanted.get(position) == "float32":
+        output = dtypes.dequantize(output, *scale)
+      outputs.append(dtypes.as_bytes(output) if dtypes.is_string(output.dtype) else output)
+    return outputs
+
+  def _invoke(self, runner: Any, inputs: Mapping[str, np.ndarray]) -> Mapping[str, Any]:
     try:
-      results = runner(**dict(zip(layout["inputs"], inputs, strict=True)))
+      return runner(**inputs)
+    except RuntimeError as error:
+      if op := re.search(r"\(Flex(\w+)\) failed to prepare", str(error)):
+        cause = f"the Flex op {op[1]}, which no Python runtime has. Convert with built-in ops only"
+      elif op := re.search(r"unresolved custom op: (\w+)", str(error)):
+        cause = f"the custom op {op[1]}. Name a delegate that has it, or convert without it"
+      else:
+        raise
+      raise NotImplementedError(f"the file needs {cause}") from None
     except ValueError as error:
       if "Invalid tensor size" not in str(error):
         raise
-      # The call has run, but the Python wrapper cannot fetch a result that has no elements.
-      results = {
-        name: np.empty(output["shape"], output["dtype"])
-        if 0 in output["shape"]
-        else self._interpreter.get_tensor(output["index"], runner._subgraph_index)
-        for name, output in runner.get_output_details().items()
-      }
-    outputs = [np.asarray(results[name]) for name in layout["outputs"]]
-    return [dtypes.as_bytes(o) if dtypes.is_string(o.dtype) else o for o in outputs]
+    # The call has run, but the Python wrapper cannot fetch a result that has no elements.
+    return {
+      name: np.empty(output["shape"], output["dtype"])
+      if 0 in output["shape"]
+      else self._interpreter.get_tensor(output["index"], runner._subgraph_index)
+      for name, output in runner.get_output_details().items()
+    }
+
+
+class _Main:
+  """What a signature's runner does, for a file that has none."""
+
+  _subgraph_index = 0
+
+  def __init__(self, interpreter: Any) -> None:
+    self._interpreter = interpreter
+
+  def get_input_details(self) -> dict[str, Any]:
+    return _by_name(self._interpreter.get_input_details())
+
+  def get_output_details(self) -> dict[str, Any]:
+    return _by_name(self._interpreter.get_output_details())
+
+  def __call__(self, /, **inputs: np.ndarray) -> dict[str, np.ndarray]:
+    interpreter, details = self._interpreter, self.get_input_details()
+    for name, array in inputs.items():
+      if array.shape != tuple(details[name]["shape"]):
+        interpreter.resize_tensor_input(details[name]["index"], array.shape)
+    interpreter.allocate_tensors()
+    for name, array in inputs.items():
+      interpreter.set_tensor(details[name]["index"], array)
+    interpreter.invoke()
+    return {n: interpreter.get_tensor(t["index"]) for n, t in self.get_output_details().items()}
+
+
+def _by_name(tensors: Sequence[Any]) -> dict[str, Any]:
+  names = [tensor["name"] for tensor in tensors]
+  unique = (name if names.count(name) == 1 else f"{name}#{i}" for i, name in enumerate(names))
+  return dict(zip(unique, tensors, strict=True))
+
+
+def _scale(tensor: Mapping[str, Any]) -> tuple[float, int] | None:
+  scale, zero_point = tensor["quantization"]
+  return (scale, zero_point) if scale and np.dtype(tensor["dtype"]).kind in "iu" else None
 
 
 def _described(details: Mapping[str, Any]) -> list[Any]:
@@ -78,6 +155,7 @@ def _described(details: Mapping[str, Any]) -> list[Any]:
       name,
       dtypes.dtype_name(np.dtype(tensor["dtype"])),
       [None if size < 0 else int(size) for size in tensor["shape_signature"]],
+      _scale(tensor),
     )
     for name, tensor in details.items()
   ]

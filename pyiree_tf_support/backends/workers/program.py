@@ -2,7 +2,7 @@
 
 import uuid
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +87,13 @@ class _WorkerInstance:
     for output in outputs:
       output.flags.writeable = False  # So the trace can keep it without a copy.
     return outputs
+
+  def call_each(self, function: str, calls: Sequence[Arrays], record: CallRecord) -> list[Arrays]:
+    """Makes several calls in one round trip."""
+    timeout = self._job.settings.run_timeout * len(calls) + 3 * self.prepare(function, calls[0])
+    made = self._request("call_each", function, function, calls, timeout=timeout, stage=Stage.RUN)
+    record.seconds = sum(seconds for _, seconds in made)
+    return [outputs for outputs, _ in made]
 
   def _request(self, action: str, name: str, *arguments: Any, timeout: float, stage: Stage) -> Any:
     log = self._logs and self._logs / f"{name}.log"

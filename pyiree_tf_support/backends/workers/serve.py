@@ -59,6 +59,9 @@ class Server:
     seconds = time.perf_counter() - start
     return [np.asarray(output) for output in outputs], seconds
 
+  def call_each(self, key: int, function: str, calls: Any) -> list[tuple[Any, float]]:
+    return [self.call(key, function, inputs) for inputs in calls]
+
 
 def _supervise(channel: Channel) -> mmap.mmap:
   """Returns in a child process, and again in a new one each time that a request kills the child.

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   parser.add_argument(
     "--program", type=Path, help="The .vmfb or .tflite file to run. By default, the trace's own."
   )
-  parser.add_argument("--device", help="IREE's device, such as local-task or cuda://1.")
+  options.add_file_arguments(parser)
   parser.add_argument(
     "--target_backends", help="Which of a bundle's backends to run. By default, all that can run."
   )
@@ -30,5 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, console: Console) -> bool:
   targets = backend_names(arguments.target_backends)
   settings = Settings(target_backends=targets, run_timeout=arguments.run_timeout)
-  given = (arguments.trace, arguments.program, arguments.device, options.tolerance_of(arguments))
-  return console.report(replay(*given, settings, console))
+  files, tolerance = options.file_options_of(arguments), options.tolerance_of(arguments)
+  report = replay(arguments.trace, arguments.program, files, tolerance, settings, console)
+  return console.report(report)

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.reports import text
+from pyiree_tf_support.reports import metrics_table, text
 from pyiree_tf_support.reports.outcome import Outcome
-from pyiree_tf_support.reports.report import Report
+from pyiree_tf_support.reports.report import Report, metrics_heading
 from pyiree_tf_support.support.errors import Status
 
 Entry = dict[str, Any]
@@ -24,7 +24,8 @@ _CONTEXT_LINES = 3
 def of_report(report: Report, time: float) -> Entry:
   """Returns what the page shows of one comparison, which ended at `time`."""
   explained = any(outcome.details for outcome in (report.reference, *report.values()))
-  source = report.function_source if explained else None
+  rows = metrics_table.rows(report.values())
+  source = report.function_source if explained and not report.dataset else None
   return {
     "key": [str(report.test), str(report.module), str(report.function), _place(report)],
     "time": float(time),
@@ -33,6 +34,7 @@ def of_report(report: Report, time: float) -> Entry:
     **_without_blanks(
       problems=list(report.problems),
       warnings=list(report.warnings),
+      metrics=rows and {"heading": metrics_heading(report), "rows": rows},
       seed=report.seed,
       request=report.request,
       model=report.model,

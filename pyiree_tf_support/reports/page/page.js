@@ -94,6 +94,12 @@ function timingsSection(reference, outcomes) {
   return rows.length ? element("section", "", element("table", "timings", header, rows)) : null;
 }
 
+function metricsSection({ heading, rows: [names, ...rows] }) {
+  const row = (tag, texts) => element("tr", "", texts.map((text) => element(tag, "", text)));
+  const table = element("table", "metrics", row("th", names), rows.map((each) => row("td", each)));
+  return element("section", "", element("h3", "", heading), table);
+}
+
 function entryDetails(entry, shown) {
   const [, module, traceFunction, file] = entry.key;
   const { reference } = entry;
@@ -102,6 +108,7 @@ function entryDetails(entry, shown) {
   const facts = `${module}, against ${reference.backend}, with --seed=${entry.seed ?? 0}`;
   return [
     ...(entry.problems ?? []).map((problem) => element("p", "bad", problem)),
+    entry.metrics && metricsSection(entry.metrics),
     ...outcomes
       .filter(([, cell]) => cell.line !== "match" || cell.message)
       .sort(([, a], [, b]) => Boolean(b.failed) - Boolean(a.failed))

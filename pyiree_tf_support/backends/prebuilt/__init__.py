@@ -1,0 +1,1 @@
+"""Compiled files that the user has made, which are run as they are."""

@@ -1,0 +1,87 @@
+"""`pyiree-tf validate`."""
+
+import argparse
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from pyiree_tf_support.cli import options
+from pyiree_tf_support.cli.console import Console
+from pyiree_tf_support.datasets.folders import ImageFolder
+from pyiree_tf_support.engine import run_log
+from pyiree_tf_support.engine.validation.command import FileValidation
+from pyiree_tf_support.support import flags
+
+
+def numbers(word: str) -> tuple[float, ...]:
+  return tuple(float(number) for number in word.strip("()[] ").replace(",", " ").split())
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+  parser.add_argument("model", help=options.MODEL_HELP)
+  parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="A .tflite or a .vmfb.")
+  data = parser.add_argument_group("the samples")
+  data.add_argument(
+    "--dataset",
+    metavar="PATH",
+    help="A .npy, .npz or .csv file, a folder of arrays or images, or file.py:name.",
+  )
+  data.add_argument("--labels", metavar="NAME_OR_FILE", help="An array or column of it, or a file.")
+  data.add_argument("--batch_size", type=int, help="The samples in one call. By default, up to 32.")
+  data.add_argument("--method", help="By default, the only one, or serving_default.")
+  data.add_argument(
+    "--calibration", metavar="PATH", help="The samples to calibrate tflite_int8 on."
+  )
+  data.add_argument(
+    "--pixel_range",
+    type=numbers,
+    metavar="LOW,HIGH",
+    help="What an image's black and white become.",
+  )
+  data.add_argument("--mean", type=numbers, help="Then taken from each channel of an image.")
+  data.add_argument("--std", type=numbers, help="Then divided into each channel of an image.")
+  parser.add_argument(
+    "--require",
+    action="append",
+    default=[],
+    metavar="[OUTPUT.]METRIC=VALUE",
+    help="The least value of a metric, or the greatest of an error or a count.",
+  )
+  options.add_tolerance_arguments(parser)
+  options.add_file_arguments(parser)
+  options.add_write_test_argument(parser)
+  options.add_flags(parser, options.COMPILE_FLAGS + options.RUN_FLAGS)
+
+
+def _request(arguments: argparse.Namespace) -> dict[str, Any]:
+  request = {name: getattr(arguments, name) for name in ("method", "labels", "batch_size")}
+  for name in ("dataset", "calibration"):
+    images = ImageFolder(
+      getattr(arguments, name), arguments.pixel_range, arguments.mean, arguments.std
+    )
+    request[name] = images if images.path and images.is_scaled else images.path
+  require = options.pairs_of("require", arguments.require, "top1_agreement=0.99")
+  return request | {"require": require, "tolerance": options.tolerance_of(arguments)}
+
+
+def run(arguments: argparse.Namespace, console: Console) -> bool:
+  settings = flags.current_settings(**options.given_flags(arguments))
+  options.require_new_test(arguments.write_test)
+  with contextlib.closing(run_log.current()) as log:
+    log.begin(settings)
+    given = (arguments.model, arguments.files, options.file_options_of(arguments))
+    validation = FileValidation(*given, _request(arguments), console)
+    try:
+      report = validation.run(settings)
+    except KeyboardInterrupt as interruption:
+      if hasattr(interruption, "report"):
+        console.report(interruption.report)
+      raise
+    if arguments.write_test:
+      from pyiree_tf_support.testing import written_test
+
+      written_test.write_validation(
+        arguments.write_test, validation, options.given_flags(arguments)
+      )
+      console.note(f"The same validation as a test: {arguments.write_test}")
+  return console.report(report, [f"Traces and logs: {report.artifacts_dir}"] * bool(report))

@@ -1,0 +1,56 @@
+"""A data set as a stream of parts, whatever it is stored in."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Note = Callable[[str], None]
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+  """An input of the model. Any of `names` means it. What is not known is None."""
+
+  names: Sequence[str]
+  dtype: str | None = None
+  shape: Sequence[int | None] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+  """One sample, or several along a first axis.
+
+  Attributes:
+    values: Its arrays, by name or by position.
+    many: Whether there is such an axis. With None, the model's signature decides.
+    name: The file that it came from, if it has one to itself.
+  """
+
+  values: Mapping[Any, np.ndarray]
+  many: bool | None
+  labels: Any = None
+  name: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+  """`parts` starts from the beginning each time if there is a `size`, and may not otherwise.
+
+  Attributes:
+    size: The number of samples. A file that holds a batch counts as one.
+    classes: The names behind the labels 0, 1 and so on, if only their order has numbered them.
+  """
+
+  name: str
+  parts: Callable[[], Iterable[Part]]
+  size: int | None = None
+  classes: Sequence[str] = ()
+
+
+def find_name(name: str, among: Iterable[Any]) -> Any:
+  """Returns the key that is `name`, or else the only one that is in another letter case."""
+  keys = [key for key in among if isinstance(key, str)]
+  alike = [key for key in keys if key.strip().casefold() == name.strip().casefold()]
+  return name if name in keys else alike[0] if len(alike) == 1 else None

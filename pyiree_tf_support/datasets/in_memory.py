@@ -1,0 +1,81 @@
+"""Data sets from arrays, iterables and `tf.data`."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pyiree_tf_support.datasets.dataset import Dataset, Part, Wanted, find_name
+from pyiree_tf_support.support.errors import UsageError
+from pyiree_tf_support.values import structure, text
+
+_ENDLESS = -1  # The cardinality of a `tf.data.Dataset` that repeats for ever.
+
+
+def dataset_of(data: Any, wanted: Sequence[Wanted], label_key: str | None, name: str) -> Dataset:
+  """Arrays have the samples along their first axis. Anything else yields samples or batches."""
+  # A sample for several inputs cannot be one array, so such a list has an array for each input.
+  is_columns = isinstance(data, list) and 1 < len(wanted) == len(data)
+  if is_columns and all(map(structure.is_array_like, data)):
+    data = tuple(data)
+  if isinstance(data, (Mapping, tuple)) or structure.is_array_like(data):
+    part = part_of(data, wanted, label_key, many=True)
+    arrays = {**part.values, **({} if part.labels is None else {"the labels": part.labels})}
+    if (
+      len({array.shape[:1] for array in arrays.values()}) != 1
+      or not next(iter(arrays.values())).ndim
+    ):
+      raise UsageError(
+        f"The arrays of {name} must have one row for each sample, but are {text.describe(arrays)}."
+      )
+    return Dataset(name, lambda: [part], len(next(iter(arrays.values()))))
+  if not isinstance(data, Iterable):
+    raise UsageError(
+      f"Cannot take samples from {data!r:.80}. Give an array, a dict of arrays, an iterable of "
+      "samples, a tf.data.Dataset or a path."
+    )
+  if hasattr(data, "cardinality") and data.cardinality() == _ENDLESS:
+    raise UsageError("The data set repeats for ever. Leave out repeat(), or add take(n).")
+
+  def parts() -> Iterator[Part]:
+    return (part_of(element, wanted, label_key, many=None) for element in data)
+
+  return Dataset(name, parts, len(data) if isinstance(data, list) else None)
+
+
+def part_of(data: Any, wanted: Sequence[Wanted], label_key: str | None, many: bool | None) -> Part:
+  """Takes the labels from under `label_key`, or from a pair `(inputs, labels)` as Keras does."""
+  labels = None
+  if isinstance(data, tuple) and not structure.is_named_tuple(data) and len(data) > 1:
+    if len(data) == 2 and (len(wanted) <= 1 or _is_container(data[0], wanted)):
+      data, labels = data
+    elif len(data) == len(wanted) + 1:
+      data, labels = data[:-1], data[-1]
+  if structure.is_named_tuple(data):
+    data = data._asdict()
+  if not isinstance(data, Mapping):
+    data = dict(enumerate(data if _is_container(data, wanted) else [data]))
+  values = dict(data)
+  if label_key is not None:
+    if (key := find_name(label_key, values)) is None:
+      raise UsageError(
+        f"The labels {label_key!r} are neither a file nor in the data set, which has: "
+        f"{', '.join(map(str, values))}."
+      )
+    labels = values.pop(key)
+  arrays = {key: _array(value) for key, value in values.items()}
+  return Part(arrays, many, None if labels is None else _array(labels))
+
+
+def _is_container(value: Any, wanted: Sequence[Wanted]) -> bool:
+  """A list is one tensor, unless the model takes several."""
+  return isinstance(value, (Mapping, tuple)) or isinstance(value, list) and len(wanted) > 1
+
+
+def _array(value: Any) -> np.ndarray:
+  try:
+    return structure.as_array(value)
+  except ValueError:
+    raise UsageError(
+      "The samples differ in length, so they make no array. Give a list with one for each sample."
+    ) from None

@@ -1,0 +1,100 @@
+"""Putting a target's score into its outcome, which so far tells only of the worst samples."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from pyiree_tf_support.datasets.dataset import Dataset
+from pyiree_tf_support.engine.validation import requirements
+from pyiree_tf_support.engine.validation.batches import Samples
+from pyiree_tf_support.engine.validation.requirements import Decision, Requirement
+from pyiree_tf_support.engine.validation.scoring import Call, Score
+from pyiree_tf_support.reports import text
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.support.errors import Stage, Status, UsageError
+from pyiree_tf_support.values.tolerance import BY_DTYPE
+
+CLIPPED = "lay outside the range of its integers"
+
+
+def named(call: Call) -> str:
+  first, last = call.samples.name(0), call.samples.name(-1)
+  return f"sample {first}" if first == last else f"the batch of samples {first} to {last}"
+
+
+def require_labels_used(score: Score, first: Samples, dataset: Dataset, asked: Any) -> None:
+  """Labels that came unasked with the samples, as in `(x, y)`, may be for no classifier."""
+  scored = [output for output in score.outputs.values() if "accuracy" in output.results()]
+  if (
+    dataset.classes
+    and scored
+    and {o.classes or 2 for o in scored}.isdisjoint([len(dataset.classes)])
+  ):
+    raise UsageError(
+      f"{dataset.name} has {len(dataset.classes)} subfolders, and the model {scored[0].classes} "
+      "classes, so their order cannot number them. Name each after its class's number."
+    )
+  if asked is not None and first.labels is not None and not scored:
+    widths = ", ".join(f"{name} has {o.classes or 'none'}" for name, o in score.outputs.items())
+    raise UsageError(
+      "The labels fit no output. Give each sample the number of its class, from 0. Of classes, "
+      f"{widths}."
+    )
+
+
+def measure(outcome: Outcome, score: Score) -> list[str]:
+  """Adds the figures, and returns warnings."""
+  outcome.metrics = {name: output.results() for name, output in score.outputs.items()}
+  outcome.worst_samples = {
+    name: kept[0].name for name, kept in score.worst.items() if kept[0].rank[1]
+  }
+  files = set(score.runner.executable.paths.values())
+  outcome.file_bytes = sum(map(os.path.getsize, filter(os.path.isfile, files))) or None
+  outcome.clipped_inputs = score.clipped if score.quantized else None
+  warnings = [f"{outcome.backend_id} {text.clipping(score.clipped, score.quantized)}"] * bool(
+    score.clipped
+  )
+  for name, output in score.outputs.items():
+    accuracy = outcome.metrics[name].get("reference_accuracy", 1)
+    if output.classes and accuracy < min(2 / output.classes, 0.55):
+      warnings.append(
+        f"The reference's own {name} is right on {accuracy:.1%} of the samples, which is near "
+        "chance. Check the labels and the scaling of the inputs."
+      )
+  return warnings
+
+
+def settle(
+  outcome: Outcome, score: Score, stated: Sequence[Requirement], calls: Sequence[Call]
+) -> list[str]:
+  """Decides whether a target passes, and returns warnings. `calls` are those of its trace."""
+  where = f"Its trace has {'; '.join(f'{named(c)} as call {i}' for i, c in enumerate(calls, 1))}."
+  if failure := score.failure:
+    assert score.failed_call
+    outcome.status, outcome.stage, outcome.summary = failure.status, failure.stage, failure.details
+    outcome.details = [f"{outcome.backend_id} failed on {named(score.failed_call)}", str(failure)]
+    outcome.values_compared = None
+    return []
+  if outcome.status not in (Status.MATCH, Status.MISMATCH):
+    outcome.details.append(where)
+    return []
+  if score.tolerance != BY_DTYPE:
+    stated = [*stated, Requirement("samples_out_of_tolerance", 0, is_upper=True)]
+  exact = outcome.status == Status.MATCH and not any(o.inexact for o in score.outputs.values())
+  verdict = outcome.diagnosis and outcome.diagnosis.verdict
+  decision = requirements.decide(score.outputs, stated, exact, verdict)
+  decision = Decision(False, score.remembers) if score.remembers else decision
+  worst = [
+    f"The worst sample for {name} is {kept[0].name}, off by {kept[0].rank[1]:.3g}."
+    for name, kept in score.worst.items()
+    if kept[0].rank[1]
+  ]
+  heading = f"{outcome.backend_id} {'passes' if decision.passed else 'fails'}: {decision.reason}"
+  outcome.summary, outcome.details = decision.reason, [heading, *worst, where]
+  outcome.status, outcome.stage = (
+    (Status.MATCH, None) if decision.passed else (Status.MISMATCH, Stage.RUN)
+  )
+  compared = sum(output.values for output in score.outputs.values())
+  outcome.values_compared = compared if decision.passed else None
+  outcome.call = None if decision.passed else outcome.call
+  return [f"{outcome.backend_id} {decision.warning}"] if decision.warning else []

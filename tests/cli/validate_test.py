@@ -1,0 +1,125 @@
+"""`pyiree-tf validate`."""
+
+import runpy
+import unittest
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from PIL import Image
+
+from pyiree_tf_support.reports.page import document
+from tests import stock_tools as stock
+
+IMAGES = np.random.default_rng(0).integers(0, 256, (12, 4, 4, 3), np.uint8)
+OUT = "--artifacts_dir=out"
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+  folder = tmp_path_factory.mktemp("files")
+  keras.utils.set_random_seed(0)
+  layers = [keras.Input([4, 4, 3]), keras.layers.Flatten(), keras.layers.Dense(2, "softmax")]
+  model = keras.Sequential(layers)
+  model.save(folder / "model.keras")
+  model.export(folder / "saved", verbose=False)
+  stock.tflite(folder / "saved", folder / "Float.tflite")
+  stock.tflite(folder / "saved", folder / "my int8.tflite", IMAGES / 255, "int8")
+  labels = model(IMAGES / 255).numpy().argmax(1)
+  np.savez(folder / "val.npz", images=IMAGES / 255, y=labels)
+  header = ",".join([*(f"p{i}" for i in range(48)), "Y"])
+  rows = np.column_stack([IMAGES.reshape(12, -1) / 255, labels])
+  np.savetxt(folder / "val.csv", rows, delimiter=",", header=header, comments="")
+  for index, (image, label) in enumerate(zip(IMAGES, labels, strict=True)):
+    for kind in ("images", "arrays"):
+      (folder / kind / str(label)).mkdir(parents=True, exist_ok=True)
+    Image.fromarray(image).save(folder / f"images/{label}/{index}.png")
+    np.save(folder / f"arrays/{label}/{index}.npy", image / 255)
+  (folder / "data.py").write_text(
+    "import numpy\ndef samples():\n  stored = numpy.load('val.npz')\n"
+    "  yield from zip(stored['images'], stored['y'])\n"
+  )
+  return folder
+
+
+@pytest.fixture(autouse=True)
+def in_the_folder(cli, files):
+  for path in files.iterdir():
+    Path(path.name).symlink_to(path)
+
+
+@pytest.mark.parametrize(
+  ("data", "worst"),
+  [
+    (["val.npz", "--labels=y"], "#"),
+    (["val.csv", "--labels=y"], "#"),
+    (["images", "--pixel_range", "0,1"], ".png"),
+    (["arrays"], ".npy"),
+    (["data.py:samples"], "#"),
+  ],
+)
+def test_each_form_of_data_and_the_test_that_is_written(cli, data, worst):
+  words = ["validate", "model.keras", "Float.tflite", OUT, "my int8.tflite", "--dataset", *data]
+  ran = cli(*words, "--require", "accuracy_drop=10%", "--json", "--write_test=ship_test.py")
+  assert (ran.code, ran.statuses) == (0, {"Float.tflite": "match", "my int8.tflite": "match"})
+  outcome = ran.json["outcomes"]["my int8.tflite"]
+  metrics = outcome["metrics"]["output"]
+  assert (metrics["samples"], metrics["reference_accuracy"]) == (12, 1)
+  assert 30 < metrics["snr_db"] < 70 and worst in outcome["details"][1]
+  for text, passes in (("'10%'", True), ("-0.5", False)):
+    Path("it_test.py").write_text(Path("ship_test.py").read_text().replace("'10%'", text))
+    result = runpy.run_path("it_test.py")["ModelTest"]("test_backends_agree").run(
+      unittest.TestResult()
+    )
+    assert (len(result.failures), result.errors) == (int(not passes), [])
+
+
+def test_files_and_backends_are_shown_side_by_side_and_on_the_page(cli):
+  words = ["saved", "Float.tflite", "my int8.tflite", "--dataset=val.npz", "--labels=y"]
+  ran = cli("validate", *words, OUT, "--target_backends=tflite", "--benchmark", "--report=r.html")
+  heading, _, names, *rows = ran.out.splitlines()
+  assert ran.code == 1 and heading == "Against saved, on 12 samples of val.npz"
+  assert " ".join(names.split()) == "output top-1 agreement accuracy SNR worst sample size latency"
+  assert [row.split()[0] for row in rows[:3]] == ["Float.tflite", "my", "tflite"]
+  assert "100.0% of 100.0%" in rows[0] and " kB " in rows[0] and rows[0].endswith(" ms")
+  assert "my int8.tflite fails: nothing explains" in ran.out
+  (entry,) = document.read(Path("r.html"))
+  assert len(entry["metrics"]["rows"]) == 4 and entry["cells"]["my int8.tflite"]["failed"]
+
+
+def test_check_takes_a_file(cli):
+  words = ["check", "model.keras", OUT, "--range=0,1", "--json", "--program"]
+  assert cli(*words, "Float.tflite", "--write_test=a_test.py").statuses == {"Float.tflite": "match"}
+  assert runpy.run_path("a_test.py")["ModelTest"]("test_backends_agree").run().wasSuccessful()
+  assert cli(*words, "my int8.tflite").code == 1
+
+
+def test_an_interruption_prints_the_figures(cli, capsys):
+  Path("stops.py").write_text(
+    "from data import samples\ndef some():\n  yield from samples()\n  raise KeyboardInterrupt\n"
+  )
+  with pytest.raises(KeyboardInterrupt):
+    cli("validate", "model.keras", "Float.tflite", "--dataset=stops.py:some", "--batch_size=5", OUT)
+  printed = capsys.readouterr().out
+  assert "on 10 samples" in printed and "inconclusive" in printed
+
+
+@pytest.mark.parametrize(
+  ("words", "message"),
+  [
+    ("gone.tflite", "gone.tflite does not exist"),
+    ("val.npz", "not a compiled program"),
+    ("Float.tflite --dataset gone.npz", "gone.npz does not exist"),
+    ("Float.tflite --dataset images", "--pixel_range"),
+    ("Float.tflite --dataset val.npz --pixel_range 0,1", "never scaled"),
+    ("Float.tflite --dataset val.npz --labels z", "which has: images, y"),
+    ("Float.tflite --dataset val.npz --require accuracy=0.5", "cannot be computed"),
+    ("Float.tflite --require snr_db", "--require top1_agreement=0.99"),
+    ("Float.tflite --device cuda", "--device is for .vmfb"),
+    ("Float.tflite --map_function predict=other", "no function other"),
+    ("Float.tflite --map_input y=x", "cannot map the input y"),
+  ],
+)
+def test_bad_use(cli, words, message):
+  cli("validate", "model.keras", OUT, *words.split()).refused(message)
