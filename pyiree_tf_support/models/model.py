@@ -143,7 +143,9 @@ class Model:
 
   def interface(self, graph: Graph) -> interfaces.Interface:
     if graph not in self._interfaces:
-      self._interfaces[graph] = interfaces.of(graph, self.instance, self.entries)
+      self._interfaces[graph] = interface = interfaces.of(graph, self.instance, self.entries)
+      aliases = [name for name, method in self.methods.items() if method.name == graph.name]
+      interface["functions"][:0] = aliases  # Keras has several names for one method.
     return self._interfaces[graph]
 
   def rebuilt(self) -> "Model":

@@ -42,7 +42,7 @@ class OutputMetrics:
     is_vector = sum(size != 1 for size in expected.shape[1:]) == 1
     for name, metric in self._own.items():
       self._sums["own", name] += sum(float(metric(*s)) for s in zip(expected, actual, strict=True))
-    size = expected[0].size
+    size = expected.size // count
     expected, actual = expected.reshape(count, size), actual.reshape(count, size)
     inexact = self._beyond(expected, actual, BY_DTYPE)
     own = (

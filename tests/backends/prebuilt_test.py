@@ -52,8 +52,8 @@ def test_values_of_one_shape_are_told_apart_in_a_test_and_in_a_replay(tmp_path, 
 
 
 def test_a_keras_model_with_lists_is_matched_to_its_export(tmp_path):
-  a, b = keras.Input([3], name="a"), keras.Input([3], name="b")
-  model = keras.Model([a, b], [keras.layers.Dense(2)(a), keras.layers.Dense(2)(a - 3 * b)])
+  a, b = (keras.Input([3], batch_size=2, name=name) for name in "ab")
+  model = keras.Model([a, b], [keras.layers.Dense(2)(a), keras.layers.Dense(2)(b)])
   model.export(tmp_path / "saved", verbose=False)
   paths = [stock.tflite(tmp_path / "saved", tmp_path / "m.tflite")]
   paths += [

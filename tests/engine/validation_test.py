@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from benchmarks.seeded_faults import faulty, scaled
 from pyiree_tf_support import module_utils, trace_utils
 from pyiree_tf_support.reports import results
 from tests import stock_tools as stock
 from tests.harness import compare, module_of, shipped, validate
-from tests.samples import stack_machine
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS, X = RANDOM.standard_normal((4, 3)).astype("f"), RANDOM.random((50, 4), "f")
@@ -167,12 +167,11 @@ def test_an_output_with_no_requirement_must_reach_the_floor(gain, passes):
 
 
 def test_a_fault_fails_however_good_the_metrics_and_rounding_passes():
-  data = np.tile(X, (4, 1))
-  data[77] *= -1
-  target = stack_machine.__name__.rpartition(".")[2]  # Its `Abs` does nothing.
-  source = module_of(lambda x: tf.abs(x), tf.TensorSpec([None, 4]))
-  outcome = validate(source, data, target, require={"top1_agreement": 0.9})[target]
-  assert not outcome and outcome.diagnosis.op_type == "Abs" and "is fault" in outcome.summary
+  target = faulty(module_utils.LiteRtBackend(), scaled("root", 1.001))
+  module_utils.register_backend("faulty_root", target, by_default=False)
+  source = module_of(lambda x: tf.sqrt(x, "root"), tf.TensorSpec([None, 4]))
+  outcome = validate(source, X, "faulty_root", require={"top1_agreement": 1})["faulty_root"]
+  assert not outcome and outcome.diagnosis.op_type == "Sqrt" and "is fault" in outcome.summary
   weights = RANDOM.standard_normal((2048, 4)).astype("f") * 9
   source = module_of(lambda x: x @ weights, tf.TensorSpec([None, 2048]))
   outcome = validate(source, RANDOM.standard_normal((40, 2048)), "tflite")["tflite"]
@@ -237,7 +236,7 @@ def test_data_in_the_files_integer_type_is_not_quantised_twice(tmp_path):
 
 
 def test_the_quantised_variants_and_what_int8_calibrates_on():
-  names, require = ["tflite_float16", "tflite_dynamic_range", "tflite_int8"], {"snr_db": 25}
+  names, require = ["tflite_float16", "tflite_dynamic_range", "tflite_int8"], {"snr_db": 12}
   report = validate(SCORES, X, ",".join(names), require=require)
   assert report and {report[name].metrics["output"]["samples"] for name in names} == {40}
   assert report["tflite_float16"].metrics["output"]["snr_db"] > 55

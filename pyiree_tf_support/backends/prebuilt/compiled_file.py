@@ -74,11 +74,14 @@ class CompiledFile(Program):
     """
     names = interface["functions"]
     function = matching.function_for(names, list(self.functions), self._names, others)
-    is_named = function in names or names[0] in self._names.functions
+    mapped = self._names.function_for(names)
+    if unknown := self._names.functions.keys() - {*names, *others}:
+      raise FileError(f"Cannot map {unknown.pop()}, which is no method. There is {names[0]}.")
+    is_named = mapped or function in names
     if not function or self._methods.setdefault(function, method) != method and not is_named:
       own = [name for name in self.functions if not name.startswith("method_0_")] or ["none"]
-      raise (FileError if function or names[0] in self._names.functions else NoSuchFunction)(
-        f"{self.path} has no function {self._names.functions.get(names[0], names[0])}. It has: "
+      raise (FileError if function or mapped else NoSuchFunction)(
+        f"{self.path} has no function {mapped or names[0]}. It has: "
         f"{', '.join(own)}. Give the file of this model, or say which is which, as in "
         f"{matching.how_to_map('functions', names[0], own[0])}."
       )

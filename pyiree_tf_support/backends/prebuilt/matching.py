@@ -50,6 +50,9 @@ class NameMap:
   inputs: Mapping[Any, Any] = dataclasses.field(default_factory=dict)
   outputs: Mapping[Any, Any] = dataclasses.field(default_factory=dict)
 
+  def function_for(self, names: Sequence[str]) -> str | None:
+    return next((self.functions[name] for name in names if name in self.functions), None)
+
 
 def how_to_map(side: str, source: str, file: str) -> str:
   option = f"--map_{side.removesuffix('s')} {source}={file}"
@@ -64,8 +67,8 @@ def function_for(
   Args:
     others: The names of the source's other methods, whose functions it cannot be.
   """
-  if names[0] in given.functions:
-    return given.functions[names[0]] if given.functions[names[0]] in functions else None
+  if mapped := given.function_for(names):
+    return mapped if mapped in functions else None
   if found := next((name for name in names if name in functions), None):
     return found
   own = [name for name in functions if not name.startswith("method_0_")]

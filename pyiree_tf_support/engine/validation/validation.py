@@ -128,16 +128,16 @@ class Validation:
         subject.start_over()
       subject = subject.runners(settings)
     self._runners = subject
+    for runner in self._runners.targets if feeder.wanted else ():
+      graph = runner.executable.model.methods[self._method].declared_graph()
+      for position, scale in runner.executable.input_scales(graph).items():
+        feeder.scales.setdefault(position, set()).add(scale)
     if any(runner.backend.needs_calibration for runner in subject.targets):
       stream = self._calibrate(stream, labels)
     for runner in self._runners:
       runner.executable.start()
     for runner in self._runners:
       runner.executable.start_compiling()
-    for runner in self._runners.targets if feeder.wanted else ():
-      graph = runner.executable.model.methods[self._method].declared_graph()
-      for position, scale in runner.executable.input_scales(graph).items():
-        feeder.scales.setdefault(position, set()).add(scale)
     return stream
 
   def _open(self, data: Any, labels: Any, model: Model) -> tuple[Dataset, Any]:

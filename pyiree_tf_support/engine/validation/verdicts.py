@@ -51,9 +51,9 @@ def measure(outcome: Outcome, score: Score) -> list[str]:
   files = set(score.runner.executable.paths.values())
   outcome.file_bytes = sum(map(os.path.getsize, filter(os.path.isfile, files))) or None
   outcome.clipped_inputs = score.clipped if score.quantized else None
-  warnings = [f"{outcome.backend_id} {text.clipping(score.clipped, score.quantized)}"] * bool(
-    score.clipped
-  )
+  warnings = []
+  if score.clipped:
+    warnings.append(f"{outcome.backend_id} {text.clipping(score.clipped, score.quantized)}")
   for name, output in score.outputs.items():
     accuracy = outcome.metrics[name].get("reference_accuracy", 1)
     if output.classes and accuracy < min(2 / output.classes, 0.55):
