@@ -13,7 +13,7 @@ from pyiree_tf_support.datasets.dataset import Dataset, Note, Part, Wanted, find
 from pyiree_tf_support.support.errors import UsageError
 
 SUFFIXES = (".csv", ".tsv", ".txt")
-_SEPARATORS = ("\t", ";", "|", ",")  # Of two that read as well, a comma is the decimal mark.
+_SEPARATORS = ("\t", ";", "|", ",", " ")  # Of two that read as well, a comma is the decimal mark.
 _FIRST_ROWS, _ROWS_AT_ONCE = 200, 256
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
@@ -32,6 +32,8 @@ class Table:
   def __init__(self, path: Path, note: Note) -> None:
     self.path = path
     heads = {mark: list(itertools.islice(self._rows(mark), _FIRST_ROWS)) for mark in _SEPARATORS}
+    if not all(_NUMBER.fullmatch(cell) for _, cells in heads[" "][-1:] for cell in cells):
+      del heads[" "]  # Spaces part only numbers, as `numpy.savetxt` writes them.
     self._separator = max(heads, key=lambda mark: _readability(heads[mark]))
     if not (head := heads[self._separator]):
       raise UsageError(f"{path} is empty. Save it with a row for each sample.")
@@ -41,7 +43,13 @@ class Table:
     first = next(i for i, (_, cells) in enumerate(head) if self._is_data(cells, width, body))
     has_header = bool(first) and 2 * len(head[first - 1][1]) > width
     if not self.numeric or first + 1 < len(head) and _is_pandas_header(head[first][1]):
+      note(f"Line {head[first][0]} of {path.name} was taken as the header.")
       first, has_header = first + 1, True
+    elif not has_header and _may_be_header(head[first][1], body):
+      raise UsageError(
+        f"{path}:{head[first][0]} may be a header or a sample, since it alone has only whole "
+        "numbers. Remove it, or put a row of names above it."
+      )
     if first > has_header:
       note(f"The text above line {head[first - has_header][0]} of {path.name} was passed over.")
     self._first_line = head[first - 1][0] + 1 if first else 0
@@ -63,7 +71,7 @@ class Table:
       return True
     if not self.numeric:
       return len(cells) == width
-    return 2 * sum(_is_number(cells, i) for i in self.numeric) > len(self.numeric)
+    return 2 * len(cells) > width and any(_is_number(cells, i) for i in self.numeric)
 
   def _rows(self, separator: str) -> Iterator[Row]:
     try:
@@ -192,6 +200,14 @@ def _is_pandas_header(cells: Sequence[str]) -> bool:
   numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
   counts_up = numbers == [str(number) for number in range(len(numbers))]
   return counts_up and (len(numbers) > 3 or len(numbers) > 1 and len(numbers) < len(cells))
+
+
+def _may_be_header(cells: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
+  """As with columns that are named after years or wavelengths."""
+  if len(cells) < 3 or len(body) < 3 or not all(cell.isdecimal() for cell in cells):
+    return False
+  rises = all(int(a) < int(b) for a, b in itertools.pairwise(cells))
+  return rises and not any(cell.isdecimal() for row in body for cell in row)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -1,5 +1,6 @@
 """Data sets from a folder with a file for each sample, and perhaps a subfolder for each label."""
 
+import collections
 import dataclasses
 import os
 import re
@@ -100,6 +101,11 @@ def _labels(root: Path, files: Sequence[Path], note: Note) -> tuple[dict[str, in
   names = sorted({place[0] for place in places if len(place) > 1})
   if names and (loose := next((place[0] for place in places if len(place) == 1), None)):
     raise UsageError(f"{root / loose} has no label, unlike the rest. Move it into a subfolder.")
+  nested = collections.Counter(top for top, _ in {place[:2] for place in places if len(place) > 2})
+  if split := next((name for name in names if nested[name] > 1), None):
+    raise UsageError(
+      f"{root / split} has subfolders of its own, so it is no label. Give it, or one beside it."
+    )
   if names and all(name.isdecimal() for name in names):
     note("Each subfolder's number is its label.")
     return {name: int(name) for name in names}, []

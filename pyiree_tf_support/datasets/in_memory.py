@@ -57,7 +57,9 @@ def part_of(data: Any, wanted: Sequence[Wanted], label_key: str | None, many: bo
     data = dict(enumerate(data if _is_container(data, wanted) else [data]))
   values = dict(data)
   if label_key is not None:
-    if (key := find_name(label_key, values)) is None:
+    number = label_key.removeprefix("arr_")  # The name that `numpy.savez` gives by position.
+    by_position = int(number) if number.isdecimal() and int(number) in values else None
+    if (key := find_name(label_key, values) or by_position) is None:
       raise UsageError(
         f"The labels {label_key!r} are neither a file nor in the data set, which has: "
         f"{', '.join(map(str, values))}."

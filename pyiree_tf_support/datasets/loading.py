@@ -1,14 +1,16 @@
 """Opening whatever a user gives as a data set, and as its labels."""
 
+import contextlib
+import dataclasses
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pyiree_tf_support.datasets import csv_files, folders, in_memory
-from pyiree_tf_support.datasets.dataset import Dataset, Note, Wanted
+from pyiree_tf_support.datasets.dataset import Dataset, Note, Part, Wanted
 from pyiree_tf_support.datasets.folders import ImageFolder
 from pyiree_tf_support.support import python_files
 from pyiree_tf_support.support.errors import UsageError, summarize_exception
@@ -56,21 +58,33 @@ def open_dataset(
       raise UsageError(f"{path} is no folder of images, so it is never scaled. Leave that out.")
     if path.suffix.lower() in csv_files.SUFFIXES:
       return csv_files.dataset_of(path, wanted, key, note), apart
-    name = f"{path.name}:{attribute}".removesuffix(":")
-    data = _from_python(path, attribute) if attribute else folders.arrays_in(path)
+    if attribute:
+      return _from_python(path, attribute, wanted, key), apart
+    name, data = path.name, folders.arrays_in(path)
   elif callable(data) and not isinstance(data, Iterable):
     data = data()
   return in_memory.dataset_of(data, wanted, key, name), apart
 
 
-def _from_python(path: Path, name: str) -> Any:
-  try:
+def _from_python(path: Path, name: str, wanted: Sequence[Wanted], key: str | None) -> Dataset:
+  @contextlib.contextmanager
+  def users_code() -> Iterator[None]:
+    try:
+      yield
+    except UsageError:
+      raise
+    except (Exception, SystemExit) as error:  # A script's own exit code must not become ours.
+      raise UsageError(f"Cannot read {path}:{name}: {summarize_exception(error)}") from error
+
+  def parts() -> Iterator[Part]:
+    with users_code():
+      yield from dataset.parts()
+
+  with users_code():
     data = python_files.take(path.absolute(), name)
-    return data() if callable(data) and not isinstance(data, Iterable) else data
-  except UsageError:
-    raise
-  except (Exception, SystemExit) as error:  # A script's own exit code must not become ours.
-    raise UsageError(f"Cannot load {path}:{name}: {summarize_exception(error)}") from error
+    data = data() if callable(data) and not isinstance(data, Iterable) else data
+    dataset = in_memory.dataset_of(data, wanted, key, f"{path.name}:{name}")
+  return dataclasses.replace(dataset, parts=parts)
 
 
 def _read_labels(file: Path, note: Note) -> np.ndarray:

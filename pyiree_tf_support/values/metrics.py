@@ -37,7 +37,10 @@ class OutputMetrics:
     self.are_probabilities = self._within_unit = self._is_vector = self._is_labelled = True
 
   def add(self, expected: np.ndarray, actual: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
-    """Takes samples along the first axis. Returns for each a key that is largest for the worst."""
+    """Takes samples along the first axis.
+    Returns:
+      For each: whether it is out of tolerance, its largest error, and that relative to its size.
+    """
     count, self._dtype = len(expected), expected.dtype
     is_vector = sum(size != 1 for size in expected.shape[1:]) == 1
     for name, metric in self._own.items():
@@ -48,9 +51,11 @@ class OutputMetrics:
     own = (
       inexact if self._tolerance == BY_DTYPE else self._beyond(expected, actual, self._tolerance)
     )
+    sizes: Any = 0
     if dtypes.is_inexact(expected.dtype):
       expected, actual = dtypes.widen(expected), dtypes.widen(actual)
       errors = self._add_floats(expected, actual)
+      sizes = np.abs(expected).max(axis=1, initial=0, where=np.isfinite(expected))
       self._add_scores(expected, actual, is_vector and size > 1)
     else:
       errors = elements.excess(expected, actual, 0, 0).max(axis=1, initial=0)
@@ -60,7 +65,7 @@ class OutputMetrics:
     self._max_error = max(self._max_error, float(errors.max()))
     self.inexact += int(inexact.sum())
     self.samples, self.values = self.samples + count, self.values + expected.size
-    return np.stack([inexact | own, errors], axis=1)
+    return np.stack([inexact | own, errors, errors / (1 + sizes)], axis=1)
 
   def _beyond(self, expected: np.ndarray, actual: np.ndarray, tolerance: Tolerance) -> np.ndarray:
     limits = tolerance.resolve(expected.dtype) if dtypes.is_inexact(expected.dtype) else (0, 0)

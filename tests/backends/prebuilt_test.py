@@ -191,3 +191,21 @@ def test_our_own_conversion_takes_integer_inputs_and_samples_by_name(form):
   module_utils.register_backend("integers", backend, by_default=False)
   assert compare(halves(), lambda m: m.f(RANGE, atol=0.01), "integers")
   assert not compare(halves(), lambda m: m.f(RANGE), "integers")
+
+
+def test_a_numbering_that_starts_elsewhere_is_never_paired_crosswise(tmp_path):
+  specs = [tf.TensorSpec([2, 3], name=f"input_{n}") for n in (1, 2)]
+  swapped = module_of(lambda p, q: {"output_2": q / p, "output_1": q + 2 * p}, *specs)()
+  path, call = stock.tflite(swapped, tmp_path / "m.tflite"), lambda m: m.g(X, Y)
+  assert "nothing says which value is which" in outcome(Two, call, path).summary
+  assert outcome(Two, call, path, inputs={"a": "input_2"}).status == "mismatch"
+
+
+def test_keras_inputs_with_no_names_go_by_their_numbers(tmp_path):
+  a, b = keras.Input([3]), keras.Input([3])
+  model = keras.Model([b, a], keras.layers.Dense(2)(a - 2 * b))
+  (path := tmp_path / "m.tflite").write_bytes(
+    tf.lite.TFLiteConverter.from_keras_model(model).convert()
+  )
+  model.save(tmp_path / "m.keras")
+  assert outcome(keras.models.load_model(tmp_path / "m.keras"), lambda m: m.predict([X, Y]), path)

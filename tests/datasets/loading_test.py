@@ -31,6 +31,8 @@ def from_csv(tmp_path, content, labels="label", wanted=VECTOR):
     CLEAN.replace(",", ";"),
     CLEAN.replace(",", "\t"),
     CLEAN.replace(",", "|"),
+    CLEAN.replace(",", " "),
+    CLEAN.replace(",", ", "),
     CLEAN.replace(",", " , "),
     CLEAN.replace(",", ";").replace(".", ","),
     "\ufeff" + CLEAN.replace("\n", "\r\n"),
@@ -61,6 +63,8 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, content):
     (CLEAN.replace("label", "class"), "neither a file nor a column"),
     (CLEAN.replace(",2\n", ",2.5\n"), "no whole number"),
     (CLEAN.encode("utf-16"), "not UTF-8"),
+    (CLEAN.replace("0.5,1.25", "NA,NA"), "val.csv:2: 'NA' in column a"),
+    ("400,410,420,430\n" + "0.1,0.2,0.3,0.4\n" * 6, "val.csv:1 may be a header or a sample"),
     ("\n\n", "is empty"),
   ],
 )
@@ -119,3 +123,14 @@ def test_labels_in_a_file_of_their_own_are_no_sample(tmp_path):
   parts, labels = read(tmp_path, str(tmp_path / "labels.npy"))
   assert [part.name for part in parts] == ["1.npy", "2.npy"] and labels.tolist() == [4, 5]
   assert read(np.ones((2, 3)), tmp_path / "labels.csv")[1].tolist() == [4, 5]
+
+
+def test_a_folder_of_splits_is_no_folder_of_labels(tmp_path):
+  (tmp_path / "val").mkdir()
+  with pytest.raises(ValueError, match="val has subfolders of its own"):
+    read(images(tmp_path, "val/cat/1.png", "val/dog/1.png"))
+
+
+def test_labels_that_were_saved_by_position(tmp_path):
+  np.savez(tmp_path / "val.npz", np.ones((2, 3)), [4, 5])
+  assert read(tmp_path / "val.npz", "arr_1")[0][0].labels.tolist() == [4, 5]

@@ -150,8 +150,8 @@ def test_a_wrong_shape_or_dtype_fails(change):
     ({"rtol": 0.009}, False, "samples_out_of_tolerance of output is 50"),
     ({"metrics": {"m": lambda a, b: abs(b / a).max()}, "require": {"m": "<=1.02"}}, True, "hold"),
     ({"metrics": {"m": lambda a, b: np.nan}, "require": {"m": 0}}, False, "m of output is nan"),
-    ({}, False, "State one, as in --require"),
-    ({"require": {"samples": 1}}, False, "State one, as in --require"),
+    ({}, False, "no requirement says"),
+    ({"require": {"samples": 1}}, False, "no requirement says"),
   ],
 )
 def test_an_unexplained_difference_passes_only_on_requirements(options, passes, why):
@@ -182,7 +182,7 @@ def test_a_difference_that_needs_its_batch_is_kept_with_it():
   outcome = changed(
     lambda y, _: y + tf.cast(tf.range(tf.shape(y)[0]) == 5, tf.float32)[:, None], batch_size=25
   )
-  assert not outcome and "the batch of samples #0 to #24" in outcome.details[-1]
+  assert not outcome and "the batch of samples #0 to #24" in outcome.details[2]
 
 
 class Total(tf.Module):
@@ -277,3 +277,51 @@ def test_a_sample_that_the_reference_rejects_is_named():
   source = module_of(lambda i: tf.gather([1.0, 2.0], i), tf.TensorSpec([None], tf.int32))
   report = validate(source, np.int32([0, 1, 0, 9]), SAME, batch_size=1)
   assert not report and "The reference failed on sample #3." in report.problems
+
+
+def test_the_rounding_of_a_few_huge_samples_hides_no_other_model(tmp_path):
+  weights, data = RANDOM.standard_normal((64, 4)).astype("f"), RANDOM.standard_normal((40, 64))
+  data[:3] *= 1e7
+  source, other = (
+    module_of(lambda x, shift=shift: x @ weights + shift, tf.TensorSpec([None, 64]))
+    for shift in (0.25, 0.5)
+  )
+  target = shipped(stock.tflite(other(), tmp_path / "m.tflite"))
+  assert validate(source, data, target)[target].diagnosis.verdict == "different_model"
+
+
+@pytest.mark.parametrize(("gain", "passes"), [(1.001, True), (-50, False)])
+def test_what_a_call_leaves_in_the_state_is_held_to_the_floor(gain, passes):
+  class WrongUpdate(Changed):
+    def rewrite(self, graph):
+      total = graph.variables[0].variable
+      return lambda x: (graph.function(x), total.assign(total * gain))[0]
+
+  module_utils.register_backend("changed", WrongUpdate(None), by_default=False)
+  outcome = validate(Total(True), X[:3], "changed", require={"snr_db": 30})["changed"]
+  assert bool(outcome) == passes and ("on a repeated call" in outcome.summary) != passes
+
+
+def test_top1_and_labels_are_not_about_a_box():
+  source = module_of(
+    lambda x: {"probs": tf.nn.softmax(x @ WEIGHTS), "boxes": x * [1, 1, 1, 0] + [0, 0, 0, 9]},
+    tf.TensorSpec([None, 4]),
+  )
+  require = {"top1_agreement": 0.9, "accuracy": 0.9}
+  for gain, passes in ((1.01, True), (10, False)):
+    outcome = changed(
+      lambda y, _, g=gain: y * g if y.shape[1] == 4 else y, source, labels=LABELS, require=require
+    )
+    assert bool(outcome) == passes and "accuracy" not in outcome.metrics["boxes"]
+
+
+def test_targets_that_are_no_classes_get_a_note():
+  for targets in (X @ WEIGHTS, LABELS + 1):
+    report = validate(SCORES, (X, targets), SAME)
+    assert report and "no accuracy" in report.notes[0]
+
+
+def test_a_missing_input_is_not_filled_from_another_array():
+  source = module_of(lambda a, b: a + b, *[tf.TensorSpec([None, 4])] * 2)
+  with pytest.raises(ValueError, match="Cannot tell which array is b"):
+    validate(source, {"a": X, "target": X}, SAME)

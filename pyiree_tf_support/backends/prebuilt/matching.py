@@ -104,8 +104,18 @@ def pair(
   ]
   if not any(plain) and len(ours) == len(theirs):
     guesses.append([*by_order] if all(map(fits, ours, (theirs[i] for i in by_order))) else [None])
-  # One way that names them all comes before a mixture of ways.
-  for guess in sorted(guesses, key=lambda guess: None in guess):
+  if (counted := _counted(names[0])) and (their_count := _counted(plain)):
+    guesses.append(
+      [their_count[counted.index(i)] for i in range(len(ours))]
+      if len(ours) == len(theirs)
+      else [None]
+    )
+  # A part of a numbering is no evidence: `input_1` is the first input to some, and not to others.
+  partial = [
+    [None if re.fullmatch(r"(input|output|args)_\d+", name) else place for name, place in pairs]
+    for pairs in map(zip, names, guesses)
+  ]
+  for guess in [*(guess for guess in guesses if None not in guess), *partial]:
     for position, place in enumerate(guess):
       if place is not None and position not in chosen and place not in chosen.values():
         chosen[position] = place
@@ -149,6 +159,15 @@ def _given(
       raise ValueError(f"cannot map the {side[:-1]} {key} to {value}: {both}")
     chosen[position] = place
   return chosen
+
+
+def _counted(names: Sequence[str | None]) -> list[int] | None:
+  """Returns the positions in order of number, if the names are `x`, `x_1`, `x_7` or the like."""
+  found = [re.fullmatch(r"(.+?)(?:_(\d+))?", name or "") for name in names]
+  if len(names) < 2 or not all(found) or len({each[1] for each in found if each}) > 1:
+    return None
+  numbers = [int(each[2] or -1) for each in found if each]
+  return sorted(range(len(names)), key=numbers.__getitem__)
 
 
 def _plain(name: str | None) -> str | None:

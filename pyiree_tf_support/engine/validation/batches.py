@@ -85,6 +85,7 @@ class Feeder:
     wanted: Its inputs. There are none to be known of a method with no input signature.
     fixed_size: The one batch size that it takes, if it has one.
     scales: For an input, the integer dtype of a file that takes it quantised, with its scale.
+    needs_labels: They were asked for. A pair `(x, y)` may just as well be for a regression.
   """
 
   def __init__(self, model: Model, method: str, note: Note) -> None:
@@ -94,6 +95,7 @@ class Feeder:
     self.scales: dict[int, set[tuple[str, float, int]]] = {}
     self.fixed_size, self._has_batch_axis = None, True
     self._keys: list[Any] = []
+    self.needs_labels = False
     if self._method.parameters is not None:
       _ = model.declared_graphs  # Variables that tracing creates must be made in one order.
       if not self._inputs:
@@ -110,7 +112,7 @@ class Feeder:
   def samples(self, dataset: Dataset, labels: np.ndarray | None) -> Iterator[Samples]:
     """`labels` come in the samples' order, and take the place of any that the data set has."""
     start = 0
-    for part in _guarded(dataset):
+    for part in dataset.parts():
       arrays, whole = self._shaped(part, self._assigned(part, dataset.name), part.name or start)
       count = len(arrays[0])
       own = part.labels if labels is None else labels[start : start + count]
@@ -122,11 +124,20 @@ class Feeder:
       if part.name:
         files = np.array([f"{part.name}[{i}]" if count > 1 else part.name for i in range(count)])
       if count:
-        numbers = None if own is None else _class_numbers(own, count)
+        numbers = None if own is None else self._classes(own, count)
         yield Samples(arrays, np.arange(start, start + count), whole, numbers, files)
       start += count
     if labels is not None and start < len(labels):
       raise UsageError(f"There are {len(labels)} labels for {start} samples. Give one for each.")
+
+  def _classes(self, labels: Any, count: int) -> np.ndarray | None:
+    try:
+      return _class_numbers(labels, count)
+    except UsageError:
+      if self.needs_labels:
+        raise
+    self._note("The samples come with targets that are no classes, so there is no accuracy.")
+    return None
 
   def call_of(self, samples: Samples) -> tuple[Sequence[Any], dict[str, Any]]:
     """Returns the arguments of the one call for a batch. Its last sample fills a fixed size."""
@@ -192,10 +203,12 @@ class Feeder:
     rest = [position for position in range(len(self._inputs)) if position not in chosen]
     free = [key for key in values if key not in chosen.values()]
     numbered = sorted(key for key in free if isinstance(key, int))
-    if len(rest) == 1 and len(free) > 1:  # The others may be labels, whose shape does not fit.
-      free = [key for key in free if _could_fit(values[key], self.wanted[rest[0]])]
-    if len(rest) == 1 == len(free) or len(rest) == len(numbered):
-      chosen.update(zip(rest, free if len(rest) == 1 == len(free) else numbered, strict=True))
+    if len(self._inputs) == len(rest) == 1 and len(free) > 1:  # Labels have another shape.
+      free = [key for key in free if _could_fit(values[key], self.wanted[0])]
+    if len(self._inputs) == len(rest) == len(free) == 1:
+      chosen[0] = free[0]
+    elif len(rest) == len(numbered):
+      chosen.update(zip(rest, numbered, strict=True))
     elif rest:
       raise UsageError(
         f"Cannot tell which array is {self._inputs[rest[0]]}: {dataset} has "
@@ -232,14 +245,6 @@ class Feeder:
       f"{given} {', '.join(map(text.describe, arrays))}, but {self._method.name} takes "
       f"{inputs.listed(self._inputs)}. Reshape them, with the samples along the first axis."
     )
-
-
-def _guarded(dataset: Dataset) -> Iterator[Part]:
-  """A data set that ends in an error has not been validated on."""
-  try:
-    yield from dataset.parts()
-  except SystemExit as error:
-    raise UsageError(f"Reading {dataset.name} tried to end the program ({error!r}).") from error
 
 
 def _sizes(spec: tf.TensorSpec) -> list[int | None] | None:

@@ -81,18 +81,23 @@ class Decision:
   passed: bool
   reason: str
   warning: str | None = None
+  advice: str | None = None
 
 
 def decide(
-  outputs: Mapping[str, OutputMetrics], stated: Sequence[Requirement], exact: bool, verdict: Any
+  outputs: Mapping[str, OutputMetrics],
+  found: Mapping[str, Any],
+  stated: Sequence[Requirement],
+  exact: bool,
+  verdict: Any,
 ) -> Decision:
   """The first rule that applies decides. A target that failed outright does not get this far.
 
   Args:
+    found: The values of their metrics.
     exact: Every element is within the default tolerance.
     verdict: That of the diagnosis, if there is one.
   """
-  found = {name: output.results() for name, output in outputs.items()}
   for name, output in outputs.items():
     if output.non_finite:
       samples = text.count(output.non_finite, "sample")
@@ -104,7 +109,14 @@ def decide(
   if verdict in ("fault", "different_model"):
     return Decision(False, f"the diagnosis is {verdict}, which fails whatever the metrics are")
   binding = [each for each in stated if each.metric not in _NOT_ABOUT_THE_TARGET]
-  covered = {name for each in binding for name in each.outputs(found)}
+  # Among several outputs, a box or an embedding has a largest element too, which means nothing.
+  scores = [n for n in outputs if len(outputs) == 1 or _chooses_a_class(outputs[n], found[n])]
+  covered = {
+    name
+    for each in binding
+    for name in each.outputs(found)
+    if each.output or each.metric != "top1_agreement" or name in scores
+  }
   for name in (name for name in outputs if outputs[name].inexact and name not in covered):
     if low := next(_unmet(_floors(name, outputs[name], found[name]), found), None):
       return Decision(False, f"an output that has no requirement is below the floor: {low}")
@@ -119,13 +131,17 @@ def decide(
   limit = 30 if metric == "snr_db" else 0.99
   return Decision(
     False,
-    f"{unexplained}, and no requirement says what is good enough. State one, as in "
-    f"--require {metric}={limit} or require={{{metric!r}: {limit}}}",
+    f"{unexplained}, and no requirement says what is good enough",
+    advice=f"State one, as in --require {metric}={limit} or require={{{metric!r}: {limit}}}",
   )
 
 
+def _chooses_a_class(output: OutputMetrics, found: Mapping[str, float]) -> bool:
+  return output.are_probabilities or "accuracy" in found
+
+
 def _floors(name: str, output: OutputMetrics, found: Mapping[str, float]) -> list[Requirement]:
-  chooses = output.are_probabilities or "accuracy" in found
+  chooses = _chooses_a_class(output, found)
   kept = (metric for metric in FLOORS if chooses or metric != "top1_agreement")
   return [Requirement(metric, FLOORS[metric], False, name) for metric in kept]
 

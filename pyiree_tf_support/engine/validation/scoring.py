@@ -16,7 +16,8 @@ from pyiree_tf_support.values.compare import first_difference
 from pyiree_tf_support.values.metrics import Metric, OutputMetrics
 from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
 
-_KEPT_SAMPLES = 3
+_KEPT_SAMPLES = 2  # By their absolute error. One more is kept by its relative error.
+_ACCURACIES = ("accuracy", "reference_accuracy", "accuracy_drop")
 Outputs = dict[str, np.ndarray]
 
 
@@ -57,6 +58,7 @@ class WorstSample:
   call: Call
   row: int
   output: str
+  relative_rank: tuple[float, float] = (0, 0)
 
   @property
   def name(self) -> str:
@@ -68,6 +70,7 @@ class Score:
 
   Attributes:
     failure: Why it stopped, on the call `failed_call`.
+    repeated: For a model with state, the metrics of one sample's second call.
     remembers: Says how a repeated call showed state that only one side has, if it did.
   """
 
@@ -76,6 +79,8 @@ class Score:
     self.tolerance = tolerance.otherwise(Tolerance(runner.backend.rtol, runner.backend.atol))
     self.outputs: dict[str, OutputMetrics] = {}
     self.worst: dict[str, list[WorstSample]] = {}
+    self._worst_for_its_size: dict[str, WorstSample] = {}
+    self.repeated: dict[str, OutputMetrics] = {}
     self.failure: Failure | None = None
     self.failed_call: Call | None = None
     self.remembers: str | None = None
@@ -103,11 +108,34 @@ class Score:
       if name not in self.outputs:
         self.outputs[name] = OutputMetrics(self.tolerance, self._own)
       theirs, ours = (call.rows(name, side[name]) for side in (expected, actual))
-      ranks = list(map(tuple, self.outputs[name].add(theirs, ours, call.samples.labels).tolist()))
+      found = self.outputs[name].add(theirs, ours, call.samples.labels).tolist()
+      ranks = [(is_wrong, error) for is_wrong, error, _ in found]
+      # The rounding of a few huge values could otherwise be all that gets diagnosed.
+      row = max(range(len(found)), key=lambda row: found[row][::2])
+      relative = WorstSample(ranks[row], call, row, name, (found[row][0], found[row][2]))
+      so_far = self._worst_for_its_size.get(name, relative)
+      self._worst_for_its_size[name] = max(so_far, relative, key=lambda each: each.relative_rank)
       kept, room = self.worst.setdefault(name, []), max(1, _KEPT_SAMPLES // len(expected))
       if len(kept) < room or max(ranks) > kept[-1].rank:
         kept += [WorstSample(rank, call, row, name) for row, rank in enumerate(ranks)]
         kept[:] = sorted(kept, key=lambda sample: sample.rank, reverse=True)[:room]
+
+  def add_repeat(self, call: Call, expected: Outputs, actual: Outputs | None) -> None:
+    if actual is None or not self._fits(call, expected, actual):
+      return
+    for name in expected:
+      self.repeated[name] = OutputMetrics(self.tolerance, {})
+      self.repeated[name].add(call.rows(name, expected[name]), call.rows(name, actual[name]), None)
+
+  def results(self) -> dict[str, dict[str, float]]:
+    """The labels are not for an output on which the reference does far worse than on another."""
+    found = {name: output.results() for name, output in self.outputs.items()}
+    best = max((values.get("reference_accuracy", 0) for values in found.values()), default=0)
+    for values in found.values():
+      if values.get("reference_accuracy", best) < best / 2:
+        for name in _ACCURACIES:
+          del values[name]
+    return found
 
   def _fits(self, call: Call, expected: Outputs, actual: Outputs) -> bool:
     for name, theirs in expected.items():
@@ -137,7 +165,8 @@ class Score:
     if self.failed_call:
       return [self.failed_call]
     samples = [sample for kept in self.worst.values() for sample in kept]
-    wrong = [sample for sample in samples if sample.rank[0]]
+    samples += self._worst_for_its_size.values()
+    wrong = list({s.name: s for s in reversed(samples) if s.rank[0]}.values())
     calls = []
     for sample in sorted(wrong, key=lambda each: each.rank, reverse=True) or samples[:1]:
       call = alone(sample.call.samples[sample.row : sample.row + 1])
@@ -152,7 +181,7 @@ class Score:
     if actual is None or not self._fits(call, expected, actual):
       return True
     theirs, ours = (side[sample.output][None] for side in (expected, actual))
-    ((is_wrong, error),) = OutputMetrics(self.tolerance, {}).add(theirs, ours, None)
+    ((is_wrong, error, _),) = OutputMetrics(self.tolerance, {}).add(theirs, ours, None)
     return bool(is_wrong and error >= sample.rank[1] / 2)
 
 

@@ -117,6 +117,7 @@ class Validation:
     model = subject.reference.executable.model if isinstance(subject, Runners) else subject.model
     self._method = method_of(model, request.method)
     self._feeder = feeder = Feeder(model, self._method, self._note)
+    feeder.needs_labels = request.labels is not None
     seeds.set_random_seed(settings.seed)
     self._dataset, labels = self._open(request.dataset, request.labels, model)
     stream = feeder.samples(self._dataset, labels)
@@ -163,7 +164,8 @@ class Validation:
         raise UsageError("There are no samples to calibrate on. Give at least one.")
     else:
       again = (lambda: feeder.samples(dataset, labels)) if dataset.size else lambda: stream
-      chosen, stream = calibration.held_out(again, dataset.size)
+      size = dataset.size and sum(map(len, again()))  # A part may be a whole batch.
+      chosen, stream = calibration.held_out(again, size)
       self._note(f"{text.count(len(chosen), 'sample')} went to calibration, and were not scored.")
     alone, samples = Model(model.source, [self._method]), []  # Each signature would need samples.
     for sample in chosen:
@@ -194,7 +196,9 @@ class Validation:
     answers = [score.answer(probe) for score in scores]
     source_changes = scoring.changes(expected, again)
     for score, answer in zip(scores, answers, strict=True):
-      score.check_repeat(answer, score.answer(probe), source_changes)
+      score.check_repeat(answer, second := score.answer(probe), source_changes)
+      if source_changes:
+        score.add_repeat(probe, again, second)
     is_stateful = source_changes or bool(self._reference.binder.written)
     self._repeats = self._resets = is_stateful or any(score.remembers for score in scores)
     # Samples that shared a call would share its state too.
@@ -239,8 +243,7 @@ class Validation:
     return any(not score.failure for score, _ in live)
 
   def _require_computable(self, score: Score) -> None:
-    found = {name: output.results() for name, output in score.outputs.items()}
-    if found:
+    if found := score.results():
       verdicts.require_labels_used(score, self._first, self._dataset, self._request.labels)
       requirements.require_computable(self._stated, found)
 
@@ -289,6 +292,9 @@ class Validation:
       report.problems.append("Nothing was compared: every output is empty. Give other samples.")
 
   def _describe(self, report: Report) -> None:
+    scored = [values for score in self._scores for values in score.results().values()]
+    if scored and self._first.labels is not None and not any("accuracy" in v for v in scored):
+      self._note("The samples' labels fit no output, so there is no accuracy. Number them from 0.")
     report.dataset, report.notes = self._dataset.name, list(self._notes)
     report.warnings = [line for line in report.warnings if verdicts.CLIPPED not in line]
     report.warnings += [_GENERATED] * (self._request.dataset is None)

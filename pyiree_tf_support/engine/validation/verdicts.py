@@ -14,6 +14,7 @@ from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.support.errors import Stage, Status, UsageError
 from pyiree_tf_support.values.tolerance import BY_DTYPE
 
+_SLACK_ON_REPEAT = {"snr_db": 10.0, "agreement": 0.1}
 CLIPPED = "lay outside the range of its integers"
 
 
@@ -44,7 +45,7 @@ def require_labels_used(score: Score, first: Samples, dataset: Dataset, asked: A
 
 def measure(outcome: Outcome, score: Score) -> list[str]:
   """Adds the figures, and returns warnings."""
-  outcome.metrics = {name: output.results() for name, output in score.outputs.items()}
+  outcome.metrics = score.results()
   outcome.worst_samples = {
     name: kept[0].name for name, kept in score.worst.items() if kept[0].rank[1]
   }
@@ -82,8 +83,9 @@ def settle(
     stated = [*stated, Requirement("samples_out_of_tolerance", 0, is_upper=True)]
   exact = outcome.status == Status.MATCH and not any(o.inexact for o in score.outputs.values())
   verdict = outcome.diagnosis and outcome.diagnosis.verdict
-  decision = requirements.decide(score.outputs, stated, exact, verdict)
-  decision = Decision(False, score.remembers) if score.remembers else decision
+  decision = requirements.decide(score.outputs, score.results(), stated, exact, verdict)
+  if wrong_state := score.remembers or _wrong_on_repeat(score):
+    decision = Decision(False, wrong_state)
   worst = [
     f"The worst sample for {name} is {kept[0].name}, off by {kept[0].rank[1]:.3g}."
     for name, kept in score.worst.items()
@@ -91,6 +93,7 @@ def settle(
   ]
   heading = f"{outcome.backend_id} {'passes' if decision.passed else 'fails'}: {decision.reason}"
   outcome.summary, outcome.details = decision.reason, [heading, *worst, where]
+  outcome.details += filter(None, [decision.advice])
   outcome.status, outcome.stage = (
     (Status.MATCH, None) if decision.passed else (Status.MISMATCH, Stage.RUN)
   )
@@ -98,3 +101,17 @@ def settle(
   outcome.values_compared = compared if decision.passed else None
   outcome.call = None if decision.passed else outcome.call
   return [f"{outcome.backend_id} {decision.warning}"] if decision.warning else []
+
+
+def _wrong_on_repeat(score: Score) -> str | None:
+  """No metric sees what a call leaves in the state, so the call after it must not be far worse."""
+  for name, output in score.repeated.items():
+    again, usual = output.results(), score.results().get(name, {})
+    is_beyond = score.tolerance != BY_DTYPE and again["samples_out_of_tolerance"]
+    is_wrong = bool(output.non_finite or is_beyond)
+    for metric, slack in _SLACK_ON_REPEAT.items():
+      if output.inexact and metric in again and metric in usual:
+        is_wrong |= again[metric] < min(requirements.FLOORS[metric], usual[metric] - slack)
+    if is_wrong:
+      return f"on a repeated call, which uses the state of the first, {name} is far off"
+  return None
