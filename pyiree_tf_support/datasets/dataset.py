@@ -40,6 +40,7 @@ class Dataset:
 
   Attributes:
     size: The number of samples. A file that holds a batch counts as one.
+    part_count: The number of parts, where it is known and they may each be a batch.
     classes: The names behind the labels 0, 1 and so on, if only their order has numbered them.
   """
 
@@ -47,6 +48,7 @@ class Dataset:
   parts: Callable[[], Iterable[Part]]
   size: int | None = None
   classes: Sequence[str] = ()
+  part_count: int | None = None
 
 
 def find_name(name: str, among: Iterable[Any]) -> Any:

@@ -70,7 +70,7 @@ def dataset_of(
         part, name=str(name), labels=numbers.get(name.parts[0], part.labels)
       )
 
-  return Dataset(root.name or str(root), parts, len(files), classes)
+  return Dataset(root.name or str(root), parts, len(files), classes, len(files))
 
 
 def arrays_in(path: Path) -> dict[Any, np.ndarray]:

@@ -1,5 +1,6 @@
 """Data sets from arrays, iterables and `tf.data`."""
 
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -34,13 +35,14 @@ def dataset_of(data: Any, wanted: Sequence[Wanted], label_key: str | None, name:
       f"Cannot take samples from {data!r:.80}. Give an array, a dict of arrays, an iterable of "
       "samples, a tf.data.Dataset or a path."
     )
-  if hasattr(data, "cardinality") and data.cardinality() == _ENDLESS:
+  count = int(data.cardinality()) if hasattr(data, "cardinality") else operator.length_hint(data)
+  if count == _ENDLESS:
     raise UsageError("The data set repeats for ever. Leave out repeat(), or add take(n).")
 
   def parts() -> Iterator[Part]:
     return (part_of(element, wanted, label_key, many=None) for element in data)
 
-  return Dataset(name, parts, len(data) if isinstance(data, list) else None)
+  return Dataset(name, parts, count if isinstance(data, list) else None, (), max(count, 0) or None)
 
 
 def part_of(data: Any, wanted: Sequence[Wanted], label_key: str | None, many: bool | None) -> Part:

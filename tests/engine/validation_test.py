@@ -1,8 +1,12 @@
 """Validating on a data set: each form of data, and each line of the pass rule."""
 
+import io
 import json
 import os
 import pathlib
+import re
+import sys
+import time
 import tracemalloc
 
 import numpy as np
@@ -325,3 +329,29 @@ def test_a_missing_input_is_not_filled_from_another_array():
   source = module_of(lambda a, b: a + b, *[tf.TensorSpec([None, 4])] * 2)
   with pytest.raises(ValueError, match="Cannot tell which array is b"):
     validate(source, {"a": X, "target": X}, SAME)
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_progress_shows_on_a_terminal_only(monkeypatch, is_terminal):
+  class Slow(list):
+    def __iter__(self):
+      for batch in super().__iter__():
+        time.sleep(0.6)
+        yield batch
+
+  screen = io.StringIO()
+  screen.isatty = lambda: is_terminal
+  monkeypatch.setattr(sys, "stderr", screen)
+  assert validate(SCORES, Slow(X.reshape(5, 10, 4)), SAME, batch_size=10)
+  assert bool(re.search(r"40/50 \[[\d:]+<\d", screen.getvalue())) == is_terminal
+
+
+def test_a_file_that_hangs_on_one_sample_fails_and_that_sample_is_named(tmp_path):
+  def counts_down(x):
+    return tf.while_loop(lambda y: y[0, 0] != 0, lambda y: [y - 1], [x])[0]
+
+  spec = tf.TensorSpec([1, 1])
+  target = shipped(stock.tflite(module_of(counts_down, spec)(), tmp_path / "m.tflite"))
+  source, data = module_of(lambda x: x * 0, spec), np.float32([[2], [1], [0.5], [3]])
+  outcome = validate(source, data, target, {"run_timeout": 2}, require={"max_error": 9})[target]
+  assert outcome.status == "timeout" and "sample #2" in outcome.details[0]

@@ -89,8 +89,8 @@ class _WorkerInstance:
     return outputs
 
   def call_each(self, function: str, calls: Sequence[Arrays], record: CallRecord) -> list[Arrays]:
-    """Makes several calls in one round trip."""
-    timeout = self._job.settings.run_timeout * len(calls) + 3 * self.prepare(function, calls[0])
+    """Makes several calls in one round trip, under the deadline of one."""
+    timeout = self._job.settings.run_timeout + 3 * self.prepare(function, calls[0])
     made = self._request("call_each", function, function, calls, timeout=timeout, stage=Stage.RUN)
     record.seconds = sum(seconds for _, seconds in made)
     return [outputs for outputs, _ in made]

@@ -1,6 +1,7 @@
 """One validation: score each target on every sample, and then examine its worst ones."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import itertools
 import uuid
@@ -106,9 +107,9 @@ class Validation:
       try:
         if not self._settings.compile_only:
           self._score(stream)
+        return self._examine()
       except KeyboardInterrupt:
         raise Interrupted(self._report_so_far()) from None
-      return self._examine()
 
   def _prepare(self) -> Iterator[Samples]:
     """Chooses the runners, and returns the samples to score."""
@@ -123,6 +124,8 @@ class Validation:
     stream = feeder.samples(self._dataset, labels)
     if (first := next(stream, None)) is None:
       raise UsageError(f"There are no samples in {self._dataset.name}. Give at least one.")
+    parts = self._dataset.part_count
+    self._total = parts * len(first) if parts else self._dataset.size  # For the progress bar.
     stream, self._first = itertools.chain([first], stream), first[:1]
     if isinstance(subject, ModelUnderTest):
       if retrace and not retrace.same_call(self._method, *feeder.call_of(self._first)):
@@ -203,10 +206,9 @@ class Validation:
     self._repeats = self._resets = is_stateful or any(score.remembers for score in scores)
     # Samples that shared a call would share its state too.
     size = 1 if self._resets else self._feeder.fixed_size or self._request.batch_size
-    with (
-      self._progress.counting(self._dataset.size) as bar,
-      concurrent.futures.ThreadPoolExecutor(1, "validation") as thread,
-    ):
+    thread = concurrent.futures.ThreadPoolExecutor(1, "validation")
+    with self._progress.counting(self._total) as bar, contextlib.ExitStack() as exits:
+      exits.callback(thread.shutdown, wait=False, cancel_futures=True)  # Ctrl-C waits for no file.
       for samples in in_batches(stream, size):
         if not self._score_batch(self._call(samples), thread):
           return
