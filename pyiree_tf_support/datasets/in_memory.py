@@ -67,8 +67,9 @@ def part_of(data: Any, wanted: Sequence[Wanted], label_key: str | None, many: bo
         f"{', '.join(map(str, values))}."
       )
     labels = values.pop(key)
-  arrays = {key: _array(value) for key, value in values.items()}
-  return Part(arrays, many, None if labels is None else _array(labels))
+  copy = not many  # A generator may fill one buffer again for each sample.
+  arrays = {key: _array(value, copy) for key, value in values.items()}
+  return Part(arrays, many, None if labels is None else _array(labels, copy))
 
 
 def _is_container(value: Any, wanted: Sequence[Wanted]) -> bool:
@@ -76,9 +77,9 @@ def _is_container(value: Any, wanted: Sequence[Wanted]) -> bool:
   return isinstance(value, (Mapping, tuple)) or isinstance(value, list) and len(wanted) > 1
 
 
-def _array(value: Any) -> np.ndarray:
+def _array(value: Any, copy: bool) -> np.ndarray:
   try:
-    return structure.as_array(value)
+    return np.array(structure.as_array(value), copy=copy or None)
   except ValueError:
     raise UsageError(
       "The samples differ in length, so they make no array. Give a list with one for each sample."

@@ -355,3 +355,13 @@ def test_a_file_that_hangs_on_one_sample_fails_and_that_sample_is_named(tmp_path
   source, data = module_of(lambda x: x * 0, spec), np.float32([[2], [1], [0.5], [3]])
   outcome = validate(source, data, target, {"run_timeout": 2}, require={"max_error": 9})[target]
   assert outcome.status == "timeout" and "sample #2" in outcome.details[0]
+
+
+def test_a_generator_may_reuse_its_buffer():
+  def samples(buffer):
+    for row in X:
+      buffer[:] = row
+      yield buffer
+
+  report = validate(SCORES, samples(np.empty(4, "f")), SAME, labels=LABELS)
+  assert report[SAME].metrics["output"]["accuracy"] == 1

@@ -17,7 +17,8 @@ from pyiree_tf_support.engine.comparison import Comparison
 from pyiree_tf_support.engine.model_under_test import ModelUnderTest, Runners
 from pyiree_tf_support.engine.report_builder import Test
 from pyiree_tf_support.engine.validation import calibration, requirements, scoring, verdicts
-from pyiree_tf_support.engine.validation.batches import Feeder, Samples, in_batches
+from pyiree_tf_support.engine.validation.batches import Samples, in_batches
+from pyiree_tf_support.engine.validation.feeder import Feeder
 from pyiree_tf_support.engine.validation.scoring import Call, Score
 from pyiree_tf_support.models import inputs, interfaces, seeds
 from pyiree_tf_support.models.model import Model
@@ -103,7 +104,7 @@ class Validation:
         for runner in self._runners.targets
       ]
       self._reference = self._runners.reference.fresh()
-      self._resets = self._repeats = False
+      self._resets = False  # Whether any side has state, so that each sample must start afresh.
       try:
         if not self._settings.compile_only:
           self._score(stream)
@@ -203,7 +204,7 @@ class Validation:
       if source_changes:
         score.add_repeat(probe, again, second)
     is_stateful = source_changes or bool(self._reference.binder.written)
-    self._repeats = self._resets = is_stateful or any(score.remembers for score in scores)
+    self._resets = is_stateful or any(score.remembers for score in scores)
     # Samples that shared a call would share its state too.
     size = 1 if self._resets else self._feeder.fixed_size or self._request.batch_size
     thread = concurrent.futures.ThreadPoolExecutor(1, "validation")
@@ -260,7 +261,7 @@ class Validation:
         score.runner.reinitialize()
       kept += score.calls_to_keep(self._call, self._reference)
     calls = list({tuple(call.samples.indices): call for call in kept}.values())
-    repeated = [self._call(self._first)] * 2 * (self._repeats and not self._failed_call)
+    repeated = [self._call(self._first)] * 2 * (self._resets and not self._failed_call)
     calls, tolerance = calls or [self._call(self._first)], self._default_tolerance()
 
     def worst_samples(module: Any) -> None:
@@ -285,10 +286,8 @@ class Validation:
     for score in () if self._failed_call or not report.reference else self._scores:
       outcome = report[score.runner.id]
       report.warnings += verdicts.settle(outcome, score, self._stated, calls)
-      result = CallResult(0, self._method, outcome.status, outcome.stage, outcome.summary)
-      result = dataclasses.replace(
-        result, setup_error=bool(score.failure and score.failure.setup_error)
-      )
+      is_setup = bool(score.failure and score.failure.setup_error)
+      result = CallResult(0, self._method, outcome.status, outcome.stage, outcome.summary, is_setup)
       report.warnings += self._test.excuse(score.runner.named.name, outcome, [result])
     if any(each.status == Status.MATCH and not each.values_compared for each in report.values()):
       report.problems.append("Nothing was compared: every output is empty. Give other samples.")
@@ -314,7 +313,7 @@ class Validation:
 
   def _default_tolerance(self) -> dict[str, float]:
     """A backend's own tolerance is a requirement, and must keep no difference from a diagnosis."""
-    if all(score.tolerance == self._request.tolerance for score in self._scores):
+    if all(Tolerance(r.backend.rtol, r.backend.atol) == BY_DTYPE for r in self._runners.targets):
       return {}
     specs = [spec for graph in self._reference.binder.graphs for spec in graph.output_specs]
     kinds = filter(dtypes.is_inexact, (dtypes.as_dtype(spec.dtype) for spec in specs))
