@@ -1,10 +1,8 @@
 """The docs' examples run, and their links and flags exist."""
 
-import os
+import multiprocessing
 import pathlib
 import re
-import subprocess
-import sys
 
 import pytest
 
@@ -12,6 +10,20 @@ from pyiree_tf_support.support import flags
 
 ROOT = pathlib.Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+AS_A_SCRIPT = """
+import atexit, os, runpy, sys
+from absl import flags
+os.chdir(folder)
+os.environ.update(env)
+flags.FLAGS.set_default("test_tmpdir", str(folder))
+for descriptor in (1, 2):
+  os.dup2(os.open("output.txt", os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
+sys.argv[:] = ["example_test.py"]
+try:
+  runpy.run_path("example_test.py", run_name="__main__")
+finally:
+  atexit._run_exitfuncs()
+"""
 EXAMPLES = [
   pytest.param(code, id=f"{page.stem}-{number}")
   for page in PAGES
@@ -24,13 +36,16 @@ def test_example(code, tmp_path):
   (tmp_path / "example_test.py").write_text(code)
   registered = re.findall(r'register_backend\(\s*"(\w+)"', code)
   env = {
-    **os.environ,
     "IREE_AVAILABLE_BACKENDS": ",".join(registered or ["iree_llvmcpu"]),
     "TEST_TMPDIR": str(tmp_path),
   }
-  command = [sys.executable, "example_test.py"]
-  done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-  assert done.returncode == 0, done.stdout + done.stderr
+  # Each example has a process of its own, forked from one that has only imported TensorFlow.
+  context = multiprocessing.get_context("forkserver")
+  context.set_forkserver_preload(["tensorflow"])
+  process = context.Process(target=exec, args=(AS_A_SCRIPT, {"folder": tmp_path, "env": env}))
+  process.start()
+  process.join()
+  assert process.exitcode == 0, (tmp_path / "output.txt").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

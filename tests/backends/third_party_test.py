@@ -10,12 +10,13 @@ import sys
 import pytest
 import tensorflow as tf
 
-from pyiree_tf_support import module_utils, trace_utils
+from pyiree_tf_support import trace_utils
 from pyiree_tf_support.cli.main import main
 from tests.harness import ROOT, compare, module_of, statuses
 
 MODEL = """
 import stack_machine, tensorflow as tf
+stack_machine.register()
 model = tf.Module()
 model.f = tf.function(lambda x, y: tf.abs(x) * y + x, input_signature=[tf.TensorSpec([2])] * 2)
 """
@@ -28,7 +29,7 @@ def folder(tmp_path_factory):
   shutil.copy(ROOT / "tests/samples/stack_machine.py", folder)
   (folder / "model.py").write_text(MODEL)
   sys.path.insert(0, str(folder))
-  importlib.import_module("stack_machine")
+  importlib.import_module("stack_machine").register()
   yield folder
   sys.path.remove(str(folder))
 
@@ -76,9 +77,8 @@ def test_a_trace_replays_on_its_file(folder):
 
 
 def test_a_backend_that_cannot_compile_fragments_is_not_blamed_for_it(folder):
-  backend = importlib.import_module("stack_machine").StackMachine()
+  backend = importlib.import_module("stack_machine").register("whole_only")
   backend.compiles_fragments = False
-  module_utils.register_backend("whole_only", backend, by_default=False)
   source = module_of(lambda x: tf.abs(x), VECTOR)
   diagnosis = compare(source, lambda m: m.f([-1, 2]), "whole_only", diagnose=True)[
     "whole_only"

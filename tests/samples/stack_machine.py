@@ -8,8 +8,6 @@ import os
 
 import numpy as np
 
-from pyiree_tf_support import module_utils
-
 OPS = {"AddV2": np.add, "Mul": np.multiply, "Neg": np.negative, "Identity": np.array}
 OPS |= {"Abs": np.array, "Sqrt": lambda x: os.abort()}
 
@@ -41,21 +39,25 @@ def _flattened(graph, inputs, ops):
     elif op.type == "Placeholder":
       continue
     else:
-      raise module_utils.BackendError("unsupported", "compile", f"there is no {op.type}")
+      raise NotImplementedError(f"there is no {op.type}")
     names.update(zip((tensor.name for tensor in op.outputs), results, strict=True))
   return [names[tensor.name] for tensor in graph.outputs]
 
 
-class StackMachine(module_utils.Backend):
-  def compile(self, unit, job):
-    functions = {}
-    for name, function in unit.functions.items():
-      graph, ops = function.get_concrete_function().graph, []
-      inputs = [f"input_{index}" for index in range(len(graph.inputs))]
-      functions[name] = {"inputs": inputs, "outputs": _flattened(graph, inputs, ops), "ops": ops}
-    path = job.output_dir(unit) / "program.stack"
-    path.write_text(json.dumps(functions))
-    return module_utils.WorkerProgram(f"{__name__}:Interpreter", path, {"dtype": "float32"})
+def register(name="stack_machine"):
+  """The import is here, so that a worker or a device that only runs files needs no TensorFlow."""
+  from pyiree_tf_support import module_utils
 
+  class StackMachine(module_utils.Backend):
+    def compile(self, unit, job):
+      functions = {}
+      for name, function in unit.functions.items():
+        graph, ops = function.get_concrete_function().graph, []
+        inputs = [f"input_{index}" for index in range(len(graph.inputs))]
+        functions[name] = {"inputs": inputs, "outputs": _flattened(graph, inputs, ops), "ops": ops}
+      path = job.output_dir(unit) / "program.stack"
+      path.write_text(json.dumps(functions))
+      return module_utils.WorkerProgram(f"{__name__}:Interpreter", path, {"dtype": "float32"})
 
-module_utils.register_backend("stack_machine", StackMachine(), by_default=False)
+  module_utils.register_backend(name, backend := StackMachine(), by_default=False)
+  return backend
