@@ -98,6 +98,13 @@ class OffByOne(module_utils.IreeBackend):
 module_utils.register_backend("off_by_one", OffByOne("vmvx"), by_default=False)
 
 
+def flagfile_option(path):
+  """On local-task, IREE 3.14's own tools now and then deadlock, so a copy names local-sync."""
+  copy = pathlib.Path(f"{path}.sync")
+  copy.write_text(pathlib.Path(path).read_text().replace("=local-task\n", "=local-sync\n"))
+  return f"--flagfile={copy}"
+
+
 def start_python(code, *arguments, folder):
   script = pathlib.Path(folder, "script.py")
   script.write_text(textwrap.dedent(code))

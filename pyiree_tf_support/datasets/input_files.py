@@ -80,4 +80,6 @@ def load(path: Path, mapped: bool = False) -> dict[str | None, np.ndarray]:
 
 def _check_size(path: Path, size: int) -> None:
   if size > MAX_INPUT_BYTES:
-    raise UsageError(f"{path} holds over {MAX_INPUT_BYTES >> 30} GiB. Split it into smaller files.")
+    raise UsageError(
+      f"{path} holds over {MAX_INPUT_BYTES >> 30} GiB. Use a smaller batch, or several files."
+    )

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from pyiree_tf_support import module_utils, tf_test_utils
 from pyiree_tf_support.cli.main import main
-from tests.harness import compare, module_of, statuses
+from tests.harness import compare, flagfile_option, module_of, statuses
 
 BOTH = "iree_vmvx,tflite"
 VECTOR = tf.TensorSpec([3])
@@ -111,7 +111,7 @@ def test_values_are_matched_by_name_and_flagfiles_are_in_the_files_order(mixer):
   report = compare(mixer, mixes, BOTH)
   assert report and not report.warnings and sorted(mixer.rglob("*")) == before
   for call in ("call_0", "call_1"):
-    flagfile = f"--flagfile={report['iree_vmvx'].trace_dir}/{call}/flagfile"
+    flagfile = flagfile_option(f"{report['iree_vmvx'].trace_dir}/{call}/flagfile")
     done = subprocess.run(["iree-run-module", flagfile], capture_output=True, text=True)
     assert "all function outputs matched" in done.stdout, done
 

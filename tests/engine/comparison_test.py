@@ -17,7 +17,7 @@ from e2e.simple_stateful_test import Counter
 from pyiree_tf_support import module_utils, tf_test_utils, tf_utils, trace_utils
 from pyiree_tf_support.engine import run_log
 from pyiree_tf_support.reports import results
-from tests.harness import OffByOne, compare, flags_set, module_of, statuses
+from tests.harness import OffByOne, compare, flagfile_option, flags_set, module_of, statuses
 
 ECHO = module_of(lambda x: x * 1, tf.TensorSpec([None]))
 DIVIDE = module_of(lambda a, b: a // b, *[tf.TensorSpec([1], tf.int32)] * 2)
@@ -75,7 +75,7 @@ def test_each_call_has_a_flagfile_that_the_tools_accept(route, tmp_path):
   tool = pathlib.Path(sys.executable).with_name("iree-run-module")
   flagfiles = sorted(folder.glob("call_*/flagfile"))
   for flagfile in flagfiles:
-    subprocess.run([tool, f"--flagfile={flagfile}"], check=True, cwd=tmp_path, capture_output=True)
+    subprocess.run([tool, flagfile_option(flagfile)], check=True, cwd=tmp_path, capture_output=True)
   # A program that keeps its own state starts afresh, so a later call has no expected output.
   expecting = ["--expected_output" in flagfile.read_text() for flagfile in flagfiles]
   assert expecting == [route == "xla"] * 3

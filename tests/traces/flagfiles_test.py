@@ -11,6 +11,7 @@ from pyiree_tf_support.backends.iree import vmfb
 from pyiree_tf_support.traces.call import Invocation, ModuleCall
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import dtypes, generators, text
+from tests.harness import flagfile_option
 
 # The tools themselves: the launchers on PATH take far longer to start than the tools to run.
 TOOLS = pathlib.Path(_runtime_libs.__file__).parent
@@ -60,7 +61,7 @@ def save(folder, program, *pairs):
 
 
 def run(flagfile, tool="iree-run-module", *flags):
-  command = [TOOLS / tool, f"--flagfile={flagfile}", *flags]
+  command = [TOOLS / tool, flagfile_option(flagfile), *flags]
   return subprocess.run(command, capture_output=True, text=True, cwd="/")
 
 
