@@ -193,9 +193,7 @@ def _named_numbers(flag: str, option: str) -> tuple[str, list[Any]]:
 def _methods(options: CheckOptions, model: Model, note: Note, needs_signature: bool) -> list[str]:
   for name in options.method:
     _require_method(name, model)
-  # Keras has several names for one function.
-  distinct = {id(method): name for name, method in reversed(model.methods.items())}
-  names = list(options.method) or sorted(distinct.values())
+  names = list(options.method) or model.distinct_methods()
   declared = [name for name in names if model.methods[name].parameters is not None]
   lacking = ", ".join(name for name in names if name not in declared)
   if lacking and needs_signature and (options.method or not declared):

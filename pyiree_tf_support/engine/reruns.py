@@ -10,20 +10,11 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.reports import results
-from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.support.settings import VERDICT_FLAGS, Settings
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import dtypes, structure
 
-# The flags that change what a comparison asks, and not only how long it waits for the answer.
-_FLAGS = (
-  "reference_backend",
-  "reference_device",
-  "seed",
-  "iree_import",
-  "iree_compiler_flags",
-  "accept_rounding",
-  "compile_only",
-)
+_FLAGS = (*VERDICT_FLAGS, "compile_only")
 
 
 def request_of(test: str, reference: Trace | str, settings: Settings) -> str:

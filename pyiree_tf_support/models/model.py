@@ -108,6 +108,10 @@ class Model:
         methods[id(functions[name])] = Method(name, functions[name], self._variables, order)
     return {name: methods[id(functions[name])] for name in names}
 
+  def distinct_methods(self) -> list[str]:
+    """Returns the first name of each method, sorted. Keras has several names for one."""
+    return sorted({id(method): name for name, method in reversed(self.methods.items())}.values())
+
   def no_such_method(self, name: str, known: Sequence[str]) -> str:
     nearest = difflib.get_close_matches(name, known, 1)
     hint = f" Did you mean {nearest[0]}?" if nearest else ""

@@ -6,6 +6,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 IREE_IMPORTS = ("auto", "saved_model", "xla")
+# The flags that can change a backend's verdict, and not only how long it is waited for.
+VERDICT_FLAGS = (
+  "reference_backend",
+  "reference_device",
+  "seed",
+  "iree_import",
+  "iree_compiler_flags",
+  "accept_rounding",
+)
 
 
 def _flag(default: Any, help_text: str) -> Any:

@@ -18,20 +18,11 @@ from pyiree_tf_support.engine.shipped_files import FileOptions
 from pyiree_tf_support.engine.validation.command import FileValidation
 from pyiree_tf_support.models.inputs import Generated
 from pyiree_tf_support.models.model_files import ModelFile
-from pyiree_tf_support.support.settings import backend_names
+from pyiree_tf_support.support.settings import VERDICT_FLAGS, backend_names
 from pyiree_tf_support.traces.call import READ_VARIABLES
 from pyiree_tf_support.values import structure
 from pyiree_tf_support.values.tolerance import Tolerance
 
-# The flags that can change a verdict. Which backends to run is left to whoever runs the test.
-_KEPT_FLAGS = (
-  "reference_backend",
-  "reference_device",
-  "seed",
-  "iree_import",
-  "iree_compiler_flags",
-  "accept_rounding",
-)
 _IMPORTS = (
   {"pathlib.": "import pathlib", "runpy.": "import runpy", "sys.": "import sys"},
   {
@@ -100,7 +91,8 @@ def _write(
   flags: Mapping[str, Any],
   keeps_targets: bool = False,
 ) -> None:
-  kept = {name: flags[name] for name in _KEPT_FLAGS if name in flags}
+  kept = {name: flags[name] for name in VERDICT_FLAGS if name in flags}
+  # A check leaves the backends to whoever runs its test, unless it has files.
   named = backend_names(flags.get("target_backends")) or () if files or keeps_targets else ()
   kept |= {"target_backends": [*files, *named]} if files or named else {}
   given = ", ".join(f"{name}={value!r}" for name, value in kept.items())

@@ -53,7 +53,7 @@ class FileValidation:
       raise
     except (Exception, SystemExit) as error:  # A script's own exit code must not become ours.
       raise self.file.cannot_load(error) from None
-    if not targets and len(set(map(id, methods.values()))) > 1:
+    if not targets and len(self._subject.model.distinct_methods()) > 1:
       self._subject = ModelUnderTest(source, [method], may_change=False)  # Compile no others.
     self._subject.files = targets
     self.request = dataclasses.replace(Request(**request), method=method)

@@ -65,9 +65,9 @@ class Interrupted(KeyboardInterrupt):
 def method_of(model: Model, name: str | None) -> str:
   if name is not None and name not in model.methods:
     raise UsageError(model.no_such_method(name, list(model.methods)))
-  distinct = {id(method): name for name, method in reversed(model.methods.items())}.values()
+  distinct = model.distinct_methods()
   declared = [each for each in distinct if model.methods[each].parameters is not None]
-  names = ["serving_default"] if "serving_default" in distinct else sorted(declared or distinct)
+  names = ["serving_default"] if "serving_default" in distinct else declared or distinct
   if name is None and len(names) > 1:
     raise UsageError(f"Say which method the samples are for: --method {' or '.join(names)}")
   return name or names[0]
