@@ -365,3 +365,18 @@ def test_a_generator_may_reuse_its_buffer():
 
   report = validate(SCORES, samples(np.empty(4, "f")), SAME, labels=LABELS)
   assert report[SAME].metrics["output"]["accuracy"] == 1
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+def test_swapped_outputs_fail_although_both_choose_the_same_class(tmp_path, swapped):
+  def model(names):
+    def both(x):
+      return dict(zip(names, (x @ WEIGHTS, tf.nn.softmax(x @ WEIGHTS)), strict=True))
+
+    return module_of(both, tf.TensorSpec([None, 4]))
+
+  names = ["logits", "probs"]
+  file = stock.tflite(model(names[::-1] if swapped else names)(), tmp_path / "m.tflite")
+  options = {"labels": LABELS, "require": {"top1_agreement": 0.99}}
+  report = validate(model(names), X, shipped(file), **options)
+  assert bool(report) != swapped and ("look swapped" in str(report)) == swapped
