@@ -1,6 +1,7 @@
 """Running one comparison through the engine, for the diagnosis benchmark and its tests."""
 
 import itertools
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,9 @@ from pyiree_tf_support.backends.backend import Backend
 from pyiree_tf_support.compat.modules import compile_tf_module, subject_of
 from pyiree_tf_support.engine.comparison import Comparison
 from pyiree_tf_support.engine.report_builder import Test
+from pyiree_tf_support.engine.validation.validation import Request, Validation
 from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
 
 _numbers = itertools.count()
@@ -40,3 +43,11 @@ def compare(
   subject, _ = subject_of(compile_tf_module(module))
   chosen = Settings(target_backends=(backend,), **settings)
   return Comparison(trace, subject, chosen, Test("diagnosis")).run()[backend]
+
+
+def validate(model: Any, samples: Any, backend: Backend, require: Any, **settings: Any) -> Outcome:
+  name, (subject, _) = register(backend), subject_of(compile_tf_module(model))
+  with tempfile.TemporaryDirectory() as folder:
+    chosen = Settings(target_backends=(name,), **{"artifacts_dir": folder, **settings})
+    request = Request(samples, require=require)
+    return Validation(request, subject, chosen, Test("validation"), Progress()).run()[name]

@@ -1,5 +1,6 @@
 """What a backend must provide, and what the rest of the library may ask of it."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,21 @@ if TYPE_CHECKING:
   from pyiree_tf_support.models.graph import Graph
   from pyiree_tf_support.models.model import Model
   from pyiree_tf_support.models.unit import Unit
+
+
+@dataclasses.dataclass(frozen=True)
+class Remedy:
+  """A way to quantise that loses less.
+
+  Attributes:
+    scheme: `int8`, `dynamic_range`, `float16` or `float32`.
+    in_float: For int8, the names of the results of the ops that are not to be quantised.
+    samples: For int8, what `Backend.calibrated` takes.
+  """
+
+  scheme: str
+  in_float: Sequence[str] = ()
+  samples: Sequence[Any] = ()
 
 
 class Backend:
@@ -31,6 +47,7 @@ class Backend:
     needs_calibration: Whether it compiles only once `calibrated` has given it samples.
     quantizes: Whether it was told to give up precision, so that an inexact op may be no fault.
     prefers_weights_as_arguments: Many weights that are built into a fragment make it slow.
+    is_prebuilt: It runs a file that was made elsewhere, perhaps of another model.
     is_tensorflow_itself: It runs the model's own graphs in this process, where ops can be dumped.
     saved_model_entries: What it can compile straight from a user's SavedModel: `signature`s,
       `function`s or both. It then gets units with a `source`.
@@ -45,12 +62,17 @@ class Backend:
   atol: float | None = None
   file_format: FileFormat | None = None
   makes_files = compiles_fragments = shows_variables = True
-  needs_calibration = runs_apart = False
+  needs_calibration = runs_apart = is_prebuilt = False
   quantizes = prefers_weights_as_arguments = is_tensorflow_itself = loses_keras_weights = False
   iree_serializable = tflite_serializable = False  # What a stored trace says of its backend.
   saved_model_entries: Sequence[str] = ()
   predecessor_class = "CompiledModule"
   module_class: Any = None
+
+  @property
+  def shows_tensors(self) -> bool:
+    """Whether its files can be opened, to run each op on its own."""
+    return bool(self.file_format and self.file_format.opener)
 
   def unavailable_reason(self) -> str | None:
     """Returns why this machine cannot run the backend and what to install, or None if it can."""
@@ -98,7 +120,11 @@ class Backend:
     return False
 
   def fresh_build(self) -> "Backend | None":
-    """For a file that was built elsewhere, returns the backend that would build it today."""
+    """For a file that is quantised or was built elsewhere, returns what builds it in float."""
+    return None
+
+  def with_less_loss(self, remedy: Remedy) -> "tuple[Backend, str] | None":
+    """Returns a backend that quantises in this way, and the code with which a user would."""
     return None
 
   def calibrated(self, samples: Sequence[Any]) -> "Backend":

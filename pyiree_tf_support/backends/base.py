@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from pyiree_tf_support.backends.opened_file import FileCalls
 from pyiree_tf_support.support import scratch
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.call import Invocation
@@ -198,6 +199,10 @@ class Executable(abc.ABC):
   def input_scales(self, graph: "Graph") -> dict[int, tuple[str, float, int]]:
     """Returns the dtype, scale and zero point of each input that the program takes quantised."""
     return {}
+
+  def file_calls(self, graph: "Graph", inputs: Arrays) -> FileCalls | None:
+    """Returns a call as the compiled file gets it, if there is one that has no state."""
+    return None
 
   @abc.abstractmethod
   def new_session(self) -> Session:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pyiree_tf_support.backends import file_format
 from pyiree_tf_support.backends.base import Arrays, Compiler, Executable, Job, Session
+from pyiree_tf_support.backends.opened_file import FileCalls
 from pyiree_tf_support.backends.saved_model_session import SavedModelSession
 from pyiree_tf_support.backends.session import Plan, ProgramSession, StateReader
 from pyiree_tf_support.backends.workers import refusals
@@ -91,6 +92,14 @@ class UnitExecutable(RewritingExecutable):
     plan = self.plan(graph, inputs, dict, frozenset()) if isinstance(plan, str) else plan
     plan.program.compile_call(self.job, graph.entry, inputs)
     return plan.program.route
+
+  def file_calls(self, graph: Graph, inputs: Arrays) -> FileCalls | None:
+    plan = self.stock_plan(graph)
+    plan = self.plan(graph, inputs, dict, frozenset()) if isinstance(plan, str) else plan
+    if plan.kept or plan.arguments is not None:
+      return None
+    places = range(len(inputs)), range(len(graph.output_specs))
+    return FileCalls(plan.program, graph.entry, [inputs], *places)
 
   @property
   def _takes_folder(self) -> bool:

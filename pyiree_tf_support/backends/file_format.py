@@ -39,6 +39,7 @@ class FileFormat:
     package: What to install to run it, if that is known.
     options: The runtime's options that do not depend on the file, such as its device.
     has_names: Whether a file names the inputs and outputs of its functions.
+    opener: `"module:Class"` of an `OpenedFile`, if a file can show its ops and tensors.
   """
 
   name: str
@@ -49,6 +50,7 @@ class FileFormat:
   compiles_on_call: bool = False
   program_class: type[WorkerProgram] = WorkerProgram
   has_names: bool = False
+  opener: str | None = None
 
   @classmethod
   def of(cls, program: Program) -> "FileFormat":

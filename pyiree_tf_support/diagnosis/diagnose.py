@@ -13,6 +13,7 @@ import numpy as np
 from pyiree_tf_support.backends.file_format import NoProgramError
 from pyiree_tf_support.diagnosis import history, wording
 from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget, Undecided
+from pyiree_tf_support.diagnosis.fair_draw import FairDraw
 from pyiree_tf_support.diagnosis.graph import kernels, source_lines
 from pyiree_tf_support.diagnosis.graph.dataflow import Node
 from pyiree_tf_support.diagnosis.history import TracedCall
@@ -47,23 +48,34 @@ class Case:
   route: str | None
   folder: Path
   settings: Settings
+  draw: FairDraw | None = None
+
+  def new_budget(self) -> Budget:
+    memory = self.settings.diagnosis_memory_mb * MEGABYTE
+    return Budget(self.settings.diagnosis_timeout, memory, self.target.runner.id)
 
 
-def diagnose(case: Case) -> Diagnosis:
+def diagnose(case: Case, budget: Budget) -> Diagnosis:
   """Explains the first finding. The verdict is `rounding` only if that explains all of them."""
-  seconds, memory = case.settings.diagnosis_timeout, case.settings.diagnosis_memory_mb * MEGABYTE
-  budget = Budget(seconds, memory, case.target.runner.id)
+  with (
+    tempfile.TemporaryDirectory(dir=scratch_folders.root()) as scratch,
+    contextlib.closing(TrialRun(Path(scratch))) as trial,
+  ):
+    return _Inquiry(case, budget, Path(scratch), trial).run()
+
+
+@contextlib.contextmanager
+def undisturbed(budget: Budget) -> Iterator[None]:
+  """Keeps a diagnosis and the test's own settings of TensorFlow from affecting each other."""
   with (
     budget.showing_progress(),
-    tempfile.TemporaryDirectory(dir=scratch_folders.root()) as scratch,
     np.errstate(all="ignore"),
     seeds.generators_preserved(),
     functions_run_eagerly(False),
     _without_op_callbacks(),
     devices.as_if_there_were_no_gpu(),
-    contextlib.closing(TrialRun(Path(scratch))) as trial,
   ):
-    return _Inquiry(case, budget, Path(scratch), trial).run()
+    yield
 
 
 @contextlib.contextmanager
@@ -244,7 +256,7 @@ class _Inquiry:
     node = evidence.culprit
     assert node
     layer, source = (
-      source_lines.layer_of(node, self._session.model.instance),
+      source_lines.layer_finder(self._session.model.instance)(node),
       source_lines.source_of(node),
     )
     scope = "op" if len(evidence.nodes or ()) == 1 else "fused"
@@ -346,9 +358,11 @@ class _Inquiry:
   def _offer_reproducer(self, evidence: Evidence) -> None:
     self._stopped = None
     with self._as_far_as_it_goes():
-      packages = folder.write(evidence, self._target, self._lines, self._trial, self._case.folder)
+      target, attempt, trial = self._target, evidence.attempt, self._trial
+      standalone = target.backend.standalone(attempt.executable, attempt.steps, trial.folder)
+      seen = (attempt.failure, evidence.wrong, evidence.expected)
+      bug = folder.Bug(target.backend_id, target.settings, self._lines, *seen)
+      self._lines.append(folder.write(standalone, bug, trial, self._budget, self._case.folder))
       self._fields["reproducer"] = str(self._case.folder)
-      how = "Reproduce" if "tensorflow" in packages else "Reproduce without TensorFlow"
-      self._lines.append(f"{how}: {self._case.folder / 'run.sh'}")
     if self._stopped:
       self._note("No reproducer", self._stopped)

@@ -1,6 +1,7 @@
 """What a diagnosis found."""
 
 import dataclasses
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -8,7 +9,8 @@ class Diagnosis:
   """What is not known is None, and `reason` says why.
 
   Attributes:
-    verdict: `rounding`, `fault` or `undetermined`, and for a prebuilt file `different_model`.
+    verdict: `rounding`, `fault` or `undetermined`. For a file that is prebuilt or quantised, also
+      `different_model`, `calibration` or `quantization`.
     source: The user's `file:line`.
     reproducer: A folder with `run.sh`.
     lines: The explanation, as the failure message shows it.
@@ -18,6 +20,9 @@ class Diagnosis:
     reference_error, target_error: Each side's largest distance from float64, in the first output
       that differs.
     tolerance: For rounding, the least value that passes when it is both rtol and atol.
+    causes: For a file that was looked into, each verdict that applies, the gravest first.
+    layers: For such a file, a row for each op. `docs/quantization.md` has the columns.
+    keep_in_float: The converter's names for the ops that are best not quantised.
   """
 
   verdict: str = "undetermined"
@@ -33,3 +38,6 @@ class Diagnosis:
   reference_error: float | None = None
   target_error: float | None = None
   tolerance: float | None = None
+  causes: tuple[str, ...] = ()
+  layers: tuple[dict[str, Any], ...] = ()
+  keep_in_float: tuple[str, ...] = ()

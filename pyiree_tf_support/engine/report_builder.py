@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.backends.session import RouteError
+from pyiree_tf_support.diagnosis.fair_draw import FairDraw
 from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.engine import artifacts, benchmark, call_results, judge, reruns, run_log
 from pyiree_tf_support.engine.call_results import CallResult
@@ -37,6 +38,7 @@ class Test:
     origin: The file of the test or of the model, which tells apart tests of one name.
     excuse: Marks an outcome on the backend of this name if it is a known failure. Returns warnings.
     request: What was asked, if the calls that are compared do not say that.
+    draw: For a validation, the samples by which a diagnosis judges the data as a whole.
   """
 
   __test__ = False  # Despite its name, pytest has nothing to collect here.
@@ -45,6 +47,7 @@ class Test:
   origin: Path | None = None
   excuse: Callable[[str, Outcome, Sequence[CallResult]], list[str]] = lambda *_: []
   request: str | None = None
+  draw: FairDraw | None = None
 
 
 class ReportBuilder:
@@ -191,14 +194,15 @@ class ReportBuilder:
     self, target: Recording, findings: list[compare.Finding], outcome: Outcome
   ) -> Diagnosis:
     try:
-      from pyiree_tf_support.diagnosis.diagnose import Case, diagnose
-      from pyiree_tf_support.diagnosis.prebuilt import diagnose_file
+      from pyiree_tf_support.diagnosis.diagnose import Case
+      from pyiree_tf_support.diagnosis.whole_files import explain
 
       folder = Path(str(outcome.trace_dir), _REPRODUCER)
-      case = Case(self.reference, target, findings, outcome.route, folder, self._settings)
+      case = Case(
+        self.reference, target, findings, outcome.route, folder, self._settings, self._test.draw
+      )
       with timeline.span(f"diagnose {outcome.backend_id}", "diagnosis"):
-        fresh_build = target.runner.backend.fresh_build()
-        return diagnose_file(case, fresh_build) if fresh_build else diagnose(case)
+        return explain(case)
     except Exception as error:  # The test's result stands, whatever became of its explanation.
       reason = f"the diagnosis itself failed: {summarize_exception(error)}"
       return Diagnosis(reason=reason, lines=(f"Not diagnosed: {reason}",))

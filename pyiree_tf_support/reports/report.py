@@ -79,7 +79,7 @@ def format_report(report: Report) -> str:
   """Returns what went wrong, and then a line for each backend."""
   reference = report.reference
   shown = [reference] * (not reference) + list(report.values())
-  explained = [o for o in shown if o.details and (not o or o.accepted)]
+  explained = [o for o in shown if o.details and (not o or o.accepted or _is_lossy(o))]
   blocks = [*format_metrics(report), *report.problems, *map(explanation, explained)]
   blocks += [f"Warning: {warning}" for warning in report.warnings]
   blocks.append(table([("", o.backend_id, status_line(o)) for o in shown]))
@@ -90,6 +90,11 @@ def format_report(report: Report) -> str:
     saved = f"Traces and logs: {report.artifacts_dir}"
     blocks.append(f"Inputs were seeded with --seed={report.seed}. {saved}")
   return "\n\n".join(blocks)
+
+
+def _is_lossy(outcome: Outcome) -> bool:
+  """A quantised file may pass, and its owner still wants to know where it loses."""
+  return bool(outcome.diagnosis and outcome.diagnosis.causes)
 
 
 def format_metrics(report: Report) -> list[str]:

@@ -73,7 +73,8 @@ def _outcome(fields: dict[str, Any]) -> Outcome:
   if found := fields["diagnosis"]:
     for name in ("reference_error", "target_error", "tolerance"):
       found[name] = found.get(name) and float(found[name])
-    outcome.diagnosis = _construct(Diagnosis, {**found, "lines": tuple(found["lines"])})
+    found |= {name: tuple(value) for name, value in found.items() if isinstance(value, list)}
+    outcome.diagnosis = _construct(Diagnosis, found)
   return outcome
 
 

@@ -3,19 +3,24 @@
 import collections
 from collections.abc import Iterable, Sequence
 
+from pyiree_tf_support.reports import layer_table
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.support.errors import Status
 
 XLA_ROUTE = "by the XLA route, with shapes specialised"
 
 
-def explanation(outcome: Outcome) -> str:
+def explanation(outcome: Outcome, with_layers: bool = True) -> str:
   lines = list(outcome.details)
   if outcome.detour:
     lines.append(f"That was on the XLA route. On the SavedModel route: {outcome.detour}")
   lines += [note[0].upper() + note[1:] for note in outcome.notes]
   if outcome.diagnosis:
     lines += outcome.diagnosis.lines
+  if with_layers and outcome.diagnosis and (layers := outcome.diagnosis.layers):
+    worst = layer_table.worst_rows(layers)
+    lines += [f"The worst {len(worst)} of its {len(layers)} ops:"] * (len(worst) < len(layers))
+    lines += table([("", *row) for row in layer_table.cells(worst)]).splitlines()
   return "\n  ".join(lines)
 
 

@@ -1,11 +1,12 @@
 """LiteRT as a backend."""
 
+import copy
 import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pyiree_tf_support.backends.backend import Backend
+from pyiree_tf_support.backends.backend import Backend, Remedy
 from pyiree_tf_support.backends.base import Job, Program
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.file_format import FileFormat
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
   from pyiree_tf_support.models.graph import Graph
   from pyiree_tf_support.models.unit import Unit
 RUNTIME = "pyiree_tf_support.backends.litert.runtime:LiteRtRuntime"
+_OPENER = "pyiree_tf_support.backends.litert.opened:OpenedTflite"
 _ADDED_STATE = (
   "ran a file to which the converter has added state, so a second call with the same input may "
   "give another answer. Call each method twice to check that."
@@ -33,7 +35,7 @@ class _TfliteProgram(WorkerProgram):
 
 def tflite_format(delegates: bool = True, **delegate: Any) -> FileFormat:
   kind = ("litert", RUNTIME, ".tflite", "ai-edge-litert", {"delegates": delegates, **delegate})
-  return FileFormat(*kind, program_class=_TfliteProgram, has_names=True)
+  return FileFormat(*kind, program_class=_TfliteProgram, has_names=True, opener=_OPENER)
 
 
 class LiteRtBackend(Backend):
@@ -43,6 +45,7 @@ class LiteRtBackend(Backend):
     delegates: Whether the interpreter applies its default delegate, XNNPACK.
     converter_options: Attributes to set on the `TFLiteConverter`, such as
       `{"optimizations": [tf.lite.Optimize.DEFAULT], "target_spec.supported_types": [tf.float16]}`.
+      With a `representative_dataset`, `denylisted_nodes` names the ops that are to stay in float.
   """
 
   saved_model_entries: Sequence[str] = ("signature",)
@@ -80,6 +83,19 @@ class LiteRtBackend(Backend):
     if not convert.are_plain(self.converter_options):
       return uuid.uuid4()
     return self.delegates, repr(self.converter_options), toolchain.environment()
+
+  def fresh_build(self) -> "LiteRtBackend | None":
+    if not self.quantizes:
+      return None
+    backend = copy.copy(self)
+    backend.converter_options = {}
+    return backend
+
+  def with_less_loss(self, remedy: Remedy) -> tuple[Backend, str]:
+    from pyiree_tf_support.backends.litert import remedies
+
+    options, code = remedies.settings(remedy)
+    return LiteRtBackend(delegates=self.delegates, converter_options=options), code
 
   def compile(self, unit: "Unit", job: Job) -> Program:
     from pyiree_tf_support.backends.litert import convert

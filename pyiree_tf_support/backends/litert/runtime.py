@@ -20,6 +20,7 @@ class LiteRtRuntime:
     output_dtypes: The dtypes that each signature returns, which say how many results are real.
     layouts: For a signature with names of its own: that `function`, its `inputs` and its `outputs`.
     delegate: A delegate's shared library, which is given `delegate_options`.
+    keeps_tensors: No memory is reused, so that `tensors` can show what lies between the ops.
   """
 
   def __init__(
@@ -30,13 +31,17 @@ class LiteRtRuntime:
     layouts: Mapping[str, Mapping[str, Any]] | None = None,
     delegate: str | None = None,
     delegate_options: Mapping[str, str] | None = None,
+    keeps_tensors: bool = False,
   ) -> None:
     self._layouts = layouts or {}
     resolvers = litert.OpResolverType
     resolver = resolvers.AUTO if delegates else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     loaded = [litert.load_delegate(delegate, dict(delegate_options or {}))] if delegate else None
     self._interpreter = litert.Interpreter(
-      model_path=path, experimental_delegates=loaded, experimental_op_resolver_type=resolver
+      model_path=path,
+      experimental_delegates=loaded,
+      experimental_op_resolver_type=resolver,
+      experimental_preserve_all_tensors=keeps_tensors,
     )
     self._output_dtypes = output_dtypes
     self._runners: dict[str, Any] = {}
@@ -68,14 +73,32 @@ class LiteRtRuntime:
       self._runners[name] = runner, runner.get_input_details(), runner.get_output_details()
     return self._runners[name]
 
+  def _layout(self, function: str, input_count: int) -> Mapping[str, Any]:
+    # By name: the interpreter puts output_10 before output_2.
+    return self._layouts.get(function) or {
+      "function": function,
+      "inputs": [f"input_{i}" for i in range(input_count)],
+      "outputs": [f"output_{i}" for i in range(len(self._output_dtypes.get(function, ())))],
+    }
+
+  def places(self, function: str, input_count: int) -> tuple[int, list[int], list[int]]:
+    """Returns the index of a function's subgraph, and those of its inputs and outputs there."""
+    layout = self._layout(function, input_count)
+    runner, takes, returns = self._runner(layout["function"])
+    inputs = [takes[name]["index"] for name in layout["inputs"]]
+    return runner._subgraph_index, inputs, [returns[name]["index"] for name in layout["outputs"]]
+
+  def tensors(
+    self, function: str, inputs: Sequence[np.ndarray], indices: Sequence[int]
+  ) -> list[np.ndarray]:
+    """Makes a call, and returns these tensors of the function's subgraph."""
+    self.call(function, inputs)
+    subgraph = self.places(function, len(inputs))[0]
+    return [read_tensor(self._interpreter, index, subgraph) for index in indices]
+
   def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     wanted = dict(enumerate(self._output_dtypes.get(function, ())))
-    # By name: the interpreter puts output_10 before output_2.
-    layout: Mapping[str, Any] = self._layouts.get(function) or {
-      "function": function,
-      "inputs": [f"input_{i}" for i in range(len(inputs))],
-      "outputs": [f"output_{i}" for i in range(len(wanted))],
-    }
+    layout = self._layout(function, len(inputs))
     runner, takes, returns = self._runner(layout["function"])
     given = dict(zip(layout["inputs"], inputs, strict=True))
     for name, array in given.items():
@@ -103,13 +126,20 @@ class LiteRtRuntime:
     except ValueError as error:
       if "Invalid tensor size" not in str(error):
         raise
-    # The call has run, but the Python wrapper cannot fetch a result that has no elements.
     return {
-      name: np.empty(output["shape"], output["dtype"])
-      if 0 in output["shape"]
-      else self._interpreter.get_tensor(output["index"], runner._subgraph_index)
+      name: read_tensor(self._interpreter, output["index"], runner._subgraph_index)
       for name, output in runner.get_output_details().items()
     }
+
+
+def read_tensor(interpreter: Any, index: int, subgraph: int) -> np.ndarray:
+  try:
+    return np.asarray(interpreter.get_tensor(index, subgraph))
+  except ValueError:  # The Python wrapper cannot fetch a tensor that has no elements.
+    tensor = interpreter._get_tensor_details(index, subgraph)
+    if 0 not in tensor["shape"]:
+      raise
+    return np.empty(tensor["shape"], tensor["dtype"])
 
 
 class _Main:

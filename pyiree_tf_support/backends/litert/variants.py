@@ -38,6 +38,9 @@ class QuantizedBackend(LiteRtBackend):
     }
     return {"optimizations": [tf.lite.Optimize.DEFAULT], **own.get(self._kind, {})}
 
+  def fresh_build(self) -> LiteRtBackend:
+    return LiteRtBackend()
+
   def calibrated(self, samples: Sequence[Any]) -> Self:
     backend = copy.copy(self)
     backend._samples, backend.needs_calibration = samples, False

@@ -14,6 +14,7 @@ from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.iree import compiler_flags, vmfb
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend, tflite_format
+from pyiree_tf_support.backends.opened_file import FileCalls
 from pyiree_tf_support.backends.prebuilt.compiled_file import CompiledFile
 from pyiree_tf_support.backends.prebuilt.matching import FileError, NameMap, Tensor
 from pyiree_tf_support.support.errors import UsageError
@@ -38,7 +39,7 @@ class PrebuiltBackend(Backend):
   """
 
   makes_files = compiles_fragments = shows_variables = False
-  runs_apart = True
+  runs_apart = is_prebuilt = True
 
   def __init__(
     self,
@@ -64,6 +65,10 @@ class PrebuiltBackend(Backend):
     self.driver = device or "local-task" if suffix == ".vmfb" else None
     library = delegate and {"delegate": os.fspath(delegate), "delegate_options": delegate_options}
     self.kind = vmfb.on(self.driver) if self.driver else tflite_format(delegates, **library or {})
+
+  @property
+  def shows_tensors(self) -> bool:
+    return bool(self.kind.opener)
 
   def version(self) -> str:
     return self.kind.version()
@@ -129,6 +134,9 @@ class _PrebuiltExecutable(Executable):
 
   def compile(self, graph: "Graph", inputs: Arrays) -> None:
     self.file.arguments(self.key_of(graph), inputs, CallRecord())
+
+  def file_calls(self, graph: "Graph", inputs: Arrays) -> FileCalls:
+    return self.file.unquantized_calls(self.key_of(graph), inputs)
 
   def input_scales(self, graph: "Graph") -> dict[int, tuple[str, float, int]]:
     key = self.key_of(graph)

@@ -10,6 +10,7 @@ import numpy as np
 from pyiree_tf_support.backends import file_format
 from pyiree_tf_support.backends.base import Arrays, Instance, Job, Program
 from pyiree_tf_support.backends.file_format import FileFormat
+from pyiree_tf_support.backends.opened_file import FileCalls
 from pyiree_tf_support.backends.prebuilt import matching
 from pyiree_tf_support.backends.prebuilt.matching import FileError, NameMap, NoSuchFunction, Tensor
 from pyiree_tf_support.support.errors import BackendError, Stage, Status
@@ -120,6 +121,15 @@ class CompiledFile(Program):
       ) from None
     record.clipped = clipped
     return calls
+
+  def unquantized_calls(self, key: str, inputs: Arrays) -> FileCalls:
+    binding = self.bindings[key]
+    arrays = [inputs[binding.inputs.index(place)] for place in range(len(inputs))]
+    arrays = [
+      a if t.scale else _converted(a, t) for a, t in zip(arrays, binding.takes, strict=True)
+    ]
+    calls = [[call[place] for place in binding.inputs] for call in _in_batches(arrays, binding)]
+    return FileCalls(self._program, binding.function, calls, binding.inputs, binding.outputs)
 
   def load(self, job: Job) -> Instance:
     return _FileInstance(self, self._program.load(job))

@@ -33,14 +33,18 @@ class Converters:
       converter = tf.lite.TFLiteConverter.from_saved_model(
         saved_model, list(signatures), tags and set(tags)
       )
+    options = dict(options)
+    in_float = options.pop("denylisted_nodes", None)
     _configure(converter, options)
     if samples:
       converter.representative_dataset = lambda: _unpickled(samples)
     with refusals(Stage.COMPILE, _summarize_litert):
       try:
-        model = converter.convert()
+        model = _partly_quantized(converter, in_float) if in_float else converter.convert()
       except ValueError as error:
-        if options or samples:  # The converter's checks of its options and samples raise this.
+        if (
+          options or samples or in_float
+        ):  # The converter's checks of its options and samples raise this.
           summary = f"the converter rejects its options: {summarize_exception(error)}"
           raise setup_error(Stage.COMPILE, summary) from error
         raise
@@ -89,6 +93,13 @@ def _configure(converter: Any, options: Mapping[str, Any]) -> None:
     if not hasattr(owner, name):
       raise setup_error(Stage.COMPILE, f"TFLiteConverter has no option {path!r}. Check its name.")
     setattr(owner, name, value)
+
+
+def _partly_quantized(converter: Any, in_float: Sequence[str]) -> bytes:
+  """The converter itself has no such option."""
+  options = tf.lite.experimental.QuantizationDebugOptions(denylisted_nodes=list(in_float))
+  debugger = tf.lite.experimental.QuantizationDebugger(converter=converter, debug_options=options)
+  return debugger.get_nondebug_quantized_model()
 
 
 def _unpickled(path: Path) -> Iterator[Any]:

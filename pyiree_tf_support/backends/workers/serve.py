@@ -48,6 +48,9 @@ class Server:
   def load(self, key: int, path: str, options: dict[str, Any]) -> None:
     self._instances[key] = pkgutil.resolve_name(self._runtime)(path, **options)
 
+  def method(self, key: int, name: str, arguments: tuple[Any, ...]) -> Any:
+    return getattr(self._instances[key], name)(*arguments)
+
   def prepare(self, key: int, function: str, inputs: Any) -> float:
     start = time.perf_counter()
     self._instances[key].prepare(function, inputs)

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from pyiree_tf_support.diagnosis.graph.dataflow import Node
@@ -39,16 +40,26 @@ def _is_users(filename: str) -> bool:
   return not any(filename.startswith(folder + os.sep) for paths in folders for folder in paths)
 
 
-def layer_of(node: Node, module: Any) -> str | None:
-  """Returns the innermost Keras layer of `module` whose name is a scope of the op's name."""
+def layer_finder(module: Any) -> Callable[[Node], str | None]:
+  """Returns what finds the innermost Keras layer whose name is a scope of an op's name."""
   layers = {layer.name: layer for layer in _layers(module, set())}
-  for op in (node.op, *reversed(node.callers)):
-    for scope in reversed(op.name.split("/")[:-1]):
-      # A scope gets a number when its layer is called again.
-      for name in (scope, re.sub(r"_\d+$", "", scope)):
-        if name in layers:
+
+  def layer_of(node: Node) -> str | None:
+    for op in (node.op, *reversed(node.callers)):
+      for scope in reversed(op.name.split("/")[:-1]):
+        # Keras 3 numbers every scope, so that `dense_1` is that of the layer `dense`.
+        names = [re.sub(r"_\d+$", "", scope), scope]
+        if names[0] in layers and _is_keras_2(layers[names[0]]):
+          names.reverse()
+        if name := next((name for name in names if name in layers), None):
           return f"{type(layers[name]).__name__} '{name}'"
-  return None
+    return None
+
+  return layer_of
+
+
+def _is_keras_2(layer: Any) -> bool:
+  return any(kind.__module__.startswith("tf_keras.") for kind in type(layer).__mro__)
 
 
 def _layers(owner: Any, seen: set[int]) -> list[Any]:

@@ -1,5 +1,6 @@
 """Writing a reproducer's folder."""
 
+import dataclasses
 import json
 import platform
 import shutil
@@ -11,11 +12,12 @@ import numpy as np
 
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.file_format import Standalone
+from pyiree_tf_support.diagnosis.budget import Budget
 from pyiree_tf_support.diagnosis.graph import kernels
 from pyiree_tf_support.diagnosis.reproducers.trial import TrialRun
-from pyiree_tf_support.diagnosis.search.evidence import Evidence
-from pyiree_tf_support.diagnosis.search.target import Target
-from pyiree_tf_support.support.errors import Stage, Status
+from pyiree_tf_support.diagnosis.search.evidence import WrongValue
+from pyiree_tf_support.support.errors import Failure, Stage, Status
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import dtypes, npy
 
 _README = """\
@@ -39,44 +41,54 @@ _README = """\
 """
 
 
-def write(
-  evidence: Evidence, target: Target, explanation: Sequence[str], trial: TrialRun, folder: Path
-) -> list[str]:
-  """Puts a reproducer in `folder`, once it has failed from another place. Returns what it needs."""
-  target.budget.begin("running the reproducer")
+@dataclasses.dataclass(frozen=True)
+class Bug:
+  """What a reproducer is to show: a `failure`, or else a `wrong` value.
+
+  Attributes:
+    expected: TensorFlow's outputs, where the backend gives none.
+  """
+
+  backend_id: str
+  settings: Settings
+  explanation: Sequence[str]
+  failure: Failure | None = None
+  wrong: WrongValue | None = None
+  expected: Sequence[np.ndarray] = ()
+
+
+def write(standalone: Standalone, bug: Bug, trial: TrialRun, budget: Budget, folder: Path) -> str:
+  """Puts a reproducer in `folder`, once it has failed elsewhere. Returns a line to offer it."""
+  budget.begin("running the reproducer")
   staged = trial.folder
-  standalone = target.backend.standalone(
-    evidence.attempt.executable, evidence.attempt.steps, staged
-  )
-  case = _describe(evidence, standalone, target, staged)
+  case = _describe(bug, standalone, staged)
   (staged / "case.json").write_text(json.dumps(case, indent=2) + "\n")
   packages = [*standalone.packages, "numpy", "ml_dtypes"]
   (staged / "versions.txt").write_text(_versions(packages))
   readme = _README.format(
-    title=f"{target.backend_id}: {case['status']} at {case['stage']}",
-    explanation="\n".join(f"- {line.strip()}" for line in explanation),
+    title=f"{bug.backend_id}: {case['status']} at {case['stage']}",
+    explanation="\n".join(f"- {line.strip()}" for line in bug.explanation),
     packages=" ".join(f"{name}=={toolchain.version(name)}" for name in packages),
     program=standalone.program,
   )
   (staged / "README.md").write_text(readme, encoding="utf-8")
-  trial.require_failure(target.budget)
+  trial.require_failure(budget)
   shutil.copytree(staged, folder)
-  return packages
+  how = "Reproduce" if "tensorflow" in packages else "Reproduce without TensorFlow"
+  return f"{how}: {folder / 'run.sh'}"
 
 
-def _describe(
-  evidence: Evidence, standalone: Standalone, target: Target, folder: Path
-) -> dict[str, Any]:
+def _describe(bug: Bug, standalone: Standalone, folder: Path) -> dict[str, Any]:
   """Saves the arrays, and returns the content of `case.json`."""
   calls = []
   for number, (function, inputs) in enumerate(standalone.calls, 1):
     suffix = f"_call_{number}" if number < len(standalone.calls) else ""
     saved = [_save(array, folder, f"input_{i}{suffix}") for i, array in enumerate(inputs)]
     calls.append({"function": function, "inputs": saved})
-  for position, array in enumerate(evidence.expected):
+  for position, array in enumerate(bug.expected):
     _save(array, folder, f"expected_{position}")
   expected = None
-  if wrong := evidence.wrong:
+  if wrong := bug.wrong:
     limit = np.asarray(wrong.limit, np.float64)
     expected = {
       **_save(kernels.widen(wrong.expected), folder, f"expected_{wrong.position}"),
@@ -84,14 +96,14 @@ def _describe(
       "position": wrong.position,
       "result_dtype": dtypes.dtype_name(wrong.dtype),
     }
-  failure = evidence.attempt.failure
+  failure = bug.failure
   return {
     "status": failure.status if failure else Status.MISMATCH,
     "stage": failure.stage if failure else Stage.RUN,
     "program": standalone.program,
     "compiler_flags": standalone.compiler_flags,
-    "compile_timeout": target.settings.compile_timeout,
-    "run_timeout": target.settings.run_timeout,
+    "compile_timeout": bug.settings.compile_timeout,
+    "run_timeout": bug.settings.run_timeout,
     "runtime": standalone.runtime,
     "options": standalone.options,
     "calls": calls,

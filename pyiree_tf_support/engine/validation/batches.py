@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 _BATCH_BYTES, _MAX_BATCH = 4 << 20, 32
+_DRAW_BYTES, _MAX_DRAW = 16 << 20, 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,3 +68,21 @@ def in_batches(stream: Iterable[Samples], size: int | None) -> Iterator[Samples]
           pieces = []
     if pieces:
       yield _joined(pieces)
+
+
+class Reservoir:
+  """A few samples, drawn at random from all that pass. The draw does not depend on the batches."""
+
+  def __init__(self) -> None:
+    self._random = np.random.default_rng(0)
+    self._kept: list[tuple[float, Samples]] = []
+
+  def add(self, samples: Samples) -> None:
+    by_bytes = _DRAW_BYTES // max(1, sum(array[:1].nbytes for array in samples.arrays))
+    room, keys = max(_MAX_BATCH, min(by_bytes, _MAX_DRAW)), self._random.random(len(samples))
+    limit = self._kept[-1][0] if len(self._kept) >= room else 1.0
+    self._kept += [(keys[row], samples[[row]]) for row in np.flatnonzero(keys < limit)]
+    self._kept = sorted(self._kept, key=lambda each: each[0])[:room]
+
+  def __iter__(self) -> Iterator[Samples]:
+    return (samples for _, samples in self._kept)

@@ -122,9 +122,11 @@ def decide(
       return Decision(False, f"an output that has no requirement is below the floor: {low}")
   if verdict in ("rounding", "quantization"):
     return Decision(True, f"{verdict} explains the differences")
-  unexplained = "nothing explains the differences"
+  unexplained, risk = "nothing explains the differences", "a fault is not ruled out"
+  if verdict == "calibration":
+    unexplained, risk = "it is badly calibrated", "it loses more than it need"
   if binding:
-    warning = f"passes on its requirements alone: {unexplained}, so a fault is not ruled out."
+    warning = f"passes on its requirements alone: {unexplained}, so {risk}."
     return Decision(True, "the stated requirements hold", warning)
   name = next((name for name in outputs if outputs[name].inexact), next(iter(outputs)))
   metric = next((m for m in ("top1_agreement", "snr_db") if m in found[name]), "agreement")

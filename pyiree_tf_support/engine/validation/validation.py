@@ -11,13 +11,14 @@ from typing import Any
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.datasets import loading
 from pyiree_tf_support.datasets.dataset import Dataset, Part
+from pyiree_tf_support.diagnosis.fair_draw import FairDraw
 from pyiree_tf_support.engine import reruns, run_log
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.comparison import Comparison
 from pyiree_tf_support.engine.model_under_test import ModelUnderTest, Runners
 from pyiree_tf_support.engine.report_builder import Test
 from pyiree_tf_support.engine.validation import calibration, requirements, scoring, verdicts
-from pyiree_tf_support.engine.validation.batches import Samples, in_batches
+from pyiree_tf_support.engine.validation.batches import Reservoir, Samples, in_batches
 from pyiree_tf_support.engine.validation.feeder import Feeder
 from pyiree_tf_support.engine.validation.scoring import Call, Score
 from pyiree_tf_support.models import inputs, interfaces, seeds
@@ -88,6 +89,7 @@ class Validation:
     self._progress, self._notes = progress, dict[str, None]()
     self._stated = requirements.parse(request.require, request.metrics)
     self._failed_call: Call | None = None  # One on which the reference has failed.
+    self._drawn = Reservoir()
     size = request.batch_size
     if size is not None and not (hasattr(size, "__index__") and size > 0):
       raise UsageError(f"The batch size must be a whole number above zero, not {size!r}.")
@@ -213,6 +215,7 @@ class Validation:
       for samples in in_batches(stream, size):
         if not self._score_batch(self._call(samples), thread):
           return
+        self._drawn.add(samples)
         bar.update(len(samples))
     for score, answer in zip(scores, answers, strict=True) if not self._resets else ():
       score.check_repeat(answer, score.answer(probe), False)  # State can be slow to show.
@@ -271,13 +274,20 @@ class Validation:
         module._call(call.method, *call.args, **call.kwargs, **tolerance)
 
     test = self._test if self._settings.compile_only else Test(self._test.name, self._test.origin)
-    test = dataclasses.replace(test, request=self._identity())
+    test = dataclasses.replace(test, request=self._identity(), draw=self._fair_draw())
     settings = dataclasses.replace(self._settings, accept_rounding=False)
     comparison = Comparison(worst_samples, self._runners, settings, test)
     report, self.builder = comparison.run(), comparison.builder
     if not self._settings.compile_only:
       self._judge(report, calls)
     return report
+
+  def _fair_draw(self) -> FairDraw:
+    calls = map(self._call, in_batches(self._drawn, self._feeder.fixed_size or 1))
+    lossy = [
+      score.runner.id for score in self._scores if verdicts.is_too_lossy(score, self._stated)
+    ]
+    return FairDraw([(call.method, call.args, call.kwargs) for call in calls], lossy)
 
   def _judge(self, report: Report, calls: Sequence[Call]) -> None:
     self._describe(report)

@@ -65,6 +65,16 @@ def measure(outcome: Outcome, score: Score) -> list[str]:
   return warnings
 
 
+def _decide(score: Score, stated: Sequence[Requirement], exact: bool, verdict: Any) -> Decision:
+  if score.tolerance != BY_DTYPE:
+    stated = [*stated, Requirement("samples_out_of_tolerance", 0, is_upper=True)]
+  return requirements.decide(score.outputs, score.results(), stated, exact, verdict)
+
+
+def is_too_lossy(score: Score, stated: Sequence[Requirement]) -> bool:
+  return not _decide(score, stated, False, "quantization").passed
+
+
 def settle(
   outcome: Outcome, score: Score, stated: Sequence[Requirement], calls: Sequence[Call]
 ) -> list[str]:
@@ -79,11 +89,9 @@ def settle(
   if outcome.status not in (Status.MATCH, Status.MISMATCH):
     outcome.details.append(where)
     return []
-  if score.tolerance != BY_DTYPE:
-    stated = [*stated, Requirement("samples_out_of_tolerance", 0, is_upper=True)]
   exact = outcome.status == Status.MATCH and not any(o.inexact for o in score.outputs.values())
   verdict = outcome.diagnosis and outcome.diagnosis.verdict
-  decision = requirements.decide(score.outputs, score.results(), stated, exact, verdict)
+  decision = _decide(score, stated, exact, verdict)
   if wrong_state := score.remembers or _wrong_on_repeat(score):
     decision = Decision(False, wrong_state)
   worst = [

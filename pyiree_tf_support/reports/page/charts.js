@@ -68,3 +68,47 @@ function heatMap(errors) {
   });
   return chart("heat-map", columns * cellWidth, errors.rows.length * cellHeight, shapes);
 }
+
+// One column for each op of a file, in the order in which they run. A lower mark is a larger error.
+function layerChart({ points, cells: [, ...rows] }) {
+  const [width, height, left, top, base] = [960, 250, 44, 24, 190];
+  const finite = points.flatMap(([own, soFar]) => [own, soFar]).filter((value) => value < 200);
+  const most = Math.ceil(Math.max(10, ...finite) / 10) * 10;
+  const least = Math.max(-20, Math.floor(Math.min(0, ...finite) / 10) * 10);
+  const step = (width - left - 10) / points.length;
+  const x = (index) => left + (index + 0.5) * step;
+  const y = (value) =>
+    base - ((base - top) * (Math.min(most, Math.max(least, value)) - least)) / (most - least);
+  const shapes = [];
+  for (let level = least; level <= most; level += most - least > 80 ? 20 : 10) {
+    shapes.push(
+      shape("line", { class: "grid", x1: left, x2: width - 10, y1: y(level), y2: y(level) }),
+      shape("text", { x: left - 6, y: y(level) + 4, "text-anchor": "end" }, `${level} dB`),
+    );
+  }
+  const line = points.map(([, soFar], index) => `${x(index)},${y(soFar)}`).join(" ");
+  shapes.push(shape("polyline", { class: "so-far", points: line }));
+  const drops = points.map(([own, soFar], i) => Math.min(most, i ? points[i - 1][1] : most) - soFar);
+  const steepest = drops.indexOf(Math.max(...drops.slice(1)), 1);
+  let free = 0;
+  points.forEach(([own, , clipped, finding], index) => {
+    const column = { x: x(index) - step / 2, width: step };
+    const tip = shape("title", {}, rows[index].join(", "));
+    const tall = 30 * Math.sqrt(clipped ?? 0);
+    shapes.push(
+      shape("rect", { ...column, class: finding ? "marked" : "", y: top, height: base - top }, tip),
+      shape("rect", { ...column, class: "clipped", y: base + 34 - tall, height: tall }),
+      shape("circle", { class: "own", cx: x(index), cy: y(own), r: Math.min(4, step / 2 + 1) }),
+    );
+    const label = `${rows[index][0].slice(-32)}${finding ? `: ${finding}` : ""}`;
+    const start = Math.max(left, Math.min(x(index) - 3 * label.length, width - 6 * label.length));
+    const isNamed = finding || (index === steepest && !points.some((point) => point[3]));
+    if (isNamed && start >= free) {
+      shapes.push(shape("text", { class: "label", x: start, y: top - 8 }, label));
+      free = start + 6.5 * label.length;
+    }
+  });
+  const legend = "━ signal-to-noise ratio so far    ● of the op alone    ▮ share of values clipped";
+  shapes.push(shape("text", { class: "legend", x: left, y: height - 6 }, legend));
+  return chart("layers", width, height, shapes);
+}

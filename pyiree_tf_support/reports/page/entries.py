@@ -4,11 +4,11 @@ import os
 import re
 import shlex
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.reports import metrics_table, text
+from pyiree_tf_support.reports import layer_table, metrics_table, text
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report, metrics_heading
 from pyiree_tf_support.support.errors import Status
@@ -17,6 +17,7 @@ Entry = dict[str, Any]
 
 _MAX_TEXT = 20_000
 _MAX_TIMINGS = 200
+_MAX_LAYERS = 2000
 _MAX_SOURCE_BYTES = 1 << 20
 _CONTEXT_LINES = 3
 
@@ -64,7 +65,7 @@ def _cell(outcome: Outcome, time: float) -> dict[str, Any]:
     excuse="known" if outcome.known_failure is not None else outcome.accepted and "accepted",
     line=text.status_line(outcome)[:_MAX_TEXT],
     route=outcome.route,
-    message=text.explanation(outcome)[:_MAX_TEXT],
+    message=text.explanation(outcome, with_layers=False)[:_MAX_TEXT],
     errors=outcome.error_map,
     timings=outcome.timings[:_MAX_TIMINGS],
     trace=outcome.details and outcome.trace_dir,
@@ -77,8 +78,14 @@ def _cell(outcome: Outcome, time: float) -> dict[str, Any]:
       excerpt=found.source and _excerpt(found.source, time),
       command=found.reproducer and shlex.quote(os.path.join(found.reproducer, "run.sh")),
       reason=found.reason,
+      layers=found.layers and _layers(found.layers[:_MAX_LAYERS]),
     )
   return cell
+
+
+def _layers(rows: Sequence[layer_table.Row]) -> dict[str, Any]:
+  points = [[row["own_snr_db"], row["snr_db"], row["clipped"], row["finding"]] for row in rows]
+  return {"points": points, "cells": layer_table.cells(rows)}
 
 
 def _without_blanks(**fields: Any) -> dict[str, Any]:

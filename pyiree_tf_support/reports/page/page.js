@@ -57,6 +57,14 @@ function diagnosisPanels({ verdict, op, reason, source, excerpt, command }) {
   ];
 }
 
+function layersPanel(layers) {
+  const [names, ...rows] = layers.cells;
+  const row = (tag, texts) => element("tr", "", texts.map((text) => element(tag, "", text)));
+  const table = element("table", "layers", row("th", names), rows.map((each) => row("td", each)));
+  const all = element("details", "", element("summary", "", `All ${rows.length} ops`), table);
+  return titled("Where accuracy is lost, from the first op to the last", layerChart(layers), all);
+}
+
 function errorPanels(errors) {
   const unit = errors.exact ? "absolute difference" : "error, as a multiple of the tolerance";
   const pooled = errors.block.some((size) => size > 1);
@@ -74,6 +82,7 @@ function outcomeSection(backend, cell) {
     element("h2", "", `${backend}: `, element("span", tone(cell), cell.line)),
     cell.message && element("pre", "message", cell.message),
     cell.diagnosis && element("div", "columns", diagnosisPanels(cell.diagnosis)),
+    cell.diagnosis?.layers && layersPanel(cell.diagnosis.layers),
     cell.errors && element("div", "columns", errorPanels(cell.errors)),
     cell.trace && element("p", "faint", `Trace: ${cell.trace}`),
   );

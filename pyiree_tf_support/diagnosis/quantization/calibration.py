@@ -1,0 +1,67 @@
+"""Saying what is wrong with a file's ranges, and which slip usually leads to that."""
+
+import math
+from collections.abc import Iterator
+
+from pyiree_tf_support.diagnosis.quantization.examination import Examination
+
+Range = tuple[float, float]
+_GAIN = 6.0  # In decibels: one bit.
+_FEW_SAMPLES = 8  # Fewer say so little about a range that the gain must be twice as much.
+_OFF = 1.6
+_SCALINGS = {
+  "0 to 255": (0, 255),
+  "0 to 1": (0, 1),
+  "-1 to 1": (-1, 1),
+  "ImageNet's mean and deviation": (-2.12, 2.64),
+  "0 to 255 less the mean": (-124, 151),
+}
+
+
+def least_gain(examination: Examination) -> float:
+  return _GAIN * (2 if len(examination.samples) < _FEW_SAMPLES else 1)
+
+
+def shown(span: Range) -> str:
+  """An end that is only a rounding away from zero is shown as zero."""
+  low, high = (end if abs(end) > (span[1] - span[0]) / 500 else 0 for end in span)
+  return f"[{low:.3g}, {high:.3g}]"
+
+
+def is_off(stored: Range, needed: Range) -> bool:
+  """Whether a range is far too wide for the data, or misses much of it. Each includes zero."""
+  low, high = min(needed[0], 0), max(needed[1], 0)
+  overlap = min(high, stored[1]) - max(low, stored[0])
+  return max(high - low, stored[1] - stored[0]) > _OFF * overlap
+
+
+def misfit(name: str, stored: Range, needed: Range, clipped: float) -> str:
+  ranges = f"The file expects {name} in {shown(stored)}, and the samples lie in {shown(needed)}"
+  if clipped >= 1e-4:
+    return f"{ranges}: {clipped:.{0 if clipped >= 0.1 else 2}%} of the values are clipped."
+  used = (needed[1] - needed[0]) / (stored[1] - stored[0])
+  return f"{ranges}: nothing is clipped, but they use only {100 * used:.2g}% of its steps."
+
+
+def _scalings(span: Range) -> Iterator[str]:
+  for name, (low, high) in _SCALINGS.items():
+    if max(abs(span[0] - low), abs(span[1] - high)) < 0.1 * (high - low):
+      yield name
+
+
+def likely_slip(stored: Range, needed: Range) -> str:
+  theirs, ours = next(_scalings(stored), None), next(_scalings(needed), None)
+  if theirs and ours:
+    return f"Was it calibrated on inputs of {theirs}, where these are {ours}?"
+  ratio = max(map(abs, stored)) / (max(map(abs, needed)) or 1)
+  if ratio and abs(math.log(ratio * 255)) < 0.2:
+    return "Was the calibration data divided by 255 once too often?"
+  if ratio and abs(math.log(ratio / 255)) < 0.2:
+    return "Was the calibration data not divided by 255, as these samples are?"
+  if ratio > _OFF:
+    return (
+      f"The calibration data was {ratio:.3g} times as large. Was it unscaled, or had it outliers?"
+    )
+  if ratio < 1 / _OFF:
+    return f"The calibration data was {ratio:.2g} times as large. Was it scaled twice?"
+  return "Was the calibration data centred in another way?"

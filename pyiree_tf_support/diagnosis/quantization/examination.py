@@ -1,0 +1,146 @@
+"""Gathering the evidence on one function of a file: the source, the kernels and the ranges."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from pyiree_tf_support.backends.base import Arrays, Executable
+from pyiree_tf_support.diagnosis.budget import Budget, Undecided
+from pyiree_tf_support.diagnosis.graph.dataflow import Node
+from pyiree_tf_support.diagnosis.history import TracedCall
+from pyiree_tf_support.diagnosis.quantization import noise, remote
+from pyiree_tf_support.diagnosis.quantization.source_check import SourceCheck
+from pyiree_tf_support.diagnosis.quantization.source_graph import SourceGraph
+from pyiree_tf_support.values import dtypes
+
+_SOURCE_CHECKS, _MEASURED, _CHECKED, _SIMULATED = 2, 8, 32, 16
+_WORK = 4_000_000  # In elements of tensors. A model that small gets more than the least samples.
+_OVERHEAD_OF_AN_OP = 2000
+_COPIES = 6  # Of each tensor: stored, dequantised, the twin's, and those inside the interpreters.
+
+
+class Examination:
+  """`calls` are the trace's calls of one method, which hold the worst samples.
+
+  Attributes:
+    samples: The calls of the file that stood for the user's data.
+    doubts: Why a part of the file could not be examined.
+  """
+
+  def __init__(self, executable: Executable, calls: Sequence[TracedCall], budget: Budget) -> None:
+    self.executable, self.calls, self.budget = executable, calls, budget
+    self.samples: list[Arrays] = []
+    self.doubts: list[str] = []
+    first = calls[0]
+    if first.written or not (made := executable.file_calls(first.graph, first.inputs)):
+      raise Undecided("the model keeps state in variables, so the file cannot be examined")
+    if not getattr(made.program, "file_format", None):
+      raise Undecided("the backend does not run the file as it is, so that cannot be examined")
+    budget.begin("reading the file")
+    self.made, self.examiner = made, remote.examiner_of(made, budget)
+    self.graph = self.examiner.graph()
+    self.source = SourceCheck(SourceGraph(first, budget), self.examiner)
+    for index, spec in zip(self.graph.inputs, first.graph.specs, strict=True):
+      if self.graph.tensors[index].dtype != spec.dtype.name:
+        raise Undecided(f"the file takes another type where the source takes {spec.dtype.name}")
+    made_types = {value.tensor.dtype.name for node in first.program.nodes for value in node.outputs}
+    if made_types & {"float16", "bfloat16"}:
+      raise Undecided("the source computes in half precision, so the file cannot be examined")
+
+  def _split(self, inputs: Arrays) -> Sequence[Arrays]:
+    made = self.executable.file_calls(self.calls[0].graph, inputs)
+    assert made
+    declared = sum(self.graph.tensors[index].size for index in self.graph.inputs) or 1
+    growth = max(1, sum(array.size for array in made.calls[0]) // declared)
+    elements = growth * sum(tensor.size for tensor in self.graph.tensors.values())
+    self.budget.check_memory(4 * _COPIES * elements + 4 * self.graph.weight_bytes)
+    self._work = elements + _OVERHEAD_OF_AN_OP * len(self.graph.ops)
+    return made.calls
+
+  def check_worst_calls(self) -> None:
+    """Checks the kernels on each call that differs, and the source on the very worst."""
+    self.budget.begin("checking each op of the file on its own")
+    ranked = []
+    for call in (call for call in self.calls if call.differing):
+      parts = self._split(call.inputs)
+      results = [self.examiner.check_kernels(part) for part in parts]
+      for output in call.outputs:
+        pieces = [result[output.position] for result in results]
+        again = _joined(pieces, output.actual)
+        if again is None or not noise.is_tight(again, output.actual):
+          self._doubt("with its tensors shown, the file gives other answers than it gave the test")
+        elif output.is_comparable and np.isinf(noise.difference(again, output.expected)).any():
+          self._doubt(f"only one side has NaN or an infinity in {output.path}")
+      output = call.differing[0]
+      for number, (part, result) in enumerate(zip(parts, results, strict=True)):
+        ours = result[output.position]
+        theirs = (
+          output.expected[number * len(ours) :][: len(ours)] if parts[1:] else output.expected
+        )
+        ours = ours[: len(theirs)] if parts[1:] else ours
+        error = noise.difference(ours, theirs).max(initial=0) if ours.shape == theirs.shape else 1
+        ranked.append((error, part, output.position, ours, theirs))
+    self.budget.begin("holding each op of the file to the source")
+    ranked.sort(key=lambda each: each[0], reverse=True)
+    for _, part, position, ours, theirs in ranked[:_SOURCE_CHECKS]:
+      replayed = _joined([self.source.run(part)[position]], theirs)
+      if replayed is None or not _is_nearer(replayed, ours, theirs):
+        self._doubt("the source, run op by op, does not give the reference's answers")
+    stale = [index for index, found in self.source.differences.items() if found.is_in_weights]
+    self.examiner.set_source(stale, self.source.trained)
+
+  def _doubt(self, reason: str) -> None:
+    self.doubts += [reason] * (reason not in self.doubts)
+
+  def survey(self, draw: Sequence[Arrays]) -> None:
+    """Measures the file on a fair draw of the samples, or else on all the calls of the trace."""
+    self.budget.begin("measuring each op of the file on the samples")
+    given = draw or [call.inputs for call in self.calls]
+    parts = (row for inputs in given for part in self._split(inputs) for row in self._rows(part))
+    for number, inputs in enumerate(itertools.islice(parts, 4 * _CHECKED)):
+      is_enough = number >= (_CHECKED if self.graph.is_quantized else _MEASURED)
+      is_late = number >= _MEASURED // 2 and self.budget.elapsed > self.budget.seconds / 2
+      if is_late or is_enough and (number * self._work > _WORK or not self.graph.is_quantized):
+        break
+      self.examiner.add_sample(inputs, number < _CHECKED, number < _MEASURED)
+      self.samples.append(inputs)
+
+  @property
+  def simulated(self) -> int:
+    """How many of the samples a simulation runs."""
+    return min(len(self.samples), max(_SIMULATED, _WORK // self._work))
+
+  def _rows(self, inputs: Arrays) -> Sequence[Arrays]:
+    counts = {array.shape[:1] for array in inputs}
+    if not self.graph.has_open_batch or len(counts) != 1:
+      return [inputs]
+    return [[array[row : row + 1] for array in inputs] for row in range(len(inputs[0]))]
+
+  def place_of(self, op: int) -> Node | None:
+    """Returns the source's op for one of the file's, or else for the nearest one after it."""
+    pending = [self.graph.ops[op]] if op < len(self.graph.ops) else []
+    for each in pending:
+      if node := self.source.places.get(each.index):
+        return node
+      users = (user for index in each.outputs for user in self.graph.consumers[index])
+      pending += [user for user in users if user not in pending and user.role != "shape"]
+    earlier = [index for index in self.source.places if index < op]
+    return self.source.places[max(earlier)] if earlier else None
+
+
+def _joined(pieces: Sequence[np.ndarray], like: np.ndarray) -> np.ndarray | None:
+  """A batch may have been cut to the file's size, and filled up at its end."""
+  if len(pieces) == 1 and pieces[0].shape == like.shape:
+    return pieces[0]
+  whole = np.concatenate(pieces)[: len(like)] if pieces[0].ndim and like.ndim else pieces[0]
+  return whole if whole.shape == like.shape else None
+
+
+def _is_nearer(replayed: np.ndarray, actual: np.ndarray, expected: np.ndarray) -> bool:
+  if noise.is_tight(replayed, expected):
+    return True
+  if actual.shape != expected.shape or not dtypes.is_inexact(expected.dtype):
+    return False
+  errors = [noise.difference(each, expected).max() for each in (replayed, actual)]
+  return bool(errors[0] < errors[1] / 10)

@@ -1,0 +1,131 @@
+"""The ranges that the samples need, and what the file would gain from having those."""
+
+import dataclasses
+import statistics
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+
+from pyiree_tf_support.backends.opened_file import Arrays, FileGraph, Tensors
+from pyiree_tf_support.diagnosis.quantization import noise
+from pyiree_tf_support.diagnosis.quantization.twin import FloatTwin, Grids
+
+
+def ends_of(graph: FileGraph, logits: bool) -> list[int]:
+  """Returns the real tensors that the outputs are, or are chosen from.
+
+  Args:
+    logits: Goes back past a last softmax or sigmoid, which hides errors where it is saturated.
+  """
+
+  def back(index: int) -> Iterator[int]:
+    op, is_real = graph.producers.get(index), graph.tensors[index].is_real
+    keeps_order = op and op.role in ("converts", "moves", "squashes") and len(op.inputs) == 1
+    if op and is_real and logits and keeps_order and any(map(squashed, op.outputs)):
+      yield from back(op.inputs[0])
+    elif op and not is_real and op.role != "shape":
+      for operand in op.inputs:
+        yield from back(operand)
+    elif op and is_real:
+      yield index
+
+  def squashed(index: int) -> bool:
+    op = graph.producers.get(index)
+    passes = op and not op.computes and op.inputs
+    return bool(op and (op.role == "squashes" or passes and squashed(op.inputs[0])))
+
+  return list(dict.fromkeys(found for index in graph.outputs for found in back(index)))
+
+
+def errors_at(ends: Collection[int], actual: Tensors, expected: Tensors) -> np.ndarray:
+  """Returns the energy of the error in each of these tensors."""
+  pairs = ((actual[index], expected[index]) for index in ends)
+  return np.array(
+    [noise.energy(a - e) if a.shape == e.shape else noise.energy(e) for a, e in pairs]
+  )
+
+
+@dataclasses.dataclass(frozen=True)
+class Recalibration:
+  """`gain` is at the logits, and the other two at the outputs. All are in decibels."""
+
+  gain: float
+  now: float
+  then: float
+
+
+class Ranges:
+  """What the float twin's tensors held, call by call."""
+
+  def __init__(self, twin: FloatTwin) -> None:
+    self._twin, graph = twin, twin.graph
+    self._real = [index for index in graph.producers if graph.tensors[index].is_real]
+    self._seen: dict[int, list[tuple[float, float]]] = {index: [] for index in self._real}
+    self._clipped, self._count = dict.fromkeys(self._real, 0), dict.fromkeys(self._real, 0)
+    self._logits, self._outputs = ends_of(graph, logits=True), ends_of(graph, logits=False)
+    self._expected: list[Tensors] = []
+
+  def add(self, tensors: Tensors) -> None:
+    self._expected.append({index: tensors[index] for index in (*self._logits, *self._outputs)})
+    for index in self._real:
+      array = tensors[index]
+      low, high = (float(array.min()), float(array.max())) if array.size else (0.0, 0.0)
+      if not np.isfinite(high - low):
+        finite = array[np.isfinite(array)]
+        low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
+      self._seen[index].append((low, high))
+      self._count[index] += array.size
+      if grid := self._twin.grids.get(index):
+        least, most = grid[1] - grid[0], grid[2] + grid[0]
+        self._clipped[index] += int(np.count_nonzero(array < least)) if low < least else 0
+        self._clipped[index] += int(np.count_nonzero(array > most)) if high > most else 0
+
+  def of(self, index: int, without: int | None = None) -> tuple[float, float]:
+    seen = [each for call, each in enumerate(self._seen[index]) if call != without]
+    lows, highs = zip(*(seen or self._seen[index]), strict=True)
+    return min(lows), max(highs)
+
+  def clipped(self, index: int) -> float:
+    return self._clipped[index] / max(1, self._count[index])
+
+  def grids(self, without: int | None = None) -> Grids:
+    """Returns the grids that calibrating on these calls would give."""
+    twin, found = self._twin, dict(self._twin.grids)
+    for index in twin.grids.keys() & self._seen.keys():
+      if twin.graph.producers[index].role in ("squashes", "fixed_range"):
+        continue
+      low, high = self.of(index, without)
+      low, high, levels = min(low, 0), max(high, 0), 255
+      if twin.graph.tensors[index].dtype == "int16":
+        low, high, levels = min(low, -high), max(high, -low), 65534
+      step = max((high - low) / levels, 1e-12)
+      found[index] = step, round(low / step) * step, (round(low / step) + levels) * step
+    return found
+
+  def recalibration(self, calls: Sequence[Arrays], now: Sequence[Tensors]) -> Recalibration:
+    """Scores each call with the ranges of all the others. `now` is what the file gives for it."""
+    twin, ends = self._twin, [*self._logits, *self._outputs]
+    errors = []
+    for number, (inputs, actual) in enumerate(zip(calls, now, strict=False)):
+      simulated = twin.run(inputs, range(len(twin.graph.ops)), self.grids(without=number))
+      expected = self._expected[number]
+      signal = [noise.energy(expected[index]) for index in ends]
+      errors.append(
+        [signal, errors_at(ends, actual, expected), errors_at(ends, simulated, expected)]
+      )
+    by_call, count = np.array(errors), len(self._logits)
+    signal, before, after = by_call.sum(0)
+    gains = [noise.decibels(before[i], max(after[i], 1e-10 * signal[i])) for i in range(count)]
+    # One odd sample, which the others' ranges clip, must not hide a gain on all the rest.
+    gains += [
+      statistics.median(noise.decibels(b, a) if a and b else 0 for _, b, a in by_call[..., i])
+      for i in range(count)
+    ]
+    now_db, then_db = (
+      min(map(noise.decibels, signal[count:], side[count:]), default=0) for side in (before, after)
+    )
+    return Recalibration(max(gains, default=0), now_db, then_db)
+
+  @property
+  def ends(self) -> set[int]:
+    return {*self._logits, *self._outputs}

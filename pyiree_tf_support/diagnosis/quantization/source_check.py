@@ -1,0 +1,311 @@
+"""Whether a file is its source: each op of the twin, given TensorFlow's values, must give the next.
+
+Names cannot say which tensor is which, since a model that is built again gets others. So a tensor's
+counterpart is the value that it equals, and from there the twin goes on with TensorFlow's own. A
+tensor may have none, so a difference counts only once later tensors have found none either.
+"""
+
+import collections
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyiree_tf_support.backends.opened_file import Arrays, FileOp, Tensors
+from pyiree_tf_support.diagnosis.graph.dataflow import Node, Value
+from pyiree_tf_support.diagnosis.quantization import noise, weights
+from pyiree_tf_support.diagnosis.quantization.source_graph import RESHAPES, SourceGraph
+from pyiree_tf_support.diagnosis.quantization.twin import on_grid
+from pyiree_tf_support.diagnosis.quantization.weights import StoredWeights
+
+if TYPE_CHECKING:
+  from pyiree_tf_support.diagnosis.quantization.examiner import Examiner
+
+_MISSES = 4  # How many tensors in a row may lack the counterpart that they seem to have.
+_NEAR = 0.3  # A value is a likely counterpart within this share of its size.
+_CANDIDATES, _MAX_PART = 3, 32
+_FAKE_QUANTIZATION = ("FakeQuant", "QuantizeAndDequantize")
+
+
+@dataclasses.dataclass(frozen=True)
+class Difference:
+  """An op of the file that is not what the source has at `node`."""
+
+  op: FileOp
+  node: Node | None
+  what: str
+  is_in_weights: bool = False
+
+
+class SourceCheck:
+  """What is found adds up over the calls that `run` is given.
+
+  Attributes:
+    differences: By the op's index.
+    places: The op of the source that each op of the file stands for, where that is known.
+    trained: The tensors that the source quantises too.
+  """
+
+  def __init__(self, source: SourceGraph, examiner: "Examiner") -> None:
+    self._source, self._examiner, self._graph = source, examiner, examiner.graph()
+    self.differences: dict[int, Difference] = {}
+    self.places: dict[int, Node] = {}
+    self.trained: set[int] = set()
+    self._named = {node.name: node for node in source.nodes}
+    self._hints: dict[int, Value] = {}
+    self._exact: set[int] = set()  # The ops whose constants in the twin are the source's.
+    self._unfit: dict[int, tuple[StoredWeights, list[weights.Folding]]] | None = None
+
+  def run(self, inputs: Arrays) -> list[np.ndarray]:
+    """Returns the source's results."""
+    graph, source = self._graph, self._source
+    self._values = values = source.run(inputs)
+    if self._unfit is None:
+      self._pair_weights()
+    self._by_size = collections.defaultdict(list)
+    for value in (*source.arguments, *(v for node in source.nodes for v in node.outputs)):
+      if getattr(values[value], "dtype", None) in (np.float32, np.float64):
+        self._by_size[values[value].size].append(value)
+    self._known: Tensors = dict(zip(graph.inputs, inputs, strict=True))
+    self._matched = dict(zip(graph.inputs, source.arguments, strict=True))
+    self._loosely: set[int] = set()
+    self._likely: dict[int, Value] = {}
+    self._blamed: dict[int, Value] = {}
+    position = 0
+    while position < len(graph.ops):
+      position = self._step(graph.ops[position])
+    results = source.program.outputs
+    for index, value in zip(graph.outputs, results, strict=True):
+      self._check_result(index, value)
+    return [values[value] for value in results]
+
+  @property
+  def uncompared(self) -> list[FileOp]:
+    """The ops whose weights are nearly the source's, and could be held to them no closer."""
+    unfit = (self._unfit or {}).values()
+    return [stored.op for stored, _ in unfit if stored.is_similar]
+
+  def _pair_weights(self) -> None:
+    examiner, self._unfit = self._examiner, {}
+    products = weights.products_of(self._source, self._values)
+    for op in self._graph.ops:
+      if op.weights is None:
+        continue
+      bias = None if op.bias is None else examiner.constant(op.bias)
+      stored = StoredWeights(op, examiner.constant(op.weights), bias)
+      if not (product := stored.pair(products, self._source, self._name(op.outputs[0]))):
+        continue
+      products = [each for each in products if each is not product]
+      self.places[op.index] = product.node
+      self._hints[op.inputs[-1]] = product.data
+      foldings = stored.foldings(self._source, self._values)
+      fitting = (stored.constants(folding) for folding in foldings if stored.fits(folding))
+      if (constants := next(fitting, None)) is None:
+        self._unfit[op.index] = stored, foldings
+      elif op.rounds_constants:
+        examiner.use_constants(op.index, constants)
+        # A factor near 1 fits whether or not it was folded in.
+        if all(np.array_equal(other[i], constants[i]) for other in fitting for i in other):
+          self._exact.add(op.index)
+
+  def _name(self, index: int) -> str:
+    return self._graph.tensors[index].name
+
+  def _step(self, op: FileOp) -> int:
+    """Returns the position of the op to go on with."""
+    inputs = [self._known[index] for index in op.inputs]
+    self._known.update(zip(op.outputs, self._examiner.run_op(op.index, inputs), strict=True))
+    for index in op.outputs:
+      self._matched.pop(index, None)
+      self._likely.pop(index, None)
+      self._loosely.discard(index)
+      if self._graph.tensors[index].is_real and index not in self._blamed:
+        self._match(op, index)
+      if index in self._blamed:
+        self._adopt(op, index, self._blamed[index])
+      elif index in self._likely or index in self._graph.outputs and index not in self._matched:
+        part = self._part(index)
+        misses = [i for each in part for i in each.outputs if i in self._likely]
+        if misses and (len(misses) >= _MISSES or self._is_wrong_result(index)):
+          first = self._graph.producers[misses[0]]
+          self._blame(misses[0], self._likely[misses[0]])
+          return first.index
+    return op.index + 1
+
+  def _results_at(self, index: int) -> list[Value]:
+    pairs = zip(self._graph.outputs, self._source.program.outputs, strict=True)
+    return [value for output, value in pairs if output == index]
+
+  def _is_wrong_result(self, index: int) -> bool:
+    return any(not self._agrees(index, value) for value in self._results_at(index))
+
+  def _part(self, index: int, through: int = 0) -> list[FileOp]:
+    """Returns the ops that make a tensor from those that have counterparts.
+
+    Args:
+      through: How many counterparts in a row to go past, of those that were only close.
+    """
+    found: dict[int, FileOp] = {}
+    pending, seen = [(index, through)], set()
+    while pending:
+      tensor, left = item = pending.pop()
+      if item not in seen and (op := self._graph.producers.get(tensor)):
+        seen.add(item)
+        found[op.index] = op
+        pending += [(i, left) for i in op.inputs if i not in self._matched]
+        pending += [(i, left - op.computes) for i in op.inputs if i in self._loosely and left]
+    return [found[position] for position in sorted(found)]
+
+  def _starts(self, part: Sequence[FileOp]) -> list[int]:
+    made = {index for op in part for index in op.outputs}
+    return list(dict.fromkeys(i for op in part for i in op.inputs if i not in made))
+
+  def _start_values(self, index: int) -> list[Value]:
+    """A tensor whose shape alone is read, as in a reshape, need not come before the counterpart."""
+    part = [op for op in self._part(index) if op.role != "shape"]
+    return [self._matched[i] for i in self._starts(part) if i in self._matched]
+
+  def _named_value(self, index: int) -> Value | None:
+    """A fused tensor is named `a;b;c` after its ops, perhaps with a number to make that unique."""
+    names = (n for part in self._name(index).split(";") for n in (part, re.sub(r"\d$", "", part)))
+    nodes = [self._named[name] for name in names if name in self._named]
+    size = self._known[index].size
+    values = [n.outputs[0] for n in sorted(nodes, key=self._source.position.__getitem__)]
+    return next((v for v in reversed(values) if v in self._by_size[size]), None)
+
+  def _candidates(self, op: FileOp, index: int, array: np.ndarray) -> list[tuple[float, Value]]:
+    """Returns the values nearest to a tensor, each with its distance as a share of its size."""
+    source, starts = self._source, self._start_values(index)
+    before, few = source.before(starts), noise.glance(array)
+    scale, favoured = noise.energy(few) or 1.0, (*self._results_at(index), self._named_value(index))
+    found = []
+    for value in self._by_size[array.size]:
+      if source.before([value]) & before == before:
+        distance = np.sqrt(
+          np.sum(np.square(noise.difference(few, noise.glance(self._values[value]))))
+        )
+        distance /= np.sqrt(scale)
+        # Of values that are equal, the earliest leaves the most for later ops to match.
+        rank = max(distance, 1e-5), op.computes and value in starts, value not in favoured
+        found.append((rank, float(distance), value))
+    return [each[1:] for each in sorted(found, key=lambda each: each[0])[:_CANDIDATES]]
+
+  def _array(self, value: Value, like: np.ndarray) -> np.ndarray:
+    return self._values[value].reshape(like.shape)
+
+  def _tight_match(self, op: FileOp, index: int, array: np.ndarray) -> Value | None:
+    near = (value for distance, value in self._candidates(op, index, array) if distance < 1e-3)
+    return next((value for value in near if noise.is_tight(array, self._array(value, array))), None)
+
+  def _match(self, op: FileOp, index: int) -> None:
+    array = self._known[index]
+    if value := self._tight_match(op, index, array):
+      return self._adopt(op, index, value)
+    candidates = self._candidates(op, index, array)
+    hints = (*self._results_at(index), self._named_value(index), self._hints.get(index))
+    likely = [value for value in hints if value in self._by_size[array.size]]
+    likely += [value for distance, value in candidates if distance < _NEAR]
+    if self._unfit and op.index in self._unfit and self._match_other_weights(op, index, likely):
+      return None
+    if value := self._close_match(index, likely):
+      self._loosely.add(index)
+      return self._adopt(op, index, value)
+    if likely and (op.computes or index in self._graph.outputs):
+      self._likely[index] = likely[0]
+    return None
+
+  def _close_match(self, index: int, likely: Sequence[Value]) -> Value | None:
+    """Returns the first value that the rounding of the file's constants could account for."""
+    tried: list[list[FileOp]] = []
+    for through in range(3) if likely else ():
+      part = self._part(index, through)
+      if part in tried or len(part) > _MAX_PART and index not in self._graph.outputs:
+        continue
+      tried.append(part)
+      runs = self._runs(index, part)
+      plain = next(runs)
+      usual = noise.spread((noise.difference(run, plain) for run in runs), plain)
+      for value in dict.fromkeys(likely):
+        if noise.is_within(noise.difference(plain, self._array(value, plain)), usual):
+          return value
+    return None
+
+  def _runs(self, index: int, part: Sequence[FileOp]) -> Iterator[np.ndarray]:
+    """Yields a tensor as these ops make it, and then with their roundings drawn at random."""
+    given, ops = {i: self._known[i] for i in self._starts(part)}, [op.index for op in part]
+    dithered = [op.index for op in part if op.rounds_constants and op.index not in self._exact]
+    plain = self._examiner.run_part(ops, given, index, (), None) if ops else self._known[index]
+    yield plain
+    for seed in itertools.count():
+      run = self._examiner.run_part(ops, given, index, dithered, seed) if ops else plain
+      yield run if run.shape == plain.shape else plain
+
+  def _match_other_weights(self, op: FileOp, index: int, likely: Sequence[Value]) -> bool:
+    """Gives the twin the source's weights. If it is then right, the file's are others."""
+    assert self._unfit is not None
+    stored, foldings = self._unfit[op.index]
+    close, inputs = self._close_match(index, likely), [self._known[i] for i in op.inputs]
+    for folding in foldings:
+      self._examiner.use_constants(op.index, stored.constants(folding))
+      (array,) = self._examiner.run_op(op.index, inputs)
+      near = [v for distance, v in self._candidates(op, index, array) if distance < 1e-3]
+      # A close match further on would show that the converter has folded in more than this.
+      beyond = close and near and self._source.between(near, close)
+      if near and not any(node.type not in RESHAPES for node in beyond or ()):
+        self.differences[op.index] = Difference(op, *stored.difference(folding), True)
+        self._exact.add(op.index)
+        del self._unfit[op.index]
+        self._adopt(op, index, near[0])
+        return True
+    self._examiner.use_constants(op.index, {})
+    return False
+
+  def _adopt(self, op: FileOp, index: int, value: Value) -> None:
+    starts, array = self._start_values(index), self._known[index]
+    is_alone = all(i in self._matched for i in op.inputs if self._graph.tensors[i].is_real)
+    node = self._source.first_op(starts, value) if is_alone else value.node
+    if node and op.role != "converts" and value not in starts:
+      self.places.setdefault(op.index, node)
+    if (tensor := self._graph.tensors[index]).scale and tensor.range:
+      for user in itertools.islice(self._source.downstream(value), 3):
+        if user.type.startswith(_FAKE_QUANTIZATION):
+          rounded = on_grid(self._array(value, array), tensor.scale[0], *tensor.range)
+          value = user.outputs[0]
+          self.trained.add(index)
+          if np.any(noise.difference(rounded, self._array(value, array)) > 1.01 * tensor.scale[0]):
+            what = "it is quantised to another range than the one that the source has learnt"
+            self.differences.setdefault(op.index, Difference(op, user, what, True))
+        if user.type not in (*RESHAPES, "Relu", "Relu6"):
+          break
+    self._matched[index] = value
+    self._known[index] = self._array(value, array).astype(array.dtype, copy=False)
+
+  def _blame(self, index: int, value: Value) -> None:
+    op, array, theirs = self._graph.producers.get(index), self._known[index], self._values[value]
+    node = self._source.first_op(self._start_values(index), value)
+    what = f"it gives {array.size} values where the source gives {theirs.size}"
+    if array.size == theirs.size:
+      error = noise.difference(array, self._array(value, array))
+      what = f"from the same input, its result is off by up to {error.max(initial=0):.3g}"
+      self._blamed[index] = value
+    op = op or FileOp(len(self._graph.ops) + index, "result", (), (index,), "float")
+    first = next((each for each in self._part(index) if each.computes), op)
+    self.differences.setdefault(first.index, Difference(first, node, what))
+
+  def _agrees(self, index: int, value: Value) -> bool:
+    array, theirs = self._known[index], self._values[value]
+    if array.size != theirs.size:
+      return False
+    return noise.is_tight(array, self._array(value, array)) or bool(
+      self._close_match(index, [value])
+    )
+
+  def _check_result(self, index: int, value: Value) -> None:
+    if index not in self._known:  # A constant.
+      inputs = [self._known[each] for each in self._graph.inputs]
+      self._known[index] = self._examiner.check_kernels(inputs)[self._graph.outputs.index(index)]
+    if self._matched.get(index) is not value and not self._agrees(index, value):
+      self._blame(index, value)

@@ -1,0 +1,71 @@
+"""The source's side of the comparison with a file: its ops, and all of their results."""
+
+import collections
+import functools
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pyiree_tf_support.backends.base import Arrays
+from pyiree_tf_support.diagnosis.budget import Budget
+from pyiree_tf_support.diagnosis.graph.dataflow import Node, Value
+from pyiree_tf_support.diagnosis.graph.replay import Replay, Values, size_of
+from pyiree_tf_support.diagnosis.history import TracedCall
+
+RESHAPES = ("Cast", "EnsureShape", "ExpandDims", "Identity", "Reshape", "Squeeze", "StopGradient")
+_MOVES = (*RESHAPES, "BatchToSpaceND", "SpaceToBatchND", "Transpose", "ConcatV2", "StridedSlice")
+
+
+class SourceGraph:
+  """One method's program.
+
+  Attributes:
+    nodes: Those whose results depend on the values of the arguments.
+    position: That of each of them in the list.
+  """
+
+  def __init__(self, call: TracedCall, budget: Budget) -> None:
+    self._call, self._budget, self.program = call, budget, call.program
+    self.arguments = self.program.inputs[: len(call.inputs)]
+    self.nodes = [node for node in self.program.nodes if not node.outputs[0].constant]
+    self.position = {node: position for position, node in enumerate(self.nodes)}
+    self.consumers: dict[Value, list[Node]] = collections.defaultdict(list)
+    self._before: dict[Value, int] = {}  # A bit for each node that a value comes from.
+    for node, position in self.position.items():
+      self._before.update(dict.fromkeys(node.outputs, self.before(node.inputs) | 1 << position))
+      for value in dict.fromkeys(node.inputs):
+        self.consumers[value].append(node)
+    self._fixed: Values = {}
+
+  def before(self, values: Iterable[Value]) -> int:
+    return functools.reduce(operator.or_, (self._before.get(value, 0) for value in values), 0)
+
+  def between(self, starts: Iterable[Value], end: Value) -> list[Node]:
+    bits = self.before([end]) & ~self.before(starts)
+    return [node for node, position in self.position.items() if bits >> position & 1]
+
+  def first_op(self, starts: Iterable[Value], end: Value) -> Node | None:
+    """Returns the first op on the way from some values to another that does arithmetic."""
+    return next((n for n in self.between(starts, end) if n.type not in _MOVES), end.node)
+
+  def downstream(self, value: Value) -> Iterator[Node]:
+    """Yields the ops after a value, for as long as each is the only one to use the last."""
+    while len(users := self.consumers.get(value, [])) == 1:
+      yield users[0]
+      value = users[0].outputs[0]
+
+  def run(self, inputs: Arrays) -> dict[Value, Any]:
+    """Returns every value. What does not depend on the arguments is computed once."""
+    values = dict(zip(self.program.inputs, self._call.operands(inputs, {}), strict=True))
+    fixed = {value for value in values if value not in self.arguments}
+    values |= self._fixed
+    replay, held = Replay(self._budget), 0
+    for node in self.program.nodes:
+      if node.outputs[0] not in self._fixed:
+        replay.step(node, values)
+        if node.type != "ReadVariableOp":
+          self._budget.check_memory(held := held + size_of(values[v] for v in node.outputs))
+      if fixed.issuperset(node.inputs):
+        fixed.update(node.outputs)
+        self._fixed.update((value, values[value]) for value in node.outputs)
+    return values

@@ -1,0 +1,241 @@
+"""Explaining a mismatch in a file as a whole: one that was built elsewhere, or that is quantised.
+
+A file that can show its tensors is examined op by op. What that leaves open is settled by compiling
+the source afresh: if that is wrong in the same way, it can be examined in the file's place.
+Otherwise the file's answers are held against float64.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+from pyiree_tf_support.backends.backend import Backend
+from pyiree_tf_support.backends.base import Job
+from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.backends.runner import Runner
+from pyiree_tf_support.diagnosis import history
+from pyiree_tf_support.diagnosis.budget import Budget, Undecided
+from pyiree_tf_support.diagnosis.diagnose import Case, diagnose, undisturbed
+from pyiree_tf_support.diagnosis.history import TracedCall
+from pyiree_tf_support.diagnosis.quantization import remote, reproducer
+from pyiree_tf_support.diagnosis.quantization.examination import Examination
+from pyiree_tf_support.diagnosis.quantization.source_check import Difference
+from pyiree_tf_support.diagnosis.quantization.verdict import ORDER, FileVerdict
+from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.diagnosis.rounding import noise, whole_trace
+from pyiree_tf_support.diagnosis.search import swapped_outputs
+from pyiree_tf_support.support.errors import BackendError
+from pyiree_tf_support.traces import compare
+from pyiree_tf_support.traces.recording import Recording, unrecorded
+from pyiree_tf_support.traces.trace import Trace
+
+_ROUNDING = "Explained by rounding: both sides are as near float64 as is usual."
+_DIFFERENT = (
+  "A different model: this file is not what the source compiles to today, and rounding does not "
+  "explain it. Were its weights or its graph taken from another version?"
+)
+
+
+def explain(case: Case) -> Diagnosis:
+  """Diagnoses any failure, in the way that suits the backend."""
+  budget, backend = case.new_budget(), case.target.runner.backend
+  with undisturbed(budget):
+    if fresh_build := backend.fresh_build():
+      return _diagnose_file(case, fresh_build, budget)
+    found = diagnose(case, budget)
+    if case.draw and _differs(case):
+      with contextlib.suppress(Undecided):
+        found = dataclasses.replace(found, layers=_look_inside(case, None, budget)[0].layers)
+    return found
+
+
+def _differs(case: Case) -> bool:
+  return all(finding.kind == compare.FindingKind.OUTPUTS for finding in case.findings[:1])
+
+
+def _undetermined(reason: object) -> Diagnosis:
+  return Diagnosis(reason=str(reason), lines=(f"Undetermined: {reason}",))
+
+
+def _diagnose_file(case: Case, fresh_build: Backend, budget: Budget) -> Diagnosis:
+  backend, examined = case.target.runner.backend, None
+  if not _differs(case):
+    reason = "the file cannot be compiled in parts, so no op can be checked"
+    return diagnose(case, budget) if backend.compiles_fragments else _undetermined(reason)
+  if backend.is_prebuilt and (
+    advice := swapped_outputs.advice(case.reference.trace, case.target.trace)
+  ):
+    # Undetermined would pass on a requirement, and logits and probabilities agree on top-1.
+    return Diagnosis("different_model", reason=advice, lines=(f"As it was matched, {advice}",))
+  try:
+    inside, examined = _look_inside(case, fresh_build, budget)
+  except Undecided as error:
+    inside = _undetermined(error)
+  differences = list(examined.source.differences.values()) if examined else []
+  is_quantized = examined.graph.is_quantized if examined else backend.quantizes
+  if inside.reproducer or any(each.is_in_weights for each in differences):
+    return inside
+  if differences or not is_quantized and inside.verdict == "undetermined":
+    try:
+      found = _by_a_fresh_build(case, fresh_build, budget, inside, differences)
+    except Undecided as error:
+      found = inside if differences else _undetermined(error)
+  elif inside.verdict == "undetermined" and backend.compiles_fragments:
+    found = diagnose(case, budget)
+    found = found if found.verdict == "fault" else inside
+  else:
+    found = inside
+  return dataclasses.replace(found, layers=inside.layers)
+
+
+def _calls(case: Case, target: Recording) -> list[TracedCall]:
+  model = target.runner.executable.model
+  return history.calls_of(model, target.trace, target.steps, case.reference.steps)
+
+
+def _examinations(case: Case, target: Recording, budget: Budget) -> Iterator[Examination]:
+  """Yields one for each method that has a call that differs."""
+  calls = _calls(case, target)
+  for graph in dict.fromkeys(call.graph for call in calls if call.differing):
+    yield Examination(target.runner.executable, [c for c in calls if c.graph is graph], budget)
+
+
+def _look_inside(
+  case: Case, fresh: Backend | None, budget: Budget
+) -> tuple[Diagnosis, Examination]:
+  """Returns the gravest finding on any of the file's functions."""
+  runner, found = case.target.runner, []
+  if not runner.backend.shows_tensors:
+    raise Undecided("the file cannot show its tensors")
+  remote.start()
+  model = runner.executable.model
+  draw = [model.bind(*call) for call in (case.draw.calls if case.draw else ())]
+  for examined in _examinations(case, case.target, budget):
+    examined.doubts += [f.message for f in case.findings if f.kind != compare.FindingKind.OUTPUTS]
+    verdict = FileVerdict(examined, fresh, runner.backend.is_prebuilt)
+    samples = [call.inputs for call in draw if call.graph is examined.calls[0].graph]
+    is_too_lossy = runner.id in case.draw.too_lossy if case.draw else None
+    found.append((verdict.reach(samples, is_too_lossy), verdict))
+  if not found:
+    raise Undecided("the two sides return different structures")
+  found.sort(key=lambda each: ORDER.index(each[0].verdict))
+  (diagnosis, verdict), lines = found[0], list(found[0][0].lines)
+  number = next(call.number for call in verdict.found.calls if call.differing)
+  diagnosis = dataclasses.replace(diagnosis, call=number if diagnosis.op_name else None)
+  if verdict.wrong and fresh:
+    try:
+      lines.append(reproducer.write(verdict.found, verdict.wrong, lines, case.folder))
+      diagnosis = dataclasses.replace(diagnosis, reproducer=str(case.folder))
+    except Undecided as error:
+      lines.append(f"No reproducer: {error}")
+  for other, its in found[1:]:
+    if other.verdict != "quantization" or other.op_name:
+      lines += [f"In {its.found.calls[0].graph.name}:", *(f"  {line}" for line in other.lines)]
+  causes = {cause for other, _ in found for cause in other.causes}
+  causes -= {"quantization"} if diagnosis.verdict != "quantization" else set()
+  ordered = tuple(sorted(causes, key=ORDER.index))
+  return dataclasses.replace(diagnosis, lines=tuple(lines), causes=ordered), verdict.found
+
+
+def _by_a_fresh_build(
+  case: Case, backend: Backend, budget: Budget, inside: Diagnosis, differences: Sequence[Difference]
+) -> Diagnosis:
+  """A converter's bug changes a model too, and then it changes a fresh build in the same way."""
+  budget.begin("compiling the source afresh")
+  fresh = _repeated(case, backend, budget)
+  findings = list(compare.findings(case.reference.trace, fresh.trace))
+  is_same = not any(compare.findings(fresh.trace, case.target.trace))
+  if findings and (is_same or differences):
+    route = next((record.route for record in fresh.records.values() if record.route), None)
+    found = diagnose(
+      Case(case.reference, fresh, findings, route, case.folder, case.settings), budget
+    )
+    if is_same:
+      line = "A fresh build of the source gives the same answers, so that was examined."
+      return dataclasses.replace(found, lines=(line, *found.lines))
+    if found.verdict == "fault":
+      line = (
+        f"The file differs from the source in {inside.layer}, and a fresh float build is wrong."
+      )
+      return dataclasses.replace(
+        found, lines=(line, *found.lines), layer=found.layer or inside.layer
+      )
+  if not differences:
+    return _against_float64(case, budget, _about(findings))
+  if inside.verdict != "fault" and _has_the_same(case, fresh, differences, budget):
+    return _undetermined(f"the converter rewrites {inside.layer} in a way that cannot be followed")
+  return dataclasses.replace(inside, lines=(*inside.lines, _about(findings)))
+
+
+def _has_the_same(
+  case: Case, fresh: Recording, differences: Sequence[Difference], budget: Budget
+) -> bool:
+  """Whether a build that is known to be of the source seems to differ in the same places."""
+  calls = [call for call in _calls(case, case.target) if call.differing]
+  calls = [call for call in calls if call.graph is calls[0].graph]
+  try:
+    examined = Examination(fresh.runner.executable, calls, budget)
+    examined.check_worst_calls()
+  except (BackendError, Undecided):
+    return False
+  places = [
+    {d.node and d.node.name for d in side}
+    for side in (differences, examined.source.differences.values())
+  ]
+  return places[0] <= places[1]
+
+
+def _repeated(case: Case, backend: Backend, budget: Budget) -> Recording:
+  """Makes the file's calls on a fresh build, up to the first that fails."""
+  target, limit = case.target, min(case.settings.compile_timeout, budget.remaining)
+  job = Job(dataclasses.replace(case.settings, compile_timeout=limit), target.runner.id)
+  named = NamedBackend(job.backend_id, job.backend_id, backend)
+  runner = Runner(target.runner.executable.model, named, job)
+  fresh = Recording(runner, Trace(runner, None))
+  fresh.trace.backend_tolerance = target.trace.backend_tolerance
+  with contextlib.suppress(Exception):  # It is recorded, and found by comparing.
+    for step in target.steps:
+      if step._follows_reset:
+        runner.reinitialize()
+        fresh.note_reset()
+      block: Callable = contextlib.nullcontext if step in target.trace.calls else unrecorded
+      with block():
+        fresh.call(step.method, step.inputs, step.kwargs, rtol=step.rtol, atol=step.atol)
+  return fresh
+
+
+def _about(findings: Sequence[compare.Finding]) -> str:
+  if not findings:
+    return "A fresh build of the source is right on these inputs."
+  if findings[0].kind == compare.FindingKind.OUTPUTS:
+    return "A fresh build of the source differs too, in another way."
+  return f"A fresh build of the source fails: {findings[0].message}"
+
+
+def _against_float64(case: Case, budget: Budget, about_fresh: str) -> Diagnosis:
+  calls = _calls(case, case.target)
+  run, resets = whole_trace.Float64Run(budget), 0
+  doubts = [f.message for f in case.findings if f.kind != compare.FindingKind.OUTPUTS]
+  for call in (call for call in calls if call.differing or call.written):
+    if call.resets != resets:
+      run.reset()
+      resets = call.resets
+    envelopes = run.envelopes(call, call.inputs, run.exact(call, call.inputs))
+    for output in call.differing:
+      envelope = envelopes[output.position]
+      is_outside = whole_trace.is_outside(output.actual, envelope, output.differs)
+      # A replay that the reference does not bear out is no ground for blaming the file.
+      if is_outside and not whole_trace.is_outside(output.expected, envelope, gain=noise.AMPLIFIED):
+        reason, lines = "no op could be blamed", (about_fresh, _DIFFERENT)
+        if not case.target.runner.backend.is_prebuilt:
+          return _undetermined("the file is further from float64 than rounding goes")
+        return Diagnosis("different_model", reason=reason, lines=lines, call=call.number)
+      doubts += whole_trace.doubts(call, output, envelope, envelope, None)
+    doubts += whole_trace.coarse_ops(call)
+  outputs = [output for call in calls if call.differing for output in call.outputs]
+  if doubts or not outputs:
+    reason = doubts[0] if doubts else "the two sides return different structures"
+    return Diagnosis(reason=reason, lines=(about_fresh, f"Undetermined: {reason}"))
+  reason = "rounding explains it, so there is no faulty op and no reproducer"
+  tolerance = whole_trace.passing_tolerance(outputs)
+  return Diagnosis("rounding", reason=reason, lines=(about_fresh, _ROUNDING), tolerance=tolerance)
