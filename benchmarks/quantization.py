@@ -52,6 +52,8 @@ def verdict_of(outcome):
 def schemes_of(subject):
   if subject.name == "aware":
     return ["dynamic", "int8", "int8_io", "uint8_io"]
+  if subject.name == "attention":  # LiteRT cannot run its layer normalisation in 16 bits.
+    return [scheme for scheme in SCHEMES if scheme != "16x8"]
   return SCHEMES[: 6 if subject.name in LARGE else None]
 
 
@@ -60,7 +62,7 @@ def sound(subject, counts):
   if subject.name not in LARGE:
     files["batch of 1"] = subject.file("int8", "single", batch=1)
   if subject.name in ("cnn", "attention"):
-    for scheme, size in [("int8", 50), ("int8", 500), ("per_tensor", 300), ("16x8", 200)]:
+    for scheme, size in [("int8", 50), ("int8", 500), ("per_tensor", 300), ("int8_io", 200)]:
       files[f"{scheme} on {size}"] = subject.file(scheme, size, subject.training[-size:])
   for label, path in files.items():
     if (verdict := verdict_of(validated(subject, path, label))) != "exact":
@@ -82,8 +84,7 @@ def stale(subject, counts):
   model, random = subject.model, np.random.default_rng(1)
   weighted = [layer for layer in model.layers if layer.trainable_weights]
   chosen = np.linspace(0, len(weighted) - 1, min(len(weighted), 8)).round().astype(int)
-  schemes = itertools.cycle(["int8", "dynamic", "float16", "int8_io", "per_tensor", "16x8"])
-  schemes = itertools.cycle(["int8"]) if subject.name == "aware" else schemes
+  schemes = itertools.cycle(schemes_of(subject))
   for layer, size in zip((weighted[i] for i in chosen), itertools.cycle([0.02, 0.2, 1.0])):
     variable, scheme = layer.trainable_weights[0], next(schemes)
     delta = random.normal(0, size * np.sqrt(np.mean(np.square(variable))), variable.shape)

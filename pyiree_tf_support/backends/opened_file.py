@@ -55,7 +55,7 @@ class FileOp:
     arithmetic: A `hybrid` op takes floats, and rounds them to 8 bits for its integer weights.
     role: It only `moves` values, `converts` them to or from integers, `squashes` them into
       probabilities, has a `fixed_range` that no calibration changes, or reads a `shape`.
-    is_approximate: Its integer form comes from a table or a polynomial.
+    is_approximate: Its integer form comes from a table, or has fewer bits than its result.
     rounds_constants: Some of its constants are stored with less precision than float32.
     weights, bias: Those constants of a product or a lookup. `channel_axis` is that of the outputs.
     input_rounding: For a hybrid op, whether it rounds row by row, and whether symmetrically.

@@ -9,7 +9,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from pyiree_tf_support.backends.opened_file import Constant
+from pyiree_tf_support.backends.opened_file import Constant, FileOp
 
 FUNCTION = "one_op"
 _OP_NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
@@ -95,17 +95,17 @@ class Flatbuffer:
             yield from self.bodies(inner)
 
   def one_op(
-    self, subgraph: int, operator: Any, inputs: Sequence[int], values: Values, in_float: bool
+    self, subgraph: int, operator: Any, op: FileOp, values: Values, in_float: bool
   ) -> bytes:
-    """Returns a file of one op, which takes `inputs` and has its other operands built in.
+    """Returns a file of one op, with its constants built in.
 
     Args:
       in_float: Every real tensor becomes float32. Otherwise only a float32 one takes `values`.
     """
     writer = _Writer(self, values, in_float)
     graph = schema.SubGraphT()
-    outputs, own = indices(operator.outputs), copy.copy(operator)
-    used = dict.fromkeys([*indices(own.inputs), *outputs, *indices(own.intermediates)])
+    inputs, outputs, own = op.inputs, op.outputs, copy.copy(operator)
+    used = dict.fromkeys([*indices(own.inputs), *indices(own.outputs), *indices(own.intermediates)])
     places = {index: place for place, index in enumerate(i for i in used if i >= 0)}
     graph.tensors = [
       writer.tensor(subgraph, index, index in (*inputs, *outputs)) for index in places

@@ -34,7 +34,9 @@ _ROLES = {
   "shape": "SHAPE RANK",
 }
 _ROLE = {name: role for role, names in _ROLES.items() for name in names.split()}
-_APPROXIMATE = "ELU EXP GELU HARD_SWISH LOG LOG_SOFTMAX LOGISTIC RSQRT SOFTMAX SQRT TANH"
+_APPROXIMATE = """
+  ELU EXP GELU HARD_SWISH LOG LOG_SOFTMAX LOGISTIC RESIZE_BILINEAR RSQRT SOFTMAX SQRT TANH
+"""
 # The positions of an op's weights and bias, and the weights' axis of output channels.
 _PRODUCTS = {
   "CONV_2D": (1, 2, 0),
@@ -79,6 +81,8 @@ class OpenedTflite:
     self._operators: list[Any] = []
     self._widened: dict[int, int] = {}  # A constant that the file dequantises as it runs.
     self._tensors: dict[int, FileTensor] = {}
+    operands = (index for each in self._source.operators or () for index in indices(each.inputs))
+    self._used = {*operands, *returns}  # The runtime does not keep the others.
     ops: list[FileOp] = []
     # A quantised input gets an op that quantises it, as a float one has in the file.
     given = [takes[place] for place in inputs]
@@ -120,8 +124,12 @@ class OpenedTflite:
     for inner in (operator, *(each for body in bodies for each in body.operators or ())):
       if reason := _UNREPEATABLE.get(file.type_of(inner)):
         raise NotImplementedError(f"the file {reason}")
-    operands, outputs = indices(operator.inputs), indices(operator.outputs)
-    inputs = tuple(dict.fromkeys(index for index in operands if index in self._tensors))
+    operands = indices(operator.inputs)
+    if not (outputs := [index for index in indices(operator.outputs) if index in self._used]):
+      return None
+    inputs = tuple(
+      dict.fromkeys(index for index in operands if index >= 0 and index in self._tensors)
+    )
     own = [tensors[i] for i in operands if i >= 0 and file.data(tensors[i]) is not None]
     inside = [tensor for body in bodies for tensor in body.tensors or ()]
     for tensor in (*own, *inside):
@@ -198,7 +206,7 @@ class OpenedTflite:
       constant = self._file.constant(tensor)
       return change(index if is_own else None, constant) if change else constant.values
 
-    return self._file.one_op(self._subgraph, self._operators[op.index], op.inputs, values, in_float)
+    return self._file.one_op(self._subgraph, self._operators[op.index], op, values, in_float)
 
   def in_float(
     self, op: FileOp, change: Callable[[int | None, Constant], np.ndarray] | None = None

@@ -47,19 +47,13 @@ def layer_finder(module: Any) -> Callable[[Node], str | None]:
   def layer_of(node: Node) -> str | None:
     for op in (node.op, *reversed(node.callers)):
       for scope in reversed(op.name.split("/")[:-1]):
-        # Keras 3 numbers every scope, so that `dense_1` is that of the layer `dense`.
-        names = [re.sub(r"_\d+$", "", scope), scope]
-        if names[0] in layers and _is_keras_2(layers[names[0]]):
-          names.reverse()
-        if name := next((name for name in names if name in layers), None):
-          return f"{type(layers[name]).__name__} '{name}'"
+        # A scope gets a number when its layer is called again.
+        for name in (scope, re.sub(r"_\d+$", "", scope)):
+          if name in layers:
+            return f"{type(layers[name]).__name__} '{name}'"
     return None
 
   return layer_of
-
-
-def _is_keras_2(layer: Any) -> bool:
-  return any(kind.__module__.startswith("tf_keras.") for kind in type(layer).__mro__)
 
 
 def _layers(owner: Any, seen: set[int]) -> list[Any]:

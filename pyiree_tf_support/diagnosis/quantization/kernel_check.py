@@ -11,7 +11,8 @@ from pyiree_tf_support.diagnosis.quantization import noise
 from pyiree_tf_support.diagnosis.quantization.twin import FloatTwin
 
 STEPS = 1.25  # Rounding the result takes half a step, and a kernel's fixed point as much again.
-_STEPS_16_BITS, _STEPS_OF_A_TABLE = 4.0, 128.0  # Half an 8-bit step, for a 16-bit table.
+_STEPS_16_BITS = 4.0
+_EIGHT_BITS = 256  # In 16-bit steps. An approximate kernel need only be as good as an 8-bit one.
 _EXTREME_RATIO = 2.0**15  # Between an op's scales. Fixed-point kernels are not made for more.
 _HALF_PRECISION = 2.0**-7
 
@@ -75,7 +76,7 @@ def _integers(
   expected = np.atleast_1d(result * np.float32(1 / scale))
   expected += np.float32(zero)
   expected = expected.clip(limits.min, limits.max, out=expected).reshape(result.shape)
-  wide = _STEPS_OF_A_TABLE if op.is_approximate else _STEPS_16_BITS
+  wide = STEPS * _EIGHT_BITS if op.is_approximate else _STEPS_16_BITS
   steps, error = STEPS if limits.bits == 8 else wide, expected - actual
   if max(error.max(initial=0), -error.min(initial=0)) <= steps:
     return expected, None
@@ -102,7 +103,7 @@ def _floats(
     usual = np.maximum(usual, np.finfo(np.float32).eps)
   if noise.is_within(error, usual):
     return None
-  return np.asarray(min(4.0, float(np.nanmax(error / usual)) * 0.9) * usual)
+  return np.asarray(min(4.0, float(np.nanmax(error / usual)) * 0.9) * usual)  # One is beyond it.
 
 
 def _effects(
@@ -114,12 +115,19 @@ def _effects(
     if op.arithmetic == "hybrid":
       moved = [_to_8_bits(array, op, random if draw else None) for array in inputs]
     else:
-      # A comparison rescales its operands, so it may take two that are nearly equal for equal.
-      compares = not twin.graph.tensors[op.outputs[position]].is_real
-      steps = [twin.grids[i][0] / 64 if compares and i in twin.grids else 0 for i in op.inputs]
+      steps = [_resolution(twin, op, index) for index in op.inputs]
       moved = [noise.shaken(a, random, step) for a, step in zip(inputs, steps, strict=True)]
     other = function(moved)[position]
     yield noise.difference(other, result) if other.shape == result.shape else np.zeros(result.shape)
+
+
+def _resolution(twin: FloatTwin, op: FileOp, index: int) -> float:
+  """Returns how coarsely a sound kernel may read an input."""
+  tensors = twin.graph.tensors
+  step = twin.grids[index][0] if index in twin.grids else 0
+  if not tensors[op.outputs[0]].is_real:  # A comparison rescales its operands.
+    return step * (len(op.inputs) > 1 or op.rounds_constants)
+  return step * _EIGHT_BITS / 2 if op.is_approximate and tensors[index].dtype == "int16" else 0
 
 
 def _to_8_bits(array: np.ndarray, op: FileOp, random: np.random.Generator | None) -> np.ndarray:

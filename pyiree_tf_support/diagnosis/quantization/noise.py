@@ -76,6 +76,8 @@ def is_as_small(error: np.ndarray, effect: np.ndarray) -> bool:
 
 def spread(effects: Iterable[np.ndarray], expected: np.ndarray) -> np.ndarray:
   """Returns each element's usual error, from the effects of rounding at random."""
+  if not dtypes.is_inexact(expected.dtype):  # A choice is either close to being tipped, or not.
+    return np.where(np.any(list(itertools.islice(effects, 4 * DRAWS)), axis=0), np.inf, 0)
   squares = [np.square(effect, dtype=np.float64) for effect in itertools.islice(effects, DRAWS)]
   usual = np.sqrt(np.mean(squares, axis=0))
   return np.maximum(np.maximum(usual, _typical(usual, 0.5)), float_rounding(expected))

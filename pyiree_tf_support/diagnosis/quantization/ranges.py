@@ -1,6 +1,8 @@
 """The ranges that the samples need, and what the file would gain from having those."""
 
 import dataclasses
+import functools
+import itertools
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 
@@ -9,6 +11,8 @@ import numpy as np
 from pyiree_tf_support.backends.opened_file import Arrays, FileGraph, Tensors
 from pyiree_tf_support.diagnosis.quantization import noise
 from pyiree_tf_support.diagnosis.quantization.twin import FloatTwin, Grids
+
+_NEGLIGIBLE = 10**-5.5  # At 55 dB, where 16-bit files are, one clipped value would be a large gain.
 
 
 def ends_of(graph: FileGraph, logits: bool) -> list[int]:
@@ -88,18 +92,32 @@ class Ranges:
   def clipped(self, index: int) -> float:
     return self._clipped[index] / max(1, self._count[index])
 
+  @functools.cached_property
+  def _groups(self) -> set[frozenset[int]]:
+    """Ops such as pooling and concatenation need one grid on both sides, whatever the data."""
+    grids = self._twin.grids
+    groups = {index: frozenset([index]) for index in grids if index in self._seen}
+    for op in self._twin.graph.ops:
+      for first, second in itertools.product(op.inputs, op.outputs):
+        if first in groups and second in groups and grids[first] == grids[second]:
+          joined = groups[first] | groups[second]
+          groups |= dict.fromkeys(joined, joined) if op.weights is None else {}
+    return set(groups.values())
+
   def grids(self, without: int | None = None) -> Grids:
     """Returns the grids that calibrating on these calls would give."""
     twin, found = self._twin, dict(self._twin.grids)
-    for index in twin.grids.keys() & self._seen.keys():
-      if twin.graph.producers[index].role in ("squashes", "fixed_range"):
+    for group in self._groups:
+      if any(twin.graph.producers[i].role in ("squashes", "fixed_range") for i in group):
         continue
-      low, high = self.of(index, without)
+      lows, highs = zip(*(self.of(index, without) for index in group), strict=True)
+      low, high, index = min(lows), max(highs), min(group)
       low, high, levels = min(low, 0), max(high, 0), 255
       if twin.graph.tensors[index].dtype == "int16":
         low, high, levels = min(low, -high), max(high, -low), 65534
       step = max((high - low) / levels, 1e-12)
-      found[index] = step, round(low / step) * step, (round(low / step) + levels) * step
+      low = round(low / step) * step
+      found |= dict.fromkeys(group, (step, low, low + levels * step))
     return found
 
   def recalibration(self, calls: Sequence[Arrays], now: Sequence[Tensors]) -> Recalibration:
@@ -115,16 +133,16 @@ class Ranges:
       )
     by_call, count = np.array(errors), len(self._logits)
     signal, before, after = by_call.sum(0)
-    gains = [noise.decibels(before[i], max(after[i], 1e-10 * signal[i])) for i in range(count)]
+    outputs = [list(map(noise.decibels, signal[count:], s[count:])) for s in (before, after)]
+    by_call[:, 2] = np.maximum(by_call[:, 2], _NEGLIGIBLE * by_call[:, 0])
+    after = by_call[:, 2].sum(0)
+    gains = [noise.decibels(before[i], after[i]) for i in range(count)]
     # One odd sample, which the others' ranges clip, must not hide a gain on all the rest.
     gains += [
       statistics.median(noise.decibels(b, a) if a and b else 0 for _, b, a in by_call[..., i])
       for i in range(count)
     ]
-    now_db, then_db = (
-      min(map(noise.decibels, signal[count:], side[count:]), default=0) for side in (before, after)
-    )
-    return Recalibration(max(gains, default=0), now_db, then_db)
+    return Recalibration(max(gains, default=0), *(min(side, default=0) for side in outputs))
 
   @property
   def ends(self) -> set[int]:

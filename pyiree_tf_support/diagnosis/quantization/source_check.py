@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _MISSES = 4  # How many tensors in a row may lack the counterpart that they seem to have.
 _NEAR = 0.3  # A value is a likely counterpart within this share of its size.
+_EQUAL, _ALMOST = 1e-5, 1e-3
 _CANDIDATES, _MAX_PART = 3, 32
 _FAKE_QUANTIZATION = ("FakeQuant", "QuantizeAndDequantize")
 
@@ -183,21 +184,23 @@ class SourceCheck:
     scale, favoured = noise.energy(few) or 1.0, (*self._results_at(index), self._named_value(index))
     found = []
     for value in self._by_size[array.size]:
-      if source.before([value]) & before == before:
-        distance = np.sqrt(
-          np.sum(np.square(noise.difference(few, noise.glance(self._values[value]))))
-        )
-        distance /= np.sqrt(scale)
+      error = noise.difference(few, noise.glance(self._values[value]))
+      distance = float(np.sqrt(np.sum(np.square(error)) / scale))
+      # A converter computes a repeated expression once, so an equal value may lie on another path.
+      is_elsewhere = source.before([value]) & before != before
+      if not is_elsewhere or distance < _EQUAL:
         # Of values that are equal, the earliest leaves the most for later ops to match.
-        rank = max(distance, 1e-5), op.computes and value in starts, value not in favoured
-        found.append((rank, float(distance), value))
+        is_old = op.computes and value in starts
+        found.append(
+          ((max(distance, _EQUAL), is_old, value not in favoured, is_elsewhere), distance, value)
+        )
     return [each[1:] for each in sorted(found, key=lambda each: each[0])[:_CANDIDATES]]
 
   def _array(self, value: Value, like: np.ndarray) -> np.ndarray:
     return self._values[value].reshape(like.shape)
 
   def _tight_match(self, op: FileOp, index: int, array: np.ndarray) -> Value | None:
-    near = (value for distance, value in self._candidates(op, index, array) if distance < 1e-3)
+    near = (value for distance, value in self._candidates(op, index, array) if distance < _ALMOST)
     return next((value for value in near if noise.is_tight(array, self._array(value, array))), None)
 
   def _match(self, op: FileOp, index: int) -> None:
@@ -229,9 +232,17 @@ class SourceCheck:
       plain = next(runs)
       usual = noise.spread((noise.difference(run, plain) for run in runs), plain)
       for value in dict.fromkeys(likely):
-        if noise.is_within(noise.difference(plain, self._array(value, plain)), usual):
+        ours, theirs = (self._as_stored(index, a) for a in (plain, self._array(value, plain)))
+        if noise.is_within(noise.difference(ours, theirs), usual):
           return value
     return None
+
+  def _as_stored(self, index: int, array: np.ndarray) -> np.ndarray:
+    """The constant of an op such as a maximum is clipped to the range that the op has to keep."""
+    tensors, op = self._graph.tensors, self._graph.producers.get(index)
+    span = tensors[index].range
+    keeps_range = op and op.weights is None and any(tensors[i].range == span for i in op.inputs)
+    return np.clip(array, *span) if span and op and keeps_range and op.rounds_constants else array
 
   def _runs(self, index: int, part: Sequence[FileOp]) -> Iterator[np.ndarray]:
     """Yields a tensor as these ops make it, and then with their roundings drawn at random."""
@@ -251,7 +262,7 @@ class SourceCheck:
     for folding in foldings:
       self._examiner.use_constants(op.index, stored.constants(folding))
       (array,) = self._examiner.run_op(op.index, inputs)
-      near = [v for distance, v in self._candidates(op, index, array) if distance < 1e-3]
+      near = [v for distance, v in self._candidates(op, index, array) if distance < _ALMOST]
       # A close match further on would show that the converter has folded in more than this.
       beyond = close and near and self._source.between(near, close)
       if near and not any(node.type not in RESHAPES for node in beyond or ()):
@@ -266,7 +277,7 @@ class SourceCheck:
   def _adopt(self, op: FileOp, index: int, value: Value) -> None:
     starts, array = self._start_values(index), self._known[index]
     is_alone = all(i in self._matched for i in op.inputs if self._graph.tensors[i].is_real)
-    node = self._source.first_op(starts, value) if is_alone else value.node
+    node = self._source.first_op(starts, value, op.type) if is_alone else value.node
     if node and op.role != "converts" and value not in starts:
       self.places.setdefault(op.index, node)
     if (tensor := self._graph.tensors[index]).scale and tensor.range:
@@ -280,6 +291,9 @@ class SourceCheck:
             self.differences.setdefault(op.index, Difference(op, user, what, True))
         if user.type not in (*RESHAPES, "Relu", "Relu6"):
           break
+    for inner in self._part(index)[:-1] if not is_alone else ():
+      if inner.computes and (node := self._source.first_op(starts, value, inner.type)):
+        self.places.setdefault(inner.index, node)
     self._matched[index] = value
     self._known[index] = self._array(value, array).astype(array.dtype, copy=False)
 
@@ -307,5 +321,7 @@ class SourceCheck:
     if index not in self._known:  # A constant.
       inputs = [self._known[each] for each in self._graph.inputs]
       self._known[index] = self._examiner.check_kernels(inputs)[self._graph.outputs.index(index)]
+    if (op := self._graph.producers.get(index)) and op.computes and value.node:
+      self.places.setdefault(op.index, value.node)
     if self._matched.get(index) is not value and not self._agrees(index, value):
       self._blame(index, value)

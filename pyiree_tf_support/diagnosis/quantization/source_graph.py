@@ -44,9 +44,11 @@ class SourceGraph:
     bits = self.before([end]) & ~self.before(starts)
     return [node for node, position in self.position.items() if bits >> position & 1]
 
-  def first_op(self, starts: Iterable[Value], end: Value) -> Node | None:
-    """Returns the first op on the way from some values to another that does arithmetic."""
-    return next((n for n in self.between(starts, end) if n.type not in _MOVES), end.node)
+  def first_op(self, starts: Iterable[Value], end: Value, like: str = "") -> Node | None:
+    """Returns the op on the way that is `like` one of a file's, or the first to do arithmetic."""
+    nodes, name = self.between(starts, end), like.replace("_", "").lower()
+    alike = (node for node in reversed(nodes) if name and name in node.type.lower())
+    return next(alike, None) or next((n for n in nodes if n.type not in _MOVES), end.node)
 
   def downstream(self, value: Value) -> Iterator[Node]:
     """Yields the ops after a value, for as long as each is the only one to use the last."""

@@ -57,7 +57,9 @@ class _Affine:
 
 
 def _affine(node: Node, values: Values, channels: int) -> _Affine | None:
-  if node.type in (*RESHAPES, "BatchToSpaceND"):
+  order = values[node.inputs[1]] if node.type == "Transpose" else None
+  keeps_channels = order is not None and order[-1] == len(order) - 1
+  if node.type in (*RESHAPES, "BatchToSpaceND") or keeps_channels:
     return _Affine()
   known = [np.ravel(values[value]) for value in node.inputs if value.constant]
   is_plain = all(array.dtype.kind == "f" and array.size in (1, channels) for array in known)
