@@ -108,9 +108,8 @@ class ValidationTest(tf_test_utils.TracedModuleTestCase, parameterized.TestCase)
       self.validate("older.tflite", require={"top1_agreement": 0.8})
     self.assertEqual(raised.exception.report["shipped"].diagnosis.verdict, "different_model")
 
-  def test_a_quantised_file_passes_only_on_a_stated_requirement(self):
-    with self.assertRaisesRegex(AssertionError, "--require top1_agreement=0.99"):
-      self.validate("int8.tflite")
+  def test_a_sound_quantised_file_needs_no_requirement(self):
+    self.assertEqual(self.validate("int8.tflite")["shipped"].diagnosis.verdict, "quantization")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parent.parent.parent / "docs"
-PAGES = {name: (DOCS / f"{name}.md").read_text() for name in ("command-line", "validation")}
+PAGES = {
+  name: (DOCS / f"{name}.md").read_text() for name in ("command-line", "validation", "quantization")
+}
 MANUAL = "".join(PAGES.values())
 
 
@@ -16,7 +18,9 @@ def blocks(language, page):
   return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.M | re.S)
 
 
-@pytest.mark.parametrize(("page", "least"), [("command-line", 10), ("validation", 2)])
+@pytest.mark.parametrize(
+  ("page", "least"), [("command-line", 10), ("validation", 2), ("quantization", 1)]
+)
 def test_shell_examples(cli, page, least):
   Path("model.py").write_text(blocks("python", page)[0])
   lines = [line for block in blocks("sh", page) for line in block.replace("\\\n", "").splitlines()]

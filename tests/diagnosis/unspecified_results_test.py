@@ -66,6 +66,16 @@ def test_quantisation_is_not_called_a_fault(call_once):
   backend = LiteRtBackend(converter_options=QUANTISE)
   outcome = call_once(lambda x: x @ (X.T @ X), [X], backend, accept_rounding=True)
   assert not outcome
+  assert outcome.diagnosis.verdict == "quantization"
+  assert [row["op"] for row in outcome.diagnosis.layers] == ["FULLY_CONNECTED"]
+
+
+def test_a_backend_that_quantises_and_cannot_show_its_tensors_is_undetermined(call_once):
+  class Closed(LiteRtBackend):
+    def fresh_build(self):
+      return None
+
+  outcome = call_once(lambda x: x @ (X.T @ X), [X], Closed(converter_options=QUANTISE))
   assert_undetermined(outcome, "asked to quantise")
   assert any("first op beyond rounding: MatMul" in line for line in outcome.diagnosis.lines)
 

@@ -129,3 +129,24 @@ def test_five_thousand_tests_are_shown_a_page_at_a_time(show, make_report):
   assert (page.find("#shown").text, page.tests[0]) == ("101–200 of 5000", "test_1009")
   page.find("#search").send_keys("pow test_499")
   assert page.tests == ["test_4999"]
+
+
+def test_a_files_layers_are_a_chart_and_a_table(show, make_report):
+  def row(name, own, so_far, clipped=0.0, finding=None):
+    figures = {"own_snr_db": own, "snr_db": so_far, "clipped": clipped, "finding": finding}
+    return {"layer": name, "op": "ADD", "range": [0, 1], "data_range": [0, 2], **figures}
+
+  report = make_report("ship", file="mismatch")
+  rows = (row("first", 300, 300), row("<b>", 12, 11, 0.4, "range"), row("last", 40, 10))
+  report["file"].diagnosis = Diagnosis("calibration", layers=rows)
+  page = show(report)
+  heights = [page.find(f".own:nth-of-type({n})").location["y"] for n in (1, 2, 3)]
+  assert heights[0] <= heights[2] < heights[1]
+  assert page.texts("svg.layers .label") == ["<b>: range"] and len(page.texts(".marked")) == 1
+  assert page.texts("table.layers tr:nth-child(3) td")[2:] == [
+    "12.0 dB",
+    "11.0 dB",
+    "0 to 1",
+    "0 to 2",
+    "40.0%",
+  ]

@@ -122,12 +122,12 @@ class Examiner:
   def write_alone(self, op: int, path: str) -> tuple[str, dict[str, Any]]:
     return self._file.write_alone(self._graph.ops[op], path)
 
-  def recalibration(self, count: int) -> Recalibration:
+  def recalibration(self, count: int, fair: bool) -> Recalibration:
     twin, calls, now = self._twin, self._calls[:count], self._answers
     if self._wrong:  # What a fault costs is no gain from calibrating.
       runs = (twin.run(inputs, range(len(self._graph.ops)), twin.grids) for inputs in calls)
       now = [{index: run[index] for index in self._ranges.ends} for run in runs]
-    return self._ranges.recalibration(calls, now)
+    return self._ranges.recalibration(calls, now, fair)
 
   def shares_of_loss(self, count: int, seconds: float, ranges_only: bool) -> dict[int, float]:
     self._costs = Costs(self._twin, self._calls[:count], logits=ranges_only)

@@ -120,12 +120,16 @@ class Ranges:
       found |= dict.fromkeys(group, (step, low, low + levels * step))
     return found
 
-  def recalibration(self, calls: Sequence[Arrays], now: Sequence[Tensors]) -> Recalibration:
-    """Scores each call with the ranges of all the others. `now` is what the file gives for it."""
+  def recalibration(
+    self, calls: Sequence[Arrays], now: Sequence[Tensors], fair: bool
+  ) -> Recalibration:
+    """`now` is what the file gives. To be `fair`, a call has no say in its own ranges."""
     twin, ends = self._twin, [*self._logits, *self._outputs]
     errors = []
     for number, (inputs, actual) in enumerate(zip(calls, now, strict=False)):
-      simulated = twin.run(inputs, range(len(twin.graph.ops)), self.grids(without=number))
+      simulated = twin.run(
+        inputs, range(len(twin.graph.ops)), self.grids(without=number if fair else None)
+      )
       expected = self._expected[number]
       signal = [noise.energy(expected[index]) for index in ends]
       errors.append(

@@ -111,8 +111,9 @@ class FileVerdict:
       return
     self._marks |= {each.op.index: "differs" for each in differences}
     first, *others = differences
-    heading = "A different model" if self._is_prebuilt else "The converter has changed the model"
-    lines = [f"{heading}. The file first differs from the source in {self._at(first.node)}"]
+    heading = "A different model: this file is not what the source compiles to today"
+    heading = heading if self._is_prebuilt else "The converter has changed the model"
+    lines = [f"{heading}. It first differs in {self._at(first.node)}"]
     lines.append(f"  {first.what[0].upper()}{first.what[1:]}.")
     weighted = {op.index for op in found.graph.ops if op.weights is not None}
     names = list(dict.fromkeys(self._layer(each.node) for each in others if each.node))
@@ -187,9 +188,10 @@ class FileVerdict:
   def _report_loss(self, is_too_lossy: bool | None) -> None:
     found = self.found
     found.budget.begin("simulating a calibration on the samples")
-    simulated = found.examiner.recalibration(found.simulated)
+    simulated = found.examiner.recalibration(found.simulated, True)
     has_ranges = any(tensor.scale for tensor in found.graph.tensors.values())
     if has_ranges and simulated.gain >= calibration.least_gain(found):
+      simulated = found.examiner.recalibration(found.simulated, False)
       gain = f"about {simulated.then:.0f} dB in place of {simulated.now:.0f}"
       gain = (
         gain
