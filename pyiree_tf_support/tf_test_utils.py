@@ -21,6 +21,7 @@ from pyiree_tf_support.compat.modules import (
 )
 from pyiree_tf_support.compat.modules import setup_artifacts_dir as _setup_artifacts_dir
 from pyiree_tf_support.datasets.folders import ImageFolder
+from pyiree_tf_support.models.model_files import load_model
 from pyiree_tf_support.models.seeds import set_random_seed
 from pyiree_tf_support.op_dumps.dumping import dump_ops
 from pyiree_tf_support.op_dumps.reader import read_op_dump
@@ -46,6 +47,7 @@ from pyiree_tf_support.traces.trace import get_trace_dir as _get_trace_dir
 global_debug_dir: str | None = None
 
 __all__ = [
+  "load_model",
   "DEFAULT_INPUT_GENERATOR",
   "NUMPY_LINEWIDTH",
   "ORIGNAL_SAVED_MODEL_PATH_ATTR",

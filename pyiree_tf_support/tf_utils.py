@@ -25,8 +25,10 @@ from pyiree_tf_support.values.generators import (
   edge_values,
   generate_inputs,
   ndarange,
+  padding_mask,
   random_permutation,
   uniform,
+  whole_numbers,
 )
 from pyiree_tf_support.values.structure import apply_function, convert_to_numpy
 from pyiree_tf_support.values.text import (
@@ -37,6 +39,8 @@ from pyiree_tf_support.values.text import (
 )
 
 __all__ = [
+  "padding_mask",
+  "whole_numbers",
   "BackendInfo",
   "CompiledModule",
   "InputGeneratorType",

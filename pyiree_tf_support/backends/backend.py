@@ -1,7 +1,7 @@
 """What a backend must provide, and what the rest of the library may ask of it."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -134,6 +134,10 @@ class Backend:
   def on_route(self, settings: Settings, route: str) -> Settings:
     """Returns settings under which every program takes this route."""
     return settings
+
+  def other_routes(self, settings: Settings) -> Mapping[str, Settings]:
+    """Returns the settings for each route that these rule out, by the flag that chooses it."""
+    return {}
 
   def for_another_machine(self, settings: Settings) -> tuple[Settings, str | None]:
     """Returns the settings to make a bundle with, and a note on what that changed."""

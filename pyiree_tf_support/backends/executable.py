@@ -78,6 +78,8 @@ class UnitExecutable(RewritingExecutable):
   def first_units(self) -> list[Unit]:
     """Returns what is compiled unless a tool fails."""
     graphs = self.model.declared_graphs
+    if any(map(self._needs_shapes, graphs)):
+      return []
     try:
       if self._entries:
         return list(dict.fromkeys(self._stock_unit(self._alongside(g)) for g in self._entries))
@@ -117,6 +119,8 @@ class UnitExecutable(RewritingExecutable):
 
   def stock_plan(self, graph: Graph) -> Plan | str:
     """Returns a call's plan on the user's own folder, or why the tool cannot take it from there."""
+    if self._needs_shapes(graph):
+      return "--static_shapes changes its signature"
     if graph not in self._entries:
       if self.rewritten(graph) is not graph:
         return "the backend rewrites it"
@@ -144,11 +148,19 @@ class UnitExecutable(RewritingExecutable):
   ) -> Plan:
     """Returns how to run a call. `assigned` are variables that were set from outside."""
     group = self.model.declared_graphs if graph.declared else [graph]
-    result = self._whole_or_alone(graph, group, lambda graphs: self.unit(graphs, assigned))
+    group = [each for each in group if not self._needs_shapes(each)]
+    compiled = graph
+    if self._needs_shapes(graph):
+      group = [compiled := self.model.with_shapes(graph, [array.shape for array in inputs])]
+    result = self._whole_or_alone(compiled, group, lambda graphs: self.unit(graphs, assigned))
     if isinstance(result, Failure):
       raise BackendError.of(result)
     warning = self._export_warning(graph)
     return dataclasses.replace(result, warnings=(warning,)) if warning else result
+
+  def _needs_shapes(self, graph: Graph) -> bool:
+    is_open = not all(spec.shape.is_fully_defined() for spec in graph.specs)
+    return is_open and self.job.settings.static_shapes
 
   def _export_warning(self, graph: Graph) -> str | None:
     if graph not in self._export_warnings:

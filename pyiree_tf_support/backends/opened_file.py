@@ -104,6 +104,10 @@ class FileGraph:
         found[tensor].append(op)
     return found
 
+  @functools.cached_property
+  def has_ranges(self) -> bool:
+    return any(tensor.scale for tensor in self.tensors.values())
+
   @property
   def is_quantized(self) -> bool:
     return any(op.arithmetic != "float" or op.rounds_constants for op in self.ops)

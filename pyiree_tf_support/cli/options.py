@@ -14,13 +14,14 @@ from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.settings import FLAGS, Settings
 from pyiree_tf_support.values.tolerance import Tolerance
 
-MODEL_HELP = "A SavedModel folder, a .keras file, or file.py:Class."
+MODEL_HELP = "A SavedModel folder, a .keras or .h5 file, a frozen .pb, or file.py:Class."
 COMPILE_FLAGS = (
   "target_backends",
   "reference_backend",
   "reference_device",
   "artifacts_dir",
   "seed",
+  "static_shapes",
   "iree_import",
   "iree_compiler_flags",
   "compile_timeout",
@@ -39,8 +40,22 @@ RUN_FLAGS = (
 )
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+def add_model_file_arguments(parser: argparse.ArgumentParser) -> None:
   parser.add_argument("model", help=MODEL_HELP)
+  parser.add_argument(
+    "--custom_objects",
+    action="append",
+    default=[],
+    metavar="FILE.py",
+    help="A Python file that defines a Keras model's custom layers.",
+  )
+  parser.add_argument(
+    "--allow_code", action="store_true", help="Run the Python code inside a Keras file."
+  )
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+  add_model_file_arguments(parser)
   calls = parser.add_argument_group("what to call")
   repeatable: dict[str, Any] = {"action": "append", "default": []}
   calls.add_argument(
@@ -57,13 +72,13 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     "--shape",
     **repeatable,
     metavar="[NAME=]2,3",
-    help="The shape of a generated input. By default, a dynamic dimension has size 2.",
+    help="The shape of a generated input. Write 1,8/16/32 for a call with each length.",
   )
   calls.add_argument(
     "--range",
     **repeatable,
     metavar="[NAME=]LOW,HIGH",
-    help="The range of a generated input. By default -1,1 for floats and -100,100 for integers.",
+    help="The range of a generated input. By default, one that suits its use in the model.",
   )
   calls.add_argument(
     "--edge_values",

@@ -20,7 +20,7 @@ from pyiree_tf_support.models.sources import SavedModel
 from pyiree_tf_support.support import flags
 from pyiree_tf_support.traces.call import serialize_values
 from pyiree_tf_support.traces.recording import CallRecord, Recording, unrecorded
-from pyiree_tf_support.values import structure
+from pyiree_tf_support.values import composites, structure
 
 PathLike = str | os.PathLike[str]
 
@@ -350,14 +350,14 @@ class CompiledMethod:
     self._last_call: tuple[Any, Any] = ((), ())
 
   def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-    args, kwargs = structure.snapshot((args, kwargs))
+    args, kwargs = structure.snapshot(composites.taken_apart((args, kwargs)))
     if recording := self._module._recording:
       with unrecorded():  # It joins a trace only if the test goes on to compare it.
         result = recording.call(self._name, args, kwargs)
     else:
       result = self._module._runner.invoke(self._name, args, kwargs, CallRecord())
     self._last_call = ((args, kwargs), result)
-    return structure.snapshot(result)
+    return composites.put_together(structure.snapshot(result))
 
   def get_serialized_values(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Returns the last call's inputs and outputs in the notation of IREE's tools."""

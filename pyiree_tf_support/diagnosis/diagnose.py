@@ -19,7 +19,7 @@ from pyiree_tf_support.diagnosis.graph.dataflow import Node
 from pyiree_tf_support.diagnosis.history import TracedCall
 from pyiree_tf_support.diagnosis.reproducers import folder
 from pyiree_tf_support.diagnosis.reproducers.trial import TrialRun
-from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.diagnosis.result import Diagnosis, tolerance_line
 from pyiree_tf_support.diagnosis.rounding import error_model, whole_trace
 from pyiree_tf_support.diagnosis.search import added_state, controls
 from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
@@ -229,7 +229,7 @@ class _Inquiry:
     self._reasons.append("rounding explains it, so there is no faulty op and no reproducer")
     self._lines += [
       "Explained by rounding: each op is right, and both sides are as near float64 as is usual.",
-      f"It would pass with rtol={tolerance:g}, atol={tolerance:g}, or with --accept_rounding.",
+      tolerance_line(tolerance),
     ]
 
   def _report_quantisation(self, evidence: Evidence) -> None:

@@ -85,11 +85,15 @@ class TracedCall:
     }
 
   def operands(self, inputs: Arrays, state: State) -> list[Any]:
-    """Returns the program's inputs: the arguments, and then what the function captured."""
-    return [*inputs, *(_contents(capture, state) for capture in self.graph.captures)]
+    return operands(self.graph, inputs, state)
 
   def state_after(self, state: State, results: Sequence[Any]) -> State:
     return {**state, **{variable: results[i] for i, variable in self.written.items()}}
+
+
+def operands(graph: Graph, inputs: Arrays, state: State) -> list[Any]:
+  """Returns a program's inputs: the arguments, and then what the function captured."""
+  return [*inputs, *(_contents(capture, state) for capture in graph.captures)]
 
 
 def _contents(capture: Any, state: State) -> Any:
@@ -110,7 +114,7 @@ def calls_of(
     if not _is_rejected(step, reference_steps[index : index + 1]):
       bound[index] = binder.bind(step.method, step.inputs, step.kwargs)
   written = {variable for graph in model.graphs() for variable in graph.written}
-  program_of = functools.cache(lambda graph: _program(graph, written))
+  program_for = functools.cache(lambda graph: program_of(graph, written))
   calls, in_step = [], True
   for index, call in bound.items():
     step, other = steps[index], next(iter(reference_steps[index:]), None)
@@ -124,7 +128,7 @@ def calls_of(
     if other and in_step and id(step) in numbers and not step.failure:
       outputs = _outputs(other, step, output_tolerance(other, trace))
     reference_inputs = theirs.inputs if theirs and in_step else None
-    number, graph, program = numbers.get(id(step)), call.graph, program_of(call.graph)
+    number, graph, program = numbers.get(id(step)), call.graph, program_for(call.graph)
     calls.append(
       TracedCall(
         step, number, graph, program, call.inputs, reference_inputs, outputs, resets[index + 1]
@@ -152,7 +156,7 @@ def _is_rejected(step: ModuleCall, reference: Sequence[ModuleCall]) -> bool:
   return step.failure.bad_call or (step.failure.status == "error" and both_failed)
 
 
-def _program(graph: Graph, written: set[Variable]) -> Dataflow:
+def program_of(graph: Graph, written: set[Variable]) -> Dataflow:
   fixed = [
     position
     for position, capture in enumerate(graph.captures, len(graph.specs))

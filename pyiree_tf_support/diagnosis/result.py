@@ -10,7 +10,7 @@ class Diagnosis:
 
   Attributes:
     verdict: `rounding`, `fault` or `undetermined`. For a file that is prebuilt or quantised, also
-      `different_model`, `calibration` or `quantization`.
+      `different_model`, `calibration` or `quantization`. For a refusal, also `unsupported`.
     source: The user's `file:line`.
     reproducer: A folder with `run.sh`.
     lines: The explanation, as the failure message shows it.
@@ -19,10 +19,12 @@ class Diagnosis:
     call: The call that went wrong, from 1. It may come before the first one that differs.
     reference_error, target_error: Each side's largest distance from float64, in the first output
       that differs.
-    tolerance: For rounding, the least value that passes when it is both rtol and atol.
+    tolerance: For rounding, the least value that passes when it is both rtol and atol, on every
+      backend of the comparison whose verdict is `rounding`.
     causes: For a file that was looked into, each verdict that applies, the gravest first.
     layers: For such a file, a row for each op. `docs/quantization.md` has the columns.
     keep_in_float: The converter's names for the ops that are best not quantised.
+    refused: For a refusal, the type of each op that the backend does not take.
   """
 
   verdict: str = "undetermined"
@@ -41,3 +43,14 @@ class Diagnosis:
   causes: tuple[str, ...] = ()
   layers: tuple[dict[str, Any], ...] = ()
   keep_in_float: tuple[str, ...] = ()
+  refused: tuple[str, ...] = ()
+
+  def with_tolerance(self, value: float) -> "Diagnosis":
+    """Returns the diagnosis with a tolerance that suits other backends too."""
+    old = tolerance_line(self.tolerance or 0)
+    lines = tuple(tolerance_line(value) if line == old else line for line in self.lines)
+    return dataclasses.replace(self, tolerance=value, lines=lines)
+
+
+def tolerance_line(value: float) -> str:
+  return f"It would pass with rtol={value:g}, atol={value:g}, or with --accept_rounding."

@@ -21,10 +21,11 @@ from pyiree_tf_support.diagnosis.quantization import remote, reproducer
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.source_check import Difference
 from pyiree_tf_support.diagnosis.quantization.verdict import ORDER, FileVerdict
-from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.diagnosis.refusal import diagnose_refusal
+from pyiree_tf_support.diagnosis.result import Diagnosis, tolerance_line
 from pyiree_tf_support.diagnosis.rounding import noise, whole_trace
 from pyiree_tf_support.diagnosis.search import swapped_outputs
-from pyiree_tf_support.support.errors import BackendError
+from pyiree_tf_support.support.errors import BackendError, Status
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.recording import Recording, unrecorded
 from pyiree_tf_support.traces.trace import Trace
@@ -40,6 +41,8 @@ def explain(case: Case) -> Diagnosis:
   """Diagnoses any failure, in the way that suits the backend."""
   budget, backend = case.new_budget(), case.target.runner.backend
   with undisturbed(budget):
+    if _is_refusal(case) and backend.compiles_fragments:
+      return diagnose_refusal(case, budget)
     if fresh_build := backend.fresh_build():
       return _diagnose_file(case, fresh_build, budget)
     found = diagnose(case, budget)
@@ -47,6 +50,12 @@ def explain(case: Case) -> Diagnosis:
       with contextlib.suppress(Undecided):
         found = dataclasses.replace(found, layers=_look_inside(case, None, budget)[0].layers)
     return found
+
+
+def _is_refusal(case: Case) -> bool:
+  failed = (f.index for f in case.findings[:1] if f.kind == compare.FindingKind.TARGET_FAILED)
+  failures = (case.target.trace.calls[index].failure for index in failed)
+  return any(failure and failure.status == Status.UNSUPPORTED for failure in failures)
 
 
 def _differs(case: Case) -> bool:
@@ -238,4 +247,9 @@ def _against_float64(case: Case, budget: Budget, about_fresh: str) -> Diagnosis:
     return Diagnosis(reason=reason, lines=(about_fresh, f"Undetermined: {reason}"))
   reason = "rounding explains it, so there is no faulty op and no reproducer"
   tolerance = whole_trace.passing_tolerance(outputs)
-  return Diagnosis("rounding", reason=reason, lines=(about_fresh, _ROUNDING), tolerance=tolerance)
+  return Diagnosis(
+    "rounding",
+    reason=reason,
+    lines=(about_fresh, _ROUNDING, tolerance_line(tolerance)),
+    tolerance=tolerance,
+  )

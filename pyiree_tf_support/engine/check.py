@@ -1,5 +1,6 @@
 """Checking a model's file with no test: its calls come from files, a trace or its signatures."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -7,8 +8,9 @@ from pyiree_tf_support.datasets import input_files
 from pyiree_tf_support.engine import judge, saved_traces, selection, shipped_files
 from pyiree_tf_support.engine.check_options import CheckOptions
 from pyiree_tf_support.models import model_files
+from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
-from pyiree_tf_support.support.errors import CallError, UsageError
+from pyiree_tf_support.support.errors import CallError, Status, UsageError
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
 
@@ -26,7 +28,8 @@ class Check:
   __name__ = "check"
 
   def __init__(self, options: CheckOptions, progress: Progress) -> None:
-    self.options, self._progress, self.file = options, progress, model_files.locate(options.model)
+    self.options, self._progress = options, progress
+    self.file = model_files.locate(options.model, options.custom_objects, options.allow_code)
     self.after_call: Callable[[Any], None] = lambda runner: None
     stored = input_files.read(options.input)
     trace = saved_traces.load(options.trace, options.tolerance) if options.trace else None
@@ -87,8 +90,11 @@ class Check:
 
   def run(self, settings: Settings) -> Report:
     self._progress.begin("Compiling")
-    comparison = self.comparison("check", settings)
+    comparison = self.comparison("check", settings, is_rejected=self.calls.is_rejected)
     report = comparison.run()
+    report.warnings += self.calls.warnings
+    for outcome in report.values() if report.reference and self.calls.methods()[1:] else ():
+      self._judge_each_method(outcome, comparison)
     judge.require_values(report, comparison.builder.reference.trace)
     comparison.builder.publish(quietly=True)
     if not report.reference and not (self.options.input or self.options.trace):
@@ -96,3 +102,27 @@ class Check:
         "The model may reject generated inputs. See --range, --shape and --input."
       )
     return report
+
+  def _judge_each_method(self, outcome: Outcome, first: "Comparison") -> None:
+    """A failure ends a trace, so the calls are made again without each method that has failed."""
+    if outcome.status == Status.SKIPPED:
+      return
+    plan, found, latest = self.calls, dict[str, Outcome](), dataclasses.replace(outcome)
+    runners = self._subject.runners(first.settings, recheck=False)
+    targets = [runner for runner in runners.targets if runner.id == outcome.backend_id]
+    again = dataclasses.replace(first, subject=dataclasses.replace(runners, targets=targets))
+    try:
+      while not latest and latest.call is not None and self.calls.methods():
+        found[self.calls.method_at(latest.call)] = latest
+        self.calls = plan.without(found)
+        if self.calls.methods():
+          test = dataclasses.replace(
+            first.test, name=f"{first.test.name} without {', '.join(found)}"
+          )
+          latest = dataclasses.replace(again, test=test).run()[outcome.backend_id]
+    finally:
+      self.calls = plan
+    rest = Outcome(
+      outcome.backend_id, latest.status, summary=latest.summary, accepted=latest.accepted
+    )
+    outcome.methods = {name: found.get(name, rest) for name in plan.methods()}

@@ -14,6 +14,8 @@ class CheckOptions:
   """Each field is the option of `pyiree-tf check` that has its name."""
 
   model: str
+  custom_objects: Sequence[str] = ()
+  allow_code: bool = False
   method: Sequence[str] = ()
   input: Sequence[str] = ()
   trace: Path | None = None

@@ -53,6 +53,7 @@ class Comparison:
     wrap: Returns the object whose attributes the trace function's module has, besides methods.
     compiler_of: Under `--compile_only`, returns what compiles each call for a target.
     reseed: Whether to seed the random generators before each run of the trace function.
+    is_rejected: The reference is expected to fail. If it does, nothing is compiled.
   """
 
   function: TraceFunction
@@ -62,6 +63,7 @@ class Comparison:
   wrap: Callable[[Runner], Any] = lambda runner: runner
   compiler_of: Callable[[Runner], CompileFor] = _compiler_of
   reseed: bool = True
+  is_rejected: bool = False
 
   @instrumentation.paused()
   def run(self) -> Report:
@@ -84,9 +86,9 @@ class Comparison:
     builder.dumped = self._backend_to_dump(runners)
     self._retrace, self._is_stale, self._reads_state = retrace, False, False
     self._changed: str | None = None
-    for runner in runners:
+    for runner in () if self.is_rejected else runners:
       runner.executable.start()
-    for runner in runners:
+    for runner in () if self.is_rejected else runners:
       runner.executable.start_compiling()
     report = builder.begin(self._record(runners.reference, None))
     report.model = self._bound.digest()
@@ -96,7 +98,11 @@ class Comparison:
       for method in dict.fromkeys(self._bound.unread.values())
     ]
     for runner in runners.targets:
-      if self.settings.compile_only:
+      if self.is_rejected and not report.reference:
+        report.outcomes[runner.id] = Outcome(
+          runner.id, Status.INCONCLUSIVE, summary="the reference failed"
+        )
+      elif self.settings.compile_only:
         builder.add_compiled(runner, self.compiler_of(runner))
       elif not self._changed:
         builder.add(self._record(runner, builder.reference))

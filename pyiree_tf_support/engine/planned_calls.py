@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from pyiree_tf_support.backends.prebuilt.matching import NoSuchFunction
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.datasets.input_files import StoredArray
 from pyiree_tf_support.engine.check_options import CheckOptions
+from pyiree_tf_support.engine.generation.suited_inputs import SuitedInputs
 from pyiree_tf_support.models import inputs
 from pyiree_tf_support.models.inputs import Generated, Input
 from pyiree_tf_support.models.model import Model
@@ -53,17 +54,35 @@ def _value(leaf: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class CallPlan:
-  """`trace` is the saved trace that they were copied from, if they were."""
+  """`trace` is the saved trace that they were copied from, if they were.
+
+  Attributes:
+    is_rejected: TensorFlow is known to reject the first call, so nothing is worth compiling.
+  """
 
   calls: Sequence[PlannedCall]
   rounds: int = 1
   trace: Path | None = None
+  warnings: Sequence[str] = ()
+  is_rejected: bool = False
 
   def methods(self) -> list[str]:
     return list(dict.fromkeys(c.method for c in self.calls if c.method != READ_VARIABLES))
 
   def in_order(self) -> list[PlannedCall]:
     return list(self.calls) * self.rounds
+
+  def without(self, methods: Collection[str]) -> "CallPlan":
+    """A method's variables are read just after it, so that goes with it."""
+    kept, method = [], ""
+    for call in self.calls:
+      method = method if call.method == READ_VARIABLES else call.method
+      kept += [call] * (method not in methods)
+    return dataclasses.replace(self, calls=kept)
+
+  def method_at(self, index: int) -> str:
+    calls = self.in_order()[: index + 1]
+    return next((c.method for c in reversed(calls) if c.method != READ_VARIABLES), READ_VARIABLES)
 
   def within_reach_of(self, runner: Runner, is_chosen: bool, note: Note) -> "CallPlan":
     """Returns the calls that a prebuilt file can make. It must have those that were `is_chosen`."""
@@ -139,20 +158,42 @@ def from_signatures(options: CheckOptions, model: Model, note: Note) -> CallPlan
   for name, _ in (*shapes, *ranges):
     if name and not inputs.named(name, everything):
       raise UsageError(f"No input is named {name!r}. There are: {inputs.listed(everything)}.")
-  plain, edgy = [], []
+  plain: list[PlannedCall] = []
+  edgy, warnings, is_rejected = [], [], False
   for name, items in by_method.items():
-    values = [
-      inputs.generated(
-        item, _for(item, items, shapes), tuple(_for(item, items, ranges) or ()), note
-      )
-      for item in items
-    ]
-    edges = [dataclasses.replace(value, generator=generators.edge_values) for value in values]
-    parameters = model.methods[name].parameters
-    plain.append(PlannedCall(name, inputs.nested(parameters, values)))
-    if options.edge_values and edges:
-      edgy.append(PlannedCall(name, inputs.nested(parameters, edges)))
-  return _finished(plain + edgy, options, model)
+    method = model.methods[name]
+    bounds = [[(), *_for(item, items, ranges, False)][-1] for item in items]
+    suited = SuitedInputs(method, items, note) if method.parameters is not None else None
+    for sizes in _sweep(items, shapes):
+      if suited:
+        values = suited.choose(sizes, bounds)
+        is_rejected |= suited.is_rejected and not plain
+        warnings += [suited.warning] * bool(suited.warning)
+      else:
+        values = list(map(inputs.generated, items, sizes, map(tuple, bounds)))
+      plain.append(PlannedCall(name, inputs.nested(method.parameters, values)))
+      if options.edge_values and values:
+        edgy.append(PlannedCall(name, inputs.nested(method.parameters, list(map(_edgy, values)))))
+  plan = _finished(plain + edgy, options, model)
+  return dataclasses.replace(plan, warnings=list(dict.fromkeys(warnings)), is_rejected=is_rejected)
+
+
+def _edgy(value: Any) -> Any:
+  if not isinstance(value, Generated) or value.generator is generators.padding_mask:
+    return value
+  is_float_id = value.generator is generators.whole_numbers and "float" in value.dtype
+  bounds = (0, value.bounds[1] - 1) if is_float_id else value.bounds
+  return dataclasses.replace(value, generator=generators.edge_values, bounds=bounds)
+
+
+def _sweep(items: Sequence[Input], shapes: Sequence[tuple[str, Any]]) -> list[list[Any]]:
+  """Returns the shape of each input, or None, for each call. Inputs go through theirs in step."""
+  given = [[s for option in _for(item, items, shapes, True) for s in option] for item in items]
+  counts = {len(each) for each in given} - {0, 1}
+  if len(counts) > 1:
+    raise UsageError("Give each input one --shape, or as many as the others have.")
+  calls = range(max(counts, default=1))
+  return [[each[call % len(each)] if each else None for each in given] for call in calls]
 
 
 def _inputs(name: str, model: Model, shapes: Sequence[tuple[str, Any]]) -> list[Input]:
@@ -162,30 +203,39 @@ def _inputs(name: str, model: Model, shapes: Sequence[tuple[str, Any]]) -> list[
     raise UsageError(
       f"{name} has no signature to name inputs. Give each --shape in order, unnamed."
     )
-  return [Input((f"input {i}",), tf.TensorSpec(shape)) for i, (_, shape) in enumerate(shapes)]
+  return [Input((f"input {i}",), tf.TensorSpec(None)) for i in range(len(shapes))]
 
 
-def _for(item: Input, items: Sequence[Input], options: Sequence[tuple[str, Any]]) -> Any:
-  """Returns the option that names an input. One with no name is for all the others."""
+def _for(
+  item: Input, items: Sequence[Input], options: Sequence[tuple[str, Any]], may_repeat: bool
+) -> list[Any]:
+  """Returns the options that name an input. One with no name is for all the others."""
   if own := [value for name, value in options if any(i is item for i in inputs.named(name, items))]:
-    return own[-1]
+    return own
   unnamed = [value for name, value in options if not name]
-  if len(unnamed) not in (0, 1, len(items)):
+  if len(unnamed) < 2 or may_repeat and len(items) == 1:
+    return unnamed
+  if len(unnamed) != len(items):
     raise UsageError(f"Start each --shape and --range with NAME=, for {inputs.listed(items)}.")
-  position = next(index for index, other in enumerate(items) if other is item)
-  return unnamed[min(position, len(unnamed) - 1)] if unnamed else None
+  return [next(value for value, other in zip(unnamed, items, strict=True) if other is item)]
 
 
 def _named_numbers(flag: str, option: str) -> tuple[str, list[Any]]:
+  """Returns a range's two ends, or a list of the shapes that `1,8/16` stands for."""
   name, _, value = option.rpartition("=")
-  words = re.findall(r"[^,x×\s()\[\]]+", value)
+  words = re.findall(r"[^,x×\s()\[\]]+", re.sub(r"\s*/\s*", "/", value))
+  if flag == "--shape":
+    axes = [word.split("/") for word in words]
+    counts = {len(sizes) for sizes in axes} - {1}
+    if len(counts) > 1 or not all(size.isdecimal() for sizes in axes for size in sizes):
+      raise UsageError(f"Cannot read --shape {option}. Give sizes, as in --shape images=1,28,28,3")
+    calls = range(max(counts, default=1))
+    return name, [[int(sizes[call % len(sizes)]) for sizes in axes] for call in calls]
   try:
-    numbers = [int(word) if flag == "--shape" else float(word) for word in words]
+    numbers = list(map(float, words))
   except ValueError:
-    numbers = [-1]
-  if flag == "--shape" and any(size < 0 for size in numbers):
-    raise UsageError(f"Cannot read --shape {option}. Give sizes, as in --shape images=1,28,28,3")
-  if flag == "--range" and not (len(numbers) == 2 and 0 < numbers[1] - numbers[0] < math.inf):
+    numbers = []
+  if not (len(numbers) == 2 and 0 < numbers[1] - numbers[0] < math.inf):
     raise UsageError(f"Cannot read --range {option}. Give low and high, as in --range ids=0,1000")
   return name, numbers
 

@@ -27,7 +27,7 @@ from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import text
 
 OP_DUMP, _REPRODUCER = "op_dump", "reproducer"
-_DIAGNOSED = (Status.MISMATCH, Status.ERROR, Status.CRASH, Status.TIMEOUT)
+_DIAGNOSED = (Status.MISMATCH, Status.ERROR, Status.CRASH, Status.TIMEOUT, Status.UNSUPPORTED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,6 +117,9 @@ class ReportBuilder:
     report, targets = self.report, self._runners.targets
     for name, reason in self._runners.skipped.items():
       report.outcomes[name] = Outcome(name, Status.SKIPPED, summary=reason)
+    rounded = [(o, o.diagnosis) for o in report.values() if o.diagnosis and o.diagnosis.tolerance]
+    for outcome, found in rounded:  # A test has one tolerance for all of its backends.
+      outcome.diagnosis = found.with_tolerance(max(each.tolerance or 0 for _, each in rounded))
     if not targets:
       report.problems.append("No target ran. Name one that can run here in --target_backends.")
     lines = [*(line for runner in targets for line in runner.executable.warnings), *report.warnings]

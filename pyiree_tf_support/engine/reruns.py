@@ -14,12 +14,15 @@ from pyiree_tf_support.support.settings import VERDICT_FLAGS, Settings
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import dtypes, structure
 
-_FLAGS = (*VERDICT_FLAGS, "compile_only")
+# An older release's failure must keep its hash, so a newer flag counts only when it is set.
+_NEWER_FLAGS = ("static_shapes",)
+_FLAGS = (*(name for name in VERDICT_FLAGS if name not in _NEWER_FLAGS), "compile_only")
 
 
 def request_of(test: str, reference: Trace | str, settings: Settings) -> str:
   """Hashes what was asked. The model is left out, so that mending it and running again counts."""
   asked = [test, [getattr(settings, name) for name in _FLAGS], settings.flags_of_the_test]
+  asked += [name for name in _NEWER_FLAGS if getattr(settings, name)]
   digest = hashlib.sha256(repr(asked).encode())
   if isinstance(reference, str):
     digest.update(reference.encode())

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from pyiree_tf_support.support.errors import CallError
-from pyiree_tf_support.values import dtypes, structure, text
+from pyiree_tf_support.values import composites, dtypes, structure, text
 
 # A value converts to a dtype of its own rank here or above, as it does in TensorFlow.
 _RANKS = {"i": 1, "u": 1, "f": 2, "c": 3}
@@ -20,10 +20,16 @@ def fit(spec: Any, value: Any, path: str) -> Iterator[np.ndarray]:
     if isinstance(spec, tf.TensorSpec):
       yield _fit_tensor(spec, value, path)
     elif isinstance(spec, tf.TypeSpec):
-      raise CallError(f"{path} is a {type(spec).__name__}. Only dense tensors can be passed")
+      raise CallError(
+        f"{path} is a {type(spec).__name__}. Only dense, ragged and sparse tensors can be passed"
+      )
     elif structure.is_array_like(value) or value != spec:
       raise CallError(f"{path} must be {spec!r}, the value that the method was traced with")
     return
+  if (kind := composites.kind_of(spec)) and composites.kind_of(value) is not kind:
+    value = _as_ragged(spec, value, path) if kind is composites.RaggedParts else None
+    if value is None:
+      raise CallError(f"{path} must be a tf.{composites.MAKERS[kind].partition('.')[0]}")
   if isinstance(spec, Mapping):
     if not isinstance(value, Mapping) or set(value) != set(spec):
       raise CallError(f"{path} must be a dict with keys {list(spec)}, not {text.describe(value)}")
@@ -34,6 +40,39 @@ def fit(spec: Any, value: Any, path: str) -> Iterator[np.ndarray]:
     raise CallError(f"{path} must be a named tuple with fields {list(spec._fields)}")
   for (step, child_spec), child in zip(items, value, strict=True):
     yield from fit(child_spec, child, path + step)
+
+
+def _as_ragged(spec: Any, value: Any, path: str) -> Any:
+  """Takes nested lists, or a dense array."""
+  if composites.kind_of(value):
+    return None
+  rows = structure.map_leaves(value, lambda leaf: np.asarray(leaf).tolist())
+  try:
+    made = tf.ragged.constant(rows, spec.flat_values.dtype, len(spec.nested_row_splits))
+  except (TypeError, ValueError) as error:
+    raise CallError(f"{path} cannot be made a tf.RaggedTensor ({error!s:.100})") from None
+  return composites.taken_apart(made)
+
+
+def as_meant(stored: np.ndarray, spec: tf.TensorSpec) -> np.ndarray:
+  """Reads a file's array as its writer meant it, where its dtype does not say that.
+
+  A `.npy` file cannot name bfloat16, and ids are often saved as floats.
+  """
+  dtype = dtypes.as_dtype(spec.dtype)
+  if stored.dtype.kind == "V" and stored.dtype.itemsize == 2 and not stored.dtype.names:
+    return stored.view(dtypes.as_dtype("bfloat16"))
+  if stored.dtype.kind == "f" and dtype.kind in "iu":
+    with np.errstate(invalid="ignore"):
+      return whole if np.array_equal(whole := stored.astype(dtype), stored) else stored
+  return stored
+
+
+def restore_shapes(value: Any, spec: Any) -> None:
+  """A sparse tensor that is put together from its parts has lost the sizes that were declared."""
+  for leaf, declared in zip(structure.leaves(value), structure.leaves(spec), strict=False):
+    if isinstance(leaf, tf.SparseTensor) and isinstance(declared, tf.SparseTensorSpec):
+      leaf.set_shape(declared.shape)
 
 
 def describe_spec(spec: tf.TensorSpec) -> str:

@@ -14,7 +14,7 @@ import tensorflow as tf
 from pyiree_tf_support.models import devices, fingerprint, function_library, retracing, seeds
 from pyiree_tf_support.support import tf_internals
 from pyiree_tf_support.traces.call import READ_VARIABLES
-from pyiree_tf_support.values import dtypes, structure
+from pyiree_tf_support.values import composites, dtypes, structure
 
 # Not the result of an assignment, which is a variable too and has the same handle.
 _VARIABLE_TYPES = (tf_internals.ResourceVariable, tf_internals.UninitializedVariable)
@@ -152,12 +152,12 @@ def flat_tensors(result: Any, name: str) -> tuple[list[tf.Tensor], Any]:
       tensors.append(tf.convert_to_tensor(leaf))
     except (TypeError, ValueError) as error:
       raise TypeError(
-        f"{name} returns a {type(leaf).__name__}, which cannot be compared. Return dense tensors, "
+        f"{name} returns a {type(leaf).__name__}, which cannot be compared. Return tensors, "
         "alone or in dicts, lists, tuples and named tuples."
       ) from error
     return tf.TensorSpec(tensors[-1].shape, tensors[-1].dtype)
 
-  return tensors, structure.map_leaves(result, take)
+  return tensors, structure.map_leaves(composites.taken_apart(result), take)
 
 
 def trace(

@@ -14,8 +14,6 @@ from pyiree_tf_support.models import arguments
 from pyiree_tf_support.support.errors import CallError, UsageError
 from pyiree_tf_support.values import dtypes, generators, structure
 
-_DEFAULT_SIZE = 2
-
 
 @dataclasses.dataclass(frozen=True)
 class Input:
@@ -39,6 +37,10 @@ class Generated:
 
   def make(self) -> np.ndarray:
     return self.generator(self.shape, self.dtype, *self.bounds)
+
+
+def made(value: Any) -> Any:
+  return value.make() if isinstance(value, Generated) else value
 
 
 def inputs_of(parameters: Mapping[str, Any] | None, instance: Any) -> list[Input]:
@@ -110,29 +112,24 @@ def assign_files(
 
 def _fitted(item: Input, stored: StoredArray, note: Callable[[str], None]) -> StoredArray:
   try:
-    (array,) = arguments.fit(item.spec, stored.array, f"The input {item.names[0]}, from {stored},")
+    given = arguments.as_meant(stored.array, item.spec)
+    (array,) = arguments.fit(item.spec, given, f"The input {item.names[0]}, from {stored},")
   except CallError as error:
     raise UsageError(f"{error}.") from None
   before, after = (dtypes.dtype_name(a.dtype) for a in (stored.array, array))
-  if before != after:
+  if before != after and stored.array.dtype.kind != "V":
     note(f"{stored} was converted from {before} to {after}, the dtype of {item.names[0]}.")
   return dataclasses.replace(stored, array=array)
 
 
-def generated(
-  item: Input, shape: list[int] | None, bounds: tuple[float, ...], note: Callable[[str], None]
-) -> Generated:
+def generated(item: Input, shape: list[int] | None, bounds: tuple[float, ...]) -> Generated:
   name, spec = item.names[0], item.spec
   if not (spec.dtype.is_numeric or spec.dtype.is_bool) or spec.dtype.is_quantized:
     raise UsageError(
       f"Cannot generate {item}. Give files with --input, or choose another --method."
     )
   if shape is None:
-    if spec.shape.rank is None:
-      raise UsageError(f"{name} can have any shape. Choose one with --shape {name}=2,3")
-    shape = [_DEFAULT_SIZE if size is None else size for size in spec.shape]
-    if not spec.shape.is_fully_defined():
-      note(f"{item} was given the shape {shape}. Choose another with --shape.")
+    raise UsageError(f"{name} can have any shape. Choose one with --shape {name}=2,3")
   elif not spec.shape.is_compatible_with(shape):
     raise UsageError(
       f"The shape {shape} does not fit {item}. Give --shape a size for each dimension."

@@ -11,7 +11,7 @@ import tensorflow as tf
 from pyiree_tf_support.models import arguments
 from pyiree_tf_support.models.graph import Graph, Variable, trace
 from pyiree_tf_support.support.errors import CallError
-from pyiree_tf_support.values import structure, text
+from pyiree_tf_support.values import composites, structure, text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +46,8 @@ class Method:
       self._read_concrete_signature(parameter_order)
     elif function.input_signature is not None:
       self._read_input_signature()
+    self._signature: Any = self.parameters  # With ragged and sparse specs as they were declared.
+    self.parameters = self.parameters and composites.specs_taken_apart(self.parameters)
 
   def _read_concrete_signature(self, order: Sequence[str]) -> None:
     args, kwargs = self.function.structured_input_signature
@@ -68,11 +70,16 @@ class Method:
 
   def interface(self) -> str:
     """Says what the method accepts, in words that are equal for an equal signature."""
-    return repr((self.parameters, self._defaults))
+    return repr((self._signature, self._defaults))
 
   def graphs(self) -> list[Graph]:
     """The traces made so far."""
     return list(self._graphs.values())
+
+  def declared_shapes(self, parameter: str) -> list[Any]:
+    """Returns the shape of each ragged or sparse tensor that a parameter holds."""
+    leaves = structure.leaves((self._signature or {}).get(parameter))
+    return [s.shape for s in leaves if isinstance(s, (tf.RaggedTensorSpec, tf.SparseTensorSpec))]
 
   def declared_graph(self) -> Graph:
     """Returns the trace of a method that has an input signature."""
@@ -85,6 +92,7 @@ class Method:
 
   def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
     """Returns the graph that a call runs and its flat inputs, or raises `CallError`."""
+    args, kwargs = composites.taken_apart((args, kwargs))
     try:
       if self.parameters is None:
         template, inputs = self._template_from_values(args, kwargs)
@@ -150,6 +158,9 @@ class Method:
       args, kwargs = structure.map_leaves(
         template, lambda leaf: next(remaining) if isinstance(leaf, tf.TensorSpec) else leaf
       )
+      args, kwargs = composites.put_together((args, kwargs))
+      for name, value in (*zip(self._signature or (), args, strict=False), *kwargs.items()):
+        arguments.restore_shapes(value, (self._signature or {}).get(name))
       return self.function(*args, **kwargs)
 
     specs = [leaf for leaf in structure.leaves(template) if isinstance(leaf, tf.TensorSpec)]

@@ -45,6 +45,7 @@ class Model:
     self._variables: dict[int, Variable] = {}
     self._readers: dict[tuple[Variable, ...], Graph] = {}
     self._interfaces: dict[Graph, interfaces.Interface] = {}
+    self._with_shapes: dict[object, Graph] = {}
     self.folder_digest: str | None = None
     self.is_users = True
 
@@ -144,6 +145,14 @@ class Model:
     """Returns `graph` with a function of the same flat inputs and outputs in its place."""
     traced = trace(graph.name, function, graph.specs, self._variables, graph.declared)
     return dataclasses.replace(traced, parameters=graph.parameters)
+
+  def with_shapes(self, graph: Graph, shapes: Sequence[tuple[int, ...]]) -> Graph:
+    """Returns the graph with a signature of these very shapes."""
+    if (key := (graph, *shapes)) not in self._with_shapes:
+      specs = [tf.TensorSpec(shape, s.dtype) for shape, s in zip(shapes, graph.specs, strict=True)]
+      traced = trace(graph.name, graph.python_function, specs, self._variables, graph.declared)
+      self._with_shapes[key] = dataclasses.replace(traced, parameters=graph.parameters)
+    return self._with_shapes[key]
 
   def interface(self, graph: Graph) -> interfaces.Interface:
     if graph not in self._interfaces:

@@ -1,26 +1,36 @@
-"""The three forms of MODEL."""
+"""The files in which people keep a model."""
 
 import dataclasses
 import os
+import re
 import traceback
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.support import progress, python_files, scratch
 from pyiree_tf_support.support.errors import UsageError, summarize_exception
 
-_FORMS = "Give a SavedModel folder, a .keras file, or file.py:Class."
+_FORMS = "Give a SavedModel folder, a .keras or .h5 file, a frozen graph, or file.py:Class."
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelFile:
-  """`kind` is `saved_model`, `keras` or `python`, and `name` is what to take from Python."""
+  """`kind` is `saved_model`, `keras`, `frozen` or `python`.
+
+  Attributes:
+    name: What to take from Python, or a frozen graph's outputs with commas between them.
+    custom_objects: For Keras, the Python files that define its custom layers.
+    allow_code: For Keras, whether to run the Python code that the file itself holds.
+  """
 
   kind: str
   path: Path
   name: str = ""
+  custom_objects: tuple[Path, ...] = ()
+  allow_code: bool = False
 
   def __str__(self) -> str:
     return f"{self.path}:{self.name}" if self.name else str(self.path)
@@ -32,10 +42,12 @@ class ModelFile:
       return path
     if self.kind == "python":
       return python_files.take(path, self.name)
-    import tensorflow as tf
+    from pyiree_tf_support.models import frozen_graphs, keras_files
 
     def load() -> Any:
-      return tf.keras.models.load_model(str(path), compile=False)
+      if self.kind == "frozen":
+        return frozen_graphs.load(path, self.name.replace(",", " ").split())
+      return keras_files.load(path, self.custom_objects, self.allow_code)
 
     load.__name__ = load.__qualname__ = path.stem
     return load
@@ -46,18 +58,43 @@ class ModelFile:
     fix = {
       "saved_model": "Save the model again, with this version of TensorFlow.",
       "keras": "Save it again, or give file.py:function that loads it with its custom objects.",
+      "frozen": "Freeze the graph again, or give its SavedModel.",
       "python": f"See line {lines[-1]}." if lines else "Name a tf.Module that needs no arguments.",
     }
     cause = summarize_exception(error).rstrip(".")
     return UsageError(f"Cannot load {self}: {cause}. {fix[self.kind]}")
 
 
-def locate(given: str) -> ModelFile:
+def load_model(
+  path: str | os.PathLike[str],
+  custom_objects: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
+  allow_code: bool = False,
+) -> Any:
+  """Returns what `compile_tf_module` takes, for a model's file in any form that `check` takes.
+
+  Args:
+    custom_objects: The Python files that define a Keras model's custom layers. They are run.
+    allow_code: Runs the Python code inside a Keras file, as a `Lambda` layer has.
+  """
+  files = [custom_objects] if isinstance(custom_objects, (str, os.PathLike)) else custom_objects
+  return locate(os.fspath(path), files, allow_code).source()
+
+
+def locate(given: str, custom_objects: Sequence[Any] = (), allow_code: bool = False) -> ModelFile:
+  found, files = _locate(given), tuple(Path(each).expanduser() for each in custom_objects)
+  for file in files:
+    if not file.is_file() or file.suffix != ".py":
+      raise UsageError(f"{file} is no Python file. Give the one that defines the custom layers.")
+  if files and found.kind != "keras":
+    raise UsageError(f"Custom objects are for a .keras or .h5 file. Leave them out for {found}.")
+  return dataclasses.replace(found, custom_objects=files, allow_code=allow_code)
+
+
+def _locate(given: str) -> ModelFile:
   """Says what kind of model a path holds, without loading TensorFlow."""
   path, name = Path(given).expanduser(), ""
-  if not path.exists() and ".py:" in given:
-    file, _, name = given.rpartition(":")
-    path = Path(file).expanduser()
+  if not path.exists() and (parts := re.fullmatch(r"(.*\.(?:py|pb)):(.*)", given)):
+    path, name = Path(parts[1]).expanduser(), parts[2]
   if not given or not path.exists():
     raise UsageError(f"{path if given else 'The model'} does not exist. {_FORMS}")
   if path.is_file() and not path.stat().st_size:
@@ -67,6 +104,7 @@ def locate(given: str) -> ModelFile:
       raise UsageError(f"Say which class or function of {path} is the model: {path}:Name")
     return ModelFile("python", path, name)
   folder = path.parent if path.name in _SAVED_MODEL_FILES else path
+  suffix = path.suffix.lower()
   if any((folder / file).is_file() for file in _SAVED_MODEL_FILES):
     return ModelFile("saved_model", folder)
   if path.is_dir():
@@ -77,7 +115,11 @@ def locate(given: str) -> ModelFile:
     if not zipfile.is_zipfile(path):
       raise UsageError(f"{path} is damaged, or not a Keras model. Save it again with model.save.")
     return ModelFile("keras", path)
-  if path.suffix in (".tflite", ".vmfb"):
+  if suffix in (".h5", ".hdf5"):
+    return ModelFile("keras", path)
+  if suffix in (".pb", ".pbtxt"):
+    return ModelFile("frozen", path, name)
+  if suffix in (".tflite", ".vmfb"):
     raise UsageError(f"{path} is compiled already. Use: pyiree-tf validate MODEL FILE, or replay")
   raise UsageError(f"{path} is not a model that can be checked. {_FORMS}")
 

@@ -122,6 +122,17 @@ def is_keras_layer(value: Any) -> bool:
   return any(package and isinstance(value, package.layers.Layer) for package in packages)
 
 
+def _spec_of_input(tensor: Any) -> Any:
+  declared = getattr(tensor, "type_spec", None)  # Keras 2 has one.
+  if declared and not isinstance(declared, tf.TensorSpec):
+    return declared
+  if getattr(tensor, "ragged", False):
+    rank = max(axis for axis, size in enumerate(tensor.shape) if size is None or axis == 1)
+    return tf.RaggedTensorSpec(tensor.shape, tensor.dtype, rank)
+  kind = tf.SparseTensorSpec if getattr(tensor, "sparse", False) else tf.TensorSpec
+  return kind(tensor.shape, tensor.dtype)
+
+
 def _keras_function(model: Any, has_own_functions: bool) -> Callable[..., Any]:
   """Returns the model in inference mode, with the signature of its inputs if it knows them."""
   inputs = getattr(model, "input", None) if getattr(model, "inputs", None) else None
@@ -130,7 +141,7 @@ def _keras_function(model: Any, has_own_functions: bool) -> Callable[..., Any]:
   # A model with functions of its own is compiled for those; these are then traced when called.
   if inputs is None or has_own_functions:
     return tf.function(lambda *args, **kwargs: model(*args, **{"training": False, **kwargs}))
-  specs = structure.map_leaves(inputs, lambda x: tf.TensorSpec(x.shape, x.dtype))
+  specs = structure.map_leaves(inputs, _spec_of_input)
   return tf.function(
     lambda inputs, training=False: model(inputs, training=training), input_signature=[specs]
   )

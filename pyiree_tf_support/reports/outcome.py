@@ -28,6 +28,7 @@ class Outcome:
     worst_samples: For each output that differs, its worst sample: `#<index>`, or a file's name.
     file_bytes: After a validation, the size of what was run.
     clipped_inputs: How many input values lay outside the range of a quantised input.
+    methods: After a check of several methods, the outcome of each.
   """
 
   backend_id: str
@@ -50,6 +51,7 @@ class Outcome:
   worst_samples: dict[str, str] = dataclasses.field(default_factory=dict)
   file_bytes: int | None = None
   clipped_inputs: int | None = None
+  methods: dict[str, "Outcome"] = dataclasses.field(default_factory=dict)
 
   def __bool__(self) -> bool:
     excused = self.known_failure is not None or self.accepted

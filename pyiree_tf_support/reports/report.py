@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from pyiree_tf_support.reports import metrics_table
 from pyiree_tf_support.reports.outcome import Outcome
-from pyiree_tf_support.reports.text import explanation, status_line, table
+from pyiree_tf_support.reports.text import detour_note, explanation, status_line, table
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -80,16 +80,24 @@ def format_report(report: Report) -> str:
   reference = report.reference
   shown = [reference] * (not reference) + list(report.values())
   explained = [o for o in shown if o.details and (not o or o.accepted or _is_lossy(o))]
-  blocks = [*format_metrics(report), *report.problems, *map(explanation, explained)]
+  others = [m for o in shown for m in o.methods.values() if m.details and m.details != o.details]
+  blocks = [*format_metrics(report), *report.problems, *map(explanation, explained + others)]
   blocks += [f"Warning: {warning}" for warning in report.warnings]
-  blocks.append(table([("", o.backend_id, status_line(o)) for o in shown]))
+  blocks.append(table([row for outcome in shown for row in _status_rows(outcome)]))
   notes = [f"Note on {o.backend_id}: {n}." for o in shown if o not in explained for n in o.notes]
+  notes += [f"Note on {o.backend_id}: {line}" for o in shown if (line := detour_note(o))]
   notes += [f"Note: {note}" for note in report.notes]
   blocks += ["\n".join(notes)] * bool(notes)
   if not report and report.artifacts_dir:  # Stored traces are judged with no seed and no folder.
     saved = f"Traces and logs: {report.artifacts_dir}"
     blocks.append(f"Inputs were seeded with --seed={report.seed}. {saved}")
   return "\n\n".join(blocks)
+
+
+def _status_rows(outcome: Outcome) -> list[tuple[str, str, str]]:
+  methods = {} if outcome else outcome.methods
+  rows = [("", f"  {name}", status_line(each)) for name, each in methods.items()]
+  return [("", outcome.backend_id, status_line(outcome)), *rows]
 
 
 def _is_lossy(outcome: Outcome) -> bool:

@@ -68,6 +68,7 @@ def _outcome(fields: dict[str, Any]) -> Outcome:
   outcome = _construct(Outcome, fields)
   outcome.status = Status(fields["status"])
   outcome.stage = fields["stage"] and Stage(fields["stage"])
+  outcome.methods = {name: _outcome(item) for name, item in outcome.methods.items()}
   for values in outcome.metrics.values():
     values.update({name: float(x) for name, x in values.items() if isinstance(x, str)})
   if found := fields["diagnosis"]:

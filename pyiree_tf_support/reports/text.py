@@ -24,6 +24,17 @@ def explanation(outcome: Outcome, with_layers: bool = True) -> str:
   return "\n  ".join(lines)
 
 
+def detour_note(outcome: Outcome) -> str | None:
+  """A user who ships with IREE's own importer must know that it is not what has matched."""
+  if outcome.status != Status.MATCH or not (outcome.detour or "").startswith(Status.UNSUPPORTED):
+    return None
+  return (
+    f"the stock tools (iree-import-tf and iree-compile) fail on this model: {outcome.detour}. What "
+    "matched, and would ship, is XLA's lowering for these very shapes, with the weights as "
+    "arguments. --static_shapes tries the stock tools with every dimension fixed."
+  )
+
+
 def status_line(outcome: Outcome) -> str:
   line = str(outcome.status)
   if outcome.stage and outcome.status != Status.MISMATCH:

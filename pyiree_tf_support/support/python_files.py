@@ -8,7 +8,8 @@ from typing import Any
 from pyiree_tf_support.support.errors import UsageError
 
 
-def take(path: Path, name: str) -> Any:
+def run(path: Path) -> Any:
+  """Returns the file as a module."""
   if str(path.parent) not in sys.path:
     sys.path.insert(0, str(path.parent))  # As when the file is run, it can import its neighbours.
   module_name = path.stem
@@ -18,7 +19,14 @@ def take(path: Path, name: str) -> Any:
   assert spec and spec.loader
   module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
   spec.loader.exec_module(module)
+  return module
+
+
+def take(path: Path, name: str) -> Any:
+  module = run(path)
   if not hasattr(module, name):
-    own = [n for n, item in vars(module).items() if getattr(item, "__module__", "") == module_name]
+    own = [
+      n for n, item in vars(module).items() if getattr(item, "__module__", "") == module.__name__
+    ]
     raise UsageError(f"{path} has no {name}. It defines: {', '.join(own) or 'nothing'}.")
   return getattr(module, name)

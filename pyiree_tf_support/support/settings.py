@@ -14,6 +14,7 @@ VERDICT_FLAGS = (
   "iree_import",
   "iree_compiler_flags",
   "accept_rounding",
+  "static_shapes",
 )
 
 
@@ -37,6 +38,9 @@ class Settings:
   log_all_traces: bool = _flag(False, "Print every trace.")
   seed: int = _flag(0, "Seeds the random inputs of trace functions. Weights stay the same.")
 
+  static_shapes: bool = _flag(
+    False, "Compile each method for the shapes that it is called with, and not for any size."
+  )
   iree_import: str = _flag("auto", "The route into IREE: auto, saved_model or xla.")
   iree_compiler_flags: tuple[str, ...] = _flag(
     (), "More flags for iree-compile, separated by spaces."
@@ -62,7 +66,7 @@ class Settings:
   update_known_failures: bool = _flag(False, "Rewrite the known-failure file from this run.")
 
   diagnose: bool = _flag(True, "After a failure, look for its cause and write a reproducer.")
-  diagnosis_timeout: float = _flag(120.0, "The seconds that one diagnosis may take.")
+  diagnosis_timeout: float = _flag(120.0, "The processor seconds that one diagnosis may use.")
   diagnosis_memory_mb: int = _flag(2048, "The megabytes of tensors that a diagnosis may hold.")
   accept_rounding: bool = _flag(False, "Pass a mismatch that rounding explains.")
 
@@ -91,7 +95,7 @@ class Settings:
 
   def compile_key(self) -> tuple[object, ...]:
     """The settings that a compiled module cannot change without compiling again."""
-    return (self.iree_import, self.iree_compiler_flags, self.keep_saved_model)
+    return (self.iree_import, self.iree_compiler_flags, self.keep_saved_model, self.static_shapes)
 
 
 def _kind(field: dataclasses.Field[Any]) -> str:

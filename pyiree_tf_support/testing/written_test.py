@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pyiree_tf_support.datasets import loading
 from pyiree_tf_support.datasets.folders import ImageFolder
 from pyiree_tf_support.datasets.input_files import StoredArray
@@ -20,7 +22,7 @@ from pyiree_tf_support.models.inputs import Generated
 from pyiree_tf_support.models.model_files import ModelFile
 from pyiree_tf_support.support.settings import VERDICT_FLAGS, backend_names
 from pyiree_tf_support.traces.call import READ_VARIABLES
-from pyiree_tf_support.values import structure
+from pyiree_tf_support.values import composites, structure
 from pyiree_tf_support.values.tolerance import Tolerance
 
 _IMPORTS = (
@@ -144,6 +146,12 @@ class _Writer:
     path = self.path(file.path)
     if file.kind == "saved_model":
       return f"model = {path}"
+    if file.kind == "frozen":
+      path = f"str({path}) + {':' + file.name!r}" if file.name else path
+      return f"model = tf_test_utils.load_model({path})"
+    if file.custom_objects or file.allow_code:
+      files = ", ".join(map(self.path, file.custom_objects))
+      return f"model = tf_test_utils.load_model({path}, [{files}], allow_code={file.allow_code})"
     if file.kind == "keras":
       return f"\n\ndef model():\n  return tf.keras.models.load_model(str({path}), compile=False)"
     return (
@@ -184,6 +192,10 @@ class _Writer:
       return f"tf_utils.{value.generator.__name__}({given})"
     if isinstance(value, StoredArray):
       return f"np.load({self.path(value.path)})" + ("" if value.key is None else f"[{value.key!r}]")
+    if kind := composites.kind_of(value):
+      return f"tf.{composites.MAKERS[kind]}({', '.join(map(self.value, value))})"
+    if isinstance(value, np.ndarray):
+      return f"np.array({value.tolist()!r}, {value.dtype.name!r})"
     if isinstance(value, Mapping):
       return "{" + ", ".join(f"{key!r}: {self.value(item)}" for key, item in value.items()) + "}"
     if structure.children(value) is not None:  # A signature takes a list for any sequence.

@@ -9,7 +9,7 @@ import numpy as np
 
 from pyiree_tf_support.support.errors import Failure
 from pyiree_tf_support.traces import pickles, storage
-from pyiree_tf_support.values import structure, text
+from pyiree_tf_support.values import composites, structure, text
 from pyiree_tf_support.values.tolerance import Tolerance
 
 NUMPY_LINEWIDTH = 120
@@ -67,15 +67,15 @@ class ModuleCall:
   ) -> None:
     tolerance = Tolerance(rtol, atol)
     self.method = method
-    self.inputs: tuple[Any, ...] = structure.snapshot(tuple(inputs))
-    self.kwargs: dict[str, Any] = structure.snapshot(kwargs or {})
+    self.inputs: tuple[Any, ...] = _kept(tuple(inputs))
+    self.kwargs: dict[str, Any] = _kept(kwargs) if kwargs else {}
     self.rtol, self.atol = tolerance.rtol, tolerance.atol
     self.failure: Failure | None = None
     self.seconds: float | None = None
     self._invocation: Invocation | None = None
     self._serialized_inputs = tuple(serialized_inputs or ())
     self._serialized_outputs = tuple(serialized_outputs or ())
-    self._set_result(structure.snapshot(outputs))
+    self._set_result(_kept(outputs))
     if type(outputs) is tuple and len(outputs) < 2:
       self._returned_tuple = None
 
@@ -149,6 +149,10 @@ class ModuleCall:
 
   def __str__(self) -> str:
     return format_call(self, summarize=True)
+
+
+def _kept(values: Any) -> Any:
+  return structure.snapshot(composites.taken_apart(values))
 
 
 def serialize_values(values: Any) -> tuple[str, ...]:

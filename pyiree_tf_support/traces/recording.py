@@ -12,7 +12,7 @@ import numpy as np
 from pyiree_tf_support.support.errors import Failure
 from pyiree_tf_support.traces.call import READ_VARIABLES, Invocation, ModuleCall
 from pyiree_tf_support.traces.trace import Trace, runner_of
-from pyiree_tf_support.values import structure
+from pyiree_tf_support.values import composites, structure
 
 _excluded = contextvars.ContextVar("excluded_from_trace", default=False)
 
@@ -104,7 +104,7 @@ class Recording:
         self._reset_since_recorded = False
     # A backend that reuses a buffer could otherwise correct a wrong result on a later call.
     call._set_result(structure.map_leaves(result, _unchanging))
-    return structure.snapshot(result)
+    return composites.put_together(structure.snapshot(result))
 
 
 def _unchanging(leaf: Any) -> Any:

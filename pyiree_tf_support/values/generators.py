@@ -71,6 +71,23 @@ def _uniform_floats(shape: tuple[int, ...], dtype: np.dtype, low: float, high: f
   return np.asarray(np.minimum(np.maximum(values, first), last))
 
 
+def whole_numbers(
+  shape: Sequence[int], dtype: Any = np.float32, low: float = 0, high: float = _INTEGER_RANGE
+) -> np.ndarray:
+  """Returns whole numbers drawn evenly from `[low, high)`, as ids are, in a float dtype too."""
+  dtype = dtypes.as_dtype(dtype)
+  high = min(high, 2 ** (dtypes.float_info(dtype).nmant + 1)) if dtypes.is_float(dtype) else high
+  drawn = dtype if dtype.kind in "iu" else np.dtype(np.int64)
+  return _uniform_integers(_as_shape(shape), drawn, low, high).astype(dtype)
+
+
+def padding_mask(shape: Sequence[int], dtype: Any = np.float32) -> np.ndarray:
+  """Returns rows of ones and then zeros, as for padded sequences. At least half of each is ones."""
+  *rows, length = _as_shape(shape) or (1,)
+  kept = np.random.randint((length + 1) // 2, length + 1, (*rows, 1))
+  return (np.arange(length) < kept).astype(dtypes.as_dtype(dtype)).reshape(_as_shape(shape))
+
+
 def ndarange(shape: Sequence[int], dtype: Any = np.float32) -> np.ndarray:
   """Returns 0, 1, 2, ... in the given shape. Booleans alternate."""
   shape, dtype = _as_shape(shape), dtypes.as_dtype(dtype)

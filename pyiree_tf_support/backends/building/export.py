@@ -1,18 +1,19 @@
 """Exporting a unit as a SavedModel, once for every backend that reads one."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends.base import Job
+from pyiree_tf_support.backends.base import Executable, Job, MadeCall
 from pyiree_tf_support.backends.building import steps
+from pyiree_tf_support.backends.file_format import Standalone, copy_runtime
 from pyiree_tf_support.backends.workers.refusals import refusals
 from pyiree_tf_support.models import seeds
 from pyiree_tf_support.models.unit import Unit
-from pyiree_tf_support.support import progress
+from pyiree_tf_support.support import progress, scratch
 from pyiree_tf_support.support.errors import BackendError, Stage, setup_error, summarize_exception
 
 SAVED_MODEL = "tfmodule.saved_model"
@@ -42,3 +43,25 @@ def saved_model(unit: Unit, job: Job) -> Path:
       built.publish(job.module_dir and job.module_dir / unit.folder, ["export.log"])
     )
   return built.folder / SAVED_MODEL
+
+
+def standalone(
+  executable: Executable,
+  call: MadeCall,
+  folder: Path,
+  runtime: str,
+  options: Mapping[str, Any],
+  packages: Sequence[str],
+  signature: Callable[[Any], Any] | None = None,
+) -> Standalone:
+  """Returns a reproducer's program that is the source itself, for a tool that has made no other."""
+  graph, model = executable.rewritten(call.graph), executable.model
+  if executable.job.settings.static_shapes:
+    graph = model.with_shapes(graph, [array.shape for array in call.inputs])
+  unit = Unit((graph,), (), Path(), model.instance)
+  signatures = signature and {name: signature(each) for name, each in unit.functions.items()}
+  save(unit, folder / "saved_model", scratch.new_folder() / "log", signatures)
+  needs = [*copy_runtime(runtime, folder), *packages]
+  return Standalone(
+    "saved_model", runtime.partition(":")[2], options, [(graph.entry, call.inputs)], needs
+  )

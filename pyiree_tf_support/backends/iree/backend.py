@@ -15,7 +15,6 @@ from pyiree_tf_support.backends.base import Executable, Job, MadeCall, Program
 from pyiree_tf_support.backends.building import steps, toolchain
 from pyiree_tf_support.backends.file_format import (
   FileFormat,
-  NoProgramError,
   Standalone,
   copy_runtime,
 )
@@ -198,7 +197,13 @@ class IreeBackend(Backend):
     """The program is the compiler's input, so that a fix in the compiler shows."""
     last, job = calls[-1].record.invocation, executable.job
     if not (source := last.program.source if last else job.last_compiled):
-      raise NoProgramError("the importer, which needs TensorFlow, made no program")
+      from pyiree_tf_support.backends.building import export
+
+      runtime = f"{__package__}.importing_runtime:ImportingRuntime"
+      options = {"route": calls[-1].record.route}
+      return export.standalone(
+        executable, calls[-1], folder, runtime, options, ["iree-tools-tf", "iree-base-compiler"]
+      )
     shutil.copyfile(source, folder / IREE_INPUT)
     copy_runtime(vmfb.RUNTIME, folder)
     made = [call.record.invocation for call in calls] if last else []
@@ -218,6 +223,16 @@ class IreeBackend(Backend):
 
   def on_route(self, settings: Settings, route: str) -> Settings:
     return dataclasses.replace(settings, iree_import=route)
+
+  def other_routes(self, settings: Settings) -> Mapping[str, Settings]:
+    tried = (
+      IREE_IMPORTS
+      if self.route or settings.iree_import == "auto"
+      else (settings.iree_import, "auto")
+    )
+    return {
+      f"--iree_import={r}": self.on_route(settings, r) for r in IREE_IMPORTS if r not in tried
+    }
 
   def for_another_machine(self, settings: Settings) -> tuple[Settings, str | None]:
     """Tests compile for this machine's CPU, whose instructions the other machine may lack."""

@@ -4,12 +4,13 @@ import copy
 import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pyiree_tf_support.backends.backend import Backend, Remedy
-from pyiree_tf_support.backends.base import Job, Program
+from pyiree_tf_support.backends.base import Executable, Job, MadeCall, Program
 from pyiree_tf_support.backends.building import toolchain
-from pyiree_tf_support.backends.file_format import FileFormat
+from pyiree_tf_support.backends.file_format import FileFormat, Standalone
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.support import folders
 from pyiree_tf_support.support.settings import Settings
@@ -83,6 +84,20 @@ class LiteRtBackend(Backend):
     if not convert.are_plain(self.converter_options):
       return uuid.uuid4()
     return self.delegates, repr(self.converter_options), toolchain.environment()
+
+  def standalone(
+    self, executable: Executable, calls: Sequence[MadeCall], folder: Path
+  ) -> Standalone:
+    """Where the converter has made no file, the reproducer has the source, and converts that."""
+    if calls[-1].record.invocation or self.converter_options:
+      return super().standalone(executable, calls, folder)
+    from pyiree_tf_support.backends.building import export
+    from pyiree_tf_support.backends.litert import convert
+
+    runtime = f"{__package__}.converting_runtime:ConvertingRuntime"
+    return export.standalone(
+      executable, calls[-1], folder, runtime, {}, ["ai-edge-litert"], convert.signature
+    )
 
   def fresh_build(self) -> "LiteRtBackend | None":
     if not self.quantizes:

@@ -48,7 +48,7 @@ def convert(unit: Unit, options: Mapping[str, Any], job: Job) -> steps.Built:
     source, exported = unit.source, folder / "saved_model"
     try:
       if not source:
-        signatures = {name: _signature(function) for name, function in unit.functions.items()}
+        signatures = {name: signature(function) for name, function in unit.functions.items()}
         export.save(unit, exported, folder / LOG, signatures)
       return LITERT_CONVERTER.run(
         "to_litert",
@@ -127,7 +127,7 @@ def _without_tensors(leaf: Any) -> Any:
   return structure.as_array(leaf) if tf.is_tensor(leaf) else leaf
 
 
-def _signature(function: Any) -> Any:
+def signature(function: Any) -> Any:
   def named(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
     outputs = {f"output_{index}": output for index, output in enumerate(function(*tensors))}
     return outputs or {"nothing": tf.constant(0.0)}  # A signature must return something.

@@ -10,6 +10,7 @@ from pyiree_tf_support.cli.console import Console
 from pyiree_tf_support.datasets.folders import ImageFolder
 from pyiree_tf_support.engine import run_log
 from pyiree_tf_support.engine.validation.command import FileValidation
+from pyiree_tf_support.models import model_files
 from pyiree_tf_support.support import flags
 
 
@@ -18,7 +19,7 @@ def numbers(word: str) -> tuple[float, ...]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-  parser.add_argument("model", help=options.MODEL_HELP)
+  options.add_model_file_arguments(parser)
   parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="A .tflite or a .vmfb.")
   data = parser.add_argument_group("the samples")
   data.add_argument(
@@ -69,7 +70,8 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
   options.require_new_test(arguments.write_test)
   with contextlib.closing(run_log.current()) as log:
     log.begin(settings)
-    given = (arguments.model, arguments.files, options.file_options_of(arguments))
+    model = model_files.locate(arguments.model, arguments.custom_objects, arguments.allow_code)
+    given = (model, arguments.files, options.file_options_of(arguments))
     validation = FileValidation(*given, _request(arguments), console)
     try:
       report = validation.run(settings)

@@ -1,5 +1,6 @@
 """Turning any fragment of a program back into a TensorFlow function, with its ops' names kept."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,13 @@ class Subgraph:
   Args:
     values: The contents of the inputs.
     static: Gives the arguments the shapes in `values`, where the graph left dimensions open.
+    retyped: Puts one dtype in the place of another. `values` must have the new one.
   """
 
-  def __init__(self, program: Dataflow, values: Values, static: bool) -> None:
-    self._program = program
+  def __init__(
+    self, program: Dataflow, values: Values, static: bool, retyped: Mapping[Any, Any] | None = None
+  ) -> None:
+    self._program, self._retyped = program, retyped or {}
     self._constants = {value: values[value] for value in program.constants}
     self.variables = {
       value: tf.Variable(values[value], trainable=False)
@@ -40,7 +44,7 @@ class Subgraph:
     self.specs = [
       tf.TensorSpec(
         values[value].shape if static or value.tensor.shape.rank is None else value.tensor.shape,
-        value.tensor.dtype,
+        self._retyped.get(value.tensor.dtype, value.tensor.dtype),
       )
       for value in program.arguments
     ]
@@ -52,7 +56,8 @@ class Subgraph:
     for value, array in self._constants.items():
       is_literal = value.node is not None and value.node.type == "Const"
       name = _free_name(graph, value.node.name if value.node and is_literal else "given")
-      tensors[value] = tf.constant(array, value.tensor.dtype, name=name + "/")
+      dtype = self._retyped.get(value.tensor.dtype, value.tensor.dtype)
+      tensors[value] = tf.constant(array, dtype, name=name + "/")
     tensors.update({value: variable.handle for value, variable in self.variables.items()})
     tensors.update(self._tables)
     for variable in self.variables.values():
@@ -61,7 +66,10 @@ class Subgraph:
     contents = {value: self.variables[value].read_value() for value in wanted & {*self.variables}}
     for node in self._program.nodes:
       inputs = [tensors[value] for value in node.inputs]
-      results = [*_copy(graph, node, inputs), *(inputs[position] for position in node.written)]
+      results = [
+        *_copy(graph, node, inputs, self._retyped),
+        *(inputs[position] for position in node.written),
+      ]
       tensors.update(zip(node.outputs, results, strict=True))
       for value in node.outputs:
         if value.is_resource and value in wanted:  # Read now, before the next assignment.
@@ -80,17 +88,20 @@ def _free_name(graph: Any, name: str) -> str:
   return graph.unique_name(name)
 
 
-def _copy(graph: Any, node: Node, inputs: list[Any]) -> list[Any]:
+def _copy(graph: Any, node: Node, inputs: list[Any], retyped: Mapping[Any, Any]) -> list[Any]:
   for function in functions_of(node.op):
     tf_internals.add_function(graph, function)
   attributes = {
     name: value for name, value in node.op.node_def.attr.items() if name not in _STALE_ATTRIBUTES
   }
+  for name, value in attributes.items() if retyped else ():
+    if value.HasField("type") and (dtype := retyped.get(tf.as_dtype(value.type))):
+      attributes[name] = type(value)(type=dtype.as_datatype_enum)
   op = tf_internals.create_op(
     graph,
     node.type,
     list(inputs),
-    [tensor.dtype for tensor in node.op.outputs],
+    [retyped.get(tensor.dtype, tensor.dtype) for tensor in node.op.outputs],
     name=_free_name(graph, node.name) + "/",  # The slash asks for exactly this name.
     attrs=attributes,
   )

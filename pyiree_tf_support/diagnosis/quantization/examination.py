@@ -99,9 +99,9 @@ class Examination:
     given = draw or [call.inputs for call in self.calls]
     parts = (row for inputs in given for part in self._split(inputs) for row in self._rows(part))
     for number, inputs in enumerate(itertools.islice(parts, 4 * _CHECKED)):
-      is_enough = number >= (_CHECKED if self.graph.is_quantized else _MEASURED)
+      is_enough = number >= (_CHECKED if self.graph.has_ranges else _MEASURED)
       is_late = number >= _MEASURED // 2 and self.budget.elapsed > self.budget.seconds / 2
-      if is_late or is_enough and (number * self._work > _WORK or not self.graph.is_quantized):
+      if is_late or is_enough and (number * self._work > _WORK or not self.graph.has_ranges):
         break
       self.examiner.add_sample(inputs, number < _CHECKED, number < _MEASURED)
       self.samples.append(inputs)

@@ -189,7 +189,7 @@ class FileVerdict:
     found = self.found
     found.budget.begin("simulating a calibration on the samples")
     simulated = found.examiner.recalibration(found.simulated, True)
-    has_ranges = any(tensor.scale for tensor in found.graph.tensors.values())
+    has_ranges = found.graph.has_ranges
     if has_ranges and simulated.gain >= calibration.least_gain(found):
       simulated = found.examiner.recalibration(found.simulated, False)
       gain = f"about {simulated.then:.0f} dB in place of {simulated.now:.0f}"

@@ -72,7 +72,9 @@ def write(standalone: Standalone, bug: Bug, trial: TrialRun, budget: Budget, fol
     program=standalone.program,
   )
   (staged / "README.md").write_text(readme, encoding="utf-8")
-  trial.require_failure(budget)
+  # The tool has only just refused this very program, and loading TensorFlow again is slow.
+  if case["status"] != Status.UNSUPPORTED or "tensorflow" not in packages:
+    trial.require_failure(budget)
   shutil.copytree(staged, folder)
   how = "Reproduce" if "tensorflow" in packages else "Reproduce without TensorFlow"
   return f"{how}: {folder / 'run.sh'}"

@@ -40,10 +40,16 @@ class _Build:
   """A fragment, compiled when it is first run."""
 
   def __init__(
-    self, target: "Target", program: Dataflow, values: Values, static: bool, keep: bool
+    self,
+    target: "Target",
+    program: Dataflow,
+    values: Values,
+    static: bool,
+    keep: bool,
+    retyped: Any = None,
   ) -> None:
     self._program = program
-    self._subgraph = Subgraph(program, values, static)
+    self._subgraph = Subgraph(program, values, static, retyped)
     self._first = {value: values[value] for value in program.inputs}
     # An exporter traces a `tf.function` again, and would copy every op again with it.
     function = tf.function(self._subgraph.build, self._subgraph.specs, autograph=False)
@@ -130,6 +136,12 @@ class Target:
   def attempt(self, program: Dataflow, values: Values) -> Attempt:
     """Compiles and runs a fragment, and keeps its files."""
     return self._first_run(program, values, keep=True)[1]
+
+  def attempt_as_given(
+    self, program: Dataflow, values: Values, static: bool = False, retyped: Any = None
+  ) -> Attempt:
+    """The same, but a refusal is the answer. See `Subgraph` for the options."""
+    return self._in_time(_Build(self, program, values, static, True, retyped).run(values))
 
   def run(self, program: Dataflow, values: Values) -> Attempt:
     """Runs a fragment that may be run again, as the body of a loop is."""

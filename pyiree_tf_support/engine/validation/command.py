@@ -25,13 +25,13 @@ class FileValidation:
 
   def __init__(
     self,
-    model: str,
+    model: model_files.ModelFile,
     files: Sequence[Path],
     options: FileOptions,
     request: dict[str, Any],
     progress: Progress,
   ) -> None:
-    self.file, self.programs, self.options = model_files.locate(model), files, options
+    self.file, self.programs, self.options = model, files, options
     self._progress = progress
     requirements.parse(request["require"], ())
     for data in filter(None, (request["dataset"], request["calibration"])):

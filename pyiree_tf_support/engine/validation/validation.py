@@ -15,6 +15,7 @@ from pyiree_tf_support.diagnosis.fair_draw import FairDraw
 from pyiree_tf_support.engine import reruns, run_log
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.comparison import Comparison
+from pyiree_tf_support.engine.generation.suited_inputs import SuitedInputs
 from pyiree_tf_support.engine.model_under_test import ModelUnderTest, Runners
 from pyiree_tf_support.engine.report_builder import Test
 from pyiree_tf_support.engine.validation import calibration, requirements, scoring, verdicts
@@ -154,10 +155,10 @@ class Validation:
     if labels is not None or not found:
       needs = "There are labels" if found else f"{self._method} has no input signature"
       raise UsageError(f"{needs}, so inputs cannot be generated. Give a data set.")
-    values = [inputs.generated(item, None, (), lambda note: None) for item in found]
+    suited = SuitedInputs(model.methods[self._method], found, lambda note: None)
+    values = suited.choose([None] * len(found), [()] * len(found))
     parts = [
-      Part(dict(enumerate(value.make() for value in values)), many=None)
-      for _ in range(_GENERATED_SAMPLES)
+      Part(dict(enumerate(map(inputs.made, values))), many=None) for _ in range(_GENERATED_SAMPLES)
     ]
     return Dataset("generated inputs", lambda: parts, len(parts)), None
 

@@ -1,0 +1,1 @@
+"""Making up inputs that suit a model."""

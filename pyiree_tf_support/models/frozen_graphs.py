@@ -1,0 +1,64 @@
+"""A frozen TensorFlow 1 graph as a module with one method, `predict`."""
+
+import inspect
+import keyword
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from google.protobuf import text_format
+
+from pyiree_tf_support.support.errors import UsageError
+
+_NO_RESULTS = ("Assert", "Const", "NoOp", "Placeholder", "PlaceholderWithDefault")
+_VARIABLES = ("VarHandleOp", "Variable", "VariableV2")
+
+
+def load(path: Path, outputs: Sequence[str]) -> tf.Module:
+  """With no `outputs`, they are the ops whose results nothing uses. Placeholders are the inputs."""
+  graph = tf.compat.v1.GraphDef()
+  if path.suffix.lower() == ".pbtxt":
+    text_format.Parse(path.read_bytes(), graph)
+  else:
+    graph.ParseFromString(path.read_bytes())
+  used = {name.lstrip("^").partition(":")[0] for node in graph.node for name in node.input}
+  last = [node.name for node in graph.node if node.name not in used and node.op not in _NO_RESULTS]
+  names = [name.partition(":")[0] for name in outputs or last]
+  if unknown := set(names) - {node.name for node in graph.node}:
+    raise UsageError(f"{path} has no op {unknown.pop()}. Its last ops are: {', '.join(last[:20])}.")
+  if not names:
+    raise UsageError(f"{path} holds no graph that computes anything. Give a frozen GraphDef.")
+  graph = tf.compat.v1.graph_util.extract_sub_graph(graph, names)
+  if variable := next((node for node in graph.node if node.op in _VARIABLES), None):
+    raise UsageError(
+      f"{path} is not frozen: it has no value for the variable {variable.name}. Freeze it with "
+      "convert_variables_to_constants, or give its SavedModel."
+    )
+  inputs = [node for node in graph.node if node.op == "Placeholder"]
+  tensors = [name if ":" in name else f"{name}:0" for name in outputs or last]
+
+  def predict(*given: tf.Tensor) -> Any:
+    fed = {f"{node.name}:0": tensor for node, tensor in zip(inputs, given, strict=True)}
+    results = tf.graph_util.import_graph_def(graph, fed, tensors, name="frozen")
+    return dict(zip(outputs or last, results, strict=True)) if results[1:] else results[0]
+
+  parameters: list[str] = []
+  for node in inputs:
+    name = re.sub(r"\W|^(?=\d)", "_", node.name)
+    while name in parameters or keyword.iskeyword(name):
+      name += "_"
+    parameters.append(name)
+  kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+  vars(predict)["__signature__"] = inspect.Signature(
+    [inspect.Parameter(n, kind) for n in parameters]
+  )
+  module = tf.Module()
+  module.predict = tf.function(predict, input_signature=list(map(_spec, inputs)), autograph=False)
+  return module
+
+
+def _spec(placeholder: Any) -> tf.TensorSpec:
+  shape = tf.TensorShape(placeholder.attr["shape"].shape) if "shape" in placeholder.attr else None
+  return tf.TensorSpec(shape, placeholder.attr["dtype"].type, placeholder.name)
