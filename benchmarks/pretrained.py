@@ -1,5 +1,7 @@
 """Public pretrained models as plain Keras layers, with their real weights, downloaded by name."""
 
+import pathlib
+
 import keras
 import numpy as np
 from huggingface_hub import hf_hub_download
@@ -57,3 +59,72 @@ def photographs(count, size=224):
     top, left = (random.integers(0, side - size) for side in photo.shape[:2])
     crops.append(photo[top : top + size, left : left + size])
   return np.float32((np.stack(crops) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225])
+
+
+class _Positions(layers.Layer):
+  def call(self, ids):
+    return keras.ops.arange(keras.ops.shape(ids)[1])[None]
+
+  def compute_output_shape(self, shape):
+    return 1, shape[1]
+
+
+class _SelfAttention(layers.Layer):
+  def call(self, query, key, value, kept):
+    def heads(x):
+      x = keras.ops.reshape(x, (keras.ops.shape(x)[0], -1, 12, 32))
+      return keras.ops.transpose(x, (0, 2, 1, 3))
+
+    scores = heads(query) @ keras.ops.transpose(heads(key), (0, 1, 3, 2)) / np.sqrt(32).item()
+    scores += (1 - keras.ops.cast(kept[:, None, None], "float32")) * -1e4
+    mixed = keras.ops.transpose(keras.ops.softmax(scores) @ heads(value), (0, 2, 1, 3))
+    return keras.ops.reshape(mixed, (keras.ops.shape(query)[0], -1, 384))
+
+  def compute_output_shape(self, query_shape):
+    return query_shape
+
+
+def minilm():
+  """`all-MiniLM-L6-v2`, which returns an embedding of each token."""
+  weights = _weights(MINILM)
+
+  def loaded(kind, name, x, *arguments, **options):
+    layer = kind(*arguments, name=_named(name.removeprefix("encoder.")), **options)
+    y = layer(x)
+    parts = [weights[key] for key in (f"{name}.weight", f"{name}.bias") if key in weights]
+    layer.set_weights([part.T if kind is layers.Dense else part for part in parts])
+    return y
+
+  def dense(name, x, activation=None):
+    return loaded(layers.Dense, name, x, len(weights[f"{name}.bias"]), activation)
+
+  def normalized(name, x):
+    return loaded(layers.LayerNormalization, f"{name}.LayerNorm", x, epsilon=1e-12)
+
+  def embedded(kind, ids):
+    name = f"embeddings.{kind}_embeddings"
+    return loaded(layers.Embedding, name, ids, *weights[f"{name}.weight"].shape)
+
+  names = ("input_ids", "attention_mask", "token_type_ids")
+  ids, mask, types = inputs = [keras.Input([None], dtype="int32", name=name) for name in names]
+  x = (
+    embedded("word", ids) + embedded("token_type", types) + embedded("position", _Positions()(ids))
+  )
+  x = normalized("embeddings", x)
+  for block in (f"encoder.layer.{number}" for number in range(6)):
+    parts = (dense(f"{block}.attention.self.{name}", x) for name in ("query", "key", "value"))
+    attended = dense(f"{block}.attention.output.dense", _SelfAttention()(*parts, mask))
+    x = normalized(f"{block}.attention.output", x + attended)
+    inner = dense(f"{block}.intermediate.dense", x, "gelu")
+    x = normalized(f"{block}.output", x + dense(f"{block}.output.dense", inner))
+  return keras.Model(dict(zip(names, inputs, strict=True)), x, name="minilm")
+
+
+def sentences(lines, length=16):
+  """Returns the inputs of `minilm` for lines of common words, each of which is one token."""
+  words = pathlib.Path(hf_hub_download(MINILM, "vocab.txt")).read_text().split("\n")
+  ids = np.zeros((len(lines), length), np.int32)
+  for row, line in zip(ids, lines, strict=True):
+    tokens = [words.index(word) for word in f"[CLS] {line} [SEP]".split()]
+    row[: len(tokens)] = tokens
+  return {"input_ids": ids, "attention_mask": np.int32(ids > 0), "token_type_ids": 0 * ids}

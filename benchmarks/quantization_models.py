@@ -124,8 +124,10 @@ def subject(name, folder, size=32):
   """Trains a model, unless `folder` has its weights from an earlier run."""
   keras.utils.set_random_seed(0)
   if name == "resnet18":
-    photos = pretrained.photographs(132)
-    return Subject(name, pretrained.resnet18(), photos[:100], np.arange(100), photos[100:], folder)
+    photos = pretrained.photographs(132, 96)
+    return Subject(
+      name, pretrained.resnet18(96), photos[:100], np.arange(100), photos[100:], folder
+    )
   digits = load_digits()
   order = np.random.default_rng(0).permutation(len(digits.target))
   images, labels = np.float32(digits.images[order, ..., None] / 16), digits.target[order]

@@ -57,6 +57,7 @@ class FileOp:
       probabilities, has a `fixed_range` that no calibration changes, or reads a `shape`.
     is_approximate: Its integer form comes from a table, or has fewer bits than its result.
     rounds_constants: Some of its constants are stored with less precision than float32.
+    constants: Its real ones.
     weights, bias: Those constants of a product or a lookup. `channel_axis` is that of the outputs.
     input_rounding: For a hybrid op, whether it rounds row by row, and whether symmetrically.
     hidden: Why its own arithmetic cannot be checked, if it cannot.
@@ -70,6 +71,7 @@ class FileOp:
   role: str | None = None
   is_approximate: bool = False
   rounds_constants: bool = False
+  constants: tuple[int, ...] = ()
   weights: int | None = None
   bias: int | None = None
   channel_axis: int = 0

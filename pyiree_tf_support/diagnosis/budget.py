@@ -11,6 +11,7 @@ from pyiree_tf_support.support import progress
 _QUIET_SECONDS = 5.0
 _PROGRESS_INTERVAL = 10.0
 _SAMPLE_INTERVAL, _SLACK, _BACKSTOP = 1.0, 2.0, 10.0
+_WORKING_COPIES = 12
 MEGABYTE = 1 << 20
 
 
@@ -82,6 +83,10 @@ class Budget:
       print(f"Diagnosing {self._subject}: {self._activity} ({spent})", file=stream, flush=True)
 
     return progress.heartbeat(report, _QUIET_SECONDS, _PROGRESS_INTERVAL)
+
+  def check_room_for(self, size: int) -> None:
+    """Judging a tensor of this many bytes, in float64, takes several more of its size."""
+    self.check_memory(_WORKING_COPIES * size)
 
   def check_memory(self, size: int) -> None:
     if size > self.memory:

@@ -26,6 +26,7 @@ from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
 from pyiree_tf_support.diagnosis.search.failures import FailureSearch
 from pyiree_tf_support.diagnosis.search.mismatches import MismatchSearch, SearchResult
 from pyiree_tf_support.diagnosis.search.target import Target
+from pyiree_tf_support.diagnosis.search.tipping import Tip
 from pyiree_tf_support.models import devices, seeds
 from pyiree_tf_support.models.graph import functions_run_eagerly
 from pyiree_tf_support.support import scratch as scratch_folders
@@ -168,7 +169,10 @@ class _Inquiry:
     elif findings.faulty:
       self._report_fault(findings.faulty, findings)
     elif doubts := [self._stopped] if self._stopped else findings.doubts or self._later_findings():
-      self._undetermined(self._stopped or findings.unspecified or doubts[0])
+      if findings.tip and not findings.unspecified:
+        self._report_tip(findings.tip)
+      else:
+        self._undetermined(self._stopped or findings.unspecified or doubts[0])
     else:
       self._report_rounding()
     if findings.errors:
@@ -231,6 +235,17 @@ class _Inquiry:
       "Explained by rounding: each op is right, and both sides are as near float64 as is usual.",
       tolerance_line(tolerance),
     ]
+
+  def _report_tip(self, tip: Tip) -> None:
+    node, names = tip.node, (self._case.reference.trace.backend_id, self._target.backend_id)
+    layer = source_lines.layer_finder(self._session.model.instance)(node)
+    source = source_lines.source_of(node)
+    self._fields.update(op_type=node.type, op_name=node.name, source=source, layer=layer)
+    self._lines += tip.lines(names)
+    self._undetermined(
+      "each op that was checked is right, and rounding has tipped a comparison. No tolerance "
+      "covers what follows from that, so compare the values before it, or avoid such ties"
+    )
 
   def _report_quantisation(self, evidence: Evidence) -> None:
     self._undetermined("the converter was asked to quantise, and no limit is known for that error")

@@ -44,7 +44,9 @@ class Output:
       return np.array(True)
     is_inexact = dtypes.is_inexact(self.expected.dtype)
     limits = self.tolerance.resolve(self.expected.dtype) if is_inexact else (0.0, 0.0)
-    return np.asarray(elements.excess(self.expected, self.actual, *limits) > 0)
+    pairs = zip(elements.chunks(self.expected), elements.chunks(self.actual), strict=True)
+    parts = [elements.excess(expected, actual, *limits) > 0 for expected, actual in pairs]
+    return np.concatenate([np.zeros(0, bool), *parts]).reshape(self.expected.shape)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

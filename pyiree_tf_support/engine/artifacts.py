@@ -8,7 +8,7 @@ import os
 import platform
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from pyiree_tf_support.values import text
 
 _MARKER, _THEIRS = ".owner", ".not_ours"
 _OUR_NAMES = re.compile(
-  r"tfmodule\.saved_model|(tf_input|iree_input|reproducer__.*)\.mlir|(im|ex)port\.log|tflite|methods"
+  r"tfmodule\.saved_model|(tf_input|iree_input|reproducer__.*)\.mlir(bc)?|(im|ex)port\.log|tflite|methods"
 )
 
 
@@ -34,6 +34,35 @@ class _Holders(dict[Path, object]):
       with contextlib.suppress(OSError), folders.locked(folder.parent):
         if (marker := _marker(folder)) and marker["pid"] == os.getpid():
           (folder / _MARKER).write_text(json.dumps({**marker, "pid": None}))
+
+
+class _Series:
+  """What this process has seen of `name`, `name_2` and so on. A folder never changes its owner."""
+
+  def __init__(self) -> None:
+    self._by_owner: dict[str | None, list[int]] = {}
+    self._count = 0
+
+  def worth_a_look(self, owner: str, request: str | None) -> Iterator[int]:
+    yield from sorted([*self._by_owner.get(owner, ()), *self._by_owner.get(None, ())])
+    yield from itertools.count(self._count + 1)
+
+  def note(self, number: int, marker: dict[str, Any] | None) -> None:
+    if marker is not None and number == self._count + 1:
+      self._count = number
+      self._by_owner.setdefault(marker.get("owner"), []).append(number)
+
+
+class _Seen(dict[Path, _Series]):
+  close_in = Phase.FILES
+
+  def close(self) -> None:
+    self.clear()
+
+  def of(self, first: Path) -> _Series:
+    if first not in self or not first.exists():  # Someone has cleared the artifacts.
+      self[first] = _Series()
+    return self[first]
 
 
 def root(settings: Settings) -> Path:
@@ -88,10 +117,11 @@ def claim(
   try:
     parent.mkdir(parents=True, exist_ok=True)
     with folders.locked(parent):
-      free = []
-      for number in itertools.count(1):
+      free, seen = [], RUN.part(_Seen).of(parent / name)
+      for number in seen.worth_a_look(digest, request):
         folder = parent / (name if number == 1 else f"{name}_{number}")
         marker = _marker(folder)
+        seen.note(number, marker)
         if _is_free(folder, marker, digest, holder) and not is_kept(folder.name):
           free.append(folder)
           if request is None or marker and marker.get("request") == request:

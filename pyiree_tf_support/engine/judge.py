@@ -19,6 +19,7 @@ from pyiree_tf_support.values import dtypes, health, structure, text
 from pyiree_tf_support.values.tolerance import EXACT, Tolerance
 
 _MAX_WARNINGS = 5
+_WEIGHED = 200  # The first so many calls are looked at for warnings, and as many of all the rest.
 _NO_VALUES = "The trace returns nothing to compare. Call a method that returns a result or state."
 _UNEQUAL_TREATMENT = (
   "The trace function must do the same on every backend. Look for a random generator that is made "
@@ -187,11 +188,12 @@ def warnings(
     return ["Every output is zero, so zeros would have passed too. Use other inputs or weights."]
   # Each tolerance that a target brings with it is a different test.
   fallbacks = [Tolerance(*pair) for pair in dict.fromkeys(backend_tolerances)]
+  stride = len(reference.calls) // _WEIGHED | 1
   found: dict[tuple[str, str], str] = {}
   for index, call in enumerate(reference.calls):
     if call.failure and not (call.failure.reached_program or call.failure.bad_call):
       found[call.method, ""] = f"No backend ran {call.method}, which raised {call.failure.summary}."
-    for fallback in fallbacks:
+    for fallback in fallbacks if index < _WEIGHED or not index % stride else ():
       tolerance = Tolerance(call.rtol, call.atol).otherwise(fallback)
       for path, weakness in health.weaknesses(call.result, tolerance, "output"):
         message = f"On call {index + 1}, {describe_call(call)}, {path} {weakness}."

@@ -17,7 +17,7 @@ from pyiree_tf_support.reports import results
 from pyiree_tf_support.reports import text as report_text
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
-from pyiree_tf_support.support import tf_internals, timeline
+from pyiree_tf_support.support import folders, tf_internals, timeline
 from pyiree_tf_support.support.errors import BackendError, Status, summarize_exception
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces import compare
@@ -27,6 +27,8 @@ from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import text
 
 OP_DUMP, _REPRODUCER = "op_dump", "reproducer"
+LONG_TRACE = 200  # With more calls than this, a folder for each takes longer than the calls.
+_LOGGED = 20
 _DIAGNOSED = (Status.MISMATCH, Status.ERROR, Status.CRASH, Status.TIMEOUT, Status.UNSUPPORTED)
 
 
@@ -85,7 +87,7 @@ class ReportBuilder:
       findings = list(compare.findings(reference.trace, target.trace))
     outcome = judge.judge_target(reference, target, findings)
     calls = list(call_results.of_trace(reference.trace, target.trace, findings))
-    self._keep(outcome, target)
+    self._keep(outcome, target, [call.index for call in calls if call.status != Status.MATCH])
     self._add(runner, outcome, calls)
     if outcome.status in _DIAGNOSED and not outcome and settings.diagnose:
       outcome.diagnosis = self._diagnose(target, findings, outcome)
@@ -173,7 +175,7 @@ class ReportBuilder:
       lines.append(report_text.clipping(clipped, sum(outside.size for outside in masks)))
     self.report.warnings += dict.fromkeys(f"{outcome.backend_id} {line}" for line in lines)
 
-  def _keep(self, outcome: Outcome, recording: Recording) -> None:
+  def _keep(self, outcome: Outcome, recording: Recording, wrong: Sequence[int] = ()) -> None:
     """Adds how the model was compiled and how long it takes, and saves the trace."""
     trace, runner, settings = recording.trace, recording.runner, self._settings
     failed = trace.calls[outcome.call : outcome.call + 1] if outcome.call is not None else []
@@ -187,8 +189,14 @@ class ReportBuilder:
       # These went with the trace that is being replaced.
       for name in (_REPRODUCER,) if runner.id == self.dumped else (_REPRODUCER, OP_DUMP):
         shutil.rmtree(folder / name, ignore_errors=True)
-      trace.serialize(folder)
-      trace.save_plaintext(folder, settings.summarize)
+      if len(trace.calls) > LONG_TRACE and not settings.folder_for_each_call:
+        failing = [index for index in wrong if index < len(trace.calls)][:LONG_TRACE]
+        trace._save(folder, {0, *failing})
+        log = trace._format(settings.summarize, {*range(_LOGGED), *failing, len(trace.calls) - 1})
+        folders.write_text(folder / "log.txt", log + "\n")
+      else:
+        trace.serialize(folder)
+        trace.save_plaintext(folder, settings.summarize)
     if settings.log_all_traces:
       print(trace._format(settings.summarize), file=sys.stderr)
     outcome.trace_dir = str(folder)

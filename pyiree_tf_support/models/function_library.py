@@ -39,3 +39,12 @@ def call(concrete: Any, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
   """Calls a function on its flat arguments and captures, which are not checked again."""
   results = tf_internals.call_flat(concrete, list(inputs), [])
   return [leaf for leaf in tf.nest.flatten(results) if isinstance(leaf, tf.Tensor)]
+
+
+def execute(concrete: Any, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+  """The same for a function that returns a list of tensors, with no gradient and no tracing."""
+  eager = tf_internals.eager_context()
+  options = eager.function_call_options.as_attrs()
+  attributes = tuple(item for pair in options.items() for item in pair)
+  name, count = concrete.name, len(concrete.outputs)
+  return list(tf_internals.execute(name, count, list(inputs), attributes, eager) or ())

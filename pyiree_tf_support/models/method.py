@@ -85,10 +85,24 @@ class Method:
     """Returns the trace of a method that has an input signature."""
     assert self.parameters is not None
     if None not in self._graphs:
-      args = tuple(spec for name, spec in self.parameters.items() if name not in self._keywords)
-      kwargs = {name: self.parameters[name] for name in self._keywords}
-      self._graphs[None] = self._trace((args, kwargs), declared=True)
+      self._graphs[None] = self._trace(self._template(self.parameters), declared=True)
     return self._graphs[None]
+
+  def _template(self, parameters: Mapping[str, Any]) -> Any:
+    args = tuple(spec for name, spec in parameters.items() if name not in self._keywords)
+    return args, {name: parameters[name] for name in self._keywords}
+
+  def with_shapes(self, shapes: Sequence[Sequence[int]]) -> Graph:
+    """Traces the method again with every size known, as its author would before shipping it."""
+    remaining, function = iter(shapes), self.function
+    parameters = structure.map_leaves(
+      self.parameters,
+      lambda s: tf.TensorSpec(next(remaining), s.dtype) if isinstance(s, tf.TensorSpec) else s,
+    )
+    # Its own trace has the open sizes built in. A restored function has no Python to trace again.
+    if hasattr(function, "python_function") and not hasattr(function, "concrete_functions"):
+      function = tf.function(function.python_function)
+    return self._trace(self._template(parameters), True, function)
 
   def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
     """Returns the graph that a call runs and its flat inputs, or raises `CallError`."""
@@ -152,7 +166,7 @@ class Method:
     except TypeError as error:
       raise CallError(str(error)) from None
 
-  def _trace(self, template: Any, declared: bool) -> Graph:
+  def _trace(self, template: Any, declared: bool, function: Any = None) -> Graph:
     def call(*tensors: tf.Tensor) -> Any:
       remaining = iter(tensors)
       args, kwargs = structure.map_leaves(
@@ -161,7 +175,7 @@ class Method:
       args, kwargs = composites.put_together((args, kwargs))
       for name, value in (*zip(self._signature or (), args, strict=False), *kwargs.items()):
         arguments.restore_shapes(value, (self._signature or {}).get(name))
-      return self.function(*args, **kwargs)
+      return (function or self.function)(*args, **kwargs)
 
     specs = [leaf for leaf in structure.leaves(template) if isinstance(leaf, tf.TensorSpec)]
     graph, parameters = trace(self.name, call, specs, self._variables, declared), self.parameters

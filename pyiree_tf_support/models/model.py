@@ -149,9 +149,7 @@ class Model:
   def with_shapes(self, graph: Graph, shapes: Sequence[tuple[int, ...]]) -> Graph:
     """Returns the graph with a signature of these very shapes."""
     if (key := (graph, *shapes)) not in self._with_shapes:
-      specs = [tf.TensorSpec(shape, s.dtype) for shape, s in zip(shapes, graph.specs, strict=True)]
-      traced = trace(graph.name, graph.python_function, specs, self._variables, graph.declared)
-      self._with_shapes[key] = dataclasses.replace(traced, parameters=graph.parameters)
+      self._with_shapes[key] = self.methods[graph.name].with_shapes(shapes)
     return self._with_shapes[key]
 
   def interface(self, graph: Graph) -> interfaces.Interface:

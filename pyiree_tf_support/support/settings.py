@@ -35,6 +35,9 @@ class Settings:
   )
   artifacts_dir: str | None = _flag(None, "Where to save traces, programs and logs.")
   summarize: bool = _flag(True, "Show only the edges of large arrays in log.txt.")
+  folder_for_each_call: bool = _flag(
+    False, "Give each call of a long trace its own folder and flagfile, as a short trace has."
+  )
   log_all_traces: bool = _flag(False, "Print every trace.")
   seed: int = _flag(0, "Seeds the random inputs of trace functions. Weights stay the same.")
 

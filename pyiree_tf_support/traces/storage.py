@@ -10,13 +10,19 @@ from typing import IO, Any, NamedTuple, TypeVar
 from pyiree_tf_support.support import folders
 from pyiree_tf_support.traces import pickles
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_IN_FOLDERS = (
+  2  # The version of a trace with a folder for each call, which older releases can read.
+)
+_CALLS_IN_A_FILE = 10_000
 _Call = TypeVar("_Call")
 _METADATA = "metadata.pkl"
 _CHECKSUM_BYTES, _CHUNK_BYTES = 4, 1 << 20
 _CALL_FILES = r"(metadata|kwargs|(in|out)put_\d+)\.pkl|(argument|expected)_\d+\.(npy|bin)|flagfile"
 _OWNED_BY_CALL = re.compile(_CALL_FILES)
-_OWNED_BY_TRACE = re.compile(rf"metadata\.pkl|flagfile|graph_path|call_\d+(/({_CALL_FILES}))?")
+_OWNED_BY_TRACE = re.compile(
+  rf"metadata\.pkl|flagfile|graph_path|calls_\d+\.pkl|call_\d+(/({_CALL_FILES}))?"
+)
 
 
 class TraceFormatError(ValueError):
@@ -35,17 +41,35 @@ def save_trace(
   calls: Sequence[StoredCall],
   folder: str,
   add_files: Callable[[Sequence[str], str], None],
+  packed: bool = False,
 ) -> None:
-  """`add_files` takes the names of the calls' folders, and the folder that is being filled."""
+  """`add_files` takes the names of the calls' folders, and the folder that is being filled.
+
+  Args:
+    packed: Puts the calls in a few files. `add_files` must then make the folders that it needs.
+  """
   names = list(_series("call_", len(calls), ""))
   with folders.replacing(folder, _OWNED_BY_TRACE) as staging:
     checksums = {}
-    for name, call in zip(names, calls, strict=True):
+    starts = range(0, len(calls) if packed else 0, _CALLS_IN_A_FILE)
+    for name, start in zip(_series("calls_", len(starts), ".pkl"), starts, strict=True):
+      part = list(map(_packed, calls[start : start + _CALLS_IN_A_FILE]))
+      checksums[name] = _write(f"{staging}/{name}", part)
+    for name, call in () if packed else zip(names, calls, strict=True):
       os.mkdir(f"{staging}/{name}")
       checksums[f"{name}/{_METADATA}"] = _write_call(call, f"{staging}/{name}")
     add_files(names, staging)
-    metadata = {"format_version": FORMAT_VERSION, "call_count": len(calls), "checksums": checksums}
-    _write(f"{staging}/{_METADATA}", {**fields, **metadata})
+    layout = {"format_version": FORMAT_VERSION, "calls_count": len(starts)}
+    metadata = layout if packed else {"format_version": _IN_FOLDERS}
+    _write(
+      f"{staging}/{_METADATA}",
+      {**fields, **metadata, "call_count": len(calls), "checksums": checksums},
+    )
+
+
+def _packed(call: StoredCall) -> tuple[Any, ...]:
+  """Leaves out the many fields that are None or empty, which a reader takes for missing ones."""
+  return {k: v for k, v in call.metadata.items() if v is not None and v != ()}, *call[1:]
 
 
 def save_call(call: StoredCall, folder: str) -> None:
@@ -56,7 +80,7 @@ def save_call(call: StoredCall, folder: str) -> None:
 def _write_call(call: StoredCall, folder: str) -> bytes:
   """Returns the checksum of the call's metadata, which holds those of its other files."""
   files: dict[str, Any] = {"kwargs.pkl": call.kwargs} if call.kwargs else {}
-  metadata = {"format_version": FORMAT_VERSION, **call.metadata, "has_kwargs": bool(call.kwargs)}
+  metadata = {"format_version": _IN_FOLDERS, **call.metadata, "has_kwargs": bool(call.kwargs)}
   for kind, values in (("input", call.inputs), ("output", call.outputs)):
     files.update(zip(_series(f"{kind}_", len(values), ".pkl"), values, strict=True))
     metadata[f"{kind}_count"] = len(values)
@@ -96,14 +120,34 @@ def load_trace(folder: str, make_call: Callable[[StoredCall], Any]) -> dict[str,
   _require_folder(folder)
   with folders.locked(folder, shared=True):
     fields = _read_metadata(folder, _METADATA, "module_name", {})
-    names = _numbered(folder, "", "call", "", fields)
-    fields["calls"] = [_read_call(folder, name + "/", fields, make_call) for name in names]
+    if "calls_count" in fields:
+      fields["calls"] = _read_packed(folder, fields, make_call)
+    else:
+      names = _numbered(folder, "", "call", "", fields)
+      fields["calls"] = [_read_call(folder, name + "/", fields, make_call) for name in names]
   # The predecessor's first layout had one name for a backend, and one compiled file.
   fields.setdefault("backend_id", fields.get("backend_name", ""))
   fields.setdefault("iree_serializable", fields.get("supports_cxx_serialization", False))
   if fields.get("compiled_path"):
     fields.setdefault("compiled_paths", {"": fields["compiled_path"]})
   return fields
+
+
+def _read_packed(
+  folder: str, trace: Mapping[str, Any], make_call: Callable[[StoredCall], _Call]
+) -> list[_Call]:
+  calls = []
+  for name in _numbered(folder, "", "calls", ".pkl", trace):
+    part, checksum = _read(folder, name)
+    _require_checksum(path := os.path.join(folder, name), checksum, trace, name)
+    try:
+      for metadata, *values in part:
+        calls.append(make_call(StoredCall({"format_version": FORMAT_VERSION, **metadata}, *values)))
+    except (KeyError, TypeError, ValueError) as error:
+      raise TraceFormatError(f"{path} is damaged: {error}. Record the trace again.") from error
+  if len(calls) != trace.get("call_count"):
+    raise _changed(os.path.join(folder, _METADATA))
+  return calls
 
 
 def load_call(folder: str, make_call: Callable[[StoredCall], _Call]) -> _Call:

@@ -5,7 +5,7 @@ import inspect
 import os
 import tokenize
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from pyiree_tf_support.support import folders
@@ -79,13 +79,18 @@ class Trace:
   def __str__(self) -> str:
     return self._format(summarize=True)
 
-  def _format(self, summarize: bool) -> str:
+  def _format(self, summarize: bool, shown: Collection[int] | None = None) -> str:
+    """`shown` are the indices of the calls to write out, if not all are."""
     header = f"Trace of {self.module_name} on {self.backend_id}, made by {self.function_name}:"
     calls = (
       f"{INDENT}{number}. {format_call(call, summarize)}"
       for number, call in enumerate(self.calls, 1)
+      if shown is None or number - 1 in shown
     )
-    return "\n".join([header, *calls])
+    rest = [f"The other calls of the {len(self.calls)} are shown by: pyiree-tf show"] * (
+      shown is not None
+    )
+    return "\n".join([header, *calls, *rest])
 
   def get_profile(self) -> dict[str, Any]:
     """Returns the times, in seconds, of each compile step and of each call.
@@ -108,15 +113,20 @@ class Trace:
 
   def serialize(self, trace_dir: str | os.PathLike[str]) -> None:
     """Writes the trace to a folder. An older trace there is replaced, and other files stay."""
+    self._save(trace_dir, None)
+
+  def _save(self, trace_dir: str | os.PathLike[str], repeatable: Collection[int] | None) -> None:
+    """With `repeatable`, the calls are packed, and only those get files for the runtime's tools."""
     fields = {name: getattr(self, name) for name in Trace.__annotations__}
 
     def add_tool_files(names: Sequence[str], staging: str) -> None:
-      made = {n: c._invocation for n, c in zip(names, self.calls, strict=True) if c._invocation}
+      chosen = range(len(names)) if repeatable is None else sorted(repeatable)
+      made = {names[i]: call for i in chosen if (call := self.calls[i]._invocation)}
       for first in list(made.values())[:1]:
         first.program.write_tool_files(made, staging, os.path.abspath(trace_dir))
 
     stored = [call._stored() for call in self.calls]
-    storage.save_trace(fields, stored, os.fspath(trace_dir), add_tool_files)
+    storage.save_trace(fields, stored, os.fspath(trace_dir), add_tool_files, repeatable is not None)
 
   @staticmethod
   def load(trace_dir: str | os.PathLike[str]) -> "Trace":

@@ -43,12 +43,12 @@ def test_a_spent_budget_accepts_nothing(call_once, size, limit, flag):
 
 def test_a_graph_larger_than_the_memory_limit_is_checked_in_parts(call_once):
   def chain(x):
-    for _ in range(12):
+    for _ in range(24):
       x = x * 1.01
     return function(x)
 
   backend, x = faulty(LiteRtBackend(), scaled("root")), np.resize(X, 1 << 16)
-  assert call_once(chain, [x], backend, diagnosis_memory_mb=4).diagnosis.op_name == "root"
+  assert call_once(chain, [x], backend, diagnosis_memory_mb=8).diagnosis.op_name == "root"
 
 
 def test_its_own_failure_leaves_the_result_as_it_was(call_once, monkeypatch):

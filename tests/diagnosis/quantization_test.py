@@ -25,6 +25,10 @@ W = RANDOM.normal(size=(8, 4)).astype(np.float32)
 LOOSE = {"cosine": -1}  # It always holds, so only a diagnosis can fail a file.
 
 
+def drawn():
+  return np.random.default_rng(2)
+
+
 def small_cnn(prefix="", activation="relu"):
   keras.utils.set_random_seed(0)
   model = keras.Sequential(
@@ -113,7 +117,7 @@ def test_one_stale_layer_is_named_however_good_the_metrics(
   model, file_of, scheme, layer, weight, size, phrase
 ):
   variable, path = model.get_layer(layer).weights[weight], file_of(scheme)
-  with changed(model, [variable], [size * np.float32(RANDOM.choice([-1, 1], variable.shape))]):
+  with changed(model, [variable], [size * np.float32(drawn().choice([-1, 1], variable.shape))]):
     outcome, found, said = examined(model, path)
   assert not outcome and found.verdict == "different_model" and found.layer.endswith(f"'{layer}'")
   assert phrase in said and "The rest of the file is the source's" in said
@@ -121,7 +125,7 @@ def test_one_stale_layer_is_named_however_good_the_metrics(
 
 def test_a_source_that_was_trained_on_differs_in_all_layers(model, file_of):
   path, weights = file_of("dynamic"), model.trainable_weights
-  with changed(model, weights, [np.float32(RANDOM.normal(0, 1e-3, w.shape)) for w in weights]):
+  with changed(model, weights, [np.float32(drawn().normal(0, 1e-3, w.shape)) for w in weights]):
     outcome, found, said = examined(model, path)
   assert not outcome and found.layer == "Conv2D 'stem'" and "All 3 layers with weights" in said
 
@@ -170,7 +174,7 @@ def test_a_fault_in_a_dynamic_range_kernel(model, file_of):
 
 
 def test_litert_divides_int8_wrongly_and_one_op_shows_it(tmp_path):
-  data = {"a": RANDOM.uniform(-4, 4, (60, 8)), "b": RANDOM.uniform(0.5, 4.5, (60, 8))}
+  data = {"a": drawn().uniform(-4, 4, (60, 8)), "b": drawn().uniform(0.5, 4.5, (60, 8))[::-1]}
   source = module_of(lambda a, b: a / b, tf.TensorSpec([None, 8]), tf.TensorSpec([None, 8]))
   outcome = validate(source, data, "tflite_int8", require=LOOSE)["tflite_int8"]
   found, said = outcome.diagnosis, "\n".join(outcome.diagnosis.lines)
@@ -193,8 +197,8 @@ def test_bad_calibration_with_its_likely_slip(model, file_of, factor, phrases):
   assert not outcome and (found.verdict, found.layer) == ("calibration", "Conv2D 'stem'")
   assert [phrase for phrase in phrases if phrase not in said] == []
   promised = float(said.partition("would give about ")[2].split()[0])
-  usual = validate(model, SAMPLES, shipped(file_of("int8")), {"diagnose": False}, require=LOOSE)
-  assert promised == pytest.approx(usual["shipped"].metrics["output"]["snr_db"], abs=5)
+  after = validate(model, SAMPLES, "tflite_int8", {"diagnose": False}, calibration=SAMPLES)
+  assert promised == pytest.approx(after["tflite_int8"].metrics["output"]["snr_db"], abs=2)
 
 
 @pytest.mark.parametrize(("share", "verdict"), [(0.7, "quantization"), (0.3, "calibration")])
@@ -270,7 +274,7 @@ def test_quantisation_aware_models_keep_their_own_ranges(tmp_path):
 
 
 def test_a_quantised_loop_is_undetermined_and_the_rest_is_still_examined(tmp_path):
-  square = np.float32(RANDOM.normal(0, 0.1, (40, 40)))
+  square = np.float32(drawn().normal(0, 0.1, (40, 40)))
 
   def source(last):
     def recurrent(x):
@@ -304,3 +308,65 @@ def test_a_wrong_conversion_of_our_own_is_a_fault_and_no_other_model():
 def test_a_diagnosis_that_meets_a_limit_is_no_pass(model, file_of, limit):
   outcome, found, said = examined(model, file_of("int8"), require=None, **{limit: 0.01})
   assert not outcome and found.verdict == "undetermined" and f"--{limit}" in said
+
+
+def stale_constant(tmp_path, function, old, new, data, scheme="int8", spec=None):
+  """Validates a file of `function` with the `old` constant against a source with the `new`."""
+  spec = spec or tf.TensorSpec([None, *data.shape[1:]], data.dtype)
+  was, now = (
+    module_of(lambda x: function(x, old), spec),
+    module_of(lambda x: function(x, new), spec),
+  )
+  converter = converter_of(stock.saved(was(), tmp_path / "saved"), scheme, data)
+  (path := tmp_path / "stale.tflite").write_bytes(converter.convert())
+  assert examined(was, path, data)[1].verdict == "quantization"
+  return examined(now, path, data)
+
+
+def test_a_difference_that_few_samples_show_in_a_second_output(tmp_path):
+  def function(x, slope):
+    return {"a": x @ W, "b": tf.nn.leaky_relu(x[:, :1] - X[:, 0].min() - 0.2, slope)}
+
+  outcome, found, _ = stale_constant(tmp_path, function, 0.1, 0.9, X, "float16")
+  assert not outcome and (found.verdict, found.op_type) == ("different_model", "LeakyRelu")
+
+
+def test_a_stale_map_of_classes(tmp_path):
+  def function(x, table):
+    return {"class": tf.gather(table, tf.argmax(x @ W, -1)), "scores": x @ W}
+
+  outcome, found, _ = stale_constant(tmp_path, function, [0, 50, 7, 8], [0, 50, 8, 7], X)
+  assert not outcome and found.verdict == "different_model"
+
+
+def test_rows_of_a_table_that_no_sample_looks_up(tmp_path):
+  old = np.float32(drawn().normal(size=(60, 32)))
+  new, ids = np.concatenate([-old[:20, ::-1], old[20:]]), np.int32(drawn().integers(20, 60, (9, 3)))
+  _, found, said = stale_constant(tmp_path, lambda x, c: tf.gather(c, x), old, new, ids, "dynamic")
+  assert found.verdict == "different_model" and "of its 1,920 weights differ" in said
+
+
+@pytest.mark.parametrize("function", [lambda x, c: tf.matmul(c, x), lambda x, c: tf.tanh(x) * c])
+def test_one_element_of_a_constant_that_is_no_layers_weights(tmp_path, function):
+  old = np.float32(drawn().normal(size=(6, 6)))
+  new = old + np.float32(np.arange(36).reshape(6, 6) == 7) * 3 * np.ptp(old) / 255
+  _, found, said = stale_constant(tmp_path, function, old, new, IMAGES[..., 0])
+  assert found.verdict == "different_model" and "1 of its 36 constants differ" in said
+
+
+def test_a_16_bit_table_is_held_to_its_own_precision(tmp_path):
+  source = module_of(lambda x: tf.tanh(x @ W) @ W.T, tf.TensorSpec([None, 8]))
+  converter = converter_of(stock.saved(source(), tmp_path / "saved"), "16x8", X)
+  (path := tmp_path / "wide.tflite").write_bytes(converter.convert())
+  for steps, verdict in ((0, "quantization"), (40, "fault")):
+    backend = faulty_kernels.with_fault(
+      module_utils.PrebuiltBackend(path), tensor="Tanh", steps=steps
+    )
+    assert examined(source, backend, X)[1].verdict == verdict
+
+
+def test_a_few_clipped_samples_that_cost_much_are_bad_calibration():
+  source = module_of(lambda x: tf.nn.relu(x @ W) @ W.T, tf.TensorSpec([None, 8]))
+  samples = np.concatenate([X, X[:1] * 8])
+  report = validate(source, samples, "tflite_int8", calibration=X, require=LOOSE)
+  assert report["tflite_int8"].diagnosis.verdict == "calibration"

@@ -176,7 +176,8 @@ class IreeBackend(Backend):
     destination = job.backend_dir(folder)
     published = built.publish(destination, [_VMFB, _LOG])
     if destination and job.module_dir:
-      command = [tools.find_tool("iree-compile"), str(source / IREE_INPUT)]
+      name = vmfb.BYTECODE if (source / vmfb.BYTECODE).exists() else IREE_INPUT
+      command = [tools.find_tool("iree-compile"), str(source / name)]
       command += [*self.compiler_flags(job), "-o", str(destination / _VMFB)]
       (destination / "compile.sh").write_text(f"#!/bin/sh\n{shlex.join(command)}\n")
       crashed = built.failure and built.failure.status == Status.CRASH

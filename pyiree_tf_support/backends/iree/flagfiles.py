@@ -31,6 +31,7 @@ def write_flagfiles(invocations: Mapping[str, Invocation], staging: str, final: 
     return written[id(array)]
 
   for position, (name, invocation) in enumerate(invocations.items()):
+    os.makedirs(f"{staging}/{name}", exist_ok=True)
     program, function = invocation.program, invocation.function
     inputs, outputs = invocation.inputs, invocation.outputs or ()
     if layout := program.options.get("layouts", {}).get(function):

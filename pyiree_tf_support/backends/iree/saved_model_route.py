@@ -10,7 +10,7 @@ import tensorflow as tf
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.building import export, steps, toolchain
 from pyiree_tf_support.backends.iree import tools
-from pyiree_tf_support.backends.iree.vmfb import IREE_INPUT
+from pyiree_tf_support.backends.iree.vmfb import BYTECODE, IREE_INPUT
 from pyiree_tf_support.backends.workers.converter import IREE_IMPORTER
 from pyiree_tf_support.models.saved_model_entries import SIGNATURE, EntryPoint
 from pyiree_tf_support.models.unit import Unit
@@ -20,6 +20,8 @@ from pyiree_tf_support.support.errors import BackendError, Stage, Status
 ROUTE = "saved_model"
 _LOG, _TF_INPUT = "import.log", "tf_input.mlir"
 _FILES = (_TF_INPUT, IREE_INPUT, export.SAVED_MODEL, _LOG)
+# Each text has the weights at twice their size. Past this, the artifacts get the bytecode alone.
+LARGE_BYTES = 16 << 20
 
 
 def start_importer(unit: Unit, job: Job) -> None:
@@ -50,7 +52,12 @@ def publish(built: steps.Built, unit: Unit, job: Job) -> Path:
   """Puts an import among the artifacts, and raises its failure if it has one."""
   # The user's own folder may be the very one that an earlier run exported.
   names = [name for name in _FILES if not unit.source or name != export.SAVED_MODEL]
-  published = built.publish(job.module_dir and job.module_dir / unit.folder, names)
+  folder = job.module_dir and job.module_dir / unit.folder
+  if (built.folder / BYTECODE).exists():
+    for name in names[:-1] if folder else ():
+      folders.copy(built.folder / "nothing", Path(folder or "", name))  # An earlier run's.
+    names = [_LOG]
+  published = built.publish(folder, [*names, BYTECODE])
   if job.settings.keep_saved_model and (kept := job.backend_dir(unit.folder / "saved_model")):
     original = Path(unit.source.path) if unit.source else built.folder / export.SAVED_MODEL
     if not (kept.is_relative_to(original) or original.is_relative_to(kept)):
@@ -61,7 +68,7 @@ def publish(built: steps.Built, unit: Unit, job: Job) -> Path:
 
 def _import(unit: Unit, job: Job, folder: Path) -> dict[str, Any]:
   IREE_IMPORTER.start()
-  source, bytecode = unit.source, folder / "iree_input.mlirbc"
+  source, bytecode = unit.source, folder / BYTECODE
   if not source:
     folders.copy(export.saved_model(unit, job), folder / export.SAVED_MODEL)
     _rename_signature_wrappers(folder / export.SAVED_MODEL / "saved_model.pb")
@@ -80,7 +87,8 @@ def _import(unit: Unit, job: Job, folder: Path) -> dict[str, Any]:
   )
   arguments = [str(bytecode), "--allow-unregistered-dialect", "-o", str(folder / IREE_INPUT)]
   tools.run("iree-opt", arguments, folder / _LOG, Stage.IMPORT, job.settings.compile_timeout)
-  bytecode.unlink()
+  if bytecode.stat().st_size <= LARGE_BYTES:
+    bytecode.unlink()
   # The importer leaves what it cannot lower in place, and the compiler would crash on that.
   content = (folder / IREE_INPUT).read_bytes()
   if left := dict.fromkeys(re.findall(rb'"(tf(?:_executor)?\.\w+)"\(', content)):

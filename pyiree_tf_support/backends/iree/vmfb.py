@@ -15,6 +15,7 @@ from pyiree_tf_support.support.errors import BackendError, Failure, shorten
 from pyiree_tf_support.traces.call import Invocation
 
 RUNTIME = "pyiree_tf_support.backends.iree.runtime:IreeRuntime"
+BYTECODE = "iree_input.mlirbc"
 IREE_INPUT = "iree_input.mlir"
 _INSTALL = {
   "vulkan": "Install a Vulkan driver: on Debian, mesa-vulkan-drivers and libvulkan1 need no GPU",

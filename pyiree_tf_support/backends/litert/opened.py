@@ -157,6 +157,7 @@ class OpenedTflite:
       _ROLE.get(kind),
       kind in _APPROXIMATE.split(),
       any(is_scaled(t) or dtype_of(t) == "float16" for t in stored),
+      tuple(index for index in operands if index >= 0 and self._is_constant(index)),
       **self._product(kind, operator),
       hidden="it does not show the quantised steps inside it" if hides_steps else None,
     )
@@ -214,11 +215,9 @@ class OpenedTflite:
     if op.role == "converts":
       return list
     # The delegate's float kernels are the faster, but must not be what checks themselves.
-    resolvers, is_apart = (
-      litert.OpResolverType,
-      op.arithmetic == "integer" and op.weights is not None,
-    )
-    resolver = resolvers.AUTO if is_apart else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    is_apart, kinds = op.arithmetic == "integer" or change is not None, litert.OpResolverType
+    is_fast = is_apart and op.weights is not None
+    resolver = kinds.AUTO if is_fast else kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     return _Kernel(self._one_op(op, change, in_float=True), resolver)
 
   def write_alone(self, op: FileOp, path: str) -> tuple[str, dict[str, Any]]:

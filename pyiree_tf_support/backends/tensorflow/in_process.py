@@ -101,7 +101,11 @@ class _Session(Session):
         debugger.traces[graph] = self.model.retrace(graph, graph.python_function)
       graph = debugger.traces[graph] if debugger else graph
       function = (not xla and self._executable.without_xla(graph)) or graph.concrete
-      return function_library.call(function, [*tensors, *graph.concrete.captured_inputs])
+      is_plain = (
+        not debugger and tf.executing_eagerly()
+      )  # Then most of a small call's time is saved.
+      call = function_library.execute if is_plain else function_library.call
+      return call(function, [*tensors, *graph.concrete.captured_inputs])
 
   def read_state(self) -> dict[Variable, np.ndarray]:
     return {v: to_array(tf.convert_to_tensor(value)) for v, value in self._state.items()}

@@ -106,5 +106,7 @@ class WideReplay(Replay):
 
   def evaluate(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
     results = kernels.run_wide(node, inputs)
+    if not node.outputs[0].constant:
+      self.budget.check_room_for(size_of(results))
     self.sizes[node] = max(self.sizes.get(node, 0), size_of(results))
     return results

@@ -14,7 +14,7 @@ from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.models import interfaces
 from pyiree_tf_support.models.graph import to_array
 from pyiree_tf_support.models.model import Model
-from pyiree_tf_support.support.errors import BackendError
+from pyiree_tf_support.support.errors import BackendError, Status
 from pyiree_tf_support.traces.recording import CallRecord
 
 _MOST, _FEW, _NOTABLE = 0.8, 5, 0.05  # Most of the loss, in few ops that each have a notable share.
@@ -92,6 +92,8 @@ def advise(found: Examination, culprits: Sequence[int], backend: Backend, now: f
         continue
       result = f"Converted that way, it gave {measured:.1f} dB in place of {now:.1f}."
     except (BackendError, Undecided) as error:
+      if isinstance(error, BackendError) and error.failure.status != Status.TIMEOUT:
+        continue  # The converter does not take it.
       guess = f"about {estimate:.0f} dB" if estimate is not None else "a smaller error"
       result = f"That should give {guess}. It is an estimate, as it could not be tried: {error}"
     what = _SCHEMES.get(remedy.scheme, "Keep these ops in float, with the ops that use them")

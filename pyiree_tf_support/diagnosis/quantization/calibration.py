@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 
 Range = tuple[float, float]
-_GAIN = 6.0  # In decibels: one bit.
+_GAIN, _SURE_GAIN = 6.0, 9.0  # In decibels, of which 6 are one bit.
 _FEW_SAMPLES = 8  # Fewer say so little about a range that the gain must be twice as much.
 _OFF = 1.6
 _SCALINGS = {
@@ -18,8 +18,13 @@ _SCALINGS = {
 }
 
 
-def least_gain(examination: Examination) -> float:
-  return _GAIN * (2 if len(examination.samples) < _FEW_SAMPLES else 1)
+def is_worthwhile(examination: Examination, gain: float) -> bool:
+  """`gain` is that of calibrating on the very samples that are scored, which flatters it."""
+  count = len(examination.samples)
+  least = _GAIN * (2 if count < _FEW_SAMPLES else 1)
+  if gain < least or gain >= _SURE_GAIN and count >= 2 * _FEW_SAMPLES:
+    return gain >= least
+  return examination.examiner.recalibration(examination.simulated, True).gain >= least
 
 
 def shown(span: Range) -> str:
@@ -31,6 +36,8 @@ def shown(span: Range) -> str:
 def is_off(stored: Range, needed: Range) -> bool:
   """Whether a range is far too wide for the data, or misses much of it. Each includes zero."""
   low, high = min(needed[0], 0), max(needed[1], 0)
+  if math.isclose(stored[0], -stored[1], rel_tol=1e-3):  # As that of an int16 must be.
+    low, high = min(low, -high), max(high, -low)
   overlap = min(high, stored[1]) - max(low, stored[0])
   return max(high - low, stored[1] - stored[0]) > _OFF * overlap
 

@@ -87,8 +87,8 @@ class Examiner:
         self._wrong[op.index] = wrong
     return real
 
-  def add_sample(self, inputs: Arrays, check: bool, measure: bool) -> None:
-    """Adds a call that is a fair draw. It can also have its kernels checked and errors measured."""
+  def add_sample(self, inputs: Arrays, check: bool, measure: bool) -> list[np.ndarray]:
+    """Adds a call that is a fair draw, perhaps checked and measured. Returns the twin's results."""
     twin, real = self._twin, self._run(inputs, check)
     floats = twin.run(inputs, self._stale)
     self._ranges.add(floats)
@@ -102,6 +102,12 @@ class Examiner:
         if self._graph.tensors[index].is_real and all(a.shape == e.shape for a, e in pairs):
           found = np.array([(noise.energy(e), noise.energy(a - e)) for a, e in pairs])
           self._energies[index] = self._energies.get(index, 0) + found
+    return [floats.get(index, real[index]) for index in self._graph.outputs]
+
+  def run_twin(self, inputs: Arrays) -> list[np.ndarray]:
+    floats = self._twin.run(inputs)
+    stored = {} if floats.keys() >= set(self._graph.outputs) else self._run(inputs, check=False)
+    return [(stored | floats)[index] for index in self._graph.outputs]
 
   def measurements(self) -> dict[int, Measured]:
     ranges = self._ranges
@@ -124,7 +130,8 @@ class Examiner:
 
   def recalibration(self, count: int, fair: bool) -> Recalibration:
     twin, calls, now = self._twin, self._calls[:count], self._answers
-    if self._wrong:  # What a fault costs is no gain from calibrating.
+    # What a fault or a 16-bit table costs is no gain from calibrating.
+    if self._wrong or any(tensor.dtype == "int16" for tensor in self._graph.tensors.values()):
       runs = (twin.run(inputs, range(len(self._graph.ops)), twin.grids) for inputs in calls)
       now = [{index: run[index] for index in self._ranges.ends} for run in runs]
     return self._ranges.recalibration(calls, now, fair)

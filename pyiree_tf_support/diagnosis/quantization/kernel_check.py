@@ -11,8 +11,9 @@ from pyiree_tf_support.diagnosis.quantization import noise
 from pyiree_tf_support.diagnosis.quantization.twin import FloatTwin
 
 STEPS = 1.25  # Rounding the result takes half a step, and a kernel's fixed point as much again.
-_STEPS_16_BITS = 4.0
-_EIGHT_BITS = 256  # In 16-bit steps. An approximate kernel need only be as good as an 8-bit one.
+_STEPS_16_BITS, _STEPS_OF_A_TABLE = 4.0, 16.0
+_ENTRY = 128  # A 16-bit table has an entry for every so many steps, and interpolates between them.
+_MIXING = ("SOFTMAX", "LOG_SOFTMAX", "RESIZE_BILINEAR")  # In 16 bits these are as good as in 8.
 _EXTREME_RATIO = 2.0**15  # Between an op's scales. Fixed-point kernels are not made for more.
 _HALF_PRECISION = 2.0**-7
 
@@ -54,7 +55,7 @@ def check(twin: FloatTwin, op: FileOp, stored: Tensors, real: Tensors) -> WrongK
     if actual.shape != result.shape:
       expected, limit = result, np.zeros(())
     elif tensor.scale:
-      expected, limit = _integers(op, tensor, actual, result, effects)
+      expected, limit = _integers(_steps(twin, op, inputs, result), tensor, actual, result, effects)
     else:
       expected, limit = result, _floats(op, actual, result, effects)
     if limit is not None:
@@ -64,8 +65,22 @@ def check(twin: FloatTwin, op: FileOp, stored: Tensors, real: Tensors) -> WrongK
   return None
 
 
+def _steps(twin: FloatTwin, op: FileOp, inputs: Arrays, result: np.ndarray) -> np.ndarray | float:
+  """Returns by how many steps of its result a sound integer kernel may be off."""
+  if twin.graph.tensors[op.outputs[0]].dtype != "int16":
+    return STEPS
+  if not op.is_approximate or op.inputs[0] not in twin.grids:
+    return _STEPS_16_BITS
+  if op.type in _MIXING:
+    return STEPS * 256
+  entry = np.float32(_ENTRY * twin.grids[op.inputs[0]][0])
+  sides = [twin.with_file_weights(op)([inputs[0] + shift])[0] for shift in (entry, -entry)]
+  bend = np.nan_to_num(np.abs(sides[0] + sides[1] - 2 * result), nan=np.inf, posinf=np.inf)
+  return _STEPS_OF_A_TABLE + bend / twin.grids[op.outputs[0]][0]
+
+
 def _integers(
-  op: FileOp,
+  steps: np.ndarray | float,
   tensor: FileTensor,
   actual: np.ndarray,
   result: np.ndarray,
@@ -76,9 +91,8 @@ def _integers(
   expected = np.atleast_1d(result * np.float32(1 / scale))
   expected += np.float32(zero)
   expected = expected.clip(limits.min, limits.max, out=expected).reshape(result.shape)
-  wide = STEPS * _EIGHT_BITS if op.is_approximate else _STEPS_16_BITS
-  steps, error = STEPS if limits.bits == 8 else wide, expected - actual
-  if max(error.max(initial=0), -error.min(initial=0)) <= steps:
+  error = expected - actual
+  if max(error.max(initial=0), -error.min(initial=0)) <= np.min(steps, initial=np.inf):
     return expected, None
   shaking = np.max(list(itertools.islice(effects, noise.DRAWS)), axis=0) / scale
   undefined = np.isnan(expected)  # As 0 / 0 is, which no integer stands for.
@@ -123,11 +137,9 @@ def _effects(
 
 def _resolution(twin: FloatTwin, op: FileOp, index: int) -> float:
   """Returns how coarsely a sound kernel may read an input."""
-  tensors = twin.graph.tensors
-  step = twin.grids[index][0] if index in twin.grids else 0
-  if not tensors[op.outputs[0]].is_real:  # A comparison rescales its operands.
-    return step * (len(op.inputs) > 1 or op.rounds_constants)
-  return step * _EIGHT_BITS / 2 if op.is_approximate and tensors[index].dtype == "int16" else 0
+  is_comparison = len(op.inputs) > 1 or op.rounds_constants
+  rescales = is_comparison and not twin.graph.tensors[op.outputs[0]].is_real
+  return twin.grids[index][0] if rescales and index in twin.grids else 0
 
 
 def _to_8_bits(array: np.ndarray, op: FileOp, random: np.random.Generator | None) -> np.ndarray:

@@ -56,12 +56,13 @@ class SourceCheck:
     self.places: dict[int, Node] = {}
     self.trained: set[int] = set()
     self._named = {node.name: node for node in source.nodes}
+    self._unpaired_tables: list[FileOp] = []
+    self._tried: set[int] = set()
     self._hints: dict[int, Value] = {}
     self._exact: set[int] = set()  # The ops whose constants in the twin are the source's.
     self._unfit: dict[int, tuple[StoredWeights, list[weights.Folding]]] | None = None
 
-  def run(self, inputs: Arrays) -> list[np.ndarray]:
-    """Returns the source's results."""
+  def run(self, inputs: Arrays) -> None:
     graph, source = self._graph, self._source
     self._values = values = source.run(inputs)
     if self._unfit is None:
@@ -81,13 +82,12 @@ class SourceCheck:
     results = source.program.outputs
     for index, value in zip(graph.outputs, results, strict=True):
       self._check_result(index, value)
-    return [values[value] for value in results]
 
   @property
   def uncompared(self) -> list[FileOp]:
-    """The ops whose weights are nearly the source's, and could be held to them no closer."""
-    unfit = (self._unfit or {}).values()
-    return [stored.op for stored, _ in unfit if stored.is_similar]
+    """The ops whose weights could not be held to the source's, though they should have been."""
+    unfit = [stored.op for stored, _ in (self._unfit or {}).values()]
+    return [*unfit, *self._unpaired_tables]
 
   def _pair_weights(self) -> None:
     examiner, self._unfit = self._examiner, {}
@@ -98,6 +98,9 @@ class SourceCheck:
       bias = None if op.bias is None else examiner.constant(op.bias)
       stored = StoredWeights(op, examiner.constant(op.weights), bias)
       if not (product := stored.pair(products, self._source, self._name(op.outputs[0]))):
+        # Every weight of a product has a part in its result, but not every row of a table.
+        is_table = not any(self._graph.tensors[index].is_real for index in op.inputs)
+        self._unpaired_tables += [op] * (is_table and any(p.is_lookup for p in products))
         continue
       products = [each for each in products if each is not product]
       self.places[op.index] = product.node
@@ -214,11 +217,31 @@ class SourceCheck:
     if self._unfit and op.index in self._unfit and self._match_other_weights(op, index, likely):
       return None
     if value := self._close_match(index, likely):
-      self._loosely.add(index)
+      if not self._find_constants(op, index, value):
+        self._loosely.add(index)
       return self._adopt(op, index, value)
     if likely and (op.computes or index in self._graph.outputs):
       self._likely[index] = likely[0]
     return None
+
+  def _find_constants(self, op: FileOp, index: int, value: Value) -> bool:
+    """Looks for the constant of the source with which an op gives a value exactly."""
+    if len(op.constants) != 1 or op.weights is not None or op.index in self._tried:
+      return False
+    self._tried.add(op.index)
+    stored, inputs = self._examiner.constant(op.constants[0]), [self._known[i] for i in op.inputs]
+    for node in self._source.between(self._start_values(index), value):
+      arrays = (self._values[operand] for operand in node.inputs if operand.constant)
+      for theirs in (form for array in arrays for form in weights.forms_of(array, stored.values)):
+        self._examiner.use_constants(op.index, {op.constants[0]: theirs})
+        result = self._examiner.run_op(op.index, inputs)[op.outputs.index(index)]
+        if noise.is_tight(result, self._array(value, result)):
+          self._exact.add(op.index)
+          if what := weights.constant_difference(stored, self._as_stored(index, theirs)):
+            self.differences.setdefault(op.index, Difference(op, node, what, True))
+          return True
+    self._examiner.use_constants(op.index, {})
+    return False
 
   def _close_match(self, index: int, likely: Sequence[Value]) -> Value | None:
     """Returns the first value that the rounding of the file's constants could account for."""
@@ -299,7 +322,10 @@ class SourceCheck:
 
   def _blame(self, index: int, value: Value) -> None:
     op, array, theirs = self._graph.producers.get(index), self._known[index], self._values[value]
-    node = self._source.first_op(self._start_values(index), value)
+    starts = self._start_values(index)
+    node, between = self._source.first_op(starts, value), self._source.between(starts, value)
+    if op and op.weights is not None and op.index not in (self._unfit or ()):  # Its weights fit.
+      node = next((each for each in between if not weights.is_foldable(each)), node)
     what = f"it gives {array.size} values where the source gives {theirs.size}"
     if array.size == theirs.size:
       error = noise.difference(array, self._array(value, array))

@@ -117,7 +117,9 @@ class FileVerdict:
     lines.append(f"  {first.what[0].upper()}{first.what[1:]}.")
     weighted = {op.index for op in found.graph.ops if op.weights is not None}
     names = list(dict.fromkeys(self._layer(each.node) for each in others if each.node))
-    if len(weighted) > 1 and weighted <= set(self._marks):
+    if len(weighted) > 1 and weighted <= {
+      each.op.index for each in differences if each.is_in_weights
+    }:
       lines.append(
         f"  All {len(weighted)} layers with weights differ, as they do after more training."
       )
@@ -180,7 +182,7 @@ class FileVerdict:
     found = self.found
     unchecked = [(op, op.hidden) for op in found.graph.ops if op.hidden]
     if not found.source.differences:
-      unsure = "its weights are only nearly the source's, and no folding explains that"
+      unsure = "its weights are not the source's as they stand, and no folding explains that"
       unchecked += [(op, unsure) for op in found.source.uncompared]
     for op, why in unchecked[:_SHOWN]:
       yield f"{op.type} in {self._at(found.place_of(op.index))} cannot be examined: {why}"
@@ -188,10 +190,9 @@ class FileVerdict:
   def _report_loss(self, is_too_lossy: bool | None) -> None:
     found = self.found
     found.budget.begin("simulating a calibration on the samples")
-    simulated = found.examiner.recalibration(found.simulated, True)
+    simulated = found.examiner.recalibration(found.simulated, False)
     has_ranges = found.graph.has_ranges
-    if has_ranges and simulated.gain >= calibration.least_gain(found):
-      simulated = found.examiner.recalibration(found.simulated, False)
+    if has_ranges and calibration.is_worthwhile(found, simulated.gain):
       gain = f"about {simulated.then:.0f} dB in place of {simulated.now:.0f}"
       gain = (
         gain
@@ -255,6 +256,13 @@ class FileVerdict:
       f"  {calibration.likely_slip(stored, measured.range) if entries else unlike}"
     )
     self._marks.setdefault(op.index, "range")
+    if (
+      op.computes and measured.clipped and any(graph.tensors[i].range == stored for i in op.inputs)
+    ):
+      cause.lines[1:] = [
+        f"  The converter gives a {op.type} the range of its input, so calibrating again will not "
+        "help. Keep it in float, or quantise in another way."
+      ]
 
   def _is_off(self, index: int) -> bool:
     stored, measured = self.found.graph.tensors[index].range, self._measured.get(index)

@@ -19,6 +19,7 @@ from pyiree_tf_support.diagnosis.quantization.source_graph import RESHAPES, Sour
 
 _LOOKUPS = ("GatherV2", "ResourceGather")
 _PRODUCTS = ("Conv", "DepthwiseConv2dNative", "MatMul", "BatchMatMul", "Einsum", *_LOOKUPS)
+_AFFINE = ("Add", "BiasAdd", "Sub", "Mul", "RealDiv", "FusedBatchNorm")
 _SIMILAR, _CORNER = 0.98, 32
 _HALF_STEP, _FLOAT = 0.502, 1e-5
 
@@ -30,6 +31,29 @@ class Product:
   node: Node
   data: Value
   weights: np.ndarray
+
+  @property
+  def is_lookup(self) -> bool:
+    return self.node.type in _LOOKUPS
+
+
+def is_foldable(node: Node) -> bool:
+  return node.type.startswith((*_PRODUCTS, *RESHAPES, *_AFFINE, "Transpose"))
+
+
+def forms_of(array: Any, like: np.ndarray) -> Iterator[np.ndarray]:
+  """Yields what a converter may store for a constant that is no product's weights."""
+  if getattr(array, "dtype", None) == np.float32 and array.size in (1, like.size):
+    forms = [array, -array, 1 / array, *([np.swapaxes(array, -1, -2)] if array.ndim > 1 else [])]
+    yield from (np.resize(form, like.shape) for form in forms)
+
+
+def constant_difference(stored: Constant, theirs: np.ndarray) -> str | None:
+  """Such a constant has a zero point, whose own rounding can take it half a step further."""
+  error = noise.difference(theirs.clip(*stored.limits), stored.values)
+  if not (wrong := np.count_nonzero(error > 1.01 * stored.step + _FLOAT * np.abs(stored.values))):
+    return None
+  return f"{wrong:,} of its {error.size:,} constants differ, by up to {error.max():.2g}"
 
 
 def products_of(source: SourceGraph, values: Values) -> list[Product]:
@@ -106,10 +130,14 @@ def _layouts(weights: np.ndarray, channels: int) -> Iterator[np.ndarray]:
 
 
 def _likeness(first: np.ndarray, second: np.ndarray) -> float:
-  """Is near 1 when most rows differ only by a factor."""
-  a, b = (np.float64(rows[:_CORNER, : 8 * _CORNER]) for rows in (first, second))
+  """Is near 1 when many rows differ only by a factor."""
+  a, b = (
+    np.float64(rows[:: max(1, len(rows) // _CORNER), : 8 * _CORNER]) for rows in (first, second)
+  )
   cosines = np.abs((a * b).sum(1)) / np.sqrt((a * a).sum(1) * (b * b).sum(1))
-  return float(np.median(cosines[np.isfinite(cosines)])) if np.isfinite(cosines).any() else 0.0
+  return (
+    float(np.quantile(cosines[np.isfinite(cosines)], 0.6)) if np.isfinite(cosines).any() else 0.0
+  )
 
 
 class StoredWeights:
@@ -141,14 +169,14 @@ class StoredWeights:
         ranked.append((rank, product, rows))
     if not ranked:
       return None
-    (self.is_similar, *_), self.product, self._source_rows = max(ranked, key=lambda each: each[0])
+    _, self.product, self._source_rows = max(ranked, key=lambda each: each[0])
     return self.product
 
   def foldings(self, source: SourceGraph, values: Values) -> list[Folding]:
     """Returns each that a converter could have made, the likeliest first."""
     node, rows = self.product.node, self._source_rows
     befores, afters = [_Affine()], [_Affine()]
-    if node.type not in _LOOKUPS:
+    if not self.product.is_lookup:
       for user in source.downstream(node.outputs[0]):
         if not (step := _affine(user, values, len(rows))):
           break

@@ -34,6 +34,8 @@ class Float64Run:
 
   def exact(self, call: TracedCall, inputs: Arrays) -> list[Any]:
     self._budget.begin(f"replaying {call} in float64")
+    for array in (*inputs, *(output.expected for output in call.differing)):
+      self._budget.check_room_for(8 * array.size)
     operands = [kernels.widen(array) for array in call.operands(inputs, self._state)]
     results = self.replay.run(call.program, operands)
     self._state = call.state_after(self._state, results)

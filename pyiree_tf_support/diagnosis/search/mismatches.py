@@ -9,14 +9,16 @@ import numpy as np
 
 from pyiree_tf_support.backends.base import Session
 from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
-from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow, ancestors
+from pyiree_tf_support.diagnosis.graph.dataflow import LOOPS, Dataflow, ancestors
 from pyiree_tf_support.diagnosis.history import State, TracedCall, leading_to
 from pyiree_tf_support.diagnosis.rounding import noise, whole_trace
-from pyiree_tf_support.diagnosis.search import fusion_faults
+from pyiree_tf_support.diagnosis.search import fusion_faults, tipping
 from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
 from pyiree_tf_support.diagnosis.search.stepping import Stepper
 from pyiree_tf_support.diagnosis.search.target import Target
 from pyiree_tf_support.traces.recording import CallRecord
+
+_RUNS_AFTER_A_TIP = 9  # The graph, and then a loop's condition and body four times.
 
 
 @dataclasses.dataclass
@@ -29,6 +31,7 @@ class SearchResult:
     errors: The largest distance from float64 of the reference and of the target, in the first
       output that differs.
     unspecified: An op that gave one of several right results, which no replay can follow.
+    tip: The first choice that rounding has tipped, in a call that it may explain.
   """
 
   faulty: TracedCall | None = None
@@ -36,6 +39,7 @@ class SearchResult:
   ops_checked: bool = False
   errors: tuple[float, float] | None = None
   unspecified: str | None = None
+  tip: tipping.Tip | None = None
   doubts: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -66,6 +70,7 @@ class MismatchSearch:
     self._stepper = Stepper(target, self._ours.replay.sizes)
     self._needed_for = functools.cache(_needed_for)
     self._state: State = {}
+    self._searched_for_tip: set[TracedCall] = set()
     self.findings = SearchResult()
 
   def run(self, on_likely_fault: Callable[[], None]) -> None:
@@ -78,6 +83,8 @@ class MismatchSearch:
         resets, self._state, self._session = call.resets, {}, self._new_session()
         self._ours.reset()
         self._theirs.reset()
+      if not findings.faulty and self._is_tipped_in_a_loop(call):
+        return
       ours = theirs = self._ours.exact(call, call.inputs)
       if self._theirs is not self._ours:
         theirs = self._theirs.exact(call, call.reference_inputs or call.inputs)
@@ -91,6 +98,33 @@ class MismatchSearch:
           on_likely_fault()
       if not findings.faulty:
         self._examine(call, ours, theirs)
+
+  def _look_for_tip(self, call: TracedCall, operands: Sequence[Any]) -> None:
+    if self.findings.tip or call in self._searched_for_tip or not tipping.may_be_tipped(call):
+      return
+    self._searched_for_tip.add(call)
+    if route := self._route_of(call):
+      self._target.take_route(route)
+    self._budget.begin(f"looking for a choice that rounding has tipped in {call}")
+    program = self._needed_for(call.program, tuple(o.position for o in call.differing))
+    self.findings.tip = tipping.first_tip(self._target, program, operands)
+
+  def _is_tipped_in_a_loop(self, call: TracedCall) -> bool:
+    """Comes before the replays, each of which would have to go through every iteration.
+
+    After such a tip the two sides compute other things, so no later call can settle the verdict.
+    """
+    loops = (body for node in call.program.walk() if node.type in LOOPS for body in node.bodies)
+    if not any(tipping.can_tip(node) for body in loops for node in body.walk()):
+      return False
+    self._look_for_tip(call, operands := call.operands(call.inputs, self._state))
+    if not (tip := self.findings.tip) or not tip.is_in_a_loop:
+      return False
+    positions = tuple(output.position for output in call.differing)
+    self._stepper.runs_left = _RUNS_AFTER_A_TIP
+    self._step(call, self._needed_for(call.program, positions), operands, positions)
+    self.findings.doubts.append("rounding has tipped a comparison")
+    return True
 
   def _examine(self, call: TracedCall, exact: Sequence[Any], their_exact: Sequence[Any]) -> None:
     findings = self.findings
@@ -127,6 +161,8 @@ class MismatchSearch:
     for output in call.differing:
       at = output.position
       findings.doubts += whole_trace.doubts(call, output, ours[at], theirs[at], stepped.get(at))
+    if findings.doubts and stepped:
+      self._look_for_tip(call, operands)
 
   def _advance(self, call: TracedCall) -> dict[int, np.ndarray]:
     """Makes the call again, and returns what it left in the variables that it assigns to."""

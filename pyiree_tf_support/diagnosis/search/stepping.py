@@ -6,6 +6,7 @@ ops after it, and it makes no difference how sensitive the rest of the graph is.
 
 import contextlib
 import functools
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -47,6 +48,7 @@ class Stepper(Replay):
   Attributes:
     seconds: How long the backend has run, apart from compiling.
     unspecified: A line on the first op that differed from TensorFlow, and was free to.
+    runs_left: How many more times it may run a graph or a loop's body.
   """
 
   def __init__(self, target: Target, sizes: Mapping[Node, int]) -> None:
@@ -60,6 +62,7 @@ class Stepper(Replay):
     self.seconds = 0.0
     self.unspecified: str | None = None
     self.suspects = Suspects(target)
+    self.runs_left: float = math.inf
 
   def examine(self, program: Dataflow, inputs: Sequence[Any]) -> Evidence | list[Any]:
     """Returns a confirmed fault, or else the outputs."""
@@ -86,6 +89,9 @@ class Stepper(Replay):
   def run(self, program: Dataflow, inputs: Sequence[Any]) -> list[Any]:
     values = dict(zip(program.inputs, inputs, strict=True))
     pieces = self._pieces(program)
+    self.runs_left -= 1
+    if self.runs_left < 0:
+      raise Undecided("only the first iterations of its loop were to be checked")
     for index, piece in enumerate(pieces):
       if isinstance(piece, Node):
         self.step(piece, values)

@@ -23,7 +23,7 @@ class TrialResult:
   Attributes:
     failed: The first op that rejects its operands, or that has no result for lack of room.
     sizes: Those of that op's operands.
-    digests: A hash of the result of each op that depends on the inputs, if all of them ran.
+    digests: A hash of each float or final result that depends on the inputs, if all of them ran.
   """
 
   failed: Node | None = None
@@ -49,7 +49,8 @@ def attempt(graph: Graph, program: Dataflow, inputs: Sequence[np.ndarray]) -> Tr
     if isinstance(result, np.ndarray) and not node.outputs[0].constant:
       if not result.size and node.type.startswith(("Conv", "Depthwise", "MaxPool", "AvgPool")):
         return TrialResult(node, False, found.reached, sizes)
-      if not dtypes.is_string(result.dtype):
+      is_result = node.outputs[0] in program.outputs and not dtypes.is_string(result.dtype)
+      if is_result or dtypes.is_inexact(result.dtype):
         found.digests[node] = zlib.crc32(dtypes.raw_bytes(result).data)
     for value in program.last_uses[node]:
       del values[value]
