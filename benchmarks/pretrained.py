@@ -76,7 +76,7 @@ class _SelfAttention(layers.Layer):
       return keras.ops.transpose(x, (0, 2, 1, 3))
 
     scores = heads(query) @ keras.ops.transpose(heads(key), (0, 1, 3, 2)) / np.sqrt(32).item()
-    scores += (1 - keras.ops.cast(kept[:, None, None], "float32")) * -1e4
+    scores += (1 - keras.ops.cast(keras.ops.expand_dims(kept, (1, 2)), "float32")) * -1e4
     mixed = keras.ops.transpose(keras.ops.softmax(scores) @ heads(value), (0, 2, 1, 3))
     return keras.ops.reshape(mixed, (keras.ops.shape(query)[0], -1, 384))
 

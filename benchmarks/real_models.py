@@ -26,7 +26,7 @@ SIDE, FLOAT = 400, tf.TensorSpec([])
 
 
 def checked(folder, backend, *options):
-  """Runs `check` on MiniLM with an empty cache. Returns its time, its diagnosis's, and the result."""
+  """Runs `check` on MiniLM, cold. Returns its time, its diagnosis's, and the result."""
   if not (model := folder / "minilm.keras").exists():
     pretrained.minilm().save(model)
   work = pathlib.Path(tempfile.mkdtemp(dir=folder))

@@ -2,6 +2,9 @@
 
 import contextlib
 import os
+import subprocess
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -86,3 +89,28 @@ def test_a_quick_diagnosis_prints_nothing(capsys):
   with budget.Budget(60, 1).showing_progress():
     pass
   assert not capsys.readouterr().err
+
+
+def test_waiting_is_no_work_until_the_backstop(monkeypatch):
+  clock = types.SimpleNamespace(now=0.0, work=0.0)
+  monkeypatch.setattr(budget, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+  monkeypatch.setattr(budget, "_processor_seconds", lambda: clock.work)
+  for now, work, is_spent in ((50, 9, False), (50, 11, True), (9, 30, False), (101, 1, True)):
+    clock.now = clock.work = 0.0
+    spending = budget.Budget(10, 1)
+    clock.now, clock.work = now, work
+    with pytest.raises(budget.OverBudget) if is_spent else contextlib.nullcontext():
+      spending.check()
+
+
+def test_the_work_of_other_processes_counts():
+  before = budget._processor_seconds()
+  spin = "import time\nwhile time.process_time() < 0.3: pass"
+  subprocess.run([sys.executable, "-c", spin], check=True)
+  assert budget._processor_seconds() - before >= 0.28
+
+
+@pytest.mark.parametrize(("limit", "verdict"), [(11, "undetermined"), (13, "fault")])
+def test_the_memory_limit_counts_the_copies_that_judging_a_tensor_takes(call_once, limit, verdict):
+  backend, x = faulty(TensorFlowBackend(), scaled("root")), np.resize(X, 1 << 17)
+  assert call_once(function, [x], backend, diagnosis_memory_mb=limit).diagnosis.verdict == verdict

@@ -367,6 +367,6 @@ def test_a_16_bit_table_is_held_to_its_own_precision(tmp_path):
 
 def test_a_few_clipped_samples_that_cost_much_are_bad_calibration():
   source = module_of(lambda x: tf.nn.relu(x @ W) @ W.T, tf.TensorSpec([None, 8]))
-  samples = np.concatenate([X, X[:1] * 8])
+  samples = np.concatenate([X, X[:2] * 8, X[:2] * -8])
   report = validate(source, samples, "tflite_int8", calibration=X, require=LOOSE)
   assert report["tflite_int8"].diagnosis.verdict == "calibration"

@@ -35,7 +35,7 @@ class Refused:
   """A part of the model that is refused on its own.
 
   Attributes:
-    ops: The op to blame, and all others of its type and dtypes. Or several that are refused only
+    ops: The op to blame, and all others of its kind. Or several that are refused only
       `together`.
     retyped: With these dtypes in place of its own, it is accepted.
   """
@@ -64,8 +64,16 @@ def is_refused(attempt: Attempt) -> bool:
   return bool(attempt.failure and attempt.failure.status == Status.UNSUPPORTED)
 
 
-def _kind(node: Node) -> object:
-  return node.type, *(value.tensor.dtype for value in (*node.inputs, *node.outputs))
+def _kind(node: Node, by_dtypes: bool = False) -> object:
+  """A tool may take an op with some attributes or ranks, and not with others."""
+  tensors = [value.tensor for value in (*node.inputs, *node.outputs)]
+  attributes = [(k, str(v)) for k, v in node.op.node_def.attr.items() if not k.startswith("_")]
+  details = () if by_dtypes else (*sorted(attributes), *(tensor.shape.rank for tensor in tensors))
+  return node.type, *(tensor.dtype for tensor in tensors), *details
+
+
+def _ops_in(failure: Failure | None) -> set[str]:
+  return set(re.findall(r"\b(?:tf|tfl)\.\w+", failure.summary if failure else ""))
 
 
 class RefusalSearch:
@@ -95,11 +103,11 @@ class RefusalSearch:
     rest, tried = self._ops, set[object]()
     for _ in range(_MAX_ROUNDS):
       count = len(self.found)
-      for node in named_in(failure, rest):
+      for node in sorted(named_in(failure, rest), key=lambda node: node.outputs[0].constant):
         if _kind(node) not in tried and len(tried) < _MAX_TRIES:
           tried.add(_kind(node))
           self._try_alone(node, rest)
-      if len(self.found) == count and not self._shrink(rest):
+      if len(self.found) == count and not self._shrink(rest, failure):
         return
       blamed = {node for each in self.found for node in self._whole(each.ops)}
       rest = [node for node in rest if node not in blamed or node in self._from_shapes]
@@ -155,23 +163,26 @@ class RefusalSearch:
     return fragment(nodes, wanted or [v for n in nodes[-1:] for v in n.outputs if v in results])
 
   def _try_alone(self, node: Node, among: Sequence[Node]) -> None:
-    if any(node in each.program.nodes for each in self.found):
+    if any(node in (*each.program.nodes, *each.ops) for each in self.found):
       return
     self._budget.begin(f"compiling {node} on its own")
     program = self._fragment(self._whole([node]))
     if program.outputs and is_refused(
       attempt := self._target.attempt_as_given(program, self.values)
     ):
-      alike = [other for other in among if _kind(other) == _kind(node)]
-      self._add(Refused(alike, program, attempt))
+      self._add(refused := Refused([node], program, attempt))
+      by_dtypes = bool(refused.retyped)
+      refused.ops = [each for each in among if _kind(each, by_dtypes) == _kind(node, by_dtypes)]
 
-  def _shrink(self, rest: Sequence[Node]) -> bool:
+  def _shrink(self, rest: Sequence[Node], failure: Failure) -> bool:
     def test(program: Dataflow, values: Values) -> Evidence | None:
       nodes = self._whole(program.nodes)
       whole = program if len(nodes) == len(program.nodes) else self._fragment(nodes)
       attempt = self._target.attempt_as_given(whole, self.values)
       programs[attempt.executable] = whole
-      return Evidence(attempt, list(program.nodes)) if is_refused(attempt) else None
+      # A cut can lay bare an op that the tool has only within a pattern, as Erfc within GELU.
+      is_same = is_refused(attempt) and _ops_in(attempt.failure) <= _ops_in(failure)
+      return Evidence(attempt, list(program.nodes)) if is_same else None
 
     programs: dict[object, Dataflow] = {}
     program = self._fragment(rest)

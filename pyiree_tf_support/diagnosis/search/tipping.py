@@ -71,7 +71,7 @@ class Tip:
       gap = abs(float(first) - float(second))
       yield f"  {name} had {first!s} against {second!s}, {gap:.2g} apart, and gave {choice[at]!s}"
     if self.is_in_a_loop:
-      yield "  Most elements still agreed closely. For this one, the loop had magnified the rounding."
+      yield "  Most elements still agreed closely. In this one the loop had magnified rounding."
 
   def _sides(self, operands: Sequence[np.ndarray], at: tuple[int, ...]) -> list[Any]:
     if self.node.type not in _RANKINGS:
