@@ -49,6 +49,7 @@ class Backend:
     prefers_weights_as_arguments: Many weights that are built into a fragment make it slow.
     is_prebuilt: It runs a file that was made elsewhere, perhaps of another model.
     is_tensorflow_itself: It runs the model's own graphs in this process, where ops can be dumped.
+    ops_only_in_patterns: Op types that it takes only within a pattern, whose inside it cannot show.
     saved_model_entries: What it can compile straight from a user's SavedModel: `signature`s,
       `function`s or both. It then gets units with a `source`.
     loses_keras_weights: Its tool needs an export that lists a Keras 3 layer's variables.
@@ -66,6 +67,7 @@ class Backend:
   quantizes = prefers_weights_as_arguments = is_tensorflow_itself = loses_keras_weights = False
   iree_serializable = tflite_serializable = False  # What a stored trace says of its backend.
   saved_model_entries: Sequence[str] = ()
+  ops_only_in_patterns: Sequence[str] = ()
   predecessor_class = "CompiledModule"
   module_class: Any = None
 

@@ -174,7 +174,7 @@ class _Inquiry:
       else:
         self._undetermined(self._stopped or findings.unspecified or doubts[0])
     else:
-      self._report_rounding()
+      self._report_rounding(findings.ops_skipped)
     if findings.errors:
       theirs, ours = findings.errors
       self._fields.update(reference_error=theirs, target_error=ours)
@@ -226,15 +226,16 @@ class _Inquiry:
       if call.number and call.reference_inputs is None
     ]
 
-  def _report_rounding(self) -> None:
+  def _report_rounding(self, ops_skipped: bool) -> None:
     outputs = (output for call in self._calls if call.differing for output in call.outputs)
     tolerance = whole_trace.passing_tolerance(outputs)
     self._fields.update(verdict="rounding", tolerance=tolerance)
     self._reasons.append("rounding explains it, so there is no faulty op and no reproducer")
-    self._lines += [
-      "Explained by rounding: each op is right, and both sides are as near float64 as is usual.",
-      tolerance_line(tolerance),
-    ]
+    why = "each op is right, and both sides are as near float64 as is usual."
+    if ops_skipped:
+      why = "it is about as near float64 as TensorFlow is. The model is large, so its ops were not "
+      why += "checked one by one."
+    self._lines += [f"Explained by rounding: {why}", tolerance_line(tolerance)]
 
   def _report_tip(self, tip: Tip) -> None:
     node, names = tip.node, (self._case.reference.trace.backend_id, self._target.backend_id)

@@ -39,10 +39,17 @@ def load(path: Path, outputs: Sequence[str]) -> tf.Module:
   inputs = [node for node in graph.node if node.op == "Placeholder"]
   tensors = [name if ":" in name else f"{name}:0" for name in outputs or last]
 
-  def predict(*given: tf.Tensor) -> Any:
+  def imported(*given: tf.Tensor) -> Any:
     fed = {f"{node.name}:0": tensor for node, tensor in zip(inputs, given, strict=True)}
     results = tf.graph_util.import_graph_def(graph, fed, tensors, name="frozen")
     return dict(zip(outputs or last, results, strict=True)) if results[1:] else results[0]
+
+  # A graph cannot be imported op by op, which is how `tf_eager` would run a plain function.
+  specs = list(map(_spec, inputs))
+  concrete = tf.function(imported, input_signature=specs, autograph=False).get_concrete_function()
+
+  def predict(*given: tf.Tensor) -> Any:
+    return concrete(*given)
 
   parameters: list[str] = []
   for node in inputs:
@@ -55,7 +62,7 @@ def load(path: Path, outputs: Sequence[str]) -> tf.Module:
     [inspect.Parameter(n, kind) for n in parameters]
   )
   module = tf.Module()
-  module.predict = tf.function(predict, input_signature=list(map(_spec, inputs)), autograph=False)
+  module.predict = tf.function(predict, input_signature=specs, autograph=False)
   return module
 
 

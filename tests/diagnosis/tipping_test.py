@@ -1,5 +1,7 @@
 """A choice that rounding tips is named, and a wrong one is not excused by that."""
 
+import re
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -28,7 +30,8 @@ def test_the_op_is_named_with_both_of_its_sides(call_once, op):
   found = outcome.diagnosis
   assert not outcome and (found.verdict, found.op_type) == ("undetermined", op)
   assert found.lines[0].startswith(f"Rounding tipped {op}") and "tipping_test.py" in found.source
-  assert "had 2.0 against 2.0" in found.lines[2] and "had 2.0000007 against 2.0" in found.lines[3]
+  theirs, ours = (set(re.findall(r"2\.0\d*", line)) for line in found.lines[2:4])
+  assert "2.0" in theirs and "2.0000007" in ours - theirs and "apart" in found.lines[3]
 
 
 def doubling(x):

@@ -6,7 +6,9 @@ import tensorflow as tf
 
 from benchmarks.diagnosis_harness import module_of
 from benchmarks.seeded_faults import Fault, faulty, is_fused, scaled
-from pyiree_tf_support.module_utils import LiteRtBackend, TensorFlowBackend
+from pyiree_tf_support.diagnosis.search import mismatches
+from pyiree_tf_support.module_utils import LiteRtBackend, TensorFlowBackend, register_backend
+from tests import harness
 
 GENERATOR = np.random.default_rng(0)
 A, B = (GENERATOR.standard_normal(shape, np.float32) for shape in ((8, 512), (512, 8)))
@@ -250,3 +252,36 @@ def test_a_graph_that_draws_random_numbers_is_undetermined(call_once):
   outcome = call_once(lambda x: tf.add(x, tf.random.uniform([]), name="sum"), [A], backend)
   assert "draws random numbers" in undetermined(outcome)
   assert outcome.diagnosis.reproducer is None
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1 + 1.2e-7, "rounding"), (1 + 1e-5, "fault")])
+def test_a_large_model_as_near_float64_as_tensorflow_is_not_stepped(
+  compare, monkeypatch, factor, verdict
+):
+  monkeypatch.setattr(mismatches, "LARGE_MODEL", 64 * 64 * 4)
+  module, x = tf.Module(), np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
+  module.w = tf.Variable(x.T / 8)
+  module.f = tf.function(
+    lambda x: tf.matmul(x, module.w, name="product"), input_signature=[tf.TensorSpec([64, 64])]
+  )
+  backend = faulty(LiteRtBackend(), scaled("product", factor))
+  found = compare(module, lambda m: m.f(x, rtol=0, atol=0), backend).diagnosis
+  assert found.verdict == verdict
+  assert ("not checked one by one" in found.lines[0]) == (verdict == "rounding")
+
+
+def test_one_tolerance_is_given_for_all_backends():
+  x = np.linspace(1, 2, 8, dtype=np.float32)
+  for name, factor in (("near", 1 + 1.2e-7), ("further", 1 + 3.6e-7)):
+    register_backend(name, faulty(TensorFlowBackend(), scaled("root", factor)), by_default=False)
+  source = harness.module_of(lambda x: tf.sqrt(x, name="root"), tf.TensorSpec([8]))
+
+  def compared(tolerance):
+    return harness.compare(
+      source, lambda m: m.f(x, rtol=tolerance, atol=tolerance), "near,further", diagnose=True
+    )
+
+  report = compared(0)
+  (tolerance,) = {outcome.diagnosis.tolerance for outcome in report.values()}
+  assert str(report).count(f"It would pass with rtol={tolerance:g},") == 2
+  assert compared(tolerance) and not compared(tolerance * 0.8)

@@ -50,6 +50,7 @@ class LiteRtBackend(Backend):
   """
 
   saved_model_entries: Sequence[str] = ("signature",)
+  ops_only_in_patterns = ("Erf", "Erfc")  # Within GELU.
   loses_keras_weights = tflite_serializable = True
   predecessor_class = "TfLiteCompiledModule"
 

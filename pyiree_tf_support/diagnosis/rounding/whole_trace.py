@@ -17,6 +17,7 @@ from pyiree_tf_support.values import dtypes
 
 # How much worse than a sound run of the same graph a run can be by luck.
 WORSE_BY_LUCK = 8
+_AS_NEAR = 4
 
 
 class Float64Run:
@@ -100,6 +101,27 @@ def doubts(
     yield f"{what} has small elements that the reference gets right and the target does not"
   if not checked and stepped is not None and _is_worse_fused(output, ours, theirs, stepped):
     yield f"{what} is much less accurate than it is when the ops are not fused"
+
+
+def is_as_near_as_the_reference(
+  call: TracedCall, output: Output, ours: np.ndarray, theirs: np.ndarray
+) -> bool:
+  """Whether the target rounds no worse than TensorFlow, in an output that rounds well at all.
+
+  That is much stricter than an envelope. `ours` and `theirs` are the float64 results.
+  """
+  if not output.is_comparable or not dtypes.is_inexact(output.actual.dtype):
+    return False
+  errors = distance(output.actual, ours), distance(output.expected, theirs)
+  if not all(np.isfinite(error).all() for error in errors) or ours.shape != theirs.shape:
+    return False
+  size = np.maximum(error_model.magnitude(ours), error_model.typical(ours))
+  too_much, (own, usual) = _ill_conditioned_from(call), (error / size for error in errors)
+  return bool(
+    error_model.typical(own) <= _AS_NEAR * error_model.typical(usual)
+    and own.max() <= min(_AS_NEAR * usual.max(), too_much / WORSE_BY_LUCK)
+    and not np.any(output.differs & _lost_digits(output, ours, theirs, too_much))
+  )
 
 
 def _is_worse_fused(output: Output, ours: Envelope, theirs: Envelope, stepped: np.ndarray) -> bool:

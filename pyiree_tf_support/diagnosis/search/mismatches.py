@@ -10,6 +10,7 @@ import numpy as np
 from pyiree_tf_support.backends.base import Session
 from pyiree_tf_support.diagnosis.budget import OverBudget, Undecided
 from pyiree_tf_support.diagnosis.graph.dataflow import LOOPS, Dataflow, ancestors
+from pyiree_tf_support.diagnosis.graph.replay import size_of
 from pyiree_tf_support.diagnosis.history import State, TracedCall, leading_to
 from pyiree_tf_support.diagnosis.rounding import noise, whole_trace
 from pyiree_tf_support.diagnosis.search import fusion_faults, tipping
@@ -18,6 +19,7 @@ from pyiree_tf_support.diagnosis.search.stepping import Stepper
 from pyiree_tf_support.diagnosis.search.target import Target
 from pyiree_tf_support.traces.recording import CallRecord
 
+LARGE_MODEL = 32 << 20  # In bytes of weights.
 _RUNS_AFTER_A_TIP = 9  # The graph, and then a loop's condition and body four times.
 
 
@@ -28,6 +30,7 @@ class SearchResult:
   Attributes:
     faulty: The call in which a fault was found.
     ops_checked: Every op of that call was right when it was in view.
+    ops_skipped: A call was so near float64 that its ops were not checked.
     errors: The largest distance from float64 of the reference and of the target, in the first
       output that differs.
     unspecified: An op that gave one of several right results, which no replay can follow.
@@ -37,6 +40,7 @@ class SearchResult:
   faulty: TracedCall | None = None
   evidence: Evidence | None = None
   ops_checked: bool = False
+  ops_skipped: bool = False
   errors: tuple[float, float] | None = None
   unspecified: str | None = None
   tip: tipping.Tip | None = None
@@ -96,8 +100,21 @@ class MismatchSearch:
         )
         if findings.errors[1] > whole_trace.WORSE_BY_LUCK * findings.errors[0]:
           on_likely_fault()
-      if not findings.faulty:
+      if not findings.faulty and not self._is_plainly_rounding(call, ours, theirs):
         self._examine(call, ours, theirs)
+
+  def _is_plainly_rounding(
+    self, call: TracedCall, ours: Sequence[Any], theirs: Sequence[Any]
+  ) -> bool:
+    """Showing each op of a large model takes several times as long as compiling it did."""
+    weights = size_of(variable.initial_array for variable in call.graph.variables)
+    if weights < LARGE_MODEL or any(each.written for each in self._calls):
+      return False
+    is_near = whole_trace.is_as_near_as_the_reference
+    if not all(is_near(call, o, ours[o.position], theirs[o.position]) for o in call.differing):
+      return False
+    self.findings.ops_skipped = True
+    return True
 
   def _look_for_tip(self, call: TracedCall, operands: Sequence[Any]) -> None:
     if self.findings.tip or call in self._searched_for_tip or not tipping.may_be_tipped(call):

@@ -109,6 +109,8 @@ class Stepper(Replay):
   def _cut(self, program: Dataflow) -> list[Node | Dataflow]:
     pieces: list[Node | Dataflow] = []
     for piece in segments.cut(program, self._sizes, self._share):
+      if isinstance(piece, Dataflow):
+        piece = segments.hiding(piece, self._target.backend.ops_only_in_patterns)
       if isinstance(piece, Dataflow) and self._target.backend.prefers_weights_as_arguments:
         pieces += segments.with_weights_fed(piece)
       else:

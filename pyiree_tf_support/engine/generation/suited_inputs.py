@@ -131,7 +131,7 @@ class SuitedInputs:
     """Sizes that the op's other operands have come first, since they may have to agree."""
     inner = [key for key in sizes if key[1]]
     by_axis = [[key for key in sizes if key[1] == axis] for axis in {axis for _, axis in sizes}]
-    groups = list(dict.fromkeys(map(tuple, [inner, *by_axis, *([key] for key in sizes)])))
+    groups = list(dict.fromkeys(map(tuple, [inner, *([key] for key in sizes), *by_axis])))
     theirs = [size for size in dict.fromkeys(found.sizes) if size not in sizes.values()]
     tries = [*itertools.product(theirs, groups), *itertools.product(_USUAL_SIZES, groups[:1])]
     tries += itertools.product(dict.fromkeys([*sizes.values(), *_USUAL_SIZES]), groups[1:])
