@@ -1,7 +1,7 @@
 """MobileNetV2 and ResNet50, with random weights that keep their activations of order 1.
 
-By default MobileNetV2 runs, on every backend but iree_vulkan, which is the slowest to compile it.
-Set PYIREE_TF_SLOW=1 to add that, and ResNet50.
+By default MobileNetV2 runs, on the backends that are quickest with it. Set PYIREE_TF_SLOW=1 to add
+the others, and ResNet50.
 """
 
 import os
@@ -54,11 +54,11 @@ def resnet50():
 
 
 def affordable(modules):
-  """Leaves out the slow backend, unless it was asked for."""
+  """Leaves out the slow backends, unless they were asked for."""
   if SLOW or flags.current_settings().target_backends:
     return modules
   return modules._replace(
-    tar_modules=[m for m in modules.tar_modules if m.backend != "iree_vulkan"]
+    tar_modules=[m for m in modules.tar_modules if m.backend in ("iree_llvmcpu", "tflite")]
   )
 
 

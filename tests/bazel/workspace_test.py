@@ -18,7 +18,9 @@ def bazel(bazel_in):
 
 
 def targets_for(backends):
-  stems = [path.stem for path in (ROOT / "e2e").rglob("*_test.py")]
+  stems = [
+    path.stem for path in (ROOT / "e2e").rglob("*_test.py") if path.parent.name != "pretrained"
+  ]
   return {f"e2e_tests__{stem}__target_backends__{name}" for stem in stems for name in backends}
 
 

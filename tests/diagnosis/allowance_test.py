@@ -7,6 +7,7 @@ import tensorflow as tf
 from benchmarks.seeded_faults import Fault, faulty, is_fused, scaled
 from pyiree_tf_support.module_utils import TensorFlowBackend
 
+pytestmark = pytest.mark.usefixtures("without_tensorflow_reproducers")
 GENERATOR = np.random.default_rng(0)
 X = GENERATOR.standard_normal((4, 16), np.float32)
 BFLOAT16 = tf.bfloat16.as_numpy_dtype

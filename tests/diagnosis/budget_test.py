@@ -15,6 +15,7 @@ from pyiree_tf_support.diagnosis import budget
 from pyiree_tf_support.diagnosis.rounding import op_checks
 from pyiree_tf_support.module_utils import LiteRtBackend, TensorFlowBackend
 
+pytestmark = pytest.mark.usefixtures("without_tensorflow_reproducers")
 X = np.linspace(1, 2, 8, dtype=np.float32)
 ROUNDS_UP = Fault("root", lambda op, x: tf.math.nextafter(op(x), np.inf))
 

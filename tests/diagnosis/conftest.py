@@ -23,3 +23,13 @@ def call_once(compare):
     )
 
   return run
+
+
+@pytest.fixture
+def without_tensorflow_reproducers(monkeypatch):
+  """Trying one imports TensorFlow, which takes ten times as long as a verdict does."""
+  from pyiree_tf_support.backends.backend import Backend
+  from pyiree_tf_support.module_utils import TensorFlowBackend
+
+  for name in ("standalone", "start_standalone"):
+    monkeypatch.setattr(TensorFlowBackend, name, getattr(Backend, name))

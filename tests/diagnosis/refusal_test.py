@@ -79,11 +79,11 @@ def test_ops_that_are_taken_singly_and_refused_together_are_the_converters_fault
 
 def test_the_other_route_into_iree_is_tried(call_once):
   def function(x):
-    return tf.raw_ops.MatrixSetDiag(input=x, diagonal=tf.math.lgamma(x[0]))
+    return tf.scan(lambda a, b: a + b, x)
 
   outcome = call_once(function, [X], IreeBackend("vmvx"), iree_import="saved_model")
   assert "A way out: --iree_import=xla" in said(outcome)
-  assert outcome.diagnosis.op_type == "MatrixSetDiag" and exit_code_of(outcome.diagnosis) == 1
+  assert outcome.diagnosis.op_type.startswith("TensorList") and exit_code_of(outcome.diagnosis) == 1
 
 
 def test_after_a_few_alike_only_the_message_is_read(call_once, monkeypatch):

@@ -7,6 +7,7 @@ import tensorflow as tf
 from benchmarks.seeded_faults import Fault, faulty, scaled
 from pyiree_tf_support.module_utils import LiteRtBackend, TensorFlowBackend
 
+pytestmark = pytest.mark.usefixtures("without_tensorflow_reproducers")
 X = np.random.default_rng(0).standard_normal((16, 64), np.float32)
 QUANTISE = {"optimizations": [tf.lite.Optimize.DEFAULT]}
 

@@ -10,6 +10,7 @@ from pyiree_tf_support.diagnosis.search import mismatches
 from pyiree_tf_support.module_utils import LiteRtBackend, TensorFlowBackend, register_backend
 from tests import harness
 
+pytestmark = pytest.mark.usefixtures("without_tensorflow_reproducers")
 GENERATOR = np.random.default_rng(0)
 A, B = (GENERATOR.standard_normal(shape, np.float32) for shape in ((8, 512), (512, 8)))
 
