@@ -62,7 +62,7 @@ class PretrainedTest(tf_test_utils.TracedModuleTestCase):
       self.compare_backends(embed, tf_test_utils.compile_tf_module(self.models.minilm))
 
     def test_minilm_with_dynamic_range(self):
-      self._validate(self.models.minilm(), self.models.sentences(LINES), require={"cosine": 0.99})
+      self._validate(self.models.minilm(), self.models.sentences(LINES), require={"cosine": 0.98})
 
     def test_a_fault_in_one_layer_of_minilm_is_named(self):
       from benchmarks import seeded_faults

@@ -13,9 +13,9 @@ _HEADER = ("layer", "op", "own SNR", "SNR so far", "range in the file", "of the 
 def worst_rows(layers: Sequence[Row]) -> list[Row]:
   """Returns the rows with a finding, and those that add the most error, in the file's order."""
 
-  def rank(position: int) -> tuple[bool, float, float]:
+  def rank(position: int) -> tuple[bool, float, bool, float]:
     row = layers[position]
-    return not row["finding"], -(row["share_of_loss"] or 0), row["own_snr_db"]
+    return not row["finding"], -(row["share_of_loss"] or 0), not row["quantized"], row["own_snr_db"]
 
   return [layers[position] for position in sorted(sorted(range(len(layers)), key=rank)[:_SHOWN])]
 

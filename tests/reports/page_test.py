@@ -134,7 +134,15 @@ def test_five_thousand_tests_are_shown_a_page_at_a_time(show, make_report):
 def test_a_files_layers_are_a_chart_and_a_table(show, make_report):
   def row(name, own, so_far, clipped=0.0, finding=None):
     figures = {"own_snr_db": own, "snr_db": so_far, "clipped": clipped, "finding": finding}
-    return {"layer": name, "op": "ADD", "range": [0, 1], "data_range": [0, 2], **figures}
+    return {
+      "layer": name,
+      "op": "ADD",
+      "quantized": True,
+      "share_of_loss": None,
+      "range": [0, 1],
+      "data_range": [0, 2],
+      **figures,
+    }
 
   report = make_report("ship", file="mismatch")
   rows = (row("first", 300, 300), row("<b>", 12, 11, 0.4, "range"), row("last", 40, 10))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -91,7 +92,7 @@ class FileVerdict:
       reason="; ".join(self.found.doubts) or None,
       lines=tuple(line for cause in causes for line in cause.lines),
       causes=tuple(dict.fromkeys(c.verdict for c in causes if c.verdict != "undetermined")),
-      layers=tuple(self._rows()),
+      layers=self._table(),
       keep_in_float=tuple(self._in_float),
     )
 
@@ -291,6 +292,19 @@ class FileVerdict:
       cause.lines += given.lines
       self._in_float = given.in_float
 
+  def _table(self) -> tuple[dict[str, Any], ...]:
+    """In a quantised file, the float32 steps inside a layer add nothing and get no rows."""
+    rows = list(self._rows())
+    return tuple(
+      row
+      for row, after in itertools.zip_longest(rows, rows[1:])
+      if row["quantized"]
+      or row["finding"]
+      or not self.found.graph.is_quantized
+      or not after
+      or after["layer"] != row["layer"]
+    )
+
   def _rows(self) -> Iterator[dict[str, Any]]:
     graph = self.found.graph
     for op in graph.ops:
@@ -306,6 +320,7 @@ class FileVerdict:
         "op": op.type,
         "op_name": node and node.name,
         "tensor": graph.tensors[index].name,
+        "quantized": op.arithmetic != "float" or op.rounds_constants,
         "own_snr_db": measured.own,
         "snr_db": measured.so_far,
         "range": span and list(span),

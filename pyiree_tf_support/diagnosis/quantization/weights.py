@@ -58,8 +58,9 @@ def constant_difference(stored: Constant, theirs: np.ndarray) -> str | None:
 
 def products_of(source: SourceGraph, values: Values) -> list[Product]:
   found = []
-  for node in source.nodes:
-    data = [value for value in node.inputs if not value.constant]
+  for node in source.program.nodes:
+    # The positions that a model looks up may follow from a shape alone.
+    data = node.inputs[1:2] if node.type in _LOOKUPS else [v for v in node.inputs if not v.constant]
     arrays = (values[value] for value in node.inputs if value.constant)
     weights = [array for array in arrays if getattr(array, "dtype", None) == np.float32]
     if node.type.startswith(_PRODUCTS) and len(data) == len(weights) == 1 and weights[0].size:
@@ -158,7 +159,7 @@ class StoredWeights:
 
   def pair(self, products: Sequence[Product], source: SourceGraph, name: str) -> Product | None:
     """Returns the product that the op was made from, of those that no earlier op has taken."""
-    untaken = sum(1 << source.position[product.node] for product in products)
+    untaken = sum(1 << source.position[p.node] for p in products if p.node in source.position)
     ranked = []
     for product in (p for p in products if p.weights.size == self._rows.size):
       layouts = _layouts(product.weights, len(self._rows))
