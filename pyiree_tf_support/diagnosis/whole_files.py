@@ -19,7 +19,7 @@ from pyiree_tf_support.diagnosis.diagnose import Case, diagnose, undisturbed
 from pyiree_tf_support.diagnosis.history import TracedCall
 from pyiree_tf_support.diagnosis.quantization import remote, reproducer
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
-from pyiree_tf_support.diagnosis.quantization.source_check import Difference
+from pyiree_tf_support.diagnosis.quantization.source_check import Departure
 from pyiree_tf_support.diagnosis.quantization.verdict import ORDER, FileVerdict
 from pyiree_tf_support.diagnosis.refusal import diagnose_refusal
 from pyiree_tf_support.diagnosis.result import Diagnosis, tolerance_line
@@ -147,7 +147,7 @@ def _look_inside(
 
 
 def _by_a_fresh_build(
-  case: Case, backend: Backend, budget: Budget, inside: Diagnosis, differences: Sequence[Difference]
+  case: Case, backend: Backend, budget: Budget, inside: Diagnosis, differences: Sequence[Departure]
 ) -> Diagnosis:
   """A converter's bug changes a model too, and then it changes a fresh build in the same way."""
   budget.begin("compiling the source afresh")
@@ -177,7 +177,7 @@ def _by_a_fresh_build(
 
 
 def _has_the_same(
-  case: Case, fresh: Recording, differences: Sequence[Difference], budget: Budget
+  case: Case, fresh: Recording, differences: Sequence[Departure], budget: Budget
 ) -> bool:
   """Whether a build that is known to be of the source seems to differ in the same places."""
   calls = [call for call in _calls(case, case.target) if call.differing]

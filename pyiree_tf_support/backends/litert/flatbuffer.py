@@ -102,7 +102,7 @@ class Flatbuffer:
     Args:
       in_float: Every real tensor becomes float32. Otherwise only a float32 one takes `values`.
     """
-    writer = _Writer(self, values, in_float)
+    writer = _Copier(self, values, in_float)
     graph = schema.SubGraphT()
     inputs, outputs, own = op.inputs, op.outputs, copy.copy(operator)
     used = dict.fromkeys([*indices(own.inputs), *indices(own.outputs), *indices(own.intermediates)])
@@ -119,7 +119,7 @@ class Flatbuffer:
     return writer.finish([graph, *(writer.body(index, index in bodies) for index in others)])
 
 
-class _Writer:
+class _Copier:
   """Copies parts of a file into a new one."""
 
   def __init__(self, source: Flatbuffer, values: Values, in_float: bool) -> None:

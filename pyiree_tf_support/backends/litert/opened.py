@@ -218,7 +218,7 @@ class OpenedTflite:
     is_apart, kinds = op.arithmetic == "integer" or change is not None, litert.OpResolverType
     is_fast = is_apart and op.weights is not None
     resolver = kinds.AUTO if is_fast else kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    return _Kernel(self._one_op(op, change, in_float=True), resolver)
+    return _OneOp(self._one_op(op, change, in_float=True), resolver)
 
   def write_alone(self, op: FileOp, path: str) -> tuple[str, dict[str, Any]]:
     Path(path).write_bytes(self._one_op(op, None, in_float=False))
@@ -237,7 +237,7 @@ def _size(tensor: Any) -> int:
   return math.prod(indices(tensor.shape))
 
 
-class _Kernel:
+class _OneOp:
   """A file of one op, on an interpreter that is set up again only when the shapes change."""
 
   def __init__(self, content: bytes, resolver: Any) -> None:

@@ -32,7 +32,7 @@ _FAKE_QUANTIZATION = ("FakeQuant", "QuantizeAndDequantize")
 
 
 @dataclasses.dataclass(frozen=True)
-class Difference:
+class Departure:
   """An op of the file that is not what the source has at `node`."""
 
   op: FileOp
@@ -52,7 +52,7 @@ class SourceCheck:
 
   def __init__(self, source: SourceGraph, examiner: "Examiner") -> None:
     self._source, self._examiner, self._graph = source, examiner, examiner.graph()
-    self.differences: dict[int, Difference] = {}
+    self.differences: dict[int, Departure] = {}
     self.places: dict[int, Node] = {}
     self.trained: set[int] = set()
     self._named = {node.name: node for node in source.nodes}
@@ -238,7 +238,7 @@ class SourceCheck:
         if noise.is_tight(result, self._array(value, result)):
           self._exact.add(op.index)
           if what := weights.constant_difference(stored, self._as_stored(index, theirs)):
-            self.differences.setdefault(op.index, Difference(op, node, what, True))
+            self.differences.setdefault(op.index, Departure(op, node, what, True))
           return True
     self._examiner.use_constants(op.index, {})
     return False
@@ -289,7 +289,7 @@ class SourceCheck:
       # A close match further on would show that the converter has folded in more than this.
       beyond = close and near and self._source.between(near, close)
       if near and not any(node.type not in RESHAPES for node in beyond or ()):
-        self.differences[op.index] = Difference(op, *stored.difference(folding), True)
+        self.differences[op.index] = Departure(op, *stored.difference(folding), True)
         self._exact.add(op.index)
         del self._unfit[op.index]
         self._adopt(op, index, near[0])
@@ -311,7 +311,7 @@ class SourceCheck:
           self.trained.add(index)
           if np.any(noise.difference(rounded, self._array(value, array)) > 1.01 * tensor.scale[0]):
             what = "it is quantised to another range than the one that the source has learnt"
-            self.differences.setdefault(op.index, Difference(op, user, what, True))
+            self.differences.setdefault(op.index, Departure(op, user, what, True))
         if user.type not in (*RESHAPES, "Relu", "Relu6"):
           break
     for inner in self._part(index)[:-1] if not is_alone else ():
@@ -333,7 +333,7 @@ class SourceCheck:
       self._blamed[index] = value
     op = op or FileOp(len(self._graph.ops) + index, "result", (), (index,), "float")
     first = next((each for each in self._part(index) if each.computes), op)
-    self.differences.setdefault(first.index, Difference(first, node, what))
+    self.differences.setdefault(first.index, Departure(first, node, what))
 
   def _agrees(self, index: int, value: Value) -> bool:
     array, theirs = self._known[index], self._values[value]
