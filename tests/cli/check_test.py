@@ -169,7 +169,7 @@ def test_state_gets_a_second_round_and_unchecked_methods_are_named(cli):
 
 
 def test_inputs_that_the_reference_rejects_do_not_pass(cli):
-  ran = cli("check", "models.py:Lookup", *ON_TF)
+  ran = cli("check", "models.py:Lookup", "--range=5,9", *ON_TF)
   assert (ran.code, ran.statuses) == (1, {"tf_eager": "inconclusive"})
   assert "--range" in ran.json["notes"][-1]
   assert cli("check", "models.py:Lookup", "--range=0,3", *ON_TF).code == 0

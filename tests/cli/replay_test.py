@@ -85,8 +85,9 @@ def test_a_device_that_is_not_here_is_compiled_for_and_never_passes(cli):
 
 
 def test_no_bundle_is_written_unless_all_of_it_can_be(cli):
-  for model in ("Eigenvalues", "Lookup"):  # The first does not compile, and the second raises.
-    assert cli("bundle", f"models.py:{model}", "--target_backends=iree_vmvx", "-o", "b").code == 1
+  # The first does not compile, and the second raises.
+  for model in (["models.py:Eigenvalues"], ["models.py:Lookup", "--range=5,9"]):
+    assert cli("bundle", *model, "--target_backends=iree_vmvx", "-o", "b").code == 1
   cli("bundle", "models.py:Power", "-o", "b").refused("--target_backends")
   cli("bundle", "models.py:Power", "--target_backends=tf_xla", "-o", "b").refused("no file")
   cli("bundle", "models.py:Power", "--target_backends=tflite", "-o", ".").refused("exists")

@@ -79,13 +79,13 @@ def test_files_and_backends_are_shown_side_by_side_and_on_the_page(cli):
   words = ["saved", "Float.tflite", "my int8.tflite", "--dataset=val.npz", "--labels=y"]
   ran = cli("validate", *words, OUT, "--target_backends=tflite", "--benchmark", "--report=r.html")
   heading, _, names, *rows = ran.out.splitlines()
-  assert ran.code == 1 and heading == "Against saved, on 12 samples of val.npz"
+  assert ran.code == 0 and heading == "Against saved, on 12 samples of val.npz"
   assert " ".join(names.split()) == "output top-1 agreement accuracy SNR worst sample size latency"
   assert [row.split()[0] for row in rows[:3]] == ["Float.tflite", "my", "tflite"]
   assert "100.0% of 100.0%" in rows[0] and " kB " in rows[0] and rows[0].endswith(" ms")
-  assert "my int8.tflite fails: nothing explains" in ran.out
+  assert "Ordinary loss from quantisation" in ran.out
   (entry,) = document.read(Path("r.html"))
-  assert len(entry["metrics"]["rows"]) == 4 and entry["cells"]["my int8.tflite"]["failed"]
+  assert len(entry["metrics"]["rows"]) == 4 and not entry["cells"]["my int8.tflite"]["failed"]
 
 
 def test_check_takes_a_file(cli):

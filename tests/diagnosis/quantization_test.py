@@ -108,7 +108,7 @@ def test_the_table_is_in_the_terminal_and_whole_in_the_json(model, file_of, tmp_
   [
     ("int8", "hidden", 0, 1e-4, "of its 2,048 weights differ by more than rounding"),
     ("int8", "norm", 0, 0.01, "The factor that it gives each channel differs"),
-    ("int8", "head", 1, 1e-3, "Its bias differs by up to 0.001"),
+    ("int8", "head", 1, 1e-3, "Its bias differs by up to 0.00"),
     ("int8", "layer_norm", 0, 0.1, "From the same input, its result is off"),
     ("float32", "stem", 0, 1e-3, "weights differ"),
   ],

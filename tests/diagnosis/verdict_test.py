@@ -219,7 +219,9 @@ def test_an_integer_that_rounding_flips_is_undetermined(call_once):
     return tf.cast(tf.add(x, 1e-30, name="sum"), tf.int32)
 
   backend = faulty(LiteRtBackend(), Fault("sum", lambda op, x, y: op(x, y) + 2e-7))
-  assert "tipped a comparison" in undetermined(call_once(function, [below_three], backend))
+  found = call_once(function, [below_three], backend).diagnosis
+  assert (found.verdict, found.op_type) == ("undetermined", "Cast")
+  assert "tipped a comparison" in found.reason
 
 
 def test_a_shape_that_is_another_in_float64_is_undetermined(call_once):

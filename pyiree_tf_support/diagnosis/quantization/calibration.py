@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
+from pyiree_tf_support.diagnosis.quantization.ranges import Recalibration
 
 Range = tuple[float, float]
 _GAIN, _SURE_GAIN = 6.0, 9.0  # In decibels, of which 6 are one bit.
@@ -18,12 +19,17 @@ _SCALINGS = {
 }
 
 
-def is_worthwhile(examination: Examination, gain: float) -> bool:
-  """`gain` is that of calibrating on the very samples that are scored, which flatters it."""
+def is_worthwhile(examination: Examination, simulated: Recalibration) -> bool:
+  """`simulated` calibrates on the very samples that it scores, which flatters its gain."""
   count = len(examination.samples)
   least = _GAIN * (2 if count < _FEW_SAMPLES else 1)
-  if gain < least or gain >= _SURE_GAIN and count >= 2 * _FEW_SAMPLES:
-    return gain >= least
+  if simulated.gain < least:
+    return False
+  # Any calibration clips a few logits of new samples, and the outputs seldom feel that.
+  if (
+    min(simulated.gain, simulated.then - simulated.now) >= _SURE_GAIN and count >= 2 * _FEW_SAMPLES
+  ):
+    return True
   return examination.examiner.recalibration(examination.simulated, True).gain >= least
 
 

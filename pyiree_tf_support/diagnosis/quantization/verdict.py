@@ -193,7 +193,7 @@ class FileVerdict:
     found.budget.begin("simulating a calibration on the samples")
     simulated = found.examiner.recalibration(found.simulated, False)
     has_ranges = found.graph.has_ranges
-    if has_ranges and calibration.is_worthwhile(found, simulated.gain):
+    if has_ranges and calibration.is_worthwhile(found, simulated):
       gain = f"about {simulated.then:.0f} dB in place of {simulated.now:.0f}"
       gain = (
         gain
