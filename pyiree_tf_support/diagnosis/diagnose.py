@@ -21,7 +21,7 @@ from pyiree_tf_support.diagnosis.reproducers import folder
 from pyiree_tf_support.diagnosis.reproducers.trial import TrialRun
 from pyiree_tf_support.diagnosis.result import Diagnosis, tolerance_line
 from pyiree_tf_support.diagnosis.rounding import error_model, whole_trace
-from pyiree_tf_support.diagnosis.search import added_state, controls
+from pyiree_tf_support.diagnosis.search import added_state, controls, static_shapes
 from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
 from pyiree_tf_support.diagnosis.search.failures import FailureSearch
 from pyiree_tf_support.diagnosis.search.mismatches import MismatchSearch, SearchResult
@@ -156,6 +156,8 @@ class _Inquiry:
     with self._as_far_as_it_goes():
       if not any(call.differing for call in self._calls):
         raise Undecided("the two sides return different structures")
+      if self._case.settings.static_shapes:
+        static_shapes.require_the_same_model(self._session.model, self._calls)
       if evidence := self._explain_added_state():
         return evidence
       new_session = self._executable.new_session

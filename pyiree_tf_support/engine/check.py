@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pyiree_tf_support.datasets import input_files
-from pyiree_tf_support.engine import judge, saved_traces, selection, shipped_files
+from pyiree_tf_support.engine import judge, method_verdicts, saved_traces, selection, shipped_files
 from pyiree_tf_support.engine.check_options import CheckOptions
 from pyiree_tf_support.models import model_files
 from pyiree_tf_support.reports.outcome import Outcome
@@ -16,6 +16,7 @@ from pyiree_tf_support.support.settings import Settings
 
 if TYPE_CHECKING:
   from pyiree_tf_support.engine.comparison import Comparison
+  from pyiree_tf_support.engine.planned_calls import CallPlan
 
 
 class Check:
@@ -104,25 +105,20 @@ class Check:
     return report
 
   def _judge_each_method(self, outcome: Outcome, first: "Comparison") -> None:
-    """A failure ends a trace, so the calls are made again without each method that has failed."""
     if outcome.status == Status.SKIPPED:
       return
-    plan, found, latest = self.calls, dict[str, Outcome](), dataclasses.replace(outcome)
+    plan, backend = self.calls, outcome.backend_id
     runners = self._subject.runners(first.settings, recheck=False)
-    targets = [runner for runner in runners.targets if runner.id == outcome.backend_id]
-    again = dataclasses.replace(first, subject=dataclasses.replace(runners, targets=targets))
-    try:
-      while not latest and latest.call is not None and self.calls.methods():
-        found[self.calls.method_at(latest.call)] = latest
-        self.calls = plan.without(found)
-        if self.calls.methods():
-          test = dataclasses.replace(
-            first.test, name=f"{first.test.name} without {', '.join(found)}"
-          )
-          latest = dataclasses.replace(again, test=test).run()[outcome.backend_id]
-    finally:
-      self.calls = plan
-    rest = Outcome(
-      outcome.backend_id, latest.status, summary=latest.summary, accepted=latest.accepted
-    )
-    outcome.methods = {name: found.get(name, rest) for name in plan.methods()}
+    alone = dataclasses.replace(runners, targets=[r for r in runners.targets if r.id == backend])
+
+    def rerun(calls: "CallPlan") -> method_verdicts.JudgedCalls:
+      left_out = ", ".join(name for name in plan.methods() if name not in calls.methods())
+      test = dataclasses.replace(first.test, name=f"{first.test.name} without {left_out}")
+      again, self.calls = dataclasses.replace(first, subject=alone, test=test), calls
+      try:
+        return again.run()[backend], again.builder.calls.get(backend, ())
+      finally:
+        self.calls = plan
+
+    judged = outcome, first.builder.calls.get(backend, ())
+    outcome.methods = method_verdicts.of(plan, judged, rerun)

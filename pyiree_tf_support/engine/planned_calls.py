@@ -80,6 +80,12 @@ class CallPlan:
       kept += [call] * (method not in methods)
     return dataclasses.replace(self, calls=kept)
 
+  def only(self, method: str) -> "CallPlan":
+    return self.without(set(self.methods()) - {method})
+
+  def changes_state(self, method: str) -> bool:
+    return any(call.method == READ_VARIABLES for call in self.only(method).calls)
+
   def method_at(self, index: int) -> str:
     calls = self.in_order()[: index + 1]
     return next((c.method for c in reversed(calls) if c.method != READ_VARIABLES), READ_VARIABLES)
@@ -163,7 +169,7 @@ def from_signatures(options: CheckOptions, model: Model, note: Note) -> CallPlan
   for name, items in by_method.items():
     method = model.methods[name]
     bounds = [[(), *_for(item, items, ranges, False)][-1] for item in items]
-    suited = SuitedInputs(method, items, note) if method.parameters is not None else None
+    suited = SuitedInputs(model, method, items, note) if method.parameters is not None else None
     for sizes in _sweep(items, shapes):
       if suited:
         values = suited.choose(sizes, bounds)
@@ -172,6 +178,8 @@ def from_signatures(options: CheckOptions, model: Model, note: Note) -> CallPlan
       else:
         values = list(map(inputs.generated, items, sizes, map(tuple, bounds)))
       plain.append(PlannedCall(name, inputs.nested(method.parameters, values)))
+      if suited and suited.second_choice:
+        plain.append(PlannedCall(name, inputs.nested(method.parameters, suited.second_choice)))
       if options.edge_values and values:
         edgy.append(PlannedCall(name, inputs.nested(method.parameters, list(map(_edgy, values)))))
   plan = _finished(plain + edgy, options, model)

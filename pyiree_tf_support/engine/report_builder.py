@@ -59,6 +59,7 @@ class ReportBuilder:
     self._test, self._runners, self._settings = test, runners, settings
     self._request: str | None = None
     self._name: str | None = None
+    self.calls: dict[str, Sequence[CallResult]] = {}  # By each target's id.
     self.dumped: str | None = None  # The backend whose ops have just been dumped beside its trace.
 
   def begin(self, reference: Recording) -> Report:
@@ -157,7 +158,7 @@ class ReportBuilder:
     return self._runners.folder / "results" / f"{name}{results.SUFFIX}"
 
   def _add(self, runner: Runner, outcome: Outcome, calls: Sequence[CallResult]) -> None:
-    self.report.outcomes[runner.id] = outcome
+    self.report.outcomes[runner.id], self.calls[runner.id] = outcome, calls
     self.report.warnings += self._test.excuse(runner.named.name, outcome, calls)
 
   def _note(

@@ -10,6 +10,8 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import text_format
 
+from pyiree_tf_support.models import function_library
+from pyiree_tf_support.support import progress, scratch
 from pyiree_tf_support.support.errors import UsageError
 
 _NO_RESULTS = ("Assert", "Const", "NoOp", "Placeholder", "PlaceholderWithDefault")
@@ -30,26 +32,36 @@ def load(path: Path, outputs: Sequence[str]) -> tf.Module:
     raise UsageError(f"{path} has no op {unknown.pop()}. Its last ops are: {', '.join(last[:20])}.")
   if not names:
     raise UsageError(f"{path} holds no graph that computes anything. Give a frozen GraphDef.")
-  graph = tf.compat.v1.graph_util.extract_sub_graph(graph, names)
+  with progress.output_to(scratch.new_folder() / "log"):  # It warns that it is deprecated.
+    graph = tf.compat.v1.graph_util.extract_sub_graph(graph, names)
   if variable := next((node for node in graph.node if node.op in _VARIABLES), None):
     raise UsageError(
       f"{path} is not frozen: it has no value for the variable {variable.name}. Freeze it with "
       "convert_variables_to_constants, or give its SavedModel."
     )
   inputs = [node for node in graph.node if node.op == "Placeholder"]
-  tensors = [name if ":" in name else f"{name}:0" for name in outputs or last]
+  inputs = inputs or [node for node in graph.node if node.op == "PlaceholderWithDefault"]
+  keys: list[str] = []
 
-  def imported(*given: tf.Tensor) -> Any:
+  def imported(*given: tf.Tensor) -> list[tf.Tensor]:
     fed = {f"{node.name}:0": tensor for node, tensor in zip(inputs, given, strict=True)}
-    results = tf.graph_util.import_graph_def(graph, fed, tensors, name="frozen")
-    return dict(zip(outputs or last, results, strict=True)) if results[1:] else results[0]
+    wanted, results = outputs or last, {}
+    for name, found in zip(wanted, tf.import_graph_def(graph, fed, wanted, "frozen"), strict=True):
+      tensors = getattr(found, "outputs", [found])  # An op stands for all of its results.
+      results |= {f"{name}:{i}" if i else name: tensor for i, tensor in enumerate(tensors)}
+    keys[:] = results
+    return list(results.values())
 
   # A graph cannot be imported op by op, which is how `tf_eager` would run a plain function.
   specs = list(map(_spec, inputs))
-  concrete = tf.function(imported, input_signature=specs, autograph=False).get_concrete_function()
+  traced = tf.function(imported, input_signature=specs, autograph=False).get_concrete_function()
+  # Imported loop bodies have no graphs that a diagnosis could read, and loaded ones have.
+  has_functions = bool(graph.library.function)
+  concrete = function_library.load(function_library.of(traced)) if has_functions else traced
 
   def predict(*given: tf.Tensor) -> Any:
-    return concrete(*given)
+    results = function_library.call(concrete, given)
+    return dict(zip(keys, results, strict=True)) if results[1:] else results[0]
 
   parameters: list[str] = []
   for node in inputs:

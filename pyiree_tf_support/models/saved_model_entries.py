@@ -9,6 +9,7 @@ import tensorflow as tf
 from pyiree_tf_support.models.graph import Graph
 from pyiree_tf_support.models.method import Method
 from pyiree_tf_support.support import tf_internals
+from pyiree_tf_support.values import composites
 
 SIGNATURE, FUNCTION = "signature", "function"
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -44,6 +45,8 @@ class SourceFolder:
 def entries_of(method: Method, signatures: Mapping[str, Any]) -> list[EntryPoint]:
   """Returns the ways to reach a method that has an input signature, the most direct first."""
   graph, parameters = method.declared_graph(), method.parameters or {}
+  if composites.are_in([parameters, graph.template]):
+    return []  # The tools have no place for the parts of a ragged or sparse tensor.
   outputs = tuple(index_paths(graph.template))
   if signatures.get(method.name) is method.function:
     return [EntryPoint(SIGNATURE, method.name, tuple(index_paths(parameters)), outputs)]
@@ -68,7 +71,7 @@ def _as_wrapped_by(name: str, signature: Any, graph: Graph) -> EntryPoint | None
   """Returns the signature as an entry, if it only renames the values of the same function."""
   input_names = sorted(signature.structured_input_signature[1])
   output_names = sorted(signature.structured_outputs)
-  if len(input_names) != len(graph.specs):
+  if len(input_names) != len(graph.specs) or len(output_names) != len(signature.graph.outputs):
     return None
   theirs = {callee: rest for callee, *rest in _callees(signature, input_names)}
   for callee, arguments, results in _callees(graph.concrete, range(len(graph.specs))):

@@ -1,6 +1,7 @@
 """Telling the user how slow work is going, and keeping the tools' own output out of the way."""
 
 import contextlib
+import logging as std_logging
 import os
 import sys
 import threading
@@ -70,3 +71,6 @@ def output_to(log: Path) -> Iterator[None]:
       logging.set_verbosity(verbosity)
       os.dup2(saved, 2)
       os.close(saved)
+      for handler in std_logging.getLogger("tensorflow").handlers:
+        if isinstance(handler, std_logging.StreamHandler) and handler.stream is file:
+          handler.setStream(sys.stderr)  # It was made inside the block.

@@ -28,6 +28,11 @@ def kind_of(value: Any) -> Any:
   return next((kind for kind in MAKERS if kind.__name__ == name), None)
 
 
+def are_in(values: Any) -> bool:
+  children = structure.children(values) or ()
+  return bool(kind_of(values)) or any(are_in(child) for _, child in children)
+
+
 def _parts(leaf: Any) -> Any:
   name = type(leaf).__name__
   if name in ("RaggedTensor", "RaggedTensorValue"):

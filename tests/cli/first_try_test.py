@@ -1,10 +1,12 @@
 """Models and inputs as people keep them work with no further options."""
 
+import json
 import re
 import runpy
 import warnings
 from pathlib import Path
 
+import h5py
 import keras
 import ml_dtypes
 import numpy as np
@@ -183,3 +185,111 @@ def test_a_match_by_the_xla_route_says_that_the_stock_tools_fail(cli):
   assert "would ship" in ran.out
   fixed = cli(*words, "--static_shapes", "--json").json["outcomes"]["iree_vmvx"]
   assert (fixed["status"], fixed["route"]) == ("match", "saved_model")
+
+
+def statuses_of_methods(ran):
+  (outcome,) = ran.json["outcomes"].values()
+  return {name: each["status"] for name, each in outcome["methods"].items()}
+
+
+def test_a_method_that_is_wrong_only_after_another_is_no_match(cli):
+  Path("m.py").write_text(
+    "import tensorflow as tf\n"
+    "class M(tf.Module):\n"
+    "  def __init__(self):\n    self.v = tf.Variable(2.0)\n"
+    "  @tf.function(input_signature=[tf.TensorSpec([])])\n"
+    "  def a(self, x):\n    return tf.pow(self.v.assign(-2.0), tf.round(x / 9) + 2)\n"
+    "  @tf.function(input_signature=[tf.TensorSpec([])])\n"
+    "  def b(self, x):\n    return tf.pow(self.v, tf.round(x / 9) + 3)\n"
+    "  @tf.function(input_signature=[tf.TensorSpec([])])\n"
+    "  def c(self, x):\n    return self.v + x\n"
+  )
+  ran = cli("check", "m.py:M", "--target_backends=iree_llvmcpu", "--json", "--nodiagnose")
+  assert statuses_of_methods(ran) == {"a": "mismatch", "b": "mismatch", "c": "match"}
+  assert "after the calls to a" in ran.json["outcomes"]["iree_llvmcpu"]["methods"]["b"]["summary"]
+
+
+def test_one_method_does_not_get_the_diagnosis_of_another(cli):
+  Path("m.py").write_text(
+    "import tensorflow as tf\n"
+    "class M(tf.Module):\n"
+    "  @tf.function(input_signature=[tf.TensorSpec([8, 99])])\n"
+    "  def a(self, x):\n    return tf.tanh(x @ tf.transpose(x) / 50)\n"
+    "  @tf.function(input_signature=[tf.TensorSpec([2, 2])])\n"
+    "  def b(self, x):\n    return 1.5 - tf.transpose(x)\n"
+  )
+  ran = cli("check", "m.py:M", ON_LITERT, "--json", "--rtol=0", "--atol=0")
+  methods = ran.json["outcomes"]["tflite"]["methods"]
+  assert [methods[name]["diagnosis"]["verdict"] for name in "ab"] == ["rounding", "fault"]
+
+
+def test_one_column_of_ids_leaves_the_others_fractions_and_signs(cli):
+  body = "tf.gather([1.0, 2.0, 3.0], tf.cast(x[:, 0], tf.int32)) * tf.reduce_sum(x[:, 1:], 1)"
+  ran = cli("check", module_file({"x": "S([8, 4])"}, body), ON_TF, "--json", "--rounds=1")
+  ids, numbers = (call.inputs[0] for call in calls_of(ran))
+  assert set(ids.flat) == {0, 1, 2} and -1 < numbers.min() < -0.5 and numbers.max() < 1
+
+
+def test_a_nan_constant_is_no_offset(cli):
+  model = module_file({"x": "S([4])"}, "x, x + float('nan')")
+  assert np.isnan(calls_of(cli("check", model, ON_TF, "--json"))[0].result[1]).all()
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_a_frozen_graph_with_a_loop(cli, is_old):
+  tf.compat.v1.disable_control_flow_v2() if is_old else None
+  try:
+    with tf.Graph().as_default() as graph:
+      x = tf.compat.v1.placeholder_with_default([1.0, 2.0, 3.0], [3], "x")
+      doubled = tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y * 2), (0, x))[1]
+      tf.math.top_k(doubled, 2, name="best")
+  finally:
+    tf.compat.v1.enable_control_flow_v2()
+  Path("frozen.pb").write_bytes(graph.as_graph_def().SerializeToString())
+  ran = cli("check", "frozen.pb:best", ON_TF, "--json")
+  call = calls_of(ran)[0]
+  assert np.array_equal(call.result["best"], 8 * call.inputs[0][call.result["best:1"]])
+  assert "Logging error" not in ran.err and "deprecated" not in ran.err
+
+
+@pytest.mark.parametrize(
+  ("spec", "function"),
+  [
+    (tf.RaggedTensorSpec([None, None]), lambda x: x * 2),
+    (tf.SparseTensorSpec([None, 4]), tf.sparse.to_dense),
+  ],
+)
+def test_a_saved_model_with_a_ragged_or_sparse_argument(cli, spec, function):
+  module = tf.Module()
+  module.f = tf.function(lambda x: function(x), input_signature=[spec])
+  tf.saved_model.save(module, "saved")
+  ran = cli("check", "saved", ON_TF, "--json")
+  assert ran.code == 0 and {call.method for call in calls_of(ran)} >= {"f"}
+
+
+@pytest.mark.parametrize("file", ["m.keras", "m.h5"])
+def test_a_file_that_keras_2_saved(cli, file):
+  import tf_keras
+
+  x = tf_keras.Input([4, 3], batch_size=2)
+  model = tf_keras.Model(x, tf.abs(tf_keras.layers.GRU(2)(x)))
+  with warnings.catch_warnings(action="ignore"):
+    model.save(file)
+  call = calls_of(cli("check", file, ON_TF, "--json"))[0]
+  np.testing.assert_allclose(call.result, model(call.inputs[0]), 1e-5)
+
+
+def test_code_is_found_in_a_layer_that_lacks_the_usual_keys(cli):
+  layer = {"class_name": "Lambda", "config": {"name": "bare", "function_type": "lambda"}}
+  with h5py.File("m.h5", "w") as file:
+    file.attrs["model_config"] = json.dumps({"class_name": "Sequential", "config": [layer]})
+  cli("check", "m.h5").refused("Lambda 'bare'", "--allow_code")
+
+
+def test_a_model_that_changes_with_static_shapes_is_not_the_backends_fault(cli):
+  model = module_file({"x": "S([None])"}, "x * (2 if x.shape[0] else 3)")
+  ran = cli("check", model, ON_LITERT, "--static_shapes", "--json")
+  found = ran.json["outcomes"]["tflite"]["diagnosis"]
+  assert (ran.code, found["verdict"]) == (1, "undetermined") and "shapes are fixed" in found[
+    "reason"
+  ]

@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-
 from pyiree_tf_support.backends.base import Executable, Job, MadeCall
 from pyiree_tf_support.backends.building import steps
 from pyiree_tf_support.backends.file_format import Standalone, copy_runtime
@@ -21,7 +19,6 @@ SAVED_MODEL = "tfmodule.saved_model"
 
 def save(unit: Unit, folder: Path, log: Path, signatures: Mapping[str, Any] | None = None) -> None:
   """Exports quietly. TensorFlow's refusal is `unsupported`, and any other exception is ours."""
-  tf.get_logger()  # Made inside the block, its handler would keep the log's closed file.
   try:
     with progress.output_to(log), seeds.generators_preserved(), refusals(Stage.IMPORT):
       unit.save(folder, signatures)

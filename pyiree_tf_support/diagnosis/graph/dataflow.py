@@ -13,6 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.support import tf_internals
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
@@ -22,6 +23,7 @@ _BODY_ATTRIBUTES = {
   "If": ("else_branch", "then_branch"),  # In this order the predicate is the branch's index.
   "Case": ("branches",),
 }
+_OLD_CONTROL_FLOW = ("Enter", "Merge", "RefEnter", "RefMerge", "RefSwitch", "Switch")
 _SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank")
 _VARIABLE_READS = ("ResourceGather", "ResourceGatherNd")
 # TensorFlow adds one of these for each result of a function.
@@ -200,7 +202,10 @@ class _Inliner:
   def inline(self, graph: Any, arguments: Sequence[Value], callers: tuple[Any, ...]) -> list[Value]:
     # The function's own graph still has each op's traceback, which a GraphDef has not.
     known = {tensor.name: value for tensor, value in zip(graph.inputs, arguments, strict=True)}
-    for op in graph.get_operations():
+    ops = graph.get_operations()
+    if any(op.type in _OLD_CONTROL_FLOW for op in ops):
+      raise Undecided("the graph has a loop or branch of TensorFlow 1, which cannot be cut up")
+    for op in ops:
       if not op.outputs or op.outputs[0].name not in known:
         results = self._add(op, [known[tensor.name] for tensor in op.inputs], callers)
         known.update(zip((tensor.name for tensor in op.outputs), results, strict=False))

@@ -117,8 +117,11 @@ def is_as_near_as_the_reference(
     return False
   size = np.maximum(error_model.magnitude(ours), error_model.typical(ours))
   too_much, (own, usual) = _ill_conditioned_from(call), (error / size for error in errors)
+  # A few ill-conditioned elements raise the reference's worst error, and must excuse no others.
+  like_the_others = np.maximum(usual, 2 * np.quantile(usual, 0.75))
   return bool(
-    error_model.typical(own) <= _AS_NEAR * error_model.typical(usual)
+    not np.any(output.differs & (own > WORSE_BY_LUCK * like_the_others))
+    and error_model.typical(own) <= _AS_NEAR * error_model.typical(usual)
     and own.max() <= min(_AS_NEAR * usual.max(), too_much / WORSE_BY_LUCK)
     and not np.any(output.differs & _lost_digits(output, ours, theirs, too_much))
   )

@@ -23,17 +23,34 @@ _Origins = dict[Value, set[tuple[int, int]]]
 
 @dataclasses.dataclass
 class Roles:
-  """`tables` has the fewest rows of any table that an input indexes, by the input's position."""
+  """Each holds the positions of inputs.
+
+  Attributes:
+    tables: The fewest rows of any table that an input indexes.
+    numbers: Float inputs that are computed with, as when only one of their columns holds ids.
+  """
 
   tables: dict[int, int] = dataclasses.field(default_factory=dict)
   masks: set[int] = dataclasses.field(default_factory=set)
+  numbers: set[int] = dataclasses.field(default_factory=set)
 
 
 def roles_of(program: Dataflow, count: int) -> Roles:
   """The first `count` inputs of the program are the arguments."""
   roles = Roles()
-  _follow(program, {value: {(i, 0)} for i, value in enumerate(program.inputs[:count])}, roles)
+  origins = {value: {(i, 0)} for i, value in enumerate(program.inputs[:count])}
+  _follow(program, origins, roles)
+  uses = (
+    v for n in program.nodes if n.outputs[0] not in origins and _computes(n) for v in n.inputs
+  )
+  for value in (*uses, *program.outputs):
+    if value.tensor.dtype.is_floating:
+      roles.numbers.update(position for position, _ in origins.get(value, ()))
   return roles
+
+
+def _computes(node: Node) -> bool:
+  return node.type not in ("Shape", "ShapeN", "Size", "Rank", "NotEqual")
 
 
 def _follow(program: Dataflow, origins: _Origins, roles: Roles) -> None:
@@ -68,7 +85,8 @@ def _number(value: Value) -> float | None:
     value = value.node.inputs[0]
   is_small = value.tensor.shape.num_elements() == 1 and value.tensor.dtype.is_numeric
   known = tf.get_static_value(value.tensor) if is_small and value.node else None
-  return None if known is None else float(np.clip(np.real(known).item(), -1e30, 1e30))
+  number = np.nan if known is None else float(np.clip(np.real(known).item(), -1e30, 1e30))
+  return None if np.isnan(number) else number
 
 
 def _lookups(node: Node) -> Iterator[tuple[int, int | None]]:

@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.diagnosis import history
-from pyiree_tf_support.engine.generation import roles, trial
+from pyiree_tf_support.diagnosis.budget import Undecided
+from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow
+from pyiree_tf_support.engine.generation import composite_parts, roles, trial
 from pyiree_tf_support.models import inputs, seeds
 from pyiree_tf_support.models.graph import functions_run_eagerly
 from pyiree_tf_support.models.inputs import Generated, Input
 from pyiree_tf_support.models.method import Method
+from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.op_dumps import instrumentation
-from pyiree_tf_support.values import composites, generators, structure
+from pyiree_tf_support.values import generators
 
 Note = Callable[[str], None]
 Shape = list[int]
@@ -33,15 +36,20 @@ class SuitedInputs:
   Attributes:
     is_rejected: TensorFlow rejects the inputs that were last chosen.
     warning: Why those say little about the model, if they do.
+    second_choice: Inputs for another call, where ids would leave a part of an input untested.
   """
 
-  def __init__(self, method: Method, items: Sequence[Input], note: Note) -> None:
+  def __init__(self, model: Model, method: Method, items: Sequence[Input], note: Note) -> None:
     self._method, self._items, self._note = method, items, note
     self._graph = method.declared_graph()
-    self._program = history.program_of(self._graph, set(self._graph.written))
+    try:
+      self._program = history.program_of(self._graph, set(self._graph.written))
+    except Undecided:  # Plain inputs must do.
+      self._program = Dataflow((), (), ())
     self._roles = roles.roles_of(self._program, len(items))
-    self._fixed = dict(_composite_parts(method))
+    self._fixed = composite_parts.of(method, model)
     self.is_rejected, self.warning = False, ""
+    self.second_choice: list[Any] = []
 
   def choose(self, shapes: Sequence[Shape | None], bounds: Sequence[Sequence[float]]) -> list[Any]:
     """Takes what the user has asked for each input, and returns `Generated` values or arrays."""
@@ -53,8 +61,11 @@ class SuitedInputs:
       sizes, found = self._fitting(sizes)
       self.is_rejected = found.is_rejected
       self.warning = self._reach(found, sizes)
+      self.second_choice = self._without_ids(sizes)
     values = self._values(sizes)
     for position, (item, value) in enumerate(zip(self._items, values, strict=True)):
+      if position in self._fixed and shapes[position] is not None:
+        self._note("--shape does not apply to a ragged or sparse input. Use --trace for others.")
       if any(owner == position for owner, _ in sizes):
         self._note(f"{item} was given the shape {value.shape}. Choose another with --shape.")
       if getattr(value, "generator", None) is generators.whole_numbers:
@@ -108,6 +119,17 @@ class SuitedInputs:
     if (position in self._roles.masks or is_named) and value.shape:
       return dataclasses.replace(value, generator=generators.padding_mask)
     return dataclasses.replace(value, bounds=(0, 256)) if value.dtype == "uint8" else value
+
+  def _without_ids(self, sizes: Sizes) -> list[Any]:
+    values, mixed = self._values(sizes), self._roles.numbers & set(self._roles.tables)
+    mixed = {i for i in mixed if getattr(values[i], "generator", None) is generators.whole_numbers}
+    # A cast takes a number between -1 and 1 to the id 0, and a floor only one that is positive.
+    for bounds in ((), (0, 0.5)) if mixed else ():
+      for i in mixed:
+        values[i] = dataclasses.replace(values[i], generator=generators.uniform, bounds=bounds)
+      if not trial.attempt(self._graph, self._program, list(map(inputs.made, values))).failed:
+        return values
+    return []
 
   def _attempt(self, sizes: Sizes) -> trial.TrialResult:
     arrays = list(map(inputs.made, self._values(sizes)))
@@ -165,37 +187,3 @@ class SuitedInputs:
 def _open_axes(item: Input) -> list[int]:
   sizes = item.spec.shape if item.spec.shape.rank else ()
   return [axis for axis, size in enumerate(sizes) if size is None]
-
-
-def _composite_parts(method: Method) -> Iterator[tuple[int, np.ndarray | Shape]]:
-  """Yields the arrays that lay out each ragged or sparse input, and the shape of its values."""
-  position = 0
-  for name, specs in (method.parameters or {}).items():
-    shapes = iter(method.declared_shapes(name))
-    for spec in _units(specs):
-      if kind := composites.kind_of(spec):
-        lay_out = _ragged if kind is composites.RaggedParts else _sparse
-        yield from enumerate(lay_out(spec, list(next(shapes))), position)
-      position += sum(hasattr(leaf, "dtype") for leaf in structure.leaves(spec))
-
-
-def _units(specs: Any) -> Iterator[Any]:
-  if composites.kind_of(specs) or (children := structure.children(specs)) is None:
-    yield specs
-  else:
-    yield from (unit for _, child in children for unit in _units(child))
-
-
-def _ragged(spec: Any, shape: list[int | None]) -> list[np.ndarray | Shape]:
-  count, splits = shape[0] or 3, []
-  for size, each in zip(shape[1:], spec.nested_row_splits, strict=False):
-    lengths = np.resize([size] if size else [3, 0, 2], count)
-    splits.append(np.cumsum([0, *lengths], dtype=each.dtype.name))
-    count = int(splits[-1][-1])
-  return [[count, *(size or _BATCH for size in shape[len(splits) + 1 :])], *splits]
-
-
-def _sparse(spec: Any, shape: list[int | None]) -> list[np.ndarray | Shape]:
-  sizes = [size or (_LENGTH if axis else _BATCH) for axis, size in enumerate(shape)]
-  places = np.unique(np.linspace(0, math.prod(sizes) - 1, _LENGTH // 2).astype(np.int64))
-  return [np.stack(np.unravel_index(places, sizes), -1), [len(places)], np.array(sizes, np.int64)]

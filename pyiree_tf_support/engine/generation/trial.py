@@ -35,7 +35,7 @@ class TrialResult:
 
 def attempt(graph: Graph, program: Dataflow, inputs: Sequence[np.ndarray]) -> TrialResult:
   replay, found = Replay(Budget(_SECONDS, _MEMORY)), TrialResult()
-  values = dict(zip(program.inputs, history.operands(graph, inputs, {}), strict=True))
+  values = dict(zip(program.inputs, history.operands(graph, inputs, {}), strict=False))
   for found.reached, node in enumerate(program.nodes):
     operands = [values[value] for value in node.inputs]
     sizes = [size for array in operands for size in getattr(array, "shape", ())]
