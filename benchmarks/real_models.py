@@ -16,10 +16,10 @@ import time
 import numpy as np
 import psutil
 import tensorflow as tf
+from absl.flags import FLAGS
 
 from benchmarks import diagnosis_harness, pretrained, seeded_faults
 from pyiree_tf_support import module_utils, tf_test_utils
-from pyiree_tf_support.support import flags
 
 BACKENDS = ("tflite", "iree_llvmcpu", "tf_xla")
 SIDE, FLOAT = 400, tf.TensorSpec([])
@@ -176,7 +176,7 @@ def names(folder):
 
   x, times = np.ones(4, np.float32), []
   modules = tf_test_utils.compile_tf_module(diagnosis_harness.module_of(lambda x: x + 1, x))
-  flags.FLAGS(["", "--target_backends=tflite", f"--artifacts_dir={folder}"])
+  FLAGS(["", "--target_backends=tflite", f"--artifacts_dir={folder}"])
   for number in range(2010):
     start = time.perf_counter()
     Case().compare_backends(lambda module, number=number: module.f(x * number), modules)

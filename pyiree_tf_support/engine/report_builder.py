@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.backends.session import RouteError
+from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.fair_draw import FairDraw
 from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.engine import artifacts, benchmark, call_results, judge, reruns, run_log
@@ -216,5 +217,6 @@ class ReportBuilder:
       with timeline.span(f"diagnose {outcome.backend_id}", "diagnosis"):
         return explain(case)
     except Exception as error:  # The test's result stands, whatever became of its explanation.
-      reason = f"the diagnosis itself failed: {summarize_exception(error)}"
+      failed = f"the diagnosis itself failed: {summarize_exception(error)}"
+      reason = str(error) if isinstance(error, Undecided) else failed
       return Diagnosis(reason=reason, lines=(f"Not diagnosed: {reason}",))

@@ -54,7 +54,8 @@ def load(path: Path, outputs: Sequence[str]) -> tf.Module:
 
   # A graph cannot be imported op by op, which is how `tf_eager` would run a plain function.
   specs = list(map(_spec, inputs))
-  traced = tf.function(imported, input_signature=specs, autograph=False).get_concrete_function()
+  # Nor may it get a `tf.function`'s control dependencies, which break a loop of TensorFlow 1.
+  traced = tf.compat.v1.wrap_function(imported, specs)
   # Imported loop bodies have no graphs that a diagnosis could read, and loaded ones have.
   has_functions = bool(graph.library.function)
   concrete = function_library.load(function_library.of(traced)) if has_functions else traced

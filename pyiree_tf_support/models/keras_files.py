@@ -37,8 +37,8 @@ def load(path: Path, custom_objects: Sequence[Path], allow_code: bool) -> Any:
   except (TypeError, ValueError) as error:
     if is_old and not has_keras_2:
       raise UsageError(
-        f"Cannot load {path}: Keras {version} saved it, and Keras 3 cannot read it. Install Keras 2 "
-        "beside that, with: pip install tf_keras"
+        f"Cannot load {path}: Keras {version} saved it, and Keras 3 cannot read it. Install "
+        "Keras 2 beside that, with: pip install tf_keras"
       ) from error
     unknown = [layer for layer in layers if _is_unknown(layer, known, keras)]
     if not unknown:

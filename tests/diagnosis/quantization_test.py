@@ -175,9 +175,9 @@ def test_a_fault_in_a_dynamic_range_kernel(model, file_of):
 
 def test_litert_divides_int8_wrongly_and_one_op_shows_it(tmp_path):
   data = {"a": drawn().uniform(-4, 4, (60, 8)), "b": drawn().uniform(0.5, 4.5, (60, 8))[::-1]}
-  data["a"][:, 0], data["b"][:, 0] = 0.03, np.linspace(3.9, 4.1, 60)  # Its least quotients.
+  data["a"][:, :2] = 0.03, -0.03  # One step, which gives the least quotients.
   source = module_of(lambda a, b: a / b, tf.TensorSpec([None, 8]), tf.TensorSpec([None, 8]))
-  outcome = validate(source, data, "tflite_int8", require=LOOSE)["tflite_int8"]
+  outcome = validate(source, data, "tflite_int8", require=LOOSE, calibration=data)["tflite_int8"]
   found, said = outcome.diagnosis, "\n".join(outcome.diagnosis.lines)
   assert not outcome and (found.verdict, found.op_type, found.scope) == ("fault", "RealDiv", "op")
   assert "DIV is wrong" in said and "Without the delegate it is wrong too" in said

@@ -8,6 +8,7 @@ from pyiree_tf_support.diagnosis.quantization.ranges import Recalibration
 
 Range = tuple[float, float]
 _GAIN, _SURE_GAIN = 6.0, 9.0  # In decibels, of which 6 are one bit.
+_GOOD = 30.0  # A signal-to-noise ratio that sound int8 files have.
 _FEW_SAMPLES = 8  # Fewer say so little about a range that the gain must be twice as much.
 _OFF = 1.6
 _SCALINGS = {
@@ -26,9 +27,10 @@ def is_worthwhile(examination: Examination, simulated: Recalibration) -> bool:
   if simulated.gain < least:
     return False
   # Any calibration clips a few logits of new samples, and the outputs seldom feel that.
-  if (
-    min(simulated.gain, simulated.then - simulated.now) >= _SURE_GAIN and count >= 2 * _FEW_SAMPLES
-  ):
+  felt = simulated.then - simulated.now
+  if felt < _GAIN and simulated.now >= _GOOD:
+    return False
+  if min(simulated.gain, felt) >= _SURE_GAIN and count >= 2 * _FEW_SAMPLES:
     return True
   return examination.examiner.recalibration(examination.simulated, True).gain >= least
 
