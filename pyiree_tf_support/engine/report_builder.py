@@ -22,7 +22,7 @@ from pyiree_tf_support.support import folders, tf_internals, timeline
 from pyiree_tf_support.support.errors import BackendError, Status, summarize_exception
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces import compare
-from pyiree_tf_support.traces.call import ModuleCall, describe_call
+from pyiree_tf_support.traces.call import READ_VARIABLES, ModuleCall, describe_call
 from pyiree_tf_support.traces.recording import CallRecord, Recording
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import text
@@ -67,6 +67,7 @@ class ReportBuilder:
     self.reference, trace, test = reference, reference.trace, self._test
     self._request = reruns.request_of(test.name, test.request or trace, self._settings)
     lines = trace.function_sourcefile and trace.function_line_numbers
+    root = artifacts.root(self._settings)
     self.report = Report(
       test.name,
       trace.module_name,
@@ -79,6 +80,8 @@ class ReportBuilder:
       origin=str(test.origin) if test.origin else None,
       request=self._request,
       onednn=bool(tf_internals.uses_onednn()),
+      artifacts_root=str(root) if self._runners.folder.is_relative_to(root) else None,
+      methods=sorted({call.method for call in trace.calls} - {READ_VARIABLES}),
     )
     self._keep(self.report.reference, reference)
     return self.report

@@ -23,6 +23,8 @@ class Report(Mapping[str, Outcome]):
     dataset: For a validation, what its samples came from.
     notes: For a validation, how its samples were read.
     onednn: Whether TensorFlow used oneDNN's kernels, whose answers differ on some edge values.
+    artifacts_root: The run's `--artifacts_dir`. `artifacts_dir` is the module's folder in it.
+    methods: The methods of the model that were called.
   """
 
   test: str
@@ -42,6 +44,8 @@ class Report(Mapping[str, Outcome]):
   model: str | None = None
   dataset: str | None = None
   notes: list[str] = dataclasses.field(default_factory=list)
+  artifacts_root: str | None = None
+  methods: list[str] = dataclasses.field(default_factory=list)
 
   def __getitem__(self, backend_id: str) -> Outcome:
     return self.outcomes[backend_id]

@@ -1,25 +1,16 @@
-"use strict";
-// Draws an outcome's error_map. Blues are within the tolerance, and warm colours are past it.
+// The charts of an outcome. Blues are within the tolerance, and warm colours are past it.
 
-const GRADE_COLOURS = [
-  "#dfe4ea", "#c3d9ee", "#8fb9de", "#5590c6", "#fbc75d",
-  "#f59238", "#e2562b", "#b92327", "#7d0d20", "#7a3bb3",
-];
 const GRADE_LABELS = [
   "equal", "≤0.01×", "≤0.1×", "≤1×", "≤10×", "≤100×", "≤10³×", "≤10⁴×", "more", "NaN, ∞",
 ];
-const CHART_WIDTH = 480;
+const FIRST_WRONG_GRADE = 4;
 
-function shape(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
+// A chart is drawn for the room that it has, since scaling it down would shrink its text too.
+const roomFor = (most) => Math.max(240, Math.min(most, document.body.clientWidth - 56));
 
-function chart(name, width, height, shapes) {
-  const viewBox = `0 0 ${width} ${height}`;
-  return shape("svg", { class: name, width, viewBox, role: "img", "aria-label": name }, ...shapes);
+function chart(name, label, width, height, shapes) {
+  const attributes = { class: name, width, viewBox: `0 0 ${width} ${height}`, "aria-label": label };
+  return shape("svg", { ...attributes, role: "img" }, ...shapes);
 }
 
 function gradeLabel(errors, grade) {
@@ -28,50 +19,106 @@ function gradeLabel(errors, grade) {
 
 function histogram(errors) {
   const grades = errors.exact ? [0, 4, 5, 6, 7, 8] : [...GRADE_LABELS.keys()];
-  const step = CHART_WIDTH / grades.length;
-  const base = 100;
   // On a linear scale, one wrong element among a million would not show.
-  const tallest = Math.log1p(Math.max(...errors.counts));
-  const shapes = grades.flatMap((grade, position) => {
+  const longest = Math.log1p(Math.max(...errors.counts));
+  const rows = grades.flatMap((grade) => {
     const count = errors.counts[grade];
-    const height = Math.max(2, (84 * Math.log1p(count)) / tallest);
-    const centre = { x: (position + 0.5) * step, "text-anchor": "middle" };
-    const bar = { x: position * step + 3, y: base - height, width: step - 6, height };
-    return [
-      shape("rect", { ...bar, fill: GRADE_COLOURS[grade], "data-count": count }),
-      shape("text", { ...centre, y: base - height - 4 }, count ? String(count) : ""),
-      shape("text", { ...centre, y: base + 14 }, gradeLabel(errors, grade)),
-    ];
+    const bar = element("span", `bar grade-${grade}`);
+    bar.style.width = `${(75 * Math.log1p(count)) / longest}%`;
+    bar.dataset.count = count;
+    const figure = element("span", "", bar, count && count.toLocaleString("en"));
+    return [element("span", "", gradeLabel(errors, grade)), figure];
   });
-  return chart("histogram", CHART_WIDTH, base + 20, shapes);
+  return element("div", "histogram", rows);
+}
+
+// Says which elements of the output a cell of the map stands for, and how far off they are.
+function describeCell(errors, total, y, x) {
+  const [[height, width], [blockRows, blockColumns]] = [errors.layout, errors.block];
+  const given = errors.output.match(/\[([\d,]*)\]$/)?.[1] ?? String(total);
+  const sizes = given.split(",").filter(Boolean).map(Number);
+  const index = (row, column) => {
+    let rest = Math.min(row * width + column, total - 1);
+    const parts = [...sizes].reverse().map((size) => {
+      const part = rest % size;
+      rest = Math.floor(rest / size);
+      return part;
+    });
+    return `[${parts.reverse().join(", ")}]`;
+  };
+  const last = (position, block, size) => Math.min(size, (position + 1) * block) - 1;
+  const from = index(y * blockRows, x * blockColumns);
+  const to = index(last(y, blockRows, height), last(x, blockColumns, width));
+  const grade = Number(errors.rows[y][x]);
+  const [label, unit] = [gradeLabel(errors, grade), errors.exact ? "" : " the tolerance"];
+  const beyond = `off by more than ${gradeLabel(errors, 7).slice(1)}${unit}`;
+  const size = { 0: label, 8: beyond, 9: "NaN or ∞" }[grade] ?? `off by ${label}${unit}`;
+  return `${from === to ? from : `The worst in the block ${from} to ${to}`}: ${size}`;
+}
+
+function axisLabels(count, cellSize, block, room, label) {
+  const every = 2 ** Math.max(0, Math.ceil(Math.log2(room / cellSize)));
+  const positions = [...Array(count).keys()].filter((position) => position % every === 0);
+  return positions.map((position) => label((position + 0.5) * cellSize, String(position * block)));
 }
 
 function heatMap(errors) {
-  const [height, width] = errors.layout;
-  const [blockRows, blockColumns] = errors.block;
-  const columns = errors.rows[0].length;
+  const [[height, width], [blockRows, blockColumns]] = [errors.layout, errors.block];
+  const [rows, columns] = [errors.rows.length, errors.rows[0].length];
   const total = errors.counts.reduce((sum, count) => sum + count);
-  const cellWidth = Math.min(30, CHART_WIDTH / columns);
-  const cellHeight = Math.min(cellWidth, 160 / errors.rows.length);
-  const span = (index, block, size) =>
-    block > 1 ? `${index * block}–${Math.min(size, (index + 1) * block) - 1}` : index;
-  const shapes = [];
-  errors.rows.forEach((row, y) => {
-    [...row].forEach((grade, x) => {
-      if (blockRows === 1 && total <= y * width + x * blockColumns) return;
-      const place = `row ${span(y, blockRows, height)}, column ${span(x, blockColumns, width)}`;
-      const box = { x: x * cellWidth, y: y * cellHeight, fill: GRADE_COLOURS[grade] };
-      const size = { width: cellWidth - 0.6, height: cellHeight - 0.6, "data-grade": grade };
-      const tip = shape("title", {}, `${place}: ${gradeLabel(errors, grade)}`);
-      shapes.push(shape("rect", { ...box, ...size }, tip));
-    });
+  const [left, top] = [8 + 7 * String(height).length, 18];
+  const cellWidth = Math.min(30, (roomFor(520) - left - 12) / columns);
+  const cellHeight = Math.min(cellWidth, 160 / rows);
+  const size = { width: cellWidth - 0.6, height: cellHeight - 0.6 };
+  const cells = errors.rows
+    .flatMap((row, y) => [...row].map((grade, x) => ({ y, x, grade: Number(grade) })))
+    .filter(({ y, x }) => y * blockRows * width + x * blockColumns < total);
+  const corner = ({ y, x }) => ({ x: left + x * cellWidth, y: top + y * cellHeight });
+  const cursor = shape("rect", { class: "cursor", ...size });
+  const readout = element("p", "position");
+  readout.role = "status";
+  let current;
+  const select = (cell) => {
+    current = cell ?? current;
+    for (const [name, value] of Object.entries(corner(current))) cursor.setAttribute(name, value);
+    readout.textContent = describeCell(errors, total, current.y, current.x);
+  };
+  const boxes = cells.map((cell) => {
+    const box = shape("rect", { ...corner(cell), ...size, class: `cell grade-${cell.grade}` });
+    box.onpointerover = () => select(cell);
+    return box;
   });
-  return chart("heat-map", columns * cellWidth, errors.rows.length * cellHeight, shapes);
+  const labels = [
+    ...axisLabels(columns, cellWidth, blockColumns, 14 + 7 * String(width).length, (x, text) =>
+      shape("text", { class: "column", x: left + x, y: top - 6, "text-anchor": "middle" }, text),
+    ),
+    ...axisLabels(rows, cellHeight, blockRows, 16, (y, text) =>
+      shape("text", { class: "row", x: left - 5, y: top + y + 4, "text-anchor": "end" }, text),
+    ),
+  ];
+  const extent = [left + columns * cellWidth + 12, top + rows * cellHeight + 6];
+  const map = chart("heat-map", "Where the errors are", ...extent, [...boxes, ...labels, cursor]);
+  Object.assign(map, { tabIndex: 0, role: "application" });
+  map.onkeydown = (event) => {
+    const steps = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
+    const step = steps[event.key];
+    if (event.altKey || event.metaKey || !(step || event.key === "Enter")) return;
+    event.preventDefault();
+    const next = cells.indexOf(current) + 1;
+    const isBeside = ({ y, x }) => y === current.y + step[0] && x === current.x + step[1];
+    const isWrong = (cell) => cell.grade >= FIRST_WRONG_GRADE;
+    select([...cells.slice(next), ...cells.slice(0, next)].find(step ? isBeside : isWrong));
+  };
+  select(cells.reduce((worst, cell) => (cell.grade > worst.grade ? cell : worst)));
+  const keys = "Point at a cell or use the arrow keys. Enter goes to the next wrong one.";
+  return [map, readout, element("p", "faint keys", keys)];
 }
 
 // One column for each op of a file, in the order in which they run. A lower mark is a larger error.
 function layerChart({ points, cells: [, ...rows] }) {
-  const [width, height, left, top, base] = [960, 250, 44, 24, 190];
+  const isClipped = points.some(([, , clipped]) => clipped);
+  const [width, left, top, base] = [roomFor(960), 50, 24, 190];
+  const height = base + (isClipped ? 54 : 22);
   const finite = points.flatMap(([own, soFar]) => [own, soFar]).filter((value) => value < 200);
   const most = Math.ceil(Math.max(10, ...finite) / 10) * 10;
   const least = Math.max(-20, Math.floor(Math.min(0, ...finite) / 10) * 10);
@@ -86,9 +133,16 @@ function layerChart({ points, cells: [, ...rows] }) {
       shape("text", { x: left - 6, y: y(level) + 4, "text-anchor": "end" }, `${level} dB`),
     );
   }
+  // The ops are named if their names fit, and else numbered as in the table.
+  const isRoomy = rows.every(([name]) => 6.5 * name.length < step);
+  const tick = (at, text) => {
+    const place = { class: "op", x: left + at, y: base + 17, "text-anchor": "middle" };
+    return shape("text", place, isRoomy ? rows[text][0] : `${Number(text) + 1}`);
+  };
+  shapes.push(...axisLabels(points.length, step, 1, isRoomy ? 0 : 40, tick));
   const line = points.map(([, soFar], index) => `${x(index)},${y(soFar)}`).join(" ");
-  shapes.push(shape("polyline", { class: "so-far", points: line }));
-  const drops = points.map(([own, soFar], i) => Math.min(most, i ? points[i - 1][1] : most) - soFar);
+  const marks = [shape("polyline", { class: "so-far", points: line })];
+  const drops = points.map(([, soFar], i) => Math.min(most, i ? points[i - 1][1] : most) - soFar);
   const steepest = drops.indexOf(Math.max(...drops.slice(1)), 1);
   let free = 0;
   points.forEach(([own, , clipped, finding], index) => {
@@ -97,9 +151,10 @@ function layerChart({ points, cells: [, ...rows] }) {
     const tall = 30 * Math.sqrt(clipped ?? 0);
     shapes.push(
       shape("rect", { ...column, class: finding ? "marked" : "", y: top, height: base - top }, tip),
-      shape("rect", { ...column, class: "clipped", y: base + 34 - tall, height: tall }),
-      shape("circle", { class: "own", cx: x(index), cy: y(own), r: Math.min(4, step / 2 + 1) }),
+      shape("rect", { ...column, class: "clipped", y: base + 52 - tall, height: tall }),
     );
+    const r = Math.min(4, step / 2 + 1);
+    marks.push(shape("circle", { class: "own", cx: x(index), cy: y(own), r }));
     const label = `${rows[index][0].slice(-32)}${finding ? `: ${finding}` : ""}`;
     const start = Math.max(left, Math.min(x(index) - 3 * label.length, width - 6 * label.length));
     const isNamed = finding || (index === steepest && !points.some((point) => point[3]));
@@ -108,7 +163,13 @@ function layerChart({ points, cells: [, ...rows] }) {
       free = start + 6.5 * label.length;
     }
   });
-  const legend = "━ signal-to-noise ratio so far    ● of the op alone    ▮ share of values clipped";
-  shapes.push(shape("text", { class: "legend", x: left, y: height - 6 }, legend));
-  return chart("layers", width, height, shapes);
+  const key = (mark, name, text) => element("span", "", element("span", name, mark), ` ${text}`);
+  const legend = [
+    key("━", "so-far", "signal-to-noise ratio so far"),
+    key("●", "faint", "of the op alone"),
+    isClipped && key("▮", "warn", "share of values clipped"),
+  ];
+  const label = "The signal-to-noise ratio at each op. The table below has the figures.";
+  const drawn = chart("layers", label, width, height, [...shapes, ...marks]);
+  return [drawn, element("p", "legend", legend)];
 }

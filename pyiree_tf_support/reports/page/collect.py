@@ -1,9 +1,10 @@
 """Finding the stored results of a run."""
 
+import functools
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -24,7 +25,7 @@ def entries_below(folder: Path) -> Iterator[entries.Entry]:
         yield from _entries_in_zip(file)
     else:
       with open(file, "rb") as stream:
-        yield _entry(stream, str(file))
+        yield _entry(stream, str(file), file, entries.bug_report_in)
 
 
 def _files(root: Path) -> Iterator[Path]:
@@ -44,23 +45,41 @@ def _files(root: Path) -> Iterator[Path]:
 def _entries_in_zip(path: Path) -> Iterator[entries.Entry]:
   try:
     with zipfile.ZipFile(path) as archive:
+      read = functools.partial(_bug_report_in_zip, archive)
       for name in archive.namelist():
         if name.endswith(results.SUFFIX):
           with archive.open(name) as stream:
-            yield _entry(stream, f"{path}/{name}")
+            yield _entry(stream, f"{path}/{name}", Path(name), read)
   except (zipfile.BadZipFile, zlib.error, EOFError) as error:
     raise results.ResultFormatError(f"{path} is damaged ({error}). Copy it again.") from None
 
 
-def _entry(stream: IO[bytes], name: str) -> entries.Entry:
+def _bug_report_in_zip(archive: zipfile.ZipFile, reproducer: Path) -> bytes:
+  try:
+    with archive.open(str(reproducer / entries.BUG_REPORT)) as stream:
+      return stream.read(entries.MAX_BUG_REPORT_BYTES + 1)
+  except KeyError:
+    return b""
+
+
+def _entry(
+  stream: IO[bytes], name: str, file: Path, read: Callable[[Path], bytes]
+) -> entries.Entry:
   content = stream.read(MAX_RESULT_BYTES + 1)
   if len(content) > MAX_RESULT_BYTES:
     raise results.ResultFormatError(
       f"{name} is over {MAX_RESULT_BYTES >> 20} MiB, too large for a result. Remove it."
     )
   report, time = results.parse(content, name)
+
+  def read_beside(reproducer: Path) -> bytes:
+    """The artifacts may have moved, and what is now in their old place is another run's."""
+    if not report.artifacts_dir or not reproducer.is_relative_to(report.artifacts_dir):
+      return b""
+    return read(file.parent.parent / reproducer.relative_to(report.artifacts_dir))
+
   try:
-    return entries.of_report(report, time)
+    return entries.of_report(report, time, read_beside)
   except (TypeError, ValueError, LookupError, AttributeError) as error:
     raise results.ResultFormatError(f"{name} is damaged ({error!r}). Run its test again.") from None
 

@@ -20,6 +20,7 @@ MAX_TESTS = 50_000
 
 _MARK = b'<meta name="generator" content="pyiree-tf report">'
 _DATA_START, _DATA_END = '<script id="data" type="application/json">', "</script>"
+_SCRIPTS = ("elements.js", "charts.js", "details.js", "view.js", "page.js")
 
 
 class PageError(ValueError):
@@ -98,11 +99,11 @@ def _read(path: Path) -> tuple[list[Entry], list[dict[str, Any]]]:
 
 def _render(data: object) -> str:
   files = importlib.resources.files(__package__)
-  shell, style, charts, view = (
+  shell, style, *scripts = (
     files.joinpath(name).read_text(encoding="utf-8")
-    for name in ("page.html", "page.css", "charts.js", "page.js")
+    for name in ("page.html", "page.css", *_SCRIPTS)
   )
-  script = charts + view
+  script = "".join(scripts)
   return string.Template(shell).substitute(
     style=style,
     script=script,

@@ -1,19 +1,22 @@
 """Reports as the plain data that the page shows, and merging those of several processes."""
 
+import functools
 import os
-import re
 import shlex
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.reports import layer_table, metrics_table, text
 from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.page import paths
 from pyiree_tf_support.reports.report import Report, metrics_heading
 from pyiree_tf_support.support.errors import Status
 
 Entry = dict[str, Any]
+
+BUG_REPORT, MAX_BUG_REPORT_BYTES = "report.md", 100_000
 
 _MAX_TEXT = 20_000
 _MAX_TIMINGS = 200
@@ -22,62 +25,76 @@ _MAX_SOURCE_BYTES = 1 << 20
 _CONTEXT_LINES = 3
 
 
-def of_report(report: Report, time: float) -> Entry:
-  """Returns what the page shows of one comparison, which ended at `time`."""
+def bug_report_in(reproducer: Path) -> bytes:
+  """Returns the start of a reproducer's report, which is empty if there is none."""
+  try:
+    with open(reproducer / BUG_REPORT, "rb") as file:
+      return file.read(MAX_BUG_REPORT_BYTES + 1)
+  except (OSError, ValueError):
+    return b""
+
+
+def of_report(report: Report, time: float, read: Callable[[Path], bytes] = bug_report_in) -> Entry:
+  """Returns what the page shows of one comparison, which ended at `time`.
+
+  Args:
+    read: Takes the place of `bug_report_in` where the artifacts may have moved since.
+  """
   explained = any(outcome.details for outcome in (report.reference, *report.values()))
   rows = metrics_table.rows(report.values())
   source = report.function_source if explained and not report.dataset else None
+  short = paths.ShortPaths(report)
+  cell = functools.partial(_cell, time=time, short=short, read=read)
   return {
-    "key": [str(report.test), str(report.module), str(report.function), _place(report)],
+    "key": [str(report.test), str(report.module), str(report.function), paths.place(report)],
     "time": float(time),
-    "reference": {"backend": report.reference.backend_id, **_cell(report.reference, time)},
-    "cells": {name: _cell(outcome, time) for name, outcome in report.items()},
+    "reference": {"backend": report.reference.backend_id, **cell(report.reference)},
+    "cells": {name: cell(outcome) for name, outcome in report.items()},
     **_without_blanks(
-      problems=list(report.problems),
-      warnings=list(report.warnings),
+      problems=list(map(short, report.problems)),
+      warnings=list(map(short, report.warnings)),
       metrics=rows and {"heading": metrics_heading(report), "rows": rows},
       seed=report.seed,
       request=report.request,
       model=report.model,
       folder=report.model and report.artifacts_dir,
-      location=report.function_location,
+      artifacts=explained and short.artifacts,
+      file=short(paths.file_of(report)),
+      methods=list(map(str, report.methods)),
+      location=short(report.function_location or ""),
       source=source and textwrap.dedent(source[:_MAX_TEXT]),
     ),
   }
 
 
-def _place(report: Report) -> str:
-  """Tests of one name in two folders are two tests, but a checkout's own path differs by shard."""
-  file = report.origin or (report.function_location or "").rpartition(":")[0]
-  if not report.origin and not os.path.exists(file):  # An older release's, from another machine.
-    return "/".join(file.split("/")[-2:])
-  if sandboxed := re.search(r"\.runfiles/(.*)", file):
-    return sandboxed[1]
-  path = Path(file)
-  checkout = next((folder for folder in path.parents if (folder / ".git").exists()), None)
-  return str(path.relative_to(checkout.parent)) if checkout and path.is_absolute() else file
-
-
-def _cell(outcome: Outcome, time: float) -> dict[str, Any]:
+def _cell(
+  outcome: Outcome, time: float, short: paths.ShortPaths, read: Callable[[Path], bytes]
+) -> dict[str, Any]:
   cell = _without_blanks(
     status=str(outcome.status),
     failed=not outcome,
     excuse="known" if outcome.known_failure is not None else outcome.accepted and "accepted",
-    line=text.status_line(outcome)[:_MAX_TEXT],
+    line=short(text.status_line(outcome)[:_MAX_TEXT]),
     route=outcome.route,
-    message=text.explanation(outcome, with_layers=False)[:_MAX_TEXT],
+    message=short(text.explanation(outcome, with_layers=False)[:_MAX_TEXT]),
     errors=outcome.error_map,
     timings=outcome.timings[:_MAX_TIMINGS],
-    trace=outcome.details and outcome.trace_dir,
+    trace=outcome.details and short(outcome.trace_dir or ""),
   )
   if found := outcome.diagnosis:
+    script = found.reproducer and short(os.path.join(found.reproducer, "run.sh"))
+    written = read(Path(found.reproducer)) if found.reproducer else b""
     cell["diagnosis"] = _without_blanks(
       verdict=found.verdict,
       op=found.op_type and f"{found.op_type} {found.op_name!r}",
-      source=found.source,
+      op_type=found.op_type,
+      source=short(found.source or ""),
       excerpt=found.source and _excerpt(found.source, time),
-      command=found.reproducer and shlex.quote(os.path.join(found.reproducer, "run.sh")),
-      reason=found.reason,
+      # A download from CI often loses the permission to execute.
+      command=script and shlex.join(["sh", script]),
+      # Half a script is of no use to a tracker.
+      report=len(written) <= MAX_BUG_REPORT_BYTES and written.decode(errors="replace"),
+      reason=short(found.reason or ""),
       layers=found.layers and _layers(found.layers[:_MAX_LAYERS]),
     )
   return cell

@@ -1,207 +1,168 @@
-// The table and its filters. Names and messages only ever become text nodes.
+// The table of tests and its controls.
 
 const PAGE_SIZE = 100;
 const VERDICT_ORDER = ["failed", "passed", "skipped"];
-const byId = (id) => document.getElementById(id);
-const when = (seconds) => new Date(seconds * 1000).toLocaleString();
 
-function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children.flat().filter(Boolean));
-  return node;
+// What a search looks through. It has the test's id as pytest spells it, too.
+function wordsOf(entries, cells) {
+  const [name, , , place] = entries[0].key;
+  const byPytest = `${place}::${name.split(".").slice(1, 3).join("::")}`;
+  const own = entries.flatMap((e) => [e.key, e.methods, e.problems, e.warnings]);
+  const told = [...cells.values(), ...entries.map((entry) => entry.reference)].map((cell) => {
+    const cause = cell.failed ? causeOf(cell) : "";
+    return [cell.line, cell.message, cell.diagnosis?.op, cause];
+  });
+  return [byPytest, ...own, ...told].flat().join(" ").toLowerCase();
 }
 
 function readTests() {
+  const namesakes = new Map();
   const tests = data.tests.map(({ verdict, entries }) => {
+    const [name] = entries[0].key;
     const cells = new Map(entries.flatMap((entry) => Object.entries(entry.cells)));
-    const problems = entries.flatMap((entry) => entry.problems ?? []);
-    const warnings = [...new Set(entries.flatMap((entry) => entry.warnings ?? []))];
-    const told = [...cells.values(), ...entries.map((entry) => entry.reference)].map(
-      (cell) => `${cell.line} ${cell.message ?? ""} ${cell.diagnosis?.op ?? ""}`,
-    );
-    const [name, ...rest] = entries[0].key;
-    const words = [name, ...rest, ...problems, ...warnings, ...told].join(" ").toLowerCase();
-    return { name, verdict, entries, cells, problems, warnings, words };
+    if (!namesakes.has(name)) namesakes.set(name, []);
+    const test = {
+      name,
+      id: name,
+      verdict,
+      entries,
+      cells,
+      problems: entries.flatMap((entry) => entry.problems ?? []),
+      warnings: [...new Set(entries.flatMap((entry) => entry.warnings ?? []))],
+      referenceFailed: entries.some((entry) => entry.reference.failed),
+      hasBug: [...cells.values()].some((cell) => cell.failed && causeOf(cell) === "bug"),
+      words: wordsOf(entries, cells),
+    };
+    namesakes.get(name).push(test);
+    return test;
   });
-  return tests.sort((a, b) => VERDICT_ORDER.indexOf(a.verdict) - VERDICT_ORDER.indexOf(b.verdict));
+  for (const group of namesakes.values()) {
+    if (group.length > 1) group.forEach((test, index) => (test.id += ` (${index + 1})`));
+  }
+  const rank = (test) => VERDICT_ORDER.indexOf(test.verdict);
+  return tests.sort((a, b) => rank(a) - rank(b) || b.hasBug - a.hasBug);
 }
 
-function tone(cell) {
-  if (cell.failed) return "bad";
-  if (cell.excuse) return "warn";
-  return cell.status === "match" ? "good" : "faint";
+function remarkOn(cell) {
+  if (!cell.failed) return cell.excuse ?? (cell.route === "xla" && "XLA route");
+  const [cause, op] = [causeOf(cell), cell.diagnosis?.op_type];
+  return cause === "bug" && op ? `bug in ${op}` : cause !== cell.status && cause;
 }
 
-function titled(title, ...content) {
-  return element("div", "", element("h3", "", title), ...content);
-}
-
-function sourceExcerpt({ first, marked, lines }) {
-  const numbered = lines.map((line, index) => {
-    const text = `${String(first + index).padStart(4)}  ${line}\n`;
-    return first + index === marked ? element("mark", "", text) : text;
-  });
-  return element("pre", "excerpt", numbered);
-}
-
-function diagnosisPanels({ verdict, op, reason, source, excerpt, command }) {
-  const finding = [verdict, op && `in ${op}`, reason && `(${reason})`].filter(Boolean).join(" ");
-  return [
-    titled(
-      "Diagnosis",
-      element("p", "diagnosis", finding, source && element("span", "faint", ` at ${source}`)),
-      excerpt && sourceExcerpt(excerpt),
-    ),
-    command && titled("Reproducer", element("pre", "command", command)),
-  ];
-}
-
-function layersPanel(layers) {
-  const [names, ...rows] = layers.cells;
-  const row = (tag, texts) => element("tr", "", texts.map((text) => element(tag, "", text)));
-  const table = element("table", "layers", row("th", names), rows.map((each) => row("td", each)));
-  const all = element("details", "", element("summary", "", `All ${rows.length} ops`), table);
-  return titled("Where accuracy is lost, from the first op to the last", layerChart(layers), all);
-}
-
-function errorPanels(errors) {
-  const unit = errors.exact ? "absolute difference" : "error, as a multiple of the tolerance";
-  const pooled = errors.block.some((size) => size > 1);
-  const cells = pooled ? `, worst of each ${errors.block.join(" × ")}` : "";
-  return [
-    titled(`Elements by ${unit} (log scale)`, histogram(errors)),
-    titled(`${errors.output}, as ${errors.layout.join(" × ")}${cells}`, heatMap(errors)),
-  ];
-}
-
-function outcomeSection(backend, cell) {
-  return element(
-    "section",
-    "outcome",
-    element("h2", "", `${backend}: `, element("span", tone(cell), cell.line)),
-    cell.message && element("pre", "message", cell.message),
-    cell.diagnosis && element("div", "columns", diagnosisPanels(cell.diagnosis)),
-    cell.diagnosis?.layers && layersPanel(cell.diagnosis.layers),
-    cell.errors && element("div", "columns", errorPanels(cell.errors)),
-    cell.trace && element("p", "faint", `Trace: ${cell.trace}`),
-  );
-}
-
-function timingsSection(reference, outcomes) {
-  const medians = new Map((reference.timings ?? []).map((timing) => [timing.index, timing.median]));
-  const milliseconds = (seconds) => `${(seconds * 1e3).toFixed(3)} ms`;
-  const row = (tag, texts) => element("tr", "", texts.map((text) => element(tag, "", text)));
-  const rows = outcomes
-    .flatMap(([backend, cell]) => (cell.timings ?? []).map((timing) => ({ backend, ...timing })))
-    .sort((a, b) => a.index - b.index)
-    .map(({ backend, index, call, median, spread }) => {
-      const ratio = medians.get(index) ? `${(median / medians.get(index)).toFixed(2)}×` : "–";
-      return row("td", [call, backend, milliseconds(median), milliseconds(spread), ratio]);
-    });
-  const header = row("th", ["Call", "Backend", "Median", "Spread (IQR)", "Time / reference"]);
-  return rows.length ? element("section", "", element("table", "timings", header, rows)) : null;
-}
-
-function metricsSection({ heading, rows: [names, ...rows] }) {
-  const row = (tag, texts) => element("tr", "", texts.map((text) => element(tag, "", text)));
-  const table = element("table", "metrics", row("th", names), rows.map((each) => row("td", each)));
-  return element("section", "", element("h3", "", heading), table);
-}
-
-function entryDetails(entry, shown) {
-  const [, module, traceFunction, file] = entry.key;
-  const { reference } = entry;
-  const targets = Object.entries(entry.cells).filter(([backend]) => shown.includes(backend));
-  const outcomes = [[reference.backend, reference], ...targets];
-  const facts = `${module}, against ${reference.backend}, with --seed=${entry.seed ?? 0}`;
-  return [
-    ...(entry.problems ?? []).map((problem) => element("p", "bad", problem)),
-    entry.metrics && metricsSection(entry.metrics),
-    ...outcomes
-      .filter(([, cell]) => cell.line !== "match" || cell.message)
-      .sort(([, a], [, b]) => Boolean(b.failed) - Boolean(a.failed))
-      .map(([backend, cell]) => outcomeSection(backend, cell)),
-    timingsSection(reference, outcomes),
-    entry.source && titled(`${traceFunction}, ${entry.location}`, element("pre", "", entry.source)),
-    element("p", "faint", `${facts}, on ${when(entry.time)}${file ? `, from ${file}` : ""}`),
-  ];
-}
-
-function detailsRow(test, shown) {
-  const content = element(
-    "td",
-    "",
-    test.warnings.map((warning) => element("p", "warn", `Warning: ${warning}`)),
-    test.entries.flatMap((entry) => entryDetails(entry, shown)),
-  );
-  content.colSpan = shown.length + 1;
-  return element("tr", "details", content);
-}
-
-function statusCell(cell) {
-  if (!cell) return element("td", "faint", "–");
-  const remark = cell.excuse ?? (cell.route === "xla" && "XLA route");
-  const node = element("td", tone(cell), cell.status, remark && element("span", "tag", remark));
+function statusCell(backend, cell) {
+  if (!cell) return element("td", "faint absent", "–");
+  const remark = remarkOn(cell);
+  const tag = remark && [" ", element("span", "tag", remark)];
+  const node = element("td", tone(cell), cell.status, tag);
+  node.classList.toggle("no-bug", Boolean(cell.failed) && NO_BUG.has(cell.diagnosis?.verdict));
   node.title = cell.line;
+  node.dataset.column = backend;
   return node;
 }
 
-function testRow(test, shown) {
-  const button = element("button", test.verdict === "failed" ? "bad" : "", test.name);
-  button.ariaExpanded = "false";
+// Says why a test has failed, where the cells in view do not.
+function reasonsOf(test, shown) {
+  const hidden = [...test.cells].filter(([name, cell]) => cell.failed && !shown.includes(name));
+  return [
+    test.problems[0]?.split("\n")[0],
+    test.referenceFailed && "the reference failed",
+    hidden.length && `fails on ${hidden.map(([name]) => name).join(", ")}`,
+  ].filter(Boolean);
+}
+
+function testRows(test, shown, opensItself, toggled) {
+  const button = element("button", test.verdict === "failed" ? "bad" : "", test.id);
   const heading = element(
     "th",
     "",
     button,
-    test.problems.length > 0 && element("span", "tag bad", "problem"),
-    test.entries.some((e) => e.reference.failed) && element("span", "tag bad", "reference failed"),
     test.warnings.length > 0 && element("span", "tag warn", "warning"),
+    reasonsOf(test, shown).map((reason) => element("span", "reason", reason)),
   );
-  const row = element("tr", "test", heading, shown.map((name) => statusCell(test.cells.get(name))));
+  const cells = shown.map((name) => statusCell(name, test.cells.get(name)));
+  const row = element("tr", "test", heading, cells);
+  let open = opensItself !== toggled.includes(test.id);
+  button.ariaExpanded = String(open);
   row.addEventListener("click", () => {
-    const open = button.ariaExpanded === "true";
-    button.ariaExpanded = String(!open);
-    if (open) row.nextSibling.remove();
-    else row.after(detailsRow(test, shown));
+    open = !open;
+    button.ariaExpanded = String(open);
+    if (open) row.after(detailsRow(test, shown));
+    else row.nextSibling.remove();
+    const view = currentView();
+    const others = view.toggled.filter((id) => id !== test.id);
+    view.toggled = open === opensItself ? others : [...others, test.id];
+    history.replaceState(null, "", addressOf(view));
   });
-  return row;
+  return open ? [row, detailsRow(test, shown)] : [row];
 }
 
-function headerRow(shown) {
-  const columns = shown.map((backend) => {
-    const matches = tests.filter((test) => test.cells.get(backend)?.status === "match").length;
-    return element("th", "", backend, element("small", "", `${matches} match`));
-  });
-  return element("tr", "", element("th", "", "Test"), columns);
-}
-
-function filteredTests(shown) {
-  const words = byId("search").value.toLowerCase().split(/\s+/);
-  const [verdict, status, backend] = ["verdict", "status", "backend"].map((id) => byId(id).value);
-  return tests.filter(
-    (test) =>
-      (!verdict || verdict === test.verdict || (verdict === "warned" && test.warnings.length)) &&
-      (!backend || test.cells.has(backend)) &&
-      (!status || shown.some((name) => test.cells.get(name)?.status === status)) &&
-      words.every((word) => test.words.includes(word)),
+function columnHeading(backend) {
+  const cells = tests.map((test) => test.cells.get(backend)).filter(Boolean);
+  const causes = cells.filter((cell) => cell.failed).map(causeOf);
+  const count = (cause) => causes.filter((each) => each === cause).length;
+  const kinds = [...new Set(causes)].map(
+    (cause) => `${count(cause)}\u00a0${cause === "bug" && count(cause) > 1 ? "bugs" : cause}`,
+  );
+  const matches = cells.filter((cell) => cell.status === "match").length;
+  return element(
+    "th",
+    "",
+    backend,
+    causes.length && element("small", "bad", `${causes.length} failed: ${kinds.join(", ")}`),
+    element("small", "faint", `${matches} match`),
   );
 }
 
-function showFrom(first) {
-  const shown = byId("backend").value ? [byId("backend").value] : backends;
-  const matching = filteredTests(shown);
-  const page = matching.slice(first, first + PAGE_SIZE);
-  byId("tests").tHead.replaceChildren(headerRow(shown));
-  byId("tests").tBodies[0].replaceChildren(...page.map((test) => testRow(test, shown)));
-  byId("shown").textContent = page.length
-    ? `${first + 1}–${first + page.length} of ${matching.length}`
-    : "No test fits these filters";
-  for (const [id, start] of [["previous", first - PAGE_SIZE], ["next", first + PAGE_SIZE]]) {
-    byId(id).hidden = matching.length <= PAGE_SIZE;
-    byId(id).disabled = start < 0 || start >= matching.length;
-    byId(id).onclick = () => showFrom(start);
+function showControls(view, first, count, total) {
+  for (const id of FILTERS) {
+    const control = byId(id);
+    // A link from an older page can name what this one lacks, and the menu must still say so.
+    if (control.options && ![...control.options].some((option) => option.value === view[id])) {
+      control.append(new Option(view[id], view[id]));
+    }
+    if (control.value !== view[id]) control.value = view[id];
   }
+  byId("all").hidden = ![...FILTERS, "test"].some((key) => view[key]);
+  byId("shown").textContent = count
+    ? `${first + 1}–${first + count} of ${total}`
+    : "No test fits these filters";
+  for (const [id, from] of [["previous", first - PAGE_SIZE], ["next", first + PAGE_SIZE]]) {
+    byId(id).hidden = total <= PAGE_SIZE;
+    byId(id).disabled = from < 0 || from >= total;
+    byId(id).onclick = () => go({ ...view, from, toggled: [] });
+  }
+}
+
+function show() {
+  const view = currentView();
+  const shown = view.backend ? [view.backend] : backends;
+  const matching = testsIn(view, tests);
+  const first = view.from < matching.length ? view.from - (view.from % PAGE_SIZE) : 0;
+  const page = matching.slice(first, first + PAGE_SIZE);
+  // An open row is a screenful, so it opens itself only where it can hide no other failure.
+  const failed = matching.filter((test) => test.verdict === "failed");
+  const [opened] = matching.length === 1 ? matching : failed.length === 1 ? failed : [];
+  const table = byId("tests");
+  const names = element("tr", "", element("th", "", "Test"), shown.map(columnHeading));
+  table.tHead.replaceChildren(names);
+  const rows = page.flatMap((test) => testRows(test, shown, test === opened, view.toggled));
+  table.tBodies[0].replaceChildren(...rows);
+  table.classList.remove("stacked");
+  const fits = innerWidth >= 600 && table.offsetWidth <= table.parentNode.offsetWidth;
+  table.classList.toggle("stacked", !fits);
+  showControls(view, first, page.length, matching.length);
+}
+
+function go(view, replaces = false) {
+  history[replaces ? "replaceState" : "pushState"](null, "", addressOf(view));
+  show();
+}
+
+function filterBy(id) {
+  const [view, { value }] = [currentView(), byId(id)];
+  // Back undoes a whole search, and not its last letter.
+  const isTyping = id === "search" && Boolean(view.search);
+  go({ ...view, [id]: value, test: "", from: 0, toggled: [] }, isTyping);
 }
 
 function showHeadline() {
@@ -226,7 +187,8 @@ function showHeadline() {
   if (!tests.length) return;
   const times = tests.flatMap((test) => test.entries.map((entry) => entry.time));
   times.sort((a, b) => a - b);
-  byId("period").textContent = `Results from ${when(times[0])} to ${when(times.at(-1))}`;
+  const period = new Set([times[0], times.at(-1)].map(when));
+  byId("period").textContent = `Results from ${[...period].join(" to ")}`;
 }
 
 const data = JSON.parse(byId("data").textContent);
@@ -235,8 +197,13 @@ const backends = [...new Set(tests.flatMap((test) => [...test.cells.keys()]))];
 const statuses = new Set(tests.flatMap((test) => [...test.cells.values()].map((c) => c.status)));
 byId("backend").append(...backends.map((name) => new Option(name, name)));
 byId("status").append(...[...statuses].sort().map((name) => new Option(name, name)));
-byId("search").addEventListener("input", () => showFrom(0));
-for (const id of ["verdict", "backend", "status"]) byId(id).onchange = () => showFrom(0);
+for (const id of FILTERS) byId(id)[id === "search" ? "oninput" : "onchange"] = () => filterBy(id);
+addEventListener("popstate", show);
+// A phone's keyboard changes only the height, and redrawing then would lose the reader's place.
+let drawnWidth = innerWidth;
+addEventListener("resize", () => {
+  if (drawnWidth !== innerWidth) show();
+  drawnWidth = innerWidth;
+});
 showHeadline();
-showFrom(0);
-if (tests[0]?.verdict === "failed") byId("tests").tBodies[0].rows[0]?.click();
+show();

@@ -1,0 +1,153 @@
+// What an open row shows.
+
+// How each verdict of a diagnosis is counted and named. These are no fault of the backend's code.
+const NO_BUG = new Map([
+  ["rounding", "rounding"],
+  ["quantization", "quantisation loss"],
+  ["calibration", "bad calibration"],
+  ["different_model", "another model"],
+]);
+
+function causeOf(cell) {
+  const verdict = cell.diagnosis?.verdict;
+  if (verdict === "fault") return "bug";
+  return NO_BUG.get(verdict) ?? (cell.status === "mismatch" ? "cause unknown" : cell.status);
+}
+
+function tone(cell) {
+  if (cell.failed) return "bad";
+  if (cell.excuse) return "warn";
+  return cell.status === "match" ? "good" : "faint";
+}
+
+function sourceExcerpt({ first, marked, lines }) {
+  const numbered = lines.map((line, index) => {
+    const text = `${String(first + index).padStart(4)}  ${line}\n`;
+    return first + index === marked ? element("mark", "", text) : text;
+  });
+  return element("pre", "excerpt", numbered);
+}
+
+function diagnosisPanel(cell) {
+  const { op, reason, source, excerpt } = cell.diagnosis;
+  const finding = [causeOf(cell), op && `in ${op}`, reason && `(${reason})`].filter(Boolean);
+  const place = source && element("span", "faint", ` at ${source}`);
+  const line = element("p", "diagnosis", finding.join(" "), place);
+  return titled("Diagnosis", line, excerpt && sourceExcerpt(excerpt));
+}
+
+function bugReport(backend, cell) {
+  if (cell.diagnosis?.report) return cell.diagnosis.report;
+  if (!cell.failed || !cell.message || NO_BUG.has(cell.diagnosis?.verdict)) return null;
+  return `# ${backend}: ${cell.line}\n\n${cell.message.replace(/^/gm, "    ")}\n`;
+}
+
+function reproducerPanel(backend, cell) {
+  const [command, report] = [cell.diagnosis?.command, bugReport(backend, cell)];
+  const where = /^(sh )?'?\//.test(command) ? "" : ", to run in the artifacts folder";
+  const text = element("pre", "report", report);
+  const parts = [
+    command &&
+      titled(
+        `Reproducer${where}`,
+        element("pre", "command", command),
+        copyButton("Copy the command", command),
+      ),
+    report &&
+      titled(
+        "Bug report",
+        copyButton("Copy the bug report", report),
+        element("details", "", element("summary", "", "Its text"), text),
+      ),
+  ];
+  return (command || report) && element("div", "", parts);
+}
+
+function layersPanel(layers) {
+  const summary = element("summary", "", `All ${layers.points.length} ops`);
+  const numbered = layers.cells.map((row, index) => [index ? String(index) : "#", ...row]);
+  const all = element("details", "", summary, tableOf("layers", numbered));
+  return titled("Where accuracy is lost, from the first op to the last", layerChart(layers), all);
+}
+
+function errorPanels(errors) {
+  const unit = errors.exact ? "absolute difference" : "error, as a multiple of the tolerance";
+  const pooled = errors.block.some((size) => size > 1);
+  const cells = pooled ? `, worst of each ${errors.block.join(" × ")}` : "";
+  return [
+    titled(`Elements by ${unit} (log scale)`, histogram(errors)),
+    titled(`${errors.output}, as ${errors.layout.join(" × ")}${cells}`, heatMap(errors)),
+  ];
+}
+
+function outcomeSection(backend, cell) {
+  const { diagnosis } = cell;
+  // A float tolerance says nothing of a quantised file, whose layers tell the story.
+  const isLossy = diagnosis?.layers && ["quantization", "calibration"].includes(diagnosis.verdict);
+  const isRepeated = cell.message?.includes(cell.line.replace(`${cell.status}: `, ""));
+  const heading = element("span", tone(cell), isRepeated && !cell.excuse ? cell.status : cell.line);
+  return element(
+    "section",
+    "outcome",
+    element("h2", "", `${backend}: `, heading),
+    cell.message && element("pre", "message", cell.message),
+    element("div", "columns", diagnosis && diagnosisPanel(cell), reproducerPanel(backend, cell)),
+    diagnosis?.layers && layersPanel(diagnosis.layers),
+    cell.errors && !isLossy && element("div", "columns", errorPanels(cell.errors)),
+    cell.trace && element("p", "faint trace", `Trace: ${cell.trace}`),
+  );
+}
+
+function timingsSection(reference, outcomes) {
+  const medians = new Map((reference.timings ?? []).map((timing) => [timing.index, timing.median]));
+  const milliseconds = (seconds) => `${(seconds * 1e3).toFixed(3)} ms`;
+  const rows = outcomes
+    .flatMap(([backend, cell]) => (cell.timings ?? []).map((timing) => ({ backend, ...timing })))
+    .sort((a, b) => a.index - b.index || a.median - b.median)
+    .map(({ backend, index, call, median, spread }) => {
+      const ratio = medians.get(index) ? `${(median / medians.get(index)).toFixed(2)}×` : "–";
+      return [call, backend, milliseconds(median), milliseconds(spread), ratio];
+    });
+  if (!rows.length) return null;
+  const header = ["Call", "Backend", "Median", "Spread (IQR)", "Time / reference"];
+  const heading = element("h2", "", "Time of each call, fastest first");
+  return element("section", "times", heading, tableOf("timings", [header, ...rows]));
+}
+
+function metricsSection({ heading, rows }) {
+  return element("section", "", element("h2", "", heading), tableOf("metrics", rows));
+}
+
+function entryDetails(entry, shown) {
+  const [, module, traceFunction, place] = entry.key;
+  const { reference, artifacts, file = place } = entry;
+  const targets = Object.entries(entry.cells).filter(([backend]) => shown.includes(backend));
+  const outcomes = [[reference.backend, reference], ...targets];
+  const facts = `${module}, against ${reference.backend}, with --seed=${entry.seed ?? 0}`;
+  return [
+    ...(entry.problems ?? []).map((problem) => element("p", "bad", problem)),
+    entry.metrics && metricsSection(entry.metrics),
+    ...outcomes
+      .filter(([, cell]) => cell.line !== "match" || cell.message)
+      .sort(([, a], [, b]) => Boolean(b.failed) - Boolean(a.failed))
+      .map(([backend, cell]) => outcomeSection(backend, cell)),
+    timingsSection(reference, outcomes),
+    entry.source && titled(`${traceFunction}, ${entry.location}`, element("pre", "", entry.source)),
+    element("p", "faint", `${facts}, on ${when(entry.time)}${file ? `, from ${file}` : ""}`),
+    artifacts && element("p", "faint artifacts", `The run's artifacts folder was ${artifacts}`),
+  ];
+}
+
+function detailsRow(test, shown) {
+  const link = element("a", "link", "Link to this test");
+  link.href = addressOf({ test: test.id });
+  const content = element(
+    "td",
+    "",
+    test.warnings.map((warning) => element("p", "warn", `Warning: ${warning}`)),
+    test.entries.flatMap((entry) => entryDetails(entry, shown)),
+    element("p", "", link),
+  );
+  content.colSpan = shown.length + 1;
+  return element("tr", "details", content);
+}
