@@ -11,3 +11,11 @@ def artifacts(tmp_path_factory):
   before, flag.value = flag.value, str(folder)
   yield folder
   flag.value = before
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+  """These tests break backends on purpose. In the run's summary that would look like a fault."""
+  report = yield
+  vars(report).pop("pyiree_tf_results", None)
+  return report

@@ -26,10 +26,8 @@ from tests.reports.pages import Page
 SAMPLE = Path(__file__).parent.parent / "samples" / "results_format_1" / "polynomial.result.json"
 
 # The failures of five_failures.py, in the page's order.
-BUGS, ROUNDED = (
-  ["test_cubes", "test_squares"],
-  ["test_classes_exactly", "test_sharp_classes_exactly"],
-)
+BUGS = ["test_cubes", "test_squares"]
+ROUNDED = ["test_classes_exactly", "test_sharp_classes_exactly"]
 FAILED = [*BUGS, *ROUNDED, "test_smooth"]
 REPRODUCER = "Features/iree_llvmcpu/traces/cubes/reproducer"
 

@@ -38,6 +38,16 @@ def test_unittest(tmp_path):
   assert result.returncode == 1
 
 
+def test_this_projects_own_summary_has_only_the_end_to_end_comparisons(tmp_path):
+  root = SAMPLE.parents[3]
+  own = root / "tests/engine/comparison_test.py::test_the_decorator_supplies_the_modules"
+  options = ["-p", "no:cacheprovider", "--target_backends=tf_eager"]
+  result = python(tmp_path, "-m", "pytest", own, root / "e2e/simple_stateful_test.py", *options)
+  summary = result.stdout.partition("comparisons by backend")[2].splitlines()
+  assert [line.split() for line in summary[1:-1] if line] == [["tf_eager", "2", "match"]]
+  assert "3 passed" in summary[-1]
+
+
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_pytest(tmp_path, workers):
   options = ["-c", os.devnull, "--rootdir=.", "-n", workers, "--junitxml=results.xml"]
