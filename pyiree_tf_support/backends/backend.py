@@ -84,6 +84,10 @@ class Backend:
     """Names the tools behind the backend, with their versions."""
     return ""
 
+  def timing_setup(self, settings: Settings, threads: int) -> str:
+    """Says what `--benchmark` times, given that a program is asked to use these threads."""
+    return "as the backend chooses to run it"
+
   def start_worker(self) -> None:
     """Starts the backend's worker without waiting, so that it loads while the model compiles."""
 

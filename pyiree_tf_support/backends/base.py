@@ -35,6 +35,7 @@ class Job:
     seconds: The time that each compile step took.
     identity: Keys a step that cannot be keyed by its content.
     last_compiled: The input of the latest compile, which a reproducer needs when that failed.
+    threads: How many a program that is loaded now is to use. None leaves it to the runtime.
   """
 
   settings: Settings = dataclasses.field(default_factory=Settings)
@@ -43,6 +44,7 @@ class Job:
   seconds: dict[str, float] = dataclasses.field(default_factory=dict)
   identity: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
   last_compiled: Path | None = None
+  threads: int | None = None
 
   def backend_dir(self, folder: str | Path = "") -> Path | None:
     """Returns a folder among this backend's artifacts, or None if none are kept."""

@@ -80,6 +80,9 @@ class FileFormat:
   def version(self) -> str:
     return toolchain.versions(self.package) if self.package else self.runtime
 
+  def timing_setup(self, threads: int) -> str:
+    return "as its runtime chooses"
+
   def unavailable_reason(self) -> str | None:
     """Unlike its backend, a file needs no compiler."""
     if self.package and toolchain.version(self.package) == toolchain.NOT_INSTALLED:

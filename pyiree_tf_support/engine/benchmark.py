@@ -1,9 +1,11 @@
 """Timing each call of a trace, on a copy of the module, so that the trace stays as it was."""
 
+import os
 import statistics
 import time
 from collections.abc import Sequence
 
+from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.support.errors import summarize_exception
@@ -18,10 +20,13 @@ _SECONDS_PER_CALL = 0.5
 
 def measure(runner: Runner, trace: Trace, steps: Sequence[ModuleCall], outcome: Outcome) -> None:
   """Repeats the calls up to the first that failed, and notes their times in trace and outcome."""
-  runner = runner.fresh()
+  runner, threads = runner.fresh(), _threads()
+  job = runner.executable.job
   positions = {id(call): index for index, call in enumerate(trace.calls)}
   trace.benchmark_seconds = {}
   try:
+    job.threads = threads
+    outcome.timing_setup = runner.backend.timing_setup(job.settings, threads)
     for call in steps:
       if call.failure:
         return
@@ -36,6 +41,14 @@ def measure(runner: Runner, trace: Trace, steps: Sequence[ModuleCall], outcome: 
       outcome.timings.append({"index": index, "call": name, "median": median, "spread": high - low})
   except Exception as error:
     outcome.notes.append(f"timing stopped early: {summarize_exception(error)}")
+  finally:
+    job.threads = None
+
+
+def _threads() -> int:
+  """As many as TensorFlow takes in any process. Its pool is the one that cannot be resized."""
+  chosen = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
+  return chosen.isdecimal() and int(chosen) or toolchain.cores()
 
 
 def time_call(runner: Runner, call: ModuleCall, repeats: int | None = None) -> list[float]:

@@ -22,6 +22,7 @@ class Outcome:
     accepted: Whether `--accept_rounding` let it pass.
     trace_dir: Where its trace was saved.
     timings: For each call that `--benchmark` timed: `call`, `median` and `spread`, in seconds.
+    timing_setup: What was timed: on how many threads, and how it was compiled.
     error_map: After a mismatch, the sizes and places of the errors, which the report page draws.
     values_compared: For a match, the number of elements that were compared.
     metrics: After a validation, the value of each metric by output.
@@ -52,6 +53,7 @@ class Outcome:
   file_bytes: int | None = None
   clipped_inputs: int | None = None
   methods: dict[str, "Outcome"] = dataclasses.field(default_factory=dict)
+  timing_setup: str | None = None
 
   def __bool__(self) -> bool:
     excused = self.known_failure is not None or self.accepted

@@ -80,7 +80,7 @@ class Settings:
   dump_tensor_dtypes: Sequence[str] | None = _flag(None, "Dump only outputs of these dtypes.")
   dump_circular_buffer_size: int = _flag(-1, "Keep only this many of the last dumped records.")
 
-  benchmark: bool = _flag(False, "Time each call on each backend.")
+  benchmark: bool = _flag(False, "Time each call on each backend, on the same number of threads.")
   timeline: str | None = _flag(None, "Write the whole run to this file, for Perfetto.")
   report: str | None = _flag(None, "Add the results to this HTML page, which is made if need be.")
 

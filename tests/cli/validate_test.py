@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pyiree_tf_support.reports.page import document
+from pyiree_tf_support.reports.page import document, entries
 from tests import stock_tools as stock
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (12, 4, 4, 3), np.uint8)
@@ -85,7 +85,7 @@ def test_files_and_backends_are_shown_side_by_side_and_on_the_page(cli):
   assert "100.0% of 100.0%" in rows[0] and " kB " in rows[0] and rows[0].endswith(" ms")
   assert "Ordinary loss from quantisation" in ran.out
   (entry,) = document.read(Path("r.html"))
-  assert len(entry["metrics"]["rows"]) == 4 and not entry["cells"]["my int8.tflite"]["failed"]
+  assert len(entry["metrics"]["rows"]) == 4 and entries.verdict([entry]) == "passed"
 
 
 def test_check_takes_a_file(cli):

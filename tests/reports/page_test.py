@@ -270,6 +270,7 @@ def test_filters_and_timings(show, make_report):
   weak.warnings = ["zeros would have passed"]
   for outcome, median in ((weak.reference, 0.002), (weak["cpu"], 0.001)):
     outcome.timings = [{"index": 0, "call": "1. f()", "median": median, "spread": 0.0}]
+  weak["cpu"].timing_setup = "2 threads"
   page = show(known, weak, make_report("wrong", cpu="mismatch", gpu="match"))
   assert page.tests == ["wrong", "known", "weak"]
   for verdict, tests in {
@@ -282,6 +283,7 @@ def test_filters_and_timings(show, make_report):
   assert "zeros would have passed" in page.find(".details").text
   assert page.find(".times h2").text == "Time of each call, fastest first"
   assert page.texts(".timings td:nth-child(2)") == ["cpu", "tf_ref"]
+  assert page.texts(".setup") == ["cpu: 2 threads"]
   assert page.texts(".timings tr:nth-child(2) td") == [
     "1. f()",
     "cpu",

@@ -80,6 +80,12 @@ class IreeBackend(Backend):
   def version(self) -> str:
     return toolchain.versions("iree-base-compiler", "iree-base-runtime")
 
+  def timing_setup(self, settings: Settings, threads: int) -> str:
+    level = compiler_flags.optimization_level(self.compiler_flags(Job(settings)))
+    unoptimised = "no --iree-opt-level (to optimise: --iree_compiler_flags=--iree-opt-level=O3)"
+    compiled = f"--iree-opt-level={level}" if level else unoptimised
+    return f"{self.file_format.timing_setup(threads)}, compiled with {compiled}"
+
   def unavailable_reason(self) -> str | None:
     for package in ("iree-base-compiler", "iree-base-runtime"):
       if toolchain.version(package) == toolchain.NOT_INSTALLED:

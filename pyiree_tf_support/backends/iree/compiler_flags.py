@@ -60,6 +60,11 @@ def chooses_cpu(flags: Iterable[str]) -> bool:
   return not names.isdisjoint(("iree-llvmcpu-target-cpu", "iree-llvmcpu-target-cpu-features"))
 
 
+def optimization_level(flags: Iterable[str]) -> str | None:
+  given = [flag.partition("=")[2] for flag in _expanded(flags) if _name(flag) == "iree-opt-level"]
+  return given[-1] if given else None
+
+
 def uses_the_disk(flags: Iterable[str]) -> bool:
   """Whether the result may depend on a file, or the compiler is asked to write one."""
   for flag in flags:

@@ -62,6 +62,7 @@ class IreeRuntime:
       tells uint32 from int32. Any other difference in type is left for the comparison to find.
     layouts: For a function that the file has under another name or in another order: that
       `function`, and the position there of each of its `inputs` and `outputs`.
+    threads: For `local-task`. It holds only if this process has not yet opened the device.
   """
 
   def __init__(
@@ -70,7 +71,10 @@ class IreeRuntime:
     device: str,
     output_dtypes: Mapping[str, Sequence[str]],
     layouts: Mapping[str, Mapping[str, Any]] | None = None,
+    threads: int | None = None,
   ) -> None:
+    if threads:
+      rt.parse_flags(f"--task_topology_group_count={threads}")
     self._layouts = layouts or {}
     instance, self._device, hal = _open(device)
     self._on_host = device.startswith(_HOST_DRIVERS)

@@ -13,10 +13,12 @@ from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import ask_once
 from pyiree_tf_support.support.errors import BackendError, Failure, shorten
 from pyiree_tf_support.traces.call import Invocation
+from pyiree_tf_support.values import text
 
 RUNTIME = "pyiree_tf_support.backends.iree.runtime:IreeRuntime"
 BYTECODE = "iree_input.mlirbc"
 IREE_INPUT = "iree_input.mlir"
+_THREADED = "local-task"
 _INSTALL = {
   "vulkan": "Install a Vulkan driver: on Debian, mesa-vulkan-drivers and libvulkan1 need no GPU",
   "cuda": "It needs an NVIDIA GPU and its driver, under the name libcuda.so",
@@ -24,6 +26,11 @@ _INSTALL = {
 
 
 class VmfbFormat(FileFormat):
+  def timing_setup(self, threads: int) -> str:
+    device = self.options["device"]
+    count = {_THREADED: threads, "local-sync": 1}.get(device.partition(":")[0])
+    return f"{text.count(count, 'thread')} of {device}" if count else f"the device {device}"
+
   def unavailable_reason(self) -> str | None:
     """A driver that crashes is there, so that is no reason to skip. Its programs fail to load."""
     device = self.options["device"]
@@ -49,6 +56,7 @@ class VmfbProgram(WorkerProgram):
       raise BackendError.of(failure)
     # On lavapipe, two of IREE's threads busy-wait for as long as the device is open.
     self.spins_when_idle = str(self.device).startswith("vulkan")
+    self.takes_threads = str(self.device).startswith(_THREADED)
     return super().load(job)
 
   def write_tool_files(self, calls: Mapping[str, Invocation], staging: str, final: str) -> None:

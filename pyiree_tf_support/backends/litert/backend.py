@@ -28,7 +28,16 @@ _ADDED_STATE = (
 )
 
 
+class _TfliteFormat(FileFormat):
+  def timing_setup(self, threads: int) -> str:
+    kernels = "XNNPACK" if self.options["delegates"] else "the built-in kernels, without XNNPACK"
+    first = f"{self.options['delegate']} and then " if "delegate" in self.options else ""
+    return f"{text.count(threads, 'thread')}, {first}{kernels}"
+
+
 class _TfliteProgram(WorkerProgram):
+  takes_threads = True
+
   def write_tool_files(self, calls: Mapping[str, Invocation], staging: str, final: str) -> None:
     with folders.creating(f"{staging}/graph_path") as file:
       file.write(os.fsencode(f"{self.path}\n"))
@@ -36,7 +45,7 @@ class _TfliteProgram(WorkerProgram):
 
 def tflite_format(delegates: bool = True, **delegate: Any) -> FileFormat:
   kind = ("litert", RUNTIME, ".tflite", "ai-edge-litert", {"delegates": delegates, **delegate})
-  return FileFormat(*kind, program_class=_TfliteProgram, has_names=True, opener=_OPENER)
+  return _TfliteFormat(*kind, program_class=_TfliteProgram, has_names=True, opener=_OPENER)
 
 
 class LiteRtBackend(Backend):
@@ -67,6 +76,9 @@ class LiteRtBackend(Backend):
 
   def version(self) -> str:
     return toolchain.versions("ai-edge-litert")
+
+  def timing_setup(self, settings: Settings, threads: int) -> str:
+    return tflite_format(self.delegates).timing_setup(threads)
 
   def unavailable_reason(self) -> str | None:
     return tflite_format().unavailable_reason()

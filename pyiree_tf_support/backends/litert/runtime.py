@@ -21,6 +21,7 @@ class LiteRtRuntime:
     layouts: For a signature with names of its own: that `function`, its `inputs` and its `outputs`.
     delegate: A delegate's shared library, which is given `delegate_options`.
     keeps_tensors: No memory is reused, so that `tensors` can show what lies between the ops.
+    threads: By default, one.
   """
 
   def __init__(
@@ -32,6 +33,7 @@ class LiteRtRuntime:
     delegate: str | None = None,
     delegate_options: Mapping[str, str] | None = None,
     keeps_tensors: bool = False,
+    threads: int | None = None,
   ) -> None:
     self._layouts = layouts or {}
     resolvers = litert.OpResolverType
@@ -39,6 +41,7 @@ class LiteRtRuntime:
     loaded = [litert.load_delegate(delegate, dict(delegate_options or {}))] if delegate else None
     self._interpreter = litert.Interpreter(
       model_path=path,
+      num_threads=threads,
       experimental_delegates=loaded,
       experimental_op_resolver_type=resolver,
       experimental_preserve_all_tensors=keeps_tensors,

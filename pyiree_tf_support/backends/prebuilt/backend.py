@@ -73,6 +73,9 @@ class PrebuiltBackend(Backend):
   def version(self) -> str:
     return self.kind.version()
 
+  def timing_setup(self, settings: Settings, threads: int) -> str:
+    return f"{self.kind.timing_setup(threads)}; the file as you built it"
+
   def unavailable_reason(self) -> str | None:
     """A missing file is no reason to skip it."""
     return self.kind.unavailable_reason()

@@ -20,6 +20,8 @@ from pyiree_tf_support.backends.file_format import Standalone, copy_runtime
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import worker_for
 from pyiree_tf_support.support import scratch
+from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.values import text
 
 if TYPE_CHECKING:
   from pyiree_tf_support.models.model import Model
@@ -68,6 +70,14 @@ class TensorFlowBackend(_OnTensorFlow):
   def __init__(self, eager: bool = False) -> None:
     self.eager = eager
 
+  def timing_setup(self, settings: Settings, threads: int) -> str:
+    import tensorflow as tf
+
+    # Its pool is made once, so a size that the user has chosen stands.
+    threads = tf.config.threading.get_intra_op_parallelism_threads() or threads
+    how = "op by op" if self.eager else "as a graph"
+    return f"{text.count(threads, 'thread')}, {how} on {settings.reference_device}"
+
   def open(self, model: "Model", job: Job) -> Executable:
     from pyiree_tf_support.backends.tensorflow.in_process import InProcessExecutable
 
@@ -81,6 +91,9 @@ class XlaBackend(_OnTensorFlow):
 
   def start_worker(self) -> None:
     worker_for(XLA_RUNTIME, "xla")
+
+  def timing_setup(self, settings: Settings, threads: int) -> str:
+    return f"{text.count(threads, 'thread')}, with jit_compile=True"
 
   def compile(self, unit: "Unit", job: Job) -> Program:
     from pyiree_tf_support.backends.building import export

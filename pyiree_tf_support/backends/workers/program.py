@@ -26,7 +26,12 @@ class WorkerProgram(Program):
       compile deadline before the first call with new shapes.
     spins_when_idle: The runtime has threads that use the CPU between calls, so its worker is
       paused then.
+
+  Attributes:
+    takes_threads: The class has the option `threads`.
   """
+
+  takes_threads = False
 
   def __init__(
     self,
@@ -58,7 +63,10 @@ class WorkerProgram(Program):
 class _WorkerInstance:
   def __init__(self, program: WorkerProgram, job: Job) -> None:
     self._job = job
-    self._worker = worker_for(program.runtime, program.worker or job.backend_id)
+    key, options = program.worker or job.backend_id, program.options
+    if job.threads and program.takes_threads:  # A runtime may have one pool for its whole process.
+      key, options = (key, job.threads), {**options, "threads": job.threads}
+    self._worker = worker_for(program.runtime, key)
     self._worker.spins_when_idle |= program.spins_when_idle
     self._key = uuid.uuid4().int
     self._prepared: set[object] | None = set() if program.compiles_on_call else None
@@ -66,7 +74,7 @@ class _WorkerInstance:
     weakref.finalize(self, self._worker.released.append, self._key)
     # Loading reads the whole program and may run its initialisers; it is not a call.
     timeout = max(job.settings.run_timeout, min(job.settings.compile_timeout, START_TIMEOUT))
-    self._request("load", "load", program.file, program.options, timeout=timeout, stage=Stage.RUN)
+    self._request("load", "load", program.file, options, timeout=timeout, stage=Stage.RUN)
 
   def prepare(self, function: str, inputs: Arrays) -> float:
     """Has the runtime compile for these shapes if it must, and returns the seconds that took."""

@@ -111,7 +111,10 @@ function timingsSection(reference, outcomes) {
   if (!rows.length) return null;
   const header = ["Call", "Backend", "Median", "Spread (IQR)", "Time / reference"];
   const heading = element("h2", "", "Time of each call, fastest first");
-  return element("section", "times", heading, tableOf("timings", [header, ...rows]));
+  const setups = outcomes.map(
+    ([backend, { setup }]) => setup && element("p", "faint setup", `${backend}: ${setup}`),
+  );
+  return element("section", "times", heading, tableOf("timings", [header, ...rows]), setups);
 }
 
 function metricsSection({ heading, rows }) {

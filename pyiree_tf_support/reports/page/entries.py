@@ -79,6 +79,7 @@ def _cell(
     message=short(text.explanation(outcome, with_layers=False)[:_MAX_TEXT]),
     errors=outcome.error_map,
     timings=outcome.timings[:_MAX_TIMINGS],
+    setup=outcome.timings and outcome.timing_setup,
     trace=outcome.details and short(outcome.trace_dir or ""),
   )
   if found := outcome.diagnosis:
