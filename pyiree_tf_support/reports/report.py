@@ -132,7 +132,7 @@ def format_timings(report: Report) -> str:
       times = (f"{timing[name] * 1e3:.3f} ms" for name in ("median", "spread"))
       rows.append((timing["index"], (timing["call"], outcome.backend_id, *times, ratio)))
   header = ("call", "backend", "median", "spread (IQR)", "time / reference")
-  times = table([header, *(row for _, row in sorted(rows, key=lambda row: row[0]))])
+  shown = table([header, *(row for _, row in sorted(rows, key=lambda row: row[0]))])
   timed = (o for o in (report.reference, *report.values()) if o.timings)
   setups = [("", o.backend_id, o.timing_setup) for o in timed if o.timing_setup]
-  return f"{times}\n\nWhat was timed:\n{table(setups)}" if setups else times
+  return f"{shown}\n\nWhat was timed:\n{table(setups)}" if setups else shown
