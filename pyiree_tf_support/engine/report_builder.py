@@ -53,6 +53,13 @@ class Test:
   draw: FairDraw | None = None
 
 
+def _uses_onednn() -> bool | None:
+  try:
+    return bool(tf_internals.uses_onednn())
+  except ImportError:  # It is only a remark, so no comparison need go without it.
+    return None
+
+
 class ReportBuilder:
   """Takes the reference's recording, and then each target's."""
 
@@ -79,7 +86,7 @@ class ReportBuilder:
       function_source=trace.function_source,
       origin=str(test.origin) if test.origin else None,
       request=self._request,
-      onednn=bool(tf_internals.uses_onednn()),
+      onednn=_uses_onednn(),
       artifacts_root=str(root) if self._runners.folder.is_relative_to(root) else None,
       methods=sorted({call.method for call in trace.calls} - {READ_VARIABLES}),
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 from pyiree_tf_support.reports import text
 from pyiree_tf_support.reports.page import document, entries
 from pyiree_tf_support.reports.report import Report, format_metrics, format_timings
-from pyiree_tf_support.support import timeline
+from pyiree_tf_support.support import tf_release, timeline
 from pyiree_tf_support.support.run import RUN, Phase
 from pyiree_tf_support.support.settings import Settings
 
@@ -54,6 +54,7 @@ class RunLog:
   def __init__(self) -> None:
     self.listeners: list[Callable[[Report], None]] = []
     self.interrupted = False
+    self._has_compared = False
     self._labels: list[tuple[str, str]] = []
     self._timelines: dict[str, timeline.Timeline] = {}
     self._pages: dict[str, _Page] = {}
@@ -73,6 +74,10 @@ class RunLog:
   def under_way(self, settings: Settings) -> Iterator[None]:
     """Marks a comparison, so that an older page cannot pass for the result of this run."""
     self.begin(settings)
+    # A runner that listens has this in its own summary.
+    if not (self._has_compared or self.listeners) and (untested := tf_release.untested_warning()):
+      _say(f"Warning: {untested}")
+    self._has_compared = True
     if (page := self._pages.get(settings.report or "")) and page.began is None:
       page.began = time.time()
       page.write(_UNFINISHED)

@@ -7,6 +7,8 @@ it is first used, so importing this module loads nothing.
 import pkgutil
 from typing import Any
 
+from pyiree_tf_support.support import tf_release
+
 _FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
 _LOADER = "tensorflow.python.saved_model.function_deserialization"
 _OPS = "tensorflow.python.framework.ops"
@@ -56,5 +58,10 @@ TRACING_MODULES, DATASET_MODULE = f"{_FUNCTIONS}.", "tensorflow.python.data.ops.
 def __getattr__(name: str) -> Any:
   if name not in _NAMES:
     raise AttributeError(name)
-  globals()[name] = found = pkgutil.resolve_name(_NAMES[name])
+  try:
+    globals()[name] = found = pkgutil.resolve_name(_NAMES[name])
+  except (ImportError, AttributeError) as error:
+    if getattr(error, "name", None) == "tensorflow":
+      raise
+    raise tf_release.MissingPartError(tf_release.lacks(_NAMES[name].replace(":", "."))) from error
   return found

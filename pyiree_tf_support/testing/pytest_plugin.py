@@ -147,8 +147,11 @@ class _Run:
     if not self._labels:
       return
     from pyiree_tf_support.reports import text
+    from pyiree_tf_support.support import tf_release
 
     terminalreporter.section("comparisons by backend")
+    if untested := tf_release.untested_warning():
+      terminalreporter.line(f"Warning: {untested}")
     for message in self._messages:
       terminalreporter.line(message)
     terminalreporter.line(text.format_summary(self._labels))

@@ -12,7 +12,8 @@ from pyiree_tf_support.backends.base import Executable, Job, MadeCall, Program
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.file_format import FileFormat, Standalone
 from pyiree_tf_support.backends.workers.program import WorkerProgram
-from pyiree_tf_support.support import folders
+from pyiree_tf_support.support import folders, tf_release
+from pyiree_tf_support.support.errors import Stage, setup_error
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.call import Invocation
 from pyiree_tf_support.values import text
@@ -81,17 +82,21 @@ class LiteRtBackend(Backend):
     return tflite_format(self.delegates).timing_setup(threads)
 
   def unavailable_reason(self) -> str | None:
-    return tflite_format().unavailable_reason()
+    return tflite_format().unavailable_reason() or _lack_of_converter()
 
   def start_worker(self) -> None:
     tflite_format(self.delegates).start_worker()
 
   def start_converter(self, unit: "Unit", job: Job) -> None:
+    if _lack_of_converter():
+      return
     from pyiree_tf_support.backends.litert import convert
 
     convert.start_converter(unit, self.converter_options, job)
 
   def configuration(self, settings: Settings) -> object:
+    if _lack_of_converter():
+      return None
     from pyiree_tf_support.backends.litert import convert
 
     if not convert.are_plain(self.converter_options):
@@ -119,13 +124,18 @@ class LiteRtBackend(Backend):
     backend.converter_options = {}
     return backend
 
-  def with_less_loss(self, remedy: Remedy) -> tuple[Backend, str]:
+  def with_less_loss(self, remedy: Remedy) -> tuple[Backend, str] | None:
+    if _lack_of_converter():
+      return None
     from pyiree_tf_support.backends.litert import remedies
 
     options, code = remedies.settings(remedy)
     return LiteRtBackend(delegates=self.delegates, converter_options=options), code
 
   def compile(self, unit: "Unit", job: Job) -> Program:
+    # --compile_only, and the diagnosis of a file, compile without asking whether it can run.
+    if reason := _lack_of_converter():
+      raise setup_error(Stage.COMPILE, reason)
     from pyiree_tf_support.backends.litert import convert
 
     built = convert.convert(unit, self.converter_options, job)
@@ -148,6 +158,10 @@ class LiteRtBackend(Backend):
     if built.facts["state_tensors"]:
       program.warnings = dict.fromkeys(program.notes, (_ADDED_STATE,))
     return program
+
+
+def _lack_of_converter() -> str | None:
+  return None if tf_release.has_lite_converter() else tf_release.lacks("tf.lite, the converter")
 
 
 def _order_notes(
