@@ -14,7 +14,7 @@ def _venv_py_test_impl(ctx):
     needs = ctx.attr.srcs + ctx.attr.deps + ctx.attr.data + [ctx.attr._library]
     runfiles = ctx.runfiles(
         files = [ctx.file.main, ctx.file._launcher],
-        transitive_files = depset(transitive = [target.files for target in needs]),
+        transitive_files = depset(transitive = [target[DefaultInfo].files for target in needs]),
     ).merge_all([target[DefaultInfo].default_runfiles for target in needs])
     return [
         DefaultInfo(executable = launcher, runfiles = runfiles),
