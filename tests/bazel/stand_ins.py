@@ -18,7 +18,8 @@ def write(folder, install_base):
   """Returns the flags that use them. Only `platforms` is real, since Bazel has a copy of it."""
   shutil.copytree(install_base / "platforms", folder / "platforms")
   needs = (install_base / "embedded_tools" / "MODULE.bazel").read_text()
-  names = re.findall(r'bazel_dep\(name = "(.*?)"', needs)
+  # One with no repository only sets a least version, and Bazel refuses to override it.
+  names = re.findall(r'bazel_dep\(name = "([^"]+)"(?!.*repo_name = None)', needs)
   files = {f"{name}/MODULE.bazel": f'module(name = "{name}")' for name in names} | _FILES
   for name, content in files.items():
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
