@@ -28,6 +28,7 @@ setuptools.setup(
     "ml_dtypes>=0.5",
     "numpy>=2",
     "pillow>=10",
+    "packaging>=22",
     "psutil>=5.9",
     "tensorflow>=2.22",
     "tqdm>=4.60",

@@ -16,7 +16,7 @@ from pyiree_tf_support.backends.backend import Backend
 
 @dataclasses.dataclass(frozen=True)
 class Fault:
-  """Computes the op called `name` as `change(op, *inputs)`, where `op` is the right function.
+  """Computes the op of this `name` or type as `change(op, *inputs)`, where `op` is right.
 
   Attributes:
     when: Limits the fault to the `tf.Operation`s for which it holds.
@@ -79,7 +79,7 @@ def _copy(faults: Sequence[Fault], graph: Any, *arguments: Any) -> list[tf.Tenso
     if op.type not in ("Placeholder", "NoOp"):
       inputs = [tensors[tensor.name] for tensor in op.inputs]
       right = functools.partial(_copy_op, faults, op)
-      fault = next((fault for fault in faults if fault.name == op.name and fault.when(op)), None)
+      fault = next((f for f in faults if f.name in (op.name, op.type) and f.when(op)), None)
       results = tf.nest.flatten(fault.change(right, *inputs) if fault else right(*inputs))
       tensors.update(zip((tensor.name for tensor in op.outputs), results, strict=False))
   return [tensors[tensor.name] for tensor in graph.outputs]

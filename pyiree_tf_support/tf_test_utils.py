@@ -21,6 +21,7 @@ from pyiree_tf_support.compat.modules import (
 )
 from pyiree_tf_support.compat.modules import setup_artifacts_dir as _setup_artifacts_dir
 from pyiree_tf_support.datasets.folders import ImageFolder
+from pyiree_tf_support.hunting.bisection import bisect
 from pyiree_tf_support.models.model_files import load_model
 from pyiree_tf_support.models.seeds import set_random_seed
 from pyiree_tf_support.op_dumps.dumping import dump_ops
@@ -29,6 +30,7 @@ from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.testing.function_tracing.exclusion import exclude_from_trace
 from pyiree_tf_support.testing.function_tracing.traced_function import trace
+from pyiree_tf_support.testing.generated.random_tests import hunt
 from pyiree_tf_support.testing.generated.specs import (
   DEFAULT_INPUT_GENERATOR,
   UnitTestSpec,
@@ -47,7 +49,6 @@ from pyiree_tf_support.traces.trace import get_trace_dir as _get_trace_dir
 global_debug_dir: str | None = None
 
 __all__ = [
-  "load_model",
   "DEFAULT_INPUT_GENERATOR",
   "NUMPY_LINEWIDTH",
   "ORIGNAL_SAVED_MODEL_PATH_ATTR",
@@ -68,6 +69,7 @@ __all__ = [
   "UnitTestSpec",
   "_get_trace_dir",
   "_setup_artifacts_dir",
+  "bisect",
   "compile_module",
   "compile_modules",
   "compile_tf_module",
@@ -78,7 +80,9 @@ __all__ = [
   "get_override_backends",
   "get_target_backends",
   "global_debug_dir",
+  "hunt",
   "known_failure",
+  "load_model",
   "load_tf_module",
   "read_op_dump",
   "save_and_compile_tf_module",

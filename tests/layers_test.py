@@ -16,7 +16,7 @@ from pyiree_tf_support.support import tf_internals
 
 PACKAGE = pathlib.Path(__file__).parent.parent / "pyiree_tf_support"
 LAYERS = ["support", "values", "traces", "op_dumps", "datasets", "models", "backends", "diagnosis"]
-LAYERS += ["reports", "engine", "bundles", "compat", "testing", "cli"]
+LAYERS += ["reports", "engine", "bundles", "hunting", "compat", "testing", "cli"]
 PUBLIC = ["tf_utils", "tf_test_utils", "module_utils", "trace_utils"]
 TREES = {
   ".".join(path.relative_to(PACKAGE).with_suffix("").parts): ast.parse(path.read_text())

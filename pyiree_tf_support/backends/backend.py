@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pyiree_tf_support.backends.base import Executable, Job, MadeCall, Program
+from pyiree_tf_support.backends.base import Arrays, Executable, Job, MadeCall, Program
 from pyiree_tf_support.backends.file_format import FileFormat, Standalone, copy_standalone
 from pyiree_tf_support.support.settings import Settings
 
@@ -28,6 +28,18 @@ class Remedy:
   scheme: str
   in_float: Sequence[str] = ()
   samples: Sequence[Any] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Attribution:
+  """The `part` of a backend that a fault is in, such as its `converter`, and `why` it is that."""
+
+  part: str
+  why: str
+  is_sure: bool = True
+
+  def __str__(self) -> str:
+    return f"The {self.part} is {'most likely ' * (not self.is_sure)}at fault: {self.why}."
 
 
 class Backend:
@@ -120,6 +132,22 @@ class Backend:
   ) -> Standalone:
     """Copies what repeats these calls without this library. Raises `NoProgramError` if it can't."""
     return copy_standalone(calls, folder)
+
+  def attribute(
+    self, calls: Sequence[MadeCall], job: Job, is_right: Callable[[Arrays], bool], is_one_op: bool
+  ) -> Attribution | None:
+    """Says which of its parts makes the last call go wrong, if it has several and can tell."""
+    return None
+
+  def with_source(
+    self, standalone: Standalone, calls: Sequence[MadeCall], folder: Path
+  ) -> Standalone:
+    """Adds what makes the program afresh on each run, so that a fix in the converter shows."""
+    return standalone
+
+  def script(self, settings: Settings, route: str | None) -> str | None:
+    """Returns Python that sets `got` to the results of `module.f(*inputs)`, by the bare tools."""
+    return None
 
   def start_standalone(self, folder: Path) -> bool:
     """Writes `runtime.py` ahead of `standalone`, if it is slow to import, and says if so."""

@@ -61,6 +61,10 @@ class ValuesOnlyJob(Job):
   """A job that is run for its results, where it does not matter at which stage it would fail."""
 
 
+class ScreeningJob(Job):
+  """Whatever it finds is tried again, so a tool may leave out steps that change no value."""
+
+
 class Instance(Protocol):
   """A loaded program, with its own copy of the state."""
 

@@ -40,6 +40,7 @@ class FileFormat:
     options: The runtime's options that do not depend on the file, such as its device.
     has_names: Whether a file names the inputs and outputs of its functions.
     opener: `"module:Class"` of an `OpenedFile`, if a file can show its ops and tensors.
+    script: Python that sets `got` to what the file `content` gives for `inputs`, by the bare tool.
   """
 
   name: str
@@ -51,6 +52,7 @@ class FileFormat:
   program_class: type[WorkerProgram] = WorkerProgram
   has_names: bool = False
   opener: str | None = None
+  script: str | None = None
 
   @classmethod
   def of(cls, program: Program) -> "FileFormat":
@@ -152,6 +154,7 @@ class Standalone:
     calls: Each function with its inputs, as the runtime takes them.
     packages: What must be installed.
     compiler_flags: For a program that is compiled afresh on each run.
+    converter: A script in the folder that makes the program afresh, where TensorFlow is installed.
   """
 
   program: str
@@ -160,6 +163,7 @@ class Standalone:
   calls: Sequence[tuple[str, Arrays]]
   packages: Sequence[str]
   compiler_flags: Sequence[str] | None = None
+  converter: str | None = None
 
 
 def copy_standalone(calls: Sequence[MadeCall], folder: Path) -> Standalone:

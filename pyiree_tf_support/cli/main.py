@@ -19,6 +19,8 @@ from pyiree_tf_support.support.errors import UsageError
 _COMMANDS = {
   "check": "Run a model on each backend, compare the answers, and diagnose what differs.",
   "validate": "Run a data set through a model and its compiled files, and say if they can ship.",
+  "hunt": "Find compiler bugs with random programs, and shrink each to a report.",
+  "bisect": "Name the release of IREE or LiteRT that brought a reproducer's bug.",
   "compare": "Compare two saved traces.",
   "show": "Print a saved trace.",
   "bundle": "Compile a model for a device elsewhere, and pack it with the reference's answers.",

@@ -125,6 +125,7 @@ class _Inquiry:
     else:
       self._undetermined("no call of the target failed or gave another result")
     if evidence:
+      self._fields["op_types"] = tuple(node.type for node in evidence.nodes or ())
       self._offer_reproducer(evidence)
     elif self._fields.get("verdict") == "fault":
       self._note("No reproducer", self._stopped or "the fault did not show again")
@@ -378,9 +379,28 @@ class _Inquiry:
     with self._as_far_as_it_goes():
       target, attempt, trial = self._target, evidence.attempt, self._trial
       standalone = target.backend.standalone(attempt.executable, attempt.steps, trial.folder)
-      seen = (attempt.failure, evidence.wrong, evidence.expected)
+      if self._may_be_in_the_converter(evidence):
+        standalone = target.backend.with_source(standalone, attempt.steps, trial.folder)
+      script = folder.script_of(attempt, target, evidence.wrong)
+      seen = (attempt.failure, evidence.wrong, evidence.expected, script)
       bug = folder.Bug(target.backend_id, target.settings, self._lines, *seen)
       self._lines.append(folder.write(standalone, bug, trial, self._budget, self._case.folder))
       self._fields["reproducer"] = str(self._case.folder)
     if self._stopped:
       self._note("No reproducer", self._stopped)
+
+  def _may_be_in_the_converter(self, evidence: Evidence) -> bool:
+    """Adds a line on which part of the backend is at fault."""
+    attempt, wrong = evidence.attempt, evidence.wrong
+
+    def is_right(outputs: Sequence[np.ndarray]) -> bool:
+      return not wrong or not dataclasses.replace(wrong, actual=outputs[wrong.position]).is_wrong
+
+    if self._fields.get("verdict") != "fault":
+      return True
+    is_one_op, job = self._fields.get("scope") == "op", attempt.executable.job
+    if not (found := self._target.backend.attribute(attempt.steps, job, is_right, is_one_op)):
+      return True
+    self._lines.append(str(found))
+    self._fields["at_fault"] = found.part
+    return found.part == "converter" or not found.is_sure

@@ -37,6 +37,11 @@ class _Searches(collections.Counter[tuple[str, str]]):
     self.clear()
 
 
+def allow_another_search() -> None:
+  """For a caller that has its own limits."""
+  RUN.part(_Searches).clear()
+
+
 def diagnose_refusal(case: Case, budget: Budget) -> Diagnosis:
   with tempfile.TemporaryDirectory(dir=scratch.root()) as staging:
     return _RefusalInquiry(case, budget, Path(staging)).run()
@@ -81,6 +86,7 @@ class _RefusalInquiry:
       self._placed(self._culprit(first)),
       verdict="fault" if is_fault else "unsupported",
       scope="fused" if first.together else "op",
+      op_types=tuple(node.type for node in first.ops) if is_fault else (),
       refused=tuple(dict.fromkeys(self._culprit(each).type for each in search.found)),
     )
     try:
@@ -167,5 +173,6 @@ class _RefusalInquiry:
     attempt, target = refused.attempt, self._target
     with contextlib.closing(TrialRun(self._staging)) as trial:
       standalone = target.backend.standalone(attempt.executable, attempt.steps, trial.folder)
-      bug = folder.Bug(target.backend_id, target.settings, lines, attempt.failure)
+      script = folder.script_of(attempt, target, None)
+      bug = folder.Bug(target.backend_id, target.settings, lines, attempt.failure, script=script)
       return folder.write(standalone, bug, trial, self._budget, self._case.folder)

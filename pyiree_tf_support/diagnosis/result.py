@@ -24,6 +24,8 @@ class Diagnosis:
     causes: For a file that was looked into, each verdict that applies, the gravest first.
     layers: For such a file, a row for each op. `docs/quantization.md` has the columns.
     keep_in_float: The converter's names for the ops that are best not quantised.
+    op_types: Those of the smallest program that was seen to show a fault.
+    at_fault: For a fault on LiteRT, `converter` or `runtime`.
     refused: For a refusal, the type of each op that the backend does not take.
   """
 
@@ -44,6 +46,8 @@ class Diagnosis:
   layers: tuple[dict[str, Any], ...] = ()
   keep_in_float: tuple[str, ...] = ()
   refused: tuple[str, ...] = ()
+  op_types: tuple[str, ...] = ()
+  at_fault: str | None = None
 
   def with_tolerance(self, value: float) -> "Diagnosis":
     """Returns the diagnosis with a tolerance that suits other backends too."""

@@ -8,9 +8,9 @@ from typing import Any
 from pyiree_tf_support.support.errors import UsageError
 
 
-def run(path: Path) -> Any:
+def run(path: Path, may_import_neighbours: bool = True) -> Any:
   """Returns the file as a module."""
-  if str(path.parent) not in sys.path:
+  if may_import_neighbours and str(path.parent) not in sys.path:
     sys.path.insert(0, str(path.parent))  # As when the file is run, it can import its neighbours.
   module_name = path.stem
   while module_name in sys.modules:

@@ -11,6 +11,7 @@ from pyiree_tf_support.support import tf_release
 
 _FUNCTIONS = "tensorflow.python.eager.polymorphic_function"
 _LOADER = "tensorflow.python.saved_model.function_deserialization"
+_LITE = "tensorflow.lite.python.lite"
 _OPS = "tensorflow.python.framework.ops"
 _NAMES = {
   "AutoTrackable": "tensorflow.python.trackable.autotrackable:AutoTrackable",
@@ -21,6 +22,7 @@ _NAMES = {
   "FunctionCache": "tensorflow.core.function.polymorphism.function_cache:FunctionCache",
   "FunctionDefLibrary": "tensorflow.core.framework.function_pb2:FunctionDefLibrary",
   "LiteModel": "tensorflow.lite.python.schema_py_generated:Model",
+  "LiteSavedModelConverter": f"{_LITE}:TFLiteSavedModelConverterV2",
   "ResourceVariable": "tensorflow.python.ops.resource_variable_ops:ResourceVariable",
   "TensorDebugMode": "tensorflow.core.protobuf.debug_event_pb2:TensorDebugMode",
   "Trackable": "tensorflow.python.trackable.base:Trackable",
@@ -29,6 +31,7 @@ _NAMES = {
   "add_function": f"{_OPS}:Graph._add_function_recursive",
   "add_op_callback": "tensorflow.python.framework.op_callbacks:add_op_callback",
   "call_flat": f"{_FUNCTIONS}.concrete_function:ConcreteFunction._call_flat",
+  "convert_saved_model": f"{_LITE}:TFLiteSavedModelConverterV2._convert_from_saved_model",
   "copy_handle_data": "tensorflow.python.ops.handle_data_util:copy_handle_data",
   "create_op": "tensorflow.python.framework.func_graph:FuncGraph._create_op_internal",
   "eager_context": "tensorflow.python.eager.context:context",
@@ -50,6 +53,7 @@ _NAMES = {
 # Attributes of single objects, which code reads with `getattr`.
 GRAPH_FUNCTIONS, OP_ID, HANDLE_DATA, HANDLE = "_functions", "_id", "_handle_data", "_handle"
 TABLE_HANDLE, SEED, GENERATOR, FUNCTION_ATTRS = "_resource_handle", "_seed", "_rng", "_attrs"
+LITE_LAST_STEP = "_optimize_tflite_model"
 KERAS_VALUE, KERAS_LAYERS = "_value", "_flatten_layers"
 # The modules that trace a `tf.function` and a dataset's function, as a stack names them.
 TRACING_MODULES, DATASET_MODULE = f"{_FUNCTIONS}.", "tensorflow.python.data.ops.structured_function"

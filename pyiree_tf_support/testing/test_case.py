@@ -18,7 +18,7 @@ from pyiree_tf_support.reports.report import ComparisonError, Report
 from pyiree_tf_support.support import flags
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
-from pyiree_tf_support.testing.generated import unit_tests
+from pyiree_tf_support.testing.generated import random_tests, unit_tests
 from pyiree_tf_support.testing.known_failures import DeclaredFailures
 from pyiree_tf_support.values.metrics import Metric
 from pyiree_tf_support.values.tolerance import Tolerance
@@ -170,13 +170,27 @@ class TracedModuleTestCase(tf.test.TestCase):
     The tests run on `self._modules` if the test case has that, and otherwise on `module_class`.
     """
     for name, trace_function in unit_tests.trace_functions(module_class).items():
-      if hasattr(cls, f"test_{name}"):
-        raise ValueError(
-          f"{cls.__name__} has a test_{name} already. Give one of them another name."
-        )
-      test = _generated_test(trace_function, module_class)
-      test.__name__, test.__qualname__ = f"test_{name}", f"{cls.__qualname__}.test_{name}"
-      setattr(cls, test.__name__, test)
+      cls._add_test(name, _generated_test(trace_function, module_class))
+
+  @classmethod
+  def generate_random_tests(
+    cls, count: int, seed: int = 0, *, edge_values: bool = False, known: random_tests.Known = ()
+  ) -> None:
+    """Adds `count` methods `test_random_program_<seed>`, each a `hunt` of one program.
+
+    A test fails on a compiler's bug. It does not on rounding, or on an op that a backend lacks.
+    """
+    if count < 1:
+      raise ValueError(f"generate_random_tests needs a count of at least 1, not {count}.")
+    for number in range(seed, seed + count):
+      cls._add_test(f"random_program_{number}", random_tests.test_of(number, edge_values, known))
+
+  @classmethod
+  def _add_test(cls, name: str, test: Callable[..., None]) -> None:
+    if hasattr(cls, f"test_{name}"):
+      raise ValueError(f"{cls.__name__} has a test_{name} already. Give one of them another name.")
+    test.__name__, test.__qualname__ = f"test_{name}", f"{cls.__qualname__}.test_{name}"
+    setattr(cls, test.__name__, test)
 
   def _open_declarations(self, settings: Settings) -> DeclaredFailures:
     """A declared failure may come in any comparison, so the last word is at the test's end."""

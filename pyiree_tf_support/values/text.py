@@ -79,3 +79,16 @@ def file_name(name: str) -> str:
 
 def count(number: int, noun: str) -> str:
   return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def as_code(array: np.ndarray) -> str:
+  """Returns Python that makes an array of numbers again, bit for bit. It needs `np`."""
+
+  def nested(item: Any) -> str:
+    if np.ndim(item):
+      return f"[{', '.join(map(nested, item))}]"
+    return re.sub(r"\b(nan|inf)", r"np.\1", str(item[()]))
+
+  if not array.size:
+    return f"np.zeros({array.shape}, np.{array.dtype})"
+  return f"np.array({nested(array)}, np.{array.dtype})"

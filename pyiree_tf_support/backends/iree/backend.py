@@ -18,7 +18,7 @@ from pyiree_tf_support.backends.file_format import (
   Standalone,
   copy_runtime,
 )
-from pyiree_tf_support.backends.iree import compiler_flags, tools, vmfb
+from pyiree_tf_support.backends.iree import compiler_flags, script, tools, vmfb
 from pyiree_tf_support.backends.iree.vmfb import IREE_INPUT
 from pyiree_tf_support.support import folders, scratch
 from pyiree_tf_support.support.errors import BackendError, Stage, Status, setup_error
@@ -227,6 +227,9 @@ class IreeBackend(Backend):
       ("iree-base-compiler", "iree-base-runtime"),
       self.compiler_flags(job),
     )
+
+  def script(self, settings: Settings, route: str | None) -> str:
+    return script.of(route, self.compiler_flags(Job(settings)), self.driver)
 
   def on_route(self, settings: Settings, route: str) -> Settings:
     return dataclasses.replace(settings, iree_import=route)

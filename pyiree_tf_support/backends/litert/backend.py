@@ -1,14 +1,15 @@
 """LiteRT as a backend."""
 
 import copy
+import dataclasses
 import os
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pyiree_tf_support.backends.backend import Backend, Remedy
-from pyiree_tf_support.backends.base import Executable, Job, MadeCall, Program
+from pyiree_tf_support.backends.backend import Attribution, Backend, Remedy
+from pyiree_tf_support.backends.base import Arrays, Executable, Job, MadeCall, Program
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.file_format import FileFormat, Standalone
 from pyiree_tf_support.backends.workers.program import WorkerProgram
@@ -23,6 +24,27 @@ if TYPE_CHECKING:
   from pyiree_tf_support.models.unit import Unit
 RUNTIME = "pyiree_tf_support.backends.litert.runtime:LiteRtRuntime"
 _OPENER = "pyiree_tf_support.backends.litert.opened:OpenedTflite"
+_SCRIPT = """
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+tf.saved_model.save(module, "saved", signatures=f)
+content = tf.lite.TFLiteConverter.from_saved_model("saved").convert()
+lite = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.{resolver})
+results = lite.get_signature_runner()(**{{f"x{{i}}": array for i, array in enumerate(inputs)}})
+got = [results[f"output_{{i}}"] for i in range(len(results))]
+"""
+_FILE_SCRIPT = """
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+lite = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.{resolver})
+for details, array in zip(lite.get_input_details(), inputs, strict=True):
+  lite.resize_tensor_input(details["index"], array.shape)
+lite.allocate_tensors()
+for details, array in zip(lite.get_input_details(), inputs, strict=True):
+  lite.set_tensor(details["index"], array)
+lite.invoke()
+got = [lite.get_tensor(details["index"]) for details in lite.get_output_details()]
+"""
 _ADDED_STATE = (
   "ran a file to which the converter has added state, so a second call with the same input may "
   "give another answer. Call each method twice to check that."
@@ -38,6 +60,7 @@ class _TfliteFormat(FileFormat):
 
 class _TfliteProgram(WorkerProgram):
   takes_threads = True
+  unit: "Unit"  # What it was converted from, if that was done here.
 
   def write_tool_files(self, calls: Mapping[str, Invocation], staging: str, final: str) -> None:
     with folders.creating(f"{staging}/graph_path") as file:
@@ -46,7 +69,11 @@ class _TfliteProgram(WorkerProgram):
 
 def tflite_format(delegates: bool = True, **delegate: Any) -> FileFormat:
   kind = ("litert", RUNTIME, ".tflite", "ai-edge-litert", {"delegates": delegates, **delegate})
-  return _TfliteFormat(*kind, program_class=_TfliteProgram, has_names=True, opener=_OPENER)
+  resolver = "AUTO" if delegates else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+  script = None if delegate.get("delegate") else _FILE_SCRIPT.format(resolver=resolver)
+  return _TfliteFormat(
+    *kind, program_class=_TfliteProgram, has_names=True, opener=_OPENER, script=script
+  )
 
 
 class LiteRtBackend(Backend):
@@ -103,6 +130,10 @@ class LiteRtBackend(Backend):
       return uuid.uuid4()
     return self.delegates, repr(self.converter_options), toolchain.environment()
 
+  def script(self, settings: Settings, route: str | None) -> str | None:
+    resolver = "AUTO" if self.delegates else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+    return None if self.converter_options else _SCRIPT.format(resolver=resolver)
+
   def standalone(
     self, executable: Executable, calls: Sequence[MadeCall], folder: Path
   ) -> Standalone:
@@ -116,6 +147,23 @@ class LiteRtBackend(Backend):
     return export.standalone(
       executable, calls[-1], folder, runtime, {}, ["ai-edge-litert"], convert.signature
     )
+
+  def attribute(
+    self, calls: Sequence[MadeCall], job: Job, is_right: Callable[[Arrays], bool], is_one_op: bool
+  ) -> Attribution | None:
+    from pyiree_tf_support.backends.litert import attribution
+
+    return attribution.attribute(calls, job, is_right, is_one_op)
+
+  def with_source(
+    self, standalone: Standalone, calls: Sequence[MadeCall], folder: Path
+  ) -> Standalone:
+    from pyiree_tf_support.backends.litert import attribution
+
+    if self.converter_options or not (last := calls[-1].record.invocation):
+      return standalone
+    script = attribution.write_source(last.program.unit, folder)
+    return dataclasses.replace(standalone, converter=script)
 
   def fresh_build(self) -> "LiteRtBackend | None":
     if not self.quantizes:
@@ -151,6 +199,7 @@ class LiteRtBackend(Backend):
     options = {"output_dtypes": unit.output_dtypes(), "layouts": layouts}
     file, path = built.folder / convert.MODEL, published / convert.MODEL
     program = tflite_format(self.delegates).program(file, options, path=path)
+    vars(program)["unit"] = unit
     program.notes = {
       graph.entry: list(_order_notes(graph, layouts.get(graph.entry), signatures))
       for graph in unit.graphs

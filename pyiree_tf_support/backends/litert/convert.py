@@ -2,13 +2,14 @@
 
 import pickle
 import shutil
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.backends.base import Job
+from pyiree_tf_support.backends.base import Job, ScreeningJob
 from pyiree_tf_support.backends.building import export, steps, toolchain
 from pyiree_tf_support.backends.workers.converter import LITERT_CONVERTER
 from pyiree_tf_support.models import interfaces, seeds
@@ -42,6 +43,7 @@ def start_converter(unit: Unit, options: Mapping[str, Any], job: Job) -> None:
 def convert(unit: Unit, options: Mapping[str, Any], job: Job) -> steps.Built:
   options = dict(options)
   samples = _drawn(options.pop(_DATASET), unit) if options.get(_DATASET) is not None else None
+  is_quick = isinstance(job, ScreeningJob) and not (options or samples or unit.source)
 
   def run(folder: Path) -> dict[str, Any]:
     LITERT_CONVERTER.start()
@@ -50,6 +52,10 @@ def convert(unit: Unit, options: Mapping[str, Any], job: Job) -> steps.Built:
       if not source:
         signatures = {name: signature(function) for name, function in unit.functions.items()}
         export.save(unit, exported, folder / LOG, signatures)
+      if is_quick:
+        given = {"saved_model": str(exported), "signatures": list(unit.functions)}
+        limits = folder / LOG, Stage.COMPILE, job.settings.compile_timeout
+        return LITERT_CONVERTER.run("to_litert_quickly", *limits, **given, output=folder / MODEL)
       return LITERT_CONVERTER.run(
         "to_litert",
         folder / LOG,
@@ -65,7 +71,8 @@ def convert(unit: Unit, options: Mapping[str, Any], job: Job) -> steps.Built:
     finally:
       shutil.rmtree(exported, ignore_errors=True)
 
-  key, cacheable = _key(unit, options, samples, job), are_plain(options) and unit.cacheable
+  key = uuid.uuid4().hex if is_quick else _key(unit, options, samples, job)
+  cacheable = not is_quick and are_plain(options) and unit.cacheable
   try:
     return steps.start("convert", key, run, job, cacheable=cacheable).result()
   finally:

@@ -22,6 +22,7 @@ class LiteRtRuntime:
     delegate: A delegate's shared library, which is given `delegate_options`.
     keeps_tensors: No memory is reused, so that `tensors` can show what lies between the ops.
     threads: By default, one.
+    reference_kernels: Runs LiteRT's plain kernels in place of its optimised ones.
   """
 
   def __init__(
@@ -34,10 +35,12 @@ class LiteRtRuntime:
     delegate_options: Mapping[str, str] | None = None,
     keeps_tensors: bool = False,
     threads: int | None = None,
+    reference_kernels: bool = False,
   ) -> None:
     self._layouts = layouts or {}
     resolvers = litert.OpResolverType
     resolver = resolvers.AUTO if delegates else resolvers.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    resolver = resolvers.BUILTIN_REF if reference_kernels else resolver
     loaded = [litert.load_delegate(delegate, dict(delegate_options or {}))] if delegate else None
     self._interpreter = litert.Interpreter(
       model_path=path,
@@ -67,6 +70,10 @@ class LiteRtRuntime:
       sides = {"inputs": _described(inputs), "outputs": _described(outputs)}
       found[name] = {**sides, "quantized": quantized}
     return found
+
+  @classmethod
+  def op_names(cls, path: str) -> list[str]:
+    return [op["op_name"] for op in cls(path, False, {})._interpreter._get_ops_details()]
 
   def _runner(self, name: str) -> tuple[Any, dict[str, Any], dict[str, Any]]:
     if name not in self._runners:

@@ -89,6 +89,9 @@ class XlaBackend(_OnTensorFlow):
 
   prefers_weights_as_arguments = True  # To XLA they are anyway, and many are slow to export.
 
+  def script(self, settings: Settings, route: str | None) -> str:
+    return "got = list(map(np.asarray, tf.function(f, jit_compile=True)(*inputs)))"
+
   def start_worker(self) -> None:
     worker_for(XLA_RUNTIME, "xla")
 

@@ -52,6 +52,17 @@ class Converters:
     return _describe(model)
 
   @staticmethod
+  def to_litert_quickly(
+    saved_model: str, signatures: Sequence[str], output: Path
+  ) -> dict[str, Any]:
+    """Runs the converter's passes without its Python, which only checks, labels and packs."""
+    with refusals(Stage.COMPILE, _summarize_litert):
+      converter = tf_internals.LiteSavedModelConverter(saved_model, {"serve"}, list(signatures))
+      setattr(converter, tf_internals.LITE_LAST_STEP, lambda model, *_, **__: model)
+      output.write_bytes(tf_internals.convert_saved_model(converter, tf.compat.v1.GraphDef()))
+    return {"signatures": {}, "state_tensors": 0}
+
+  @staticmethod
   def to_stablehlo(
     function: bytes,
     tensors: Sequence[np.ndarray],

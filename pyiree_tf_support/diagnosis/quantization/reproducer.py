@@ -9,6 +9,7 @@ from pyiree_tf_support.backends.file_format import Standalone, copy_runtime
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
 from pyiree_tf_support.diagnosis.reproducers import folder as folders
+from pyiree_tf_support.diagnosis.reproducers import script
 from pyiree_tf_support.diagnosis.reproducers.trial import TrialRun
 from pyiree_tf_support.diagnosis.search.evidence import WrongValue
 from pyiree_tf_support.support import scratch
@@ -29,5 +30,7 @@ def write(found: Examination, wrong: WrongKernel, explanation: Sequence[str], fo
     value = WrongValue(
       wrong.position, wrong.actual, wrong.expected, wrong.limit, wrong.actual.dtype
     )
-    bug = folders.Bug(job.backend_id, job.settings, explanation, wrong=value)
+    content = (trial.folder / name).read_bytes()
+    code = kind.script and script.of_file(content, wrong.inputs, value, kind.script)
+    bug = folders.Bug(job.backend_id, job.settings, explanation, wrong=value, script=code)
     return folders.write(standalone, bug, trial, found.budget, folder)

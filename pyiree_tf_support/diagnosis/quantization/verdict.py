@@ -86,6 +86,7 @@ class FileVerdict:
       place["source"] = source_lines.source_of(node)
     if first.verdict == "fault":
       place["scope"] = "op" if self.wrong else "fused"
+      place["at_fault"] = "runtime" if "fault" in self._marks.values() else "converter"
     return Diagnosis(
       first.verdict,
       **place,

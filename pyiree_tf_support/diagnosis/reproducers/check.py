@@ -48,6 +48,17 @@ def compile_program(case: dict[str, Any], output: str) -> str:
   return "crash" if crashed else "error"
 
 
+def converted(case: dict[str, Any], output: str) -> str:
+  """Returns a file that is made afresh from the source, or else the one that came with it."""
+  if not os.environ.get("USE_STORED_FILE"):
+    done = subprocess.run([sys.executable, "-B", case["converter"], output])
+    if done.returncode != 3:
+      done.check_returncode()
+      return output
+  print("Running the stored file, with no TensorFlow. A fix in the converter cannot show.")
+  return case["program"]
+
+
 def load(entry: dict[str, Any]) -> Any:
   import numpy as np
 
@@ -130,6 +141,8 @@ def observe(case: dict[str, Any]) -> tuple[str, str]:
       outcome = compile_program(case, program)
       if outcome != "match" or case["stage"] == "compile":
         return outcome, "compile"
+    elif case.get("converter"):
+      program = converted(case, os.path.join(scratch, program))
     code = in_own_process(case, program)
   if code not in _OUTCOMES:
     print(f"died of {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}")

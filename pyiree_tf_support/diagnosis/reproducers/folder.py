@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import platform
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,10 +13,15 @@ import numpy as np
 
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.file_format import Standalone
+from pyiree_tf_support.diagnosis import wording
 from pyiree_tf_support.diagnosis.budget import Budget
 from pyiree_tf_support.diagnosis.graph import kernels
+from pyiree_tf_support.diagnosis.reproducers import script
 from pyiree_tf_support.diagnosis.reproducers.trial import TrialRun
+from pyiree_tf_support.diagnosis.rounding.error_model import magnitude
+from pyiree_tf_support.diagnosis.rounding.noise import distance
 from pyiree_tf_support.diagnosis.search.evidence import WrongValue
+from pyiree_tf_support.diagnosis.search.target import Attempt, Target
 from pyiree_tf_support.support.errors import Failure, Stage, Status
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import dtypes, npy
@@ -37,7 +43,11 @@ _README = """\
 | `expected_*.npy` | The right results, where TensorFlow has any |
 | `limit_*.npy` | For a wrong value, how far each element may be from the right one |
 | `case.json` | The calls, and any compiler flags |
+| `report.md` | The bug, ready to paste into a tracker |
 | `versions.txt` | Where the bug was seen |
+"""
+_OF_THE_SOURCE = """\
+| `saved_model`, `convert.py` | The source, which each run converts afresh if it has TensorFlow |
 """
 
 
@@ -47,6 +57,7 @@ class Bug:
 
   Attributes:
     expected: TensorFlow's outputs, where the backend gives none.
+    script: Shows it too, with no file beside it.
   """
 
   backend_id: str
@@ -55,6 +66,7 @@ class Bug:
   failure: Failure | None = None
   wrong: WrongValue | None = None
   expected: Sequence[np.ndarray] = ()
+  script: str | None = None
 
 
 def write(standalone: Standalone, bug: Bug, trial: TrialRun, budget: Budget, folder: Path) -> str:
@@ -65,19 +77,66 @@ def write(standalone: Standalone, bug: Bug, trial: TrialRun, budget: Budget, fol
   (staged / "case.json").write_text(json.dumps(case, indent=2) + "\n")
   packages = [*standalone.packages, "numpy", "ml_dtypes"]
   (staged / "versions.txt").write_text(_versions(packages))
+  wanted = [*packages, *["tensorflow"] * bool(standalone.converter)]
   readme = _README.format(
     title=f"{bug.backend_id}: {case['status']} at {case['stage']}",
     explanation="\n".join(f"- {line.strip()}" for line in bug.explanation),
-    packages=" ".join(f"{name}=={toolchain.version(name)}" for name in packages),
+    packages=" ".join(f"{name}=={toolchain.version(name)}" for name in wanted),
     program=standalone.program,
   )
+  readme += _OF_THE_SOURCE * bool(standalone.converter)
   (staged / "README.md").write_text(readme, encoding="utf-8")
+  (staged / "report.md").write_text(_report(bug, case, packages), encoding="utf-8")
   # The tool has only just refused this very program, and loading TensorFlow again is slow.
   if case["status"] != Status.UNSUPPORTED or "tensorflow" not in packages:
     trial.require_failure(budget)
   shutil.copytree(staged, folder)
-  how = "Reproduce" if "tensorflow" in packages else "Reproduce without TensorFlow"
+  how = "Reproduce" if "tensorflow" in wanted else "Reproduce without TensorFlow"
   return f"{how}: {folder / 'run.sh'}"
+
+
+def script_of(attempt: Attempt, target: Target, wrong: WrongValue | None) -> str | None:
+  """The script's tolerance is well within the error, which is itself beyond rounding."""
+  call = attempt.steps[-1]
+  code = target.backend.script(attempt.executable.job.settings, call.record.route)
+  if (
+    not code or len(attempt.steps) > 1 or attempt.executable.rewritten(call.graph) is not call.graph
+  ):
+    return None
+  tolerance = 1e-4
+  if wrong and wrong.actual.shape == wrong.expected.shape:
+    errors = (
+      distance(wrong.actual, wrong.expected) / (1 + magnitude(wrong.expected.astype(complex)))
+      if wrong.expected.dtype.kind in "biuf"
+      else 0
+    )
+    tolerance = float(f"{min(np.max(errors, initial=0) / 4, 1e-2):.0e}")
+  return script.of(call, code, tolerance)
+
+
+def _report(bug: Bug, case: dict[str, Any], packages: Sequence[str]) -> str:
+  """Has no path of this machine's, which would mean nothing to a reader."""
+  told = "\n".join(re.sub(r"(?<= )/\S*/", "", line) for line in bug.explanation)
+  if bug.failure:
+    told += (
+      f"\n\nExpected a result, as TensorFlow gives. Got {bug.failure.status}: {bug.failure.summary}"
+    )
+  elif bug.wrong and "expected" not in told:
+    told += f"\n\nGot {wording.outcome(bug.wrong)}"
+  needs = dict.fromkeys([*packages, *["tensorflow"] * ("import tensorflow" in (bug.script or ""))])
+  if bug.script and "iree.tools.tf" in bug.script:
+    needs["iree-tools-tf"] = None
+  install = " ".join(f"{name}=={toolchain.version(name)}" for name in needs)
+  steps = (
+    f"```python\n{bug.script}```"
+    if bug.script
+    else "```sh\n./run.sh  # In the attached folder.\n```"
+  )
+  return (
+    f"# {bug.backend_id}: {case['status']} at {case['stage']}\n\n```\n{told}\n```\n\n"
+    f"## To reproduce\n\n```sh\npip install {install}\n```\n\n{steps}\n\n"
+    f"## Versions\n\n```\n{_versions(packages, briefly=True)}```\n"
+  )
 
 
 def _describe(bug: Bug, standalone: Standalone, folder: Path) -> dict[str, Any]:
@@ -104,6 +163,7 @@ def _describe(bug: Bug, standalone: Standalone, folder: Path) -> dict[str, Any]:
     "stage": failure.stage if failure else Stage.RUN,
     "program": standalone.program,
     "compiler_flags": standalone.compiler_flags,
+    "converter": standalone.converter,
     "compile_timeout": bug.settings.compile_timeout,
     "run_timeout": bug.settings.run_timeout,
     "runtime": standalone.runtime,
@@ -124,10 +184,12 @@ def _save(array: np.ndarray, folder: Path, stem: str) -> dict[str, Any]:
   return entry
 
 
-def _versions(packages: Sequence[str]) -> str:
+def _versions(packages: Sequence[str], briefly: bool = False) -> str:
   names = dict.fromkeys([*packages, "tensorflow", "pyiree_tf_support"])
   if "iree-base-compiler" in names:
     names["iree-tools-tf"] = None
   lines = [f"{name} {toolchain.version(name)}" for name in names]
-  lines += [f"Python {platform.python_version()}", platform.platform(), toolchain.cpu()]
+  cpu = toolchain.cpu()
+  cpu = next(iter(re.findall(r"model name\s*: (.*)", cpu)), cpu) if briefly else cpu
+  lines += [f"Python {platform.python_version()}", platform.platform(), cpu]
   return "\n".join(lines) + "\n"

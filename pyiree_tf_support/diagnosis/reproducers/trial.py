@@ -16,6 +16,13 @@ _RUN_SH = """\
 #!/bin/sh
 # Exits 1 while the bug is there, 0 once it is gone, and 2 if it cannot tell.
 # PYTHON chooses the interpreter, and IREE_COMPILE the compiler.
+# With --git_bisect it is for `git bisect run`.
+if [ "$1" = --git_bisect ]; then  # For git, 2 would mean that the bug is there, and 125 is a skip.
+  "$0"
+  code=$?
+  [ $code -gt 1 ] && exit 125
+  exit $code
+fi
 cd "$(dirname "$0")" || exit 2
 python={python}
 [ -x "$python" ] || python=python3
@@ -59,8 +66,8 @@ class TrialRun:
   def require_failure(self, budget: Budget) -> None:
     """Raises `Undecided` unless the reproducer says that the bug is there."""
     self._open_gate()
-    # The user's PYTHON may be set for some other purpose.
-    child = self._child or self._start([], {**os.environ, "PYTHON": ""})
+    # The user's PYTHON may be set for some other purpose. The file was converted just now.
+    child = self._child or self._start([], {**os.environ, "PYTHON": "", "USE_STORED_FILE": "1"})
     try:
       code = child.wait(max(budget.remaining, 0))
     except subprocess.TimeoutExpired:

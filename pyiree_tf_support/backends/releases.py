@@ -1,0 +1,45 @@
+"""Which packages a reproducer tests, and how to run it on their older releases."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from packaging.version import Version
+
+from pyiree_tf_support.support.errors import UsageError
+
+CaseFields = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Releases:
+  """The `packages` are released together, and the first gives the versions.
+
+  Attributes:
+    adapted: Returns the content of `case.json` in the words of an older release.
+  """
+
+  packages: Sequence[str]
+  adapted: Callable[[CaseFields, Version], CaseFields] = lambda case, version: case
+
+
+def _for_older_iree(case: CaseFields, version: Version) -> CaseFields:
+  """Before 3.3, a target was named by one flag."""
+  if version >= Version("3.3"):
+    return case
+  new, old = "--iree-hal-local-target-device-backends", "--iree-hal-target-backends"
+  flags = [
+    f.replace(new, old) for f in case["compiler_flags"] if f != "--iree-hal-target-device=local"
+  ]
+  return {**case, "compiler_flags": flags}
+
+
+def of(case: CaseFields) -> Releases:
+  if case["compiler_flags"] is not None:
+    return Releases(("iree-base-compiler", "iree-base-runtime"), _for_older_iree)
+  if case["program"].endswith(".tflite"):
+    return Releases(("ai-edge-litert",))
+  raise UsageError(
+    "This reproducer runs TensorFlow itself or a backend of your own. Only releases of IREE and "
+    "of LiteRT's runtime can be bisected."
+  )

@@ -1,0 +1,1 @@
+"""Finding compiler bugs with random programs, and the release that brought each."""

@@ -1,0 +1,177 @@
+"""A hunt: random programs on each backend, and each bug that they show listed once."""
+
+import dataclasses
+import gc
+import itertools
+import os
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pyiree_tf_support.diagnosis import refusal
+from pyiree_tf_support.engine import artifacts, run_log, selection
+from pyiree_tf_support.engine.report_builder import ReportBuilder
+from pyiree_tf_support.hunting import confirming, findings
+from pyiree_tf_support.hunting.findings import FoundBug
+from pyiree_tf_support.hunting.generator import random_program
+from pyiree_tf_support.hunting.program import RandomProgram
+from pyiree_tf_support.hunting.screening import Miss, Screen
+from pyiree_tf_support.op_dumps import instrumentation
+from pyiree_tf_support.reports.text import table
+from pyiree_tf_support.support.errors import BackendError, Status, UsageError
+from pyiree_tf_support.support.progress import Progress
+from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.values import text
+
+_BATCH = 96
+_CLEARED = 3  # Lines that have been diagnosed as no fault this often are not diagnosed again.
+
+
+@dataclasses.dataclass(frozen=True)
+class HuntOptions:
+  """Each field is the option of `pyiree-tf hunt` that has its name."""
+
+  programs: int | None = None
+  minutes: float | None = None
+  seed: int = 0
+  shard: tuple[int, int] = (0, 1)
+  edge_values: bool = False
+  known: Sequence[str | os.PathLike[str]] = ()
+
+  def __post_init__(self) -> None:
+    for name in ("programs", "minutes"):
+      if (value := getattr(self, name)) is not None and not value > 0:
+        raise UsageError(f"--{name} must be above zero, not {value}.")
+    if not 0 <= self.shard[0] < self.shard[1]:
+      raise UsageError("A shard is INDEX/COUNT, with an index from 0, as in --shard 0/4.")
+
+  def seeds(self) -> Iterator[int]:
+    count = self.programs or (None if self.minutes else 100)
+    return itertools.islice(itertools.count(self.seed), self.shard[0], count, self.shard[1])
+
+
+@dataclasses.dataclass
+class HuntResult:
+  """It is true when some program has run, and no bug is new.
+
+  Attributes:
+    checked: For each backend, how many programs it has run, less what it refuses.
+    refused: For each backend, how many kinds of op it has refused on their own.
+  """
+
+  folder: Path
+  programs: int = 0
+  findings: list[FoundBug] = dataclasses.field(default_factory=list)
+  checked: dict[str, int] = dataclasses.field(default_factory=dict)
+  refused: dict[str, int] = dataclasses.field(default_factory=dict)
+  interrupted: bool = False
+
+  def __bool__(self) -> bool:
+    ran = bool(self.checked) and all(self.checked.values()) and not self.interrupted
+    return ran and all(bug.known for bug in self.findings)
+
+  def to_json(self) -> dict[str, Any]:
+    return {"passed": bool(self), **dataclasses.asdict(self), "folder": str(self.folder)}
+
+  def __str__(self) -> str:
+    tried = text.count(self.programs, "program")
+    new = sum(not bug.known for bug in self.findings)
+    lines = [
+      f"{text.count(len(self.findings), 'bug')} ({new} new) in {tried}"
+      + ", before the interruption" * self.interrupted
+    ]
+    for bug in self.findings:
+      seen = f"{text.count(bug.count, 'time')}, first with seed {bug.seed}" + ", known" * bug.known
+      lines += ["", f"{bug.backend}: {bug.status} in {' + '.join(bug.op_types)} ({seen})"]
+      report = bug.reproducer and f"Report: {Path(bug.reproducer, 'report.md')}"
+      lines += [f"  {line}" for line in (bug.summary, f"Test: {bug.test}", report) if line]
+    rows = [
+      ("", name, f"{text.count(count, 'program')} run; {self.refused[name]} kinds of op refused")
+      for name, count in self.checked.items()
+    ]
+    return "\n".join([*lines, "", table(rows), "", f"Findings: {self.folder / findings.FILE}"])
+
+
+class Hunt:
+  """After Ctrl-C, `result` has what was found so far."""
+
+  def __init__(self, options: HuntOptions, settings: Settings, progress: Progress) -> None:
+    self._options, self._settings, self._progress = options, settings, progress
+    self._known = {bug.cause for bug in findings.load(options.known)}
+    self._screens = [Screen(named, settings) for named in selection.targets(settings)[0]]
+    index, count = options.shard
+    name = f"hunt_{options.seed}" + f"_{index}_of_{count}" * (count > 1)
+    # Never an earlier hunt's folder, whose findings this one may not repeat.
+    folder = artifacts.claim(artifacts.root(settings), name, "hunt", is_kept=self._is_taken)
+    self.result = HuntResult(folder)
+    self._by_lines: dict[object, FoundBug | int] = {}
+    self._folders = (folder / f"{number:03}" for number in itertools.count(1))
+
+  def _is_taken(self, name: str) -> bool:
+    return (artifacts.root(self._settings) / name / findings.FILE).exists()
+
+  @instrumentation.paused()
+  def run(self) -> HuntResult:
+    options, result, seeds = self._options, self.result, self._options.seeds()
+    deadline = time.monotonic() + 60 * (options.minutes or float("inf"))
+    findings.save(result.to_json(), result.folder)
+    gc.freeze()  # Each graph is garbage, and collecting it would walk all of TensorFlow too.
+    try:
+      with run_log.current().under_way(self._settings):
+        while time.monotonic() < deadline and (batch := list(itertools.islice(seeds, _BATCH))):
+          programs = [random_program(seed, edge_values=options.edge_values) for seed in batch]
+          for screen in self._screens:
+            found = text.count(len(result.findings), "bug")
+            self._progress.begin(f"{screen.named.id}: {result.programs} programs, {found}", False)
+            self._search(screen, programs)
+          result.programs += len(batch)
+    except KeyboardInterrupt:
+      result.interrupted = True
+      raise
+    except BackendError as error:
+      raise UsageError(f"A backend cannot run at all: {error}") from None
+    finally:
+      gc.unfreeze()
+      findings.save(result.to_json(), result.folder)
+    return result
+
+  def _search(self, screen: Screen, programs: Sequence[RandomProgram]) -> None:
+    (ran, misses), name = screen.sift(programs), screen.named.id
+    for miss in misses:
+      for part in confirming.smallest(screen, miss):
+        self._follow_up(screen, part)
+    self.result.checked[name] = self.result.checked.get(name, 0) + len(ran)
+    self.result.refused[name] = screen.abilities.refused
+
+  def _follow_up(self, screen: Screen, miss: Miss) -> None:
+    program, status = miss.program, miss.failure.status
+    if status != Status.MISMATCH and len(program.lines) == 1:
+      screen.abilities.note(program, runs=False)
+      if miss.is_refusal:
+        return
+    # float16 is apart, since its rounding is what most often looks like a fault.
+    halves = any(program.values[name].dtype == "float16" for x in program.lines for name in x.uses)
+    key = screen.named.id, status, halves, *(line.function for line in program.lines)
+    seen = self._by_lines.get(key, 0)
+    if isinstance(seen, FoundBug):
+      seen.count += 1
+    elif seen < _CLEARED:
+      refusal.allow_another_search()
+      folder = next(self._folders)
+      confirmed = confirming.confirm(screen, miss, self._settings, folder)
+      self._by_lines[key] = self._listed(*confirmed) if confirmed else seen + 1
+      if not confirmed or self._by_lines[key] is not confirmed[0]:
+        shutil.rmtree(folder)
+
+  def _listed(self, bug: FoundBug, report: ReportBuilder) -> FoundBug:
+    if same := next((each for each in self.result.findings if each.cause == bug.cause), None):
+      same.count += 1
+      return same
+    report.publish(quietly=True)
+    bug.known = bug.cause in self._known
+    self.result.findings.append(bug)
+    self._progress.begin(f"{bug.backend}: {bug.status} in {' + '.join(bug.op_types)}")
+    findings.save(self.result.to_json(), self.result.folder)
+    return bug

@@ -1,0 +1,174 @@
+"""Running many random programs on a backend in one compile, to see which of them go wrong."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from pyiree_tf_support.backends.base import ScreeningJob
+from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.hunting.abilities import Abilities, kind_of
+from pyiree_tf_support.hunting.program import RandomProgram
+from pyiree_tf_support.models import interfaces
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
+from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.traces.recording import CallRecord
+from pyiree_tf_support.values import dtypes, elements
+
+# Of an output's largest element. A diagnosis tells what is beyond this from rounding.
+_TOLERANCE, _COARSE_TOLERANCE = 3e-5, 3e-2
+_WRONG_VALUE = Failure(Status.MISMATCH, Stage.RUN, "a result differs")
+_DECLINES = re.compile(
+  r"(un|not (\w+ )?|only (\w+ )?|n't )(support|implement)|supports? (\w+ )?only", re.IGNORECASE
+)
+_TOGETHER, _ROUNDS = 12, 3  # A larger batch compiles no faster, and is refused more often.
+
+
+@dataclasses.dataclass(frozen=True)
+class Miss:
+  """A program that a backend gets wrong or fails on, by this route if it has several.
+
+  Attributes:
+    named: The lines that the tool's message is about.
+  """
+
+  program: RandomProgram
+  failure: Failure
+  route: str | None
+  named: Collection[str] = ()
+
+  @property
+  def is_refusal(self) -> bool:
+    """A runtime may refuse a type that its converter has let through."""
+    is_late = self.failure.status == Status.ERROR and _DECLINES.search(self.failure.summary)
+    return bool(is_late) or self.failure.status == Status.UNSUPPORTED
+
+
+class Screen:
+  """It learns which kinds of line the backend cannot run at all, and cuts those out of programs."""
+
+  def __init__(self, named: NamedBackend, settings: Settings) -> None:
+    self.named, self._settings = named, dataclasses.replace(settings, compile_cache=False)
+    self.abilities = Abilities()
+
+  def sift(self, programs: Sequence[RandomProgram]) -> tuple[list[RandomProgram], list[Miss]]:
+    """Returns the programs as they were run, and the misses that are no refusal of one line."""
+    abilities, ran = self.abilities, list[RandomProgram]()
+    lines = ((p, line) for p in programs[::-1] for line in p.lines if abilities.is_untried(p, line))
+    new = {kind_of(p, line): (p, line) for p, line in lines}
+    found = self._try_alone([p.only([line.name]) for p, line in new.values()])
+    for _ in range(_ROUNDS):
+      programs = [program for program in map(abilities.runnable, programs) if program.lines]
+      misses = self._in_batches(programs, _TOGETHER)
+      refusals = {miss.program: miss for miss in misses if miss.is_refusal}
+      found += [miss for miss in misses if not miss.is_refusal]
+      ran += [program for program in programs if program not in refusals]
+      found += self._try_alone(
+        [p.only([n]) for p, m in refusals.items() for n in m.named or (x.name for x in p.lines)]
+      )
+      programs = [program for program in refusals if abilities.runnable(program) is not program]
+      found += [miss for program, miss in refusals.items() if program not in programs]
+    return ran, found
+
+  def _in_batches(self, programs: Sequence[RandomProgram], size: int) -> list[Miss]:
+    starts = range(0, len(programs), size)
+    return [miss for start in starts for miss in self.misses(programs[start : start + size])]
+
+  def _try_alone(self, programs: Sequence[RandomProgram]) -> list[Miss]:
+    programs = sorted(programs, key=lambda p: p.values[p.outputs[0]].dtype.name)
+    misses = self._in_batches(programs, 3 * _TOGETHER)
+    failed = {miss.program: miss for miss in misses if miss.failure is not _WRONG_VALUE}
+    for program in programs:
+      self.abilities.note(program, program not in failed)
+    return [miss for miss in failed.values() if not miss.is_refusal]
+
+  def misses(self, programs: Sequence[RandomProgram], route: str | None = None) -> list[Miss]:
+    """A failure spoils a whole compile, so that is split: by the tool's message, or in halves."""
+    if not programs:
+      return []
+    model, inputs = _together(programs)
+    halves = programs[: len(programs) // 2], programs[len(programs) // 2 :]
+    try:
+      graph, record = model.methods["main"].declared_graph(), CallRecord()
+    except (TypeError, ValueError):  # A graph checks more than an eager op does.
+      return [miss for half in halves if programs[1:] for miss in self.misses(half, route)]
+    backend, settings = self.named.backend, self._settings
+    if backend.needs_calibration:
+      names = interfaces.input_names(graph, model.instance)[0]
+      backend = backend.calibrated([("main", dict(zip(names, inputs, strict=True)))])
+    job = ScreeningJob(backend.on_route(settings, route) if route else settings, self.named.id)
+    try:
+      results = iter(backend.open(model, job).new_session().call(graph, inputs, record))
+    except Exception as error:
+      failure = Failure.of(error)
+      if failure.setup_error and len(programs) == 1 and not backend.quantizes:
+        raise BackendError.of(failure) from error
+      named = _named_lines(failure)
+      if len(programs) == 1:
+        return [Miss(programs[0], failure, record.route, named[0])]
+      if named and failure.status == Status.UNSUPPORTED:
+        refused = [Miss(programs[i], failure, record.route, lines) for i, lines in named.items()]
+        return refused + self.misses([p for i, p in enumerate(programs) if i not in named], route)
+      suspects = [p for p in programs if _is_mentioned(p, failure)]
+      if 0 < len(suspects) < len(programs):
+        halves = suspects, [p for p in programs if p not in suspects]
+      return [miss for half in halves for miss in self.misses(half, route)]
+    outputs = [[next(results) for _ in program.outputs] for program in programs]
+    return [
+      Miss(program, _WRONG_VALUE, record.route)
+      for program, actual in zip(programs, outputs, strict=True)
+      if self._differs(program, actual)
+    ]
+
+  def _differs(self, program: RandomProgram, outputs: Sequence[np.ndarray]) -> bool:
+    names = [*program.inputs, *(line.name for line in program.lines)]
+    has_halves = any(program.values[name].dtype == np.float16 for name in names)
+    tolerance = _COARSE_TOLERANCE if has_halves or self.named.backend.quantizes else _TOLERANCE
+    for name, actual in zip(program.outputs, outputs, strict=True):
+      expected = program.values[name]
+      if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return True
+      sizes = np.abs(expected[np.isfinite(expected)]) if dtypes.is_float(expected.dtype) else [0]
+      if elements.find_mismatches(expected, actual, 0, tolerance * float(np.max(sizes, initial=1))):
+        return True
+    return False
+
+
+def _named_lines(failure: Failure) -> dict[int, set[str]]:
+  """Returns the lines that the errors in a log are about, by the number of their program."""
+  log = Path(failure.log).read_text(errors="replace") if failure.log else ""
+  named = collections.defaultdict(set)
+  for message in (line for line in log.splitlines() if "error: " in line or "{{node " in line):
+    for number, name in re.findall(r"\bp(\d+)/(t\d+)/", message):
+      named[int(number)].add(name)
+  return named
+
+
+def _is_mentioned(program: RandomProgram, failure: Failure) -> bool:
+  """A guess, by which to split a batch: a runtime's `(LOG_SOFTMAX)` is our `log_softmax`."""
+  words = re.findall(r"\(([A-Z_\d]+)\)|/(\w+)\.cc|symbol: f?(\w+)", failure.summary)
+  starts = tuple(word.lower().replace("_", "")[:6] for pair in words for word in pair if word)
+  return any(start in line.op.replace("_", "") for line in program.lines for start in starts)
+
+
+def _together(programs: Sequence[RandomProgram]) -> tuple[Model, list[np.ndarray]]:
+  """Returns one function that runs the programs side by side, and its inputs."""
+  variables = [{name: tf.Variable(p.values[name]) for name in p.variables} for p in programs]
+
+  def main(*tensors: Any) -> list[Any]:
+    remaining, results = iter(tensors), []
+    for number, program in enumerate(programs):
+      with tf.name_scope(f"p{number}"):
+        results += program.run([next(remaining) for _ in program.inputs], variables[number])
+    return results
+
+  inputs = [(p, name) for p in programs for name in p.inputs]
+  specs = [tf.TensorSpec(p.shape_of(name), p.values[name].dtype) for p, name in inputs]
+  model = Model.from_function("main", main, specs)
+  return model, [p.values[name] for p, name in inputs]
