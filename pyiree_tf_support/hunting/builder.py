@@ -145,7 +145,7 @@ class Builder:
   def partner(self, x: Operand, dtype: str | None = None) -> Operand:
     """Returns an operand that broadcasts with `x`: a constant, a result, or a new input."""
     dtype, kept = dtype or x.dtype, self.size(0, x.rank)
-    shapes = (
+    shapes: tuple[list[int], ...] = (
       [],
       x.shape[-1:],
       x.shape,

@@ -45,7 +45,7 @@ def load(path: Path, outputs: Sequence[str]) -> tf.Module:
 
   def imported(*given: tf.Tensor) -> list[tf.Tensor]:
     fed = {f"{node.name}:0": tensor for node, tensor in zip(inputs, given, strict=True)}
-    wanted, results = outputs or last, {}
+    wanted, results = outputs or last, dict[str, tf.Tensor]()
     for name, found in zip(wanted, tf.import_graph_def(graph, fed, wanted, "frozen"), strict=True):
       tensors = getattr(found, "outputs", [found])  # An op stands for all of its results.
       results |= {f"{name}:{i}" if i else name: tensor for i, tensor in enumerate(tensors)}

@@ -53,7 +53,7 @@ def convert(unit: Unit, options: Mapping[str, Any], job: Job) -> steps.Built:
         signatures = {name: signature(function) for name, function in unit.functions.items()}
         export.save(unit, exported, folder / LOG, signatures)
       if is_quick:
-        given = {"saved_model": str(exported), "signatures": list(unit.functions)}
+        given: dict[str, Any] = {"saved_model": str(exported), "signatures": list(unit.functions)}
         limits = folder / LOG, Stage.COMPILE, job.settings.compile_timeout
         return LITERT_CONVERTER.run("to_litert_quickly", *limits, **given, output=folder / MODEL)
       return LITERT_CONVERTER.run(

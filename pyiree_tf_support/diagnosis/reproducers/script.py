@@ -64,7 +64,7 @@ def of(call: MadeCall, backend_code: str, tolerance: float) -> str | None:
   operands = history.operands(graph, call.inputs, {})
   try:
     inputs = list(map(writer.array, call.inputs))
-    variables, reset = [], ""
+    variables, reset = list[str](), ""
     for value, array in list(zip(program.inputs, operands, strict=True))[len(inputs) :]:
       name = f"module.v{len(variables)}"
       maker = "tf.Variable" if value.is_resource else "tf.constant"

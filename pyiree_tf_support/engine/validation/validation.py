@@ -155,7 +155,7 @@ class Validation:
     if labels is not None or not found:
       needs = "There are labels" if found else f"{self._method} has no input signature"
       raise UsageError(f"{needs}, so inputs cannot be generated. Give a data set.")
-    suited = SuitedInputs(model.methods[self._method], found, lambda note: None)
+    suited = SuitedInputs(model, model.methods[self._method], found, lambda note: None)
     values = suited.choose([None] * len(found), [()] * len(found))
     parts = [
       Part(dict(enumerate(map(inputs.made, values))), many=None) for _ in range(_GENERATED_SAMPLES)
