@@ -12,6 +12,17 @@ from pyiree_tf_support.support.errors import UsageError
 
 FORMAT_VERSION = 1
 FILE = "findings.json"
+# One rewrite rule serves for each op of such a group.
+_FUSED_ALIKE = {
+  name: group[0]
+  for group in (
+    ("AddV2", "Add", "BiasAdd"),
+    ("MatMul", "BatchMatMulV2"),
+    ("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Tanh"),
+    ("Reshape", "ExpandDims", "Squeeze"),
+  )
+  for name in group
+}
 
 
 @dataclasses.dataclass
@@ -37,9 +48,20 @@ class FoundBug:
   test: str | None = None
   known: bool = False
 
-  @property
-  def cause(self) -> object:
-    return self.backend, self.status, *sorted(set(self.op_types))
+  def has_cause_of(self, other: "FoundBug") -> bool:
+    """It takes the same ops. Or it is the same failure, in a program that has the other's ops."""
+    ours, theirs = self._ops(), other._ops()
+    is_alike = self.status != "mismatch" and _wording(self.summary) == _wording(other.summary)
+    has_ops = ours == theirs or is_alike and (ours <= theirs or theirs <= ours)
+    return has_ops and (self.backend, self.status) == (other.backend, other.status)
+
+  def _ops(self) -> set[str]:
+    return {_FUSED_ALIKE.get(name, name) if self.op_types[1:] else name for name in self.op_types}
+
+
+def _wording(summary: str) -> list[str]:
+  """Returns how a message begins, less its names and numbers."""
+  return [word for word in summary.partition(" (log: ")[0].split() if word.isalpha()][:8]
 
 
 def save(fields: dict[str, Any], folder: Path) -> None:

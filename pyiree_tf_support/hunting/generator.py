@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import random
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from pyiree_tf_support.hunting.program import RandomProgram
 from pyiree_tf_support.models import devices, seeds
 
 LENGTH = 14
-_PAIRS_IN_A_PROGRAM = 2
+_ANY_PAIRS, _COMMON_PAIRS = 1, 4  # In each program.
 # The families that compilers fuse with an op of this family, or move across it.
 _FUSED = {
   "product": ("arithmetic", "arithmetic", "activation", "layout"),
@@ -24,22 +25,33 @@ _FUSED = {
   "unary": ("arithmetic", "binary"),
 }
 _FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names}
+# What models are mostly made of. Nearly all of a compiler's rewrites are for two of these.
+_COMMON = """
+  add subtract multiply realdiv maximum minimum negative square sqrt exp log abs pow cast where relu
+  tanh sigmoid softmax bias_add matmul conv2d max_pool2d reduce_sum reduce_mean reduce_max transpose
+  reshape concat strided_slice pad gather assign
+""".split()  # noqa: SIM905
 
 
 @functools.cache
-def _pairs() -> list[tuple[str, ...]]:
+def _pairs(only_common: bool) -> list[tuple[str, ...]]:
   """Seeds in a row take pairs in a row, so that no pair is tried twice before all have been."""
-  pairs: list[tuple[str, ...]] = list(itertools.product(sorted(OPS), repeat=2))
+  names = _COMMON if only_common else sorted(OPS)
+  pairs: list[tuple[str, ...]] = list(itertools.product(names, repeat=2))
   random.Random(0).shuffle(pairs)
   return pairs
+
+
+def _runs(seed: int) -> Iterator[tuple[str, ...]]:
+  for pairs, count in ((_pairs(False), _ANY_PAIRS), (_pairs(True), _COMMON_PAIRS)):
+    yield from (pairs[number % len(pairs)] for number in range(seed * count, (seed + 1) * count))
 
 
 def random_program(seed: int, length: int = LENGTH, edge_values: bool = False) -> RandomProgram:
   """Returns a program of at least `length` lines, each of which is an op or a few."""
   with seeds.generators_preserved(), devices.as_if_there_were_no_gpu(), np.errstate(all="ignore"):
     builder = Builder(seed, edge_values)
-    for number in range(seed * _PAIRS_IN_A_PROGRAM, (seed + 1) * _PAIRS_IN_A_PROGRAM):
-      first, second = _pairs()[number % len(_pairs())]
+    for first, second in _runs(seed):
       _add(builder, second, _add(builder, first, False))
     while len(builder.lines) < length:
       near = _FUSED.get(_FAMILY_OF[builder.lines[-1].op]) if builder.lines else None

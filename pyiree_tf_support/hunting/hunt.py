@@ -99,7 +99,7 @@ class Hunt:
 
   def __init__(self, options: HuntOptions, settings: Settings, progress: Progress) -> None:
     self._options, self._settings, self._progress = options, settings, progress
-    self._known = {bug.cause for bug in findings.load(options.known)}
+    self._known = findings.load(options.known)
     self._screens = [Screen(named, settings) for named in selection.targets(settings)[0]]
     index, count = options.shard
     name = f"hunt_{options.seed}" + f"_{index}_of_{count}" * (count > 1)
@@ -166,11 +166,11 @@ class Hunt:
         shutil.rmtree(folder)
 
   def _listed(self, bug: FoundBug, report: ReportBuilder) -> FoundBug:
-    if same := next((each for each in self.result.findings if each.cause == bug.cause), None):
+    if same := next(filter(bug.has_cause_of, self.result.findings), None):
       same.count += 1
       return same
     report.publish(quietly=True)
-    bug.known = bug.cause in self._known
+    bug.known = any(map(bug.has_cause_of, self._known))
     self.result.findings.append(bug)
     self._progress.begin(f"{bug.backend}: {bug.status} in {' + '.join(bug.op_types)}")
     findings.save(self.result.to_json(), self.result.folder)

@@ -53,7 +53,7 @@ def _unary(name: str, dtypes: Sequence[str], domain: str | None, b: Builder) -> 
 
 def _binary(name: str, dtypes: Sequence[str], domains: Sequence[str | None], b: Builder) -> str:
   operands = [x := b.take(dtypes), b.partner(x)]
-  first, second = map(b.within, operands[:: b.pick(1, -1)], domains)
+  first, second = map(b.within, operands[:: b.pick(1, 1, -1)], domains)
   return f"{name}({first}, {second})"
 
 

@@ -152,7 +152,7 @@ def _named_lines(failure: Failure) -> dict[int, set[str]]:
 
 def _is_mentioned(program: RandomProgram, failure: Failure) -> bool:
   """A guess, by which to split a batch: a runtime's `(LOG_SOFTMAX)` is our `log_softmax`."""
-  words = re.findall(r"\(([A-Z_\d]+)\)|/(\w+)\.cc|symbol: f?(\w+)", failure.summary)
+  words = re.findall(r"\(([A-Z_\d]+)\)|/(\w+)\.cc|(?:symbol: f?|kernel for )(\w+)", failure.summary)
   starts = tuple(word.lower().replace("_", "")[:6] for pair in words for word in pair if word)
   return any(start in line.op.replace("_", "") for line in program.lines for start in starts)
 
