@@ -1,6 +1,6 @@
-"""Seeded compiler faults for the fuzzer's benchmark, chosen by a model that had not seen it.
+"""Seeded compiler faults, chosen by a model that saw neither the fuzzer nor earlier faults.
 
-Each `Fault.name` is an op type, and each fault needs one condition.
+Each is on its own op type and needs one attribute, shape, dtype or producer.
 """
 
 import tensorflow as tf
@@ -8,159 +8,179 @@ import tensorflow as tf
 from benchmarks.seeded_faults import Fault
 
 
-def _after(*types):
-  """The condition that the first operand comes from an op of one of these types."""
-  return lambda op: op.inputs[0].op.type in types
-
-
 def _rank(tensor):
   return tensor.shape.rank or 0
 
 
-def _values(tensor):
-  """A constant's elements; none if it is not a constant."""
+def _constant(tensor):
+  """The values as a flat list, which is empty if they are not known."""
   value = tf.get_static_value(tensor)
-  return [] if value is None else value.ravel().tolist()
+  return [] if value is None else value.reshape(-1).tolist()
 
 
-def _shaped(wrong, right):
-  return tf.ensure_shape(tf.reshape(wrong, tf.shape(right)), right.shape)
+def _like(wrong, good):
+  result = tf.reshape(wrong, tf.shape(good))
+  result.set_shape(good.shape)
+  return result
 
 
-def _backwards(x):
-  return _shaped(tf.reverse(tf.reshape(x, [-1]), [0]), x)
+def _after(name, producers, change, operand=0):
+  """A bad fusion: `change(right, producer, *inputs)`, if one of `producers` makes the operand."""
+
+  def fused(right, *inputs):
+    producer = inputs[operand].op  # Another fault may have replaced it.
+    return change(right, producer, *inputs) if producer.type in producers else right(*inputs)
+
+  return Fault(name, fused, lambda op: op.inputs[operand].op.type in producers)
 
 
-def _mean_count(right, x, axes):
-  mean = right(x, axes)
-  return mean * tf.cast(tf.gather(tf.shape(x), axes[0] % tf.rank(x)), mean.dtype)
+def _scan_forwards(right, x, axis):
+  axes = tf.reshape(axis, [1])
+  return _like(tf.reverse(right(tf.reverse(x, axes), axis), axes), x)
 
 
-def _depthwise_order(right, x, kernel):
-  return right(x, _shaped(tf.transpose(kernel, [0, 1, 3, 2]), kernel))
+def _skip_last_row(right, a, b):
+  rows = tf.shape(a)[0]
+  kept = tf.range(rows)[:, None] < rows - 1
+  return right(_like(tf.where(kept, a, tf.zeros_like(a)), a), b)
 
 
-def _repeated(right, x, multiples):
-  shape = tf.shape(x)
-  ones = tf.ones_like(shape)
-
-  def pairs(a, b):
-    return tf.reshape(tf.stack([a, b], axis=1), [-1])
-
-  wrong = tf.tile(tf.reshape(x, pairs(shape, ones)), pairs(ones, tf.cast(multiples, tf.int32)))
-  return _shaped(wrong, right(x, multiples))
+def _truncated_remainder(right, a, b):
+  good = right(a, b)
+  return tf.where(tf.not_equal(good, 0) & tf.not_equal(a < 0, b < 0), good - b, good)
 
 
-def _first_condition(right, condition, x, y):
+def _symmetric(right, x, paddings):
+  return _like(tf.pad(x, paddings, "SYMMETRIC"), right(x, paddings))
+
+
+def _swap_last_two(right, *inputs):
+  return right(*inputs[:-3], inputs[-2], inputs[-3], inputs[-1])
+
+
+def _first_axis_count(right, x, axes):
+  good = right(x, axes)
+  return good * tf.cast(tf.reduce_prod(tf.gather(tf.shape(x), axes[1:] % _rank(x))), good.dtype)
+
+
+def _softmax_axis_1(right, x):
+  order = [0, _rank(x) - 1, *range(2, _rank(x) - 1), 1]
+  return tf.transpose(right(tf.transpose(x, order)), order)
+
+
+def _first_condition(right, condition, a, b):
   first = tf.reduce_any(tf.reshape(condition, [-1])[:1])
-  return right(tf.fill(tf.shape(condition), first), x, y)
+  return right(_like(tf.fill(tf.shape(condition), first), condition), a, b)
 
 
-def _early_relu(right, total):
-  x, addend = total.op.inputs
-  if total.op.type == "BiasAdd":
-    return tf.nn.bias_add(right(x), addend, total.op.get_attr("data_format").decode())
-  return right(x) + addend
+def _untransposed(right, producer, x, shape):
+  return right(_like(producer.inputs[0], x), shape)
 
 
-def _no_upper_bound(right, x, y):
-  return right(_shaped(tf.broadcast_to(x.op.inputs[0], tf.shape(x)), x), y)
+def _relu_first(right, producer, x):
+  a, b = producer.inputs
+  return _like(right(a) + b, x)
 
 
-def _overwrite(right, variable, value):
-  tf.raw_ops.AssignVariableOp(resource=variable, value=value)
-  return []
+def _ties_flipped(right, producer, x):
+  return tf.not_equal(right(x), tf.equal(*producer.inputs))
+
+
+def _both_negated(right, producer, x):
+  same = tf.maximum if producer.type == "Maximum" else tf.minimum
+  return same(*(right(operand) for operand in producer.inputs))
 
 
 FAULTS: dict[str, Fault] = {
-  # An attribute.
-  "exclusive Cumsum is inclusive": Fault(
-    "Cumsum", lambda right, x, axis: right(x, axis) + x, lambda op: op.get_attr("exclusive")
+  # These need an attribute.
+  "reverse cumsum runs forwards": Fault(
+    "Cumsum", _scan_forwards, lambda op: op.get_attr("reverse")
   ),
-  "strided Conv2D flips its kernel": Fault(
+  "matmul with a transposed left side skips its last term": Fault(
+    "MatMul", _skip_last_row, lambda op: op.get_attr("transpose_a")
+  ),
+  "strided convolution flips its kernel": Fault(
     "Conv2D",
     lambda right, x, kernel: right(x, tf.reverse(kernel, [0, 1])),
     lambda op: max(op.get_attr("strides")) > 1,
   ),
-  "MirrorPad repeats the edge in REFLECT mode": Fault(
-    "MirrorPad",
-    lambda right, x, paddings: tf.pad(x, paddings, "SYMMETRIC"),
-    lambda op: op.get_attr("mode") == b"REFLECT",
+  "reflect padding repeats the edge": Fault(
+    "MirrorPad", _symmetric, lambda op: op.get_attr("mode") == b"REFLECT"
   ),
-  "Max with keep_dims starts from zero": Fault(
-    "Max",
-    lambda right, x, axes: right(tf.where(x < 0, tf.zeros_like(x), x), axes),
-    lambda op: op.get_attr("keep_dims"),
+  "leaky relu always uses the default slope": Fault(
+    "LeakyRelu",
+    lambda right, x: tf.nn.leaky_relu(x, 0.2),
+    lambda op: abs(op.get_attr("alpha") - 0.2) > 0.01,
   ),
-  "ConcatV2 of three or more swaps the last two": Fault(
-    "ConcatV2",
-    lambda right, *xs: right(*xs[:-3], xs[-2], xs[-3], xs[-1]),
-    lambda op: op.get_attr("N") >= 3,
+  "stack on an inner axis reverses its operands": Fault(
+    "Pack",
+    lambda right, *inputs: right(*inputs[::-1]),
+    lambda op: op.get_attr("axis") not in (0, -_rank(op.outputs[0])),
   ),
-  # A constant operand.
-  "Sub from a constant swaps its operands": Fault(
-    "Sub", lambda right, x, y: right(y, x), _after("Const")
+  "mean over several axes divides by the first one's size": Fault(
+    "Mean",
+    _first_axis_count,
+    lambda op: _rank(op.inputs[0]) > 1 and len(_constant(op.inputs[1])) > 1,
   ),
-  "Mean over several axes leaves one out of the count": Fault(
-    "Mean", _mean_count, lambda op: len(_values(op.inputs[1])) > 1
-  ),
-  "StridedSlice with a negative stride writes backwards": Fault(
-    "StridedSlice",
-    lambda right, *inputs: _backwards(right(*inputs)),
-    lambda op: any(stride < 0 for stride in _values(op.inputs[3])),
-  ),
-  # A shape.
-  "Tile of rank 4 or more repeats elements": Fault(
-    "Tile", _repeated, lambda op: _rank(op.inputs[0]) >= 4
-  ),
-  "depthwise convolution with a multiplier mixes up channels": Fault(
-    "DepthwiseConv2dNative", _depthwise_order, lambda op: (op.inputs[1].shape[3] or 1) > 1
-  ),
-  "GatherV2 reads indices of rank 2 or more by column": Fault(
+  "gather on an inner axis counts from the end": Fault(
     "GatherV2",
-    lambda right, x, indices, axis: right(x, _shaped(tf.transpose(indices), indices), axis),
-    lambda op: _rank(op.inputs[1]) >= 2,
+    lambda right, x, at, axis: right(tf.reverse(x, tf.reshape(axis, [1])), at, axis),
+    lambda op: any(axis not in (0, -_rank(op.inputs[0])) for axis in _constant(op.inputs[2])),
   ),
-  "SelectV2 reads one element of a lower-rank condition": Fault(
+  # These need a shape.
+  "concat of three or more swaps the last two": Fault(
+    "ConcatV2", _swap_last_two, lambda op: op.get_attr("N") > 2
+  ),
+  "softmax above rank 2 normalizes axis 1": Fault(
+    "Softmax", _softmax_axis_1, lambda op: _rank(op.inputs[0]) > 2
+  ),
+  "select with a lower-rank condition reads only its first element": Fault(
     "SelectV2", _first_condition, lambda op: 0 < _rank(op.inputs[0]) < _rank(op.outputs[0])
   ),
-  # A dtype.
-  "integer FloorMod truncates": Fault(
-    "FloorMod",
-    lambda right, x, y: tf.truncatemod(x, y),
-    lambda op: op.get_attr("T") in (tf.int32, tf.int64),
+  "tile above rank 3 reads its last axis backwards": Fault(
+    "Tile",
+    lambda right, x, multiples: right(tf.reverse(x, [-1]), multiples),
+    lambda op: _rank(op.inputs[0]) > 3,
   ),
-  "Cast from float to integer rounds": Fault(
+  # These need a dtype.
+  "integer floormod takes the dividend's sign": Fault(
+    "FloorMod",
+    _truncated_remainder,
+    lambda op: op.get_attr("T") in (tf.int8, tf.int16, tf.int32, tf.int64),
+  ),
+  "cast from float to integer rounds to nearest": Fault(
     "Cast",
     lambda right, x: right(tf.round(x)),
-    lambda op: op.get_attr("SrcT").is_floating and op.get_attr("DstT").is_integer,
+    lambda op: op.inputs[0].dtype.is_floating and op.outputs[0].dtype.is_integer,
   ),
-  # Control flow.
-  "Tanh in a loop body is a clamp": Fault(
-    "Tanh",
-    lambda right, x: tf.clip_by_value(x, -1, 1),
-    lambda op: "while_body" in getattr(op.graph, "name", "") and op.get_attr("T").is_floating,
+  "max of integers starts from zero": Fault(
+    "Max",
+    lambda right, x, axes: tf.maximum(right(x, axes), tf.zeros([], x.dtype)),
+    lambda op: op.get_attr("T").is_integer,
   ),
-  # A neighbour.
-  "Reshape of a Transpose drops the Transpose": Fault(
-    "Reshape",
-    lambda right, x, shape: right(_shaped(x.op.inputs[0], x), shape),
-    _after("Transpose"),
+  # These need a producer.
+  "subtracting a sum or difference drops the parentheses": _after(
+    "Sub",
+    ("Add", "AddV2", "Sub"),
+    operand=1,
+    change=lambda right, p, a, _: (tf.subtract if p.type == "Sub" else tf.add)(
+      right(a, p.inputs[0]), p.inputs[1]
+    ),
   ),
-  "Relu of an addition runs before it": Fault("Relu", _early_relu, _after("AddV2", "BiasAdd")),
-  "Mul of a Neg loses the sign": Fault("Mul", lambda right, x, y: right(-x, y), _after("Neg")),
-  "Maximum of a Minimum drops the upper bound": Fault(
-    "Maximum", _no_upper_bound, _after("Minimum")
+  "reshape of a transpose ignores the permutation": _after(
+    "Reshape", ("Transpose",), _untransposed
   ),
-  "Sum of a Square squares the sum": Fault(
-    "Sum", lambda right, x, axes: tf.square(right(x.op.inputs[0], axes)), _after("Square")
+  "relu of an addition runs before it": _after("Relu", ("Add", "AddV2"), _relu_first),
+  "not of an ordering gets ties wrong": _after(
+    "LogicalNot", ("Less", "LessEqual", "Greater", "GreaterEqual"), _ties_flipped
   ),
-  "MatMul of an activation skips the activation": Fault(
-    "MatMul",
-    lambda right, x, y: right(x.op.inputs[0], y),
-    _after("Relu", "Relu6", "Elu", "LeakyRelu", "Sigmoid"),
+  "negation moves into maximum or minimum without swapping them": _after(
+    "Neg", ("Maximum", "Minimum"), _both_negated
   ),
-  "AssignAddVariableOp of a product overwrites the variable": Fault(
-    "AssignAddVariableOp", _overwrite, lambda op: op.inputs[1].op.type in ("Mul", "MatMul")
+  "abs is dropped after an activation that can be negative": _after(
+    "Abs", ("Elu", "Selu", "LeakyRelu", "Tanh", "Softsign"), lambda right, _, x: tf.identity(x)
+  ),
+  "sum of a pad or concat counts twice": _after(
+    "Sum", ("Pad", "PadV2", "ConcatV2"), lambda right, _, x, axes: right(x + x, axes)
   ),
 }

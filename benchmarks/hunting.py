@@ -17,7 +17,7 @@ import tempfile
 import time
 import types
 
-from benchmarks import diagnosis_harness, hunt_faults, seeded_faults
+from benchmarks import diagnosis_harness, hunt_faults, hunt_faults_seen, seeded_faults
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
 from pyiree_tf_support.hunting import findings
 from pyiree_tf_support.hunting.hunt import Hunt, HuntOptions
@@ -49,7 +49,7 @@ def faults_in(test, seeded):
 
 
 def faults(options, folder):
-  seeded = hunt_faults.FAULTS
+  seeded = (hunt_faults_seen if options.seen else hunt_faults).FAULTS
   backend = diagnosis_harness.register(seeded_faults.faulty(TensorFlowBackend(), *seeded.values()))
   result, listed = hunted(backend, folder, programs=600, seed=options.seed), collections.Counter()
   for bug in result.findings:
@@ -122,6 +122,7 @@ def main():
   parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
   parser.add_argument("sections", nargs="+", choices=sections)
   parser.add_argument("--seed", type=int, default=0)
+  parser.add_argument("--seen", action="store_true", help="faults that the generator was tuned on")
   parser.add_argument("--minutes", type=float, default=5, help="for each side of speed")
   parser.add_argument("--nnsmith", default="", help="where pip install --target has put it")
   parser.add_argument("--findings", nargs="+", default=[], help="the folders of earlier hunts")

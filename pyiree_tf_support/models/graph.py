@@ -180,6 +180,7 @@ def trace(
   flat.__name__ = entry = _entry_name(name)
   specs = tuple(tf.TensorSpec(s.shape, s.dtype, f"input_{i}") for i, s in enumerate(specs))
   function = tf.function(flat, input_signature=specs, autograph=False)
+  setattr(function, tf_internals.NO_RETRACING_WARNING, True)  # It counts all graphs as one.
   with (
     seeds.generators_preserved(),
     functions_run_eagerly(False),

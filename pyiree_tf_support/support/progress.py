@@ -71,6 +71,6 @@ def output_to(log: Path) -> Iterator[None]:
       logging.set_verbosity(verbosity)
       os.dup2(saved, 2)
       os.close(saved)
-      for handler in std_logging.getLogger("tensorflow").handlers:
+      for handler in (*std_logging.getLogger("tensorflow").handlers, *std_logging.root.handlers):
         if isinstance(handler, std_logging.StreamHandler) and handler.stream is file:
           handler.setStream(sys.stderr)  # It was made inside the block.

@@ -53,7 +53,7 @@ _NAMES = {
 # Attributes of single objects, which code reads with `getattr`.
 GRAPH_FUNCTIONS, OP_ID, HANDLE_DATA, HANDLE = "_functions", "_id", "_handle_data", "_handle"
 TABLE_HANDLE, SEED, GENERATOR, FUNCTION_ATTRS = "_resource_handle", "_seed", "_rng", "_attrs"
-LITE_LAST_STEP = "_optimize_tflite_model"
+LITE_LAST_STEP, NO_RETRACING_WARNING = "_optimize_tflite_model", "_omit_frequent_tracing_warning"
 KERAS_VALUE, KERAS_LAYERS = "_value", "_flatten_layers"
 # The modules that trace a `tf.function` and a dataset's function, as a stack names them.
 TRACING_MODULES, DATASET_MODULE = f"{_FUNCTIONS}.", "tensorflow.python.data.ops.structured_function"
