@@ -106,7 +106,7 @@ def test_what_lasts_for_the_process_is_in_the_one_run():
   hooks = [m for m, tree in TREES.items() if "atexit" in imports(tree)]
   empty = re.compile(r"\w+(: .*)? = (\[\]|\{\}|set\(\)|.*\.(count|deque|Weak\w+)\(.*\))")
   held = [m for m, tree in TREES.items() if any(empty.fullmatch(ast.unparse(n)) for n in tree.body)]
-  assert (hooks, held) == (["support.run"], [])
+  assert (hooks, held) == (["support.run"], ["hunting.ops"])  # That table is filled on import.
 
 
 def test_tensorflows_private_interfaces_are_in_one_file():

@@ -1,10 +1,12 @@
 """From a program that misses to a bug: shrinking it, and having the engine diagnose that."""
 
 import dataclasses
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from pyiree_tf_support.backends.backend import Backend
 from pyiree_tf_support.backends.base import Job
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.diagnosis import history
@@ -13,17 +15,21 @@ from pyiree_tf_support.engine.comparison import Comparison
 from pyiree_tf_support.engine.model_under_test import Runners
 from pyiree_tf_support.engine.report_builder import ReportBuilder, Test
 from pyiree_tf_support.hunting.findings import FoundBug
+from pyiree_tf_support.hunting.program import RandomProgram
 from pyiree_tf_support.hunting.screening import Miss, Screen
 from pyiree_tf_support.models import interfaces
+from pyiree_tf_support.models.graph import Graph
 from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.support import python_files
 from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.support.settings import Settings
 
 _PLUMBING = ("Const", "Identity", "NoOp", "Placeholder", "ReadVariableOp", "Shape")
+_FLAGS = ("iree_import", "iree_compiler_flags", "compile_timeout", "run_timeout")
 _TEST = '''"""Found by `pyiree-tf hunt`, in the program of seed {seed}."""
 
-import numpy as np
+{imports}import numpy as np
 import tensorflow as tf
 from absl.testing import flagsaver
 
@@ -36,7 +42,7 @@ from pyiree_tf_support import tf_test_utils
 class FoundTest(tf_test_utils.TracedModuleTestCase):
   @flagsaver.flagsaver({flags})
   def test_program(self):
-    modules = tf_test_utils.compile_tf_module(Program)
+    {set_up}modules = tf_test_utils.compile_tf_module(Program)
     {check}
 
 
@@ -62,22 +68,35 @@ def smallest(screen: Screen, miss: Miss) -> Iterator[Miss]:
   yield miss
 
 
+@dataclasses.dataclass(frozen=True)
+class Examined:
+  """With no `bug`, the program `is_explained` by rounding or a refusal, or else by nothing."""
+
+  report: ReportBuilder
+  bug: FoundBug | None = None
+  is_explained: bool = False
+
+
 def confirm(
-  screen: Screen, miss: Miss, settings: Settings, folder: Path
-) -> tuple[FoundBug, ReportBuilder] | None:
-  """Writes the program as a test in `folder`, and returns a bug if the diagnosis is `fault`."""
+  screen: Screen, miss: Miss, settings: Settings, folder: Path, set_up: Sequence[Path] = ()
+) -> Examined:
+  """Writes the program as a test in `folder`, which first runs `set_up`, and diagnoses that."""
   named, program = screen.named, miss.program
   routed = named.backend.on_route(settings, miss.route) if miss.route else settings
-  changed = {k: v for k, v in vars(routed).items() if v != getattr(settings, k)}
+  changed = {k: v for k in _FLAGS if (v := getattr(routed, k)) != getattr(Settings(), k)}
+  changed = {k: [shlex.join(v)] if isinstance(v, tuple) else v for k, v in changed.items()}
   flags = {"target_backends": [named.name], **changed}
   folder.mkdir(parents=True)
   (path := folder / "found_test.py").write_text(
     _TEST.format(
       seed=program.seed,
+      imports="import runpy\n\n" * bool(set_up),
+      set_up="".join(f"runpy.run_path({str(each)!r})\n    " for each in set_up),
       program=program.class_text(),
       flags=", ".join(f"{name}={value!r}" for name, value in flags.items()),
       check=_VALIDATE if named.backend.needs_calibration else _COMPARE,
-    )
+    ),
+    encoding="utf-8",
   )
   written = python_files.run(path, may_import_neighbours=False)
   model, routed = Model(written.Program), dataclasses.replace(routed, diagnose=True)
@@ -97,16 +116,35 @@ def confirm(
   name = f"hunt, seed {program.seed}: {', '.join(line.op for line in program.lines)}"
   comparison = Comparison(calls, Runners(sides[0], sides[1:], folder), routed, Test(name, path))
   outcome = comparison.run()[named.id]
-  # Each part was taken on its own. With an open size, a part may just have known more of it.
-  is_static = all(spec.shape.is_fully_defined() for spec in graph.specs)
-  only_together = outcome.status == Status.UNSUPPORTED and is_static and len(program.lines) > 1
-  if not (found := outcome.diagnosis) or found.verdict != "fault" and not only_together:
-    return None
+  verdict = _verdict(outcome, program, graph, named.backend)
+  if not verdict or not (found := outcome.diagnosis):
+    is_explained = bool(outcome) or outcome.status == Status.UNSUPPORTED
+    is_explained |= bool(outcome.diagnosis and outcome.diagnosis.verdict != "undetermined")
+    return Examined(comparison.builder, is_explained=is_explained)
   whole = [node.type for node in history.program_of(graph, set(graph.written)).nodes]
   blamed = found.op_types or [*filter(None, [found.op_type])] or whole
   blamed = blamed if found.verdict == "fault" else whole
   types = [name for name in dict.fromkeys(blamed) if name not in _PLUMBING] or list(blamed)
-  bug = FoundBug(named.id, str(outcome.status), "fault", types, program.seed)
-  bug.summary = outcome.summary or next(iter(outcome.details[2:3]), "").strip()
+  bug = FoundBug(named.id, str(outcome.status), verdict, types, program.seed)
+  bug.summary = outcome.summary or "; ".join(line.strip() for line in outcome.details[1:3])
+  bug.summary = bug.summary.partition(" (log: ")[0]
   bug.reproducer, bug.test = found.reproducer, str(path)
-  return bug, comparison.builder
+  return Examined(comparison.builder, bug)
+
+
+def _verdict(
+  outcome: Outcome, program: RandomProgram, graph: Graph, backend: Backend
+) -> str | None:
+  """Returns None for what is no finding."""
+  if outcome or not outcome.diagnosis:
+    return None
+  verdict, is_one_line = outcome.diagnosis.verdict, len(program.lines) == 1
+  if outcome.status == Status.UNSUPPORTED:
+    # Each part was taken on its own. With an open size, a part may just have known more of it.
+    is_static = all(spec.shape.is_fully_defined() for spec in graph.specs)
+    return "fault" if verdict == "fault" or is_static and not is_one_line else None
+  if verdict != "undetermined":
+    return verdict if verdict == "fault" else None
+  # No rounding explains a crash. Nor does it one op's being far off, where nothing can be checked.
+  is_unchecked = not backend.compiles_fragments and not backend.quantizes
+  return verdict if outcome.status != Status.MISMATCH or is_unchecked and is_one_line else None

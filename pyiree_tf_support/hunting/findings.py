@@ -61,7 +61,7 @@ class FoundBug:
 
 def _wording(summary: str) -> list[str]:
   """Returns how a message begins, less its names and numbers."""
-  return [word for word in summary.partition(" (log: ")[0].split() if word.isalpha()][:8]
+  return [word for word in summary.split() if word.isalpha()][:8]
 
 
 def save(fields: dict[str, Any], folder: Path) -> None:

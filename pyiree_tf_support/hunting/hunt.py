@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import itertools
+import math
 import os
 import shutil
 import time
@@ -25,7 +26,7 @@ from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import text
 
-_BATCH = 96
+_FIRST_BATCH, _BATCH = 12, 96
 _CLEARED = 3  # Lines that have been diagnosed as no fault this often are not diagnosed again.
 
 
@@ -39,13 +40,18 @@ class HuntOptions:
   shard: tuple[int, int] = (0, 1)
   edge_values: bool = False
   known: Sequence[str | os.PathLike[str]] = ()
+  backends_from: Sequence[Path] = ()
 
   def __post_init__(self) -> None:
     for name in ("programs", "minutes"):
-      if (value := getattr(self, name)) is not None and not value > 0:
+      if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
         raise UsageError(f"--{name} must be above zero, not {value}.")
+    if self.seed < 0:
+      raise UsageError(f"--seed must be 0 or more, not {self.seed}.")
     if not 0 <= self.shard[0] < self.shard[1]:
       raise UsageError("A shard is INDEX/COUNT, with an index from 0, as in --shard 0/4.")
+    if self.programs and self.shard[0] >= self.programs:
+      raise UsageError("This shard gets none of the programs. Give more --programs.")
 
   def seeds(self) -> Iterator[int]:
     count = self.programs or (None if self.minutes else 100)
@@ -59,6 +65,7 @@ class HuntResult:
   Attributes:
     checked: For each backend, how many programs it has run, less what it refuses.
     refused: For each backend, how many kinds of op it has refused on their own.
+    undetermined: Folders with the test of a program that differs, and is not shown to be a bug.
   """
 
   folder: Path
@@ -66,6 +73,7 @@ class HuntResult:
   findings: list[FoundBug] = dataclasses.field(default_factory=list)
   checked: dict[str, int] = dataclasses.field(default_factory=dict)
   refused: dict[str, int] = dataclasses.field(default_factory=dict)
+  undetermined: list[str] = dataclasses.field(default_factory=list)
   interrupted: bool = False
 
   def __bool__(self) -> bool:
@@ -91,7 +99,15 @@ class HuntResult:
       ("", name, f"{text.count(count, 'program')} run; {self.refused[name]} kinds of op refused")
       for name, count in self.checked.items()
     ]
-    return "\n".join([*lines, "", table(rows), "", f"Findings: {self.folder / findings.FILE}"])
+    lines += ["", table(rows), ""]
+    idle = (name for name, count in self.checked.items() if not count)
+    lines += [f"{name} has run no program, so nothing was compared there." for name in idle]
+    if self.undetermined:
+      lines.append(
+        f"In {text.count(len(self.undetermined), 'program')} more, a difference is neither shown "
+        "to be a bug nor explained. The findings list their tests as undetermined."
+      )
+    return "\n".join([*lines, f"Findings: {self.folder / findings.FILE}"])
 
 
 class Hunt:
@@ -115,12 +131,12 @@ class Hunt:
   @instrumentation.paused()
   def run(self) -> HuntResult:
     options, result, seeds = self._options, self.result, self._options.seeds()
-    deadline = time.monotonic() + 60 * (options.minutes or float("inf"))
+    start = time.monotonic()
     findings.save(result.to_json(), result.folder)
     gc.freeze()  # Each graph is garbage, and collecting it would walk all of TensorFlow too.
     try:
       with run_log.current().under_way(self._settings):
-        while time.monotonic() < deadline and (batch := list(itertools.islice(seeds, _BATCH))):
+        while batch := list(itertools.islice(seeds, self._batch_size(start))):
           programs = [random_program(seed, edge_values=options.edge_values) for seed in batch]
           for screen in self._screens:
             found = text.count(len(result.findings), "bug")
@@ -136,6 +152,14 @@ class Hunt:
       gc.unfreeze()
       findings.save(result.to_json(), result.folder)
     return result
+
+  def _batch_size(self, start: float) -> int:
+    """Batches begin small, so that the first findings come soon and the last batch ends in time."""
+    done, size = self.result.programs, min(_BATCH, max(self.result.programs, _FIRST_BATCH))
+    if not self._options.minutes or not done:
+      return size
+    elapsed = time.monotonic() - start
+    return max(0, min(size, math.ceil((60 * self._options.minutes - elapsed) * done / elapsed)))
 
   def _search(self, screen: Screen, programs: Sequence[RandomProgram]) -> None:
     (ran, misses), name = screen.sift(programs), screen.named.id
@@ -159,10 +183,12 @@ class Hunt:
       seen.count += 1
     elif seen < _CLEARED:
       refusal.allow_another_search()
-      folder = next(self._folders)
-      confirmed = confirming.confirm(screen, miss, self._settings, folder)
-      self._by_lines[key] = self._listed(*confirmed) if confirmed else seen + 1
-      if not confirmed or self._by_lines[key] is not confirmed[0]:
+      folder, set_up = next(self._folders), self._options.backends_from
+      found = confirming.confirm(screen, miss, self._settings, folder, set_up)
+      self._by_lines[key] = self._listed(found.bug, found.report) if found.bug else seen + 1
+      if not found.bug and not found.is_explained:
+        self.result.undetermined.append(str(folder))
+      elif self._by_lines[key] is not found.bug:
         shutil.rmtree(folder)
 
   def _listed(self, bug: FoundBug, report: ReportBuilder) -> FoundBug:

@@ -129,7 +129,9 @@ class Screen:
   def _differs(self, program: RandomProgram, outputs: Sequence[np.ndarray]) -> bool:
     names = [*program.inputs, *(line.name for line in program.lines)]
     has_halves = any(program.values[name].dtype == np.float16 for name in names)
-    tolerance = _COARSE_TOLERANCE if has_halves or self.named.backend.quantizes else _TOLERANCE
+    backend = self.named.backend
+    is_coarse = has_halves or backend.quantizes or not backend.compiles_fragments
+    tolerance = _COARSE_TOLERANCE if is_coarse else _TOLERANCE
     for name, actual in zip(program.outputs, outputs, strict=True):
       expected = program.values[name]
       if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):

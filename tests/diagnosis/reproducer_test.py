@@ -165,3 +165,20 @@ def test_a_backend_from_outside_gets_the_op_and_a_reason_for_no_reproducer(call_
   found = call_once(function, [X], faulty(Outside(), scaled("root", 1.5))).diagnosis
   assert (found.op_name, found.reproducer) == ("root", None)
   assert "cannot be run outside this library" in found.reason
+
+
+def test_a_converters_fault_is_converted_afresh_on_each_run(call_once, tmp_path):
+  x = np.arange(6, dtype=np.float32).reshape(2, 3)
+  found = call_once(lambda x: tf.math.l2_normalize(x), [x], "tflite").diagnosis
+  assert found.at_fault == "converter" and "L2_NORMALIZATION" in "".join(found.lines)
+  folder = Path(found.reproducer)
+  (folder / "model.tflite").unlink()
+  assert subprocess.run([folder / "run.sh"], capture_output=True).returncode == 1
+  (folder / "convert.py").write_text("raise SystemExit(1)")
+  assert subprocess.run([folder / "run.sh"], capture_output=True).returncode == 2
+
+
+def test_a_fault_of_one_set_of_kernels_is_the_runtimes(call_once):
+  found = call_once(lambda x: tf.exp(x), [np.float32([np.nan, 1])], "tflite").diagnosis
+  assert found.at_fault == "runtime" and "right without the XNNPACK" in "".join(found.lines)
+  assert not Path(found.reproducer, "convert.py").exists()

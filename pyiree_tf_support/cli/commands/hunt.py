@@ -54,10 +54,11 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
   model_files.import_tensorflow()
   from pyiree_tf_support.hunting.hunt import Hunt, HuntOptions
 
+  arguments.backends_from = [path.resolve(strict=True) for path in arguments.backends_from]
   for path in arguments.backends_from:
-    python_files.run(path.resolve(strict=True))
+    python_files.run(path)
   selection.require_named(settings)
-  names = ("programs", "minutes", "shard", "edge_values", "known")
+  names = ("programs", "minutes", "shard", "edge_values", "known", "backends_from")
   chosen = HuntOptions(seed=settings.seed, **{name: getattr(arguments, name) for name in names})
   with contextlib.closing(run_log.current()):
     hunt = Hunt(chosen, settings, console)

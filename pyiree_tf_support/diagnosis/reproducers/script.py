@@ -1,6 +1,7 @@
 """A small program as a Python script that needs nothing of this library, for a bug tracker."""
 
 import base64
+import inspect
 import itertools
 import zlib
 from collections.abc import Iterator, Sequence
@@ -136,7 +137,8 @@ class _SourceWriter:
       self.names[node.outputs[0]] = f"tf.constant({self.array(kernels.run(node, [])[0])})"
       return
     self._ops += 1
-    if self._ops > _MAX_OPS or node.bodies and (node.written or node.type.endswith("Case")):
+    is_unsayable = node.written or node.type.endswith("Case") if node.bodies else False
+    if self._ops > _MAX_OPS or is_unsayable or not hasattr(tf.raw_ops, node.type):
       raise _TooLarge
     given, number = [self.names[value] for value in node.inputs], next(self._numbers)
     own = node.outputs[: len(node.outputs) - len(node.written)]
@@ -172,13 +174,14 @@ def _returns_list(node: Node) -> bool:
 def _arguments(node: Node, given: Sequence[str]) -> Iterator[str]:
   """An attribute that follows from the operands is no argument of `tf.raw_ops`."""
   op, remaining, implied = node.op, iter(given), set()
-  for each in op.op_def.input_arg:
+  names = inspect.signature(getattr(tf.raw_ops, op.type)).parameters  # Python renames a few.
+  for each, name in zip(op.op_def.input_arg, names, strict=False):
     implied |= {each.type_attr, each.number_attr, each.type_list_attr}
     if counted := each.number_attr or each.type_list_attr:
       count = op.get_attr(counted) if each.number_attr else len(op.get_attr(counted))
-      yield f"{each.name}=[{', '.join(itertools.islice(remaining, count))}]"
+      yield f"{name}=[{', '.join(itertools.islice(remaining, count))}]"
     else:
-      yield f"{each.name}={next(remaining)}"
+      yield f"{name}={next(remaining)}"
   for each in op.op_def.attr:
     is_default = (
       each.HasField("default_value") and op.node_def.attr[each.name] == each.default_value
