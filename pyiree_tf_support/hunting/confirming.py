@@ -54,16 +54,24 @@ _VALIDATE = "self.validate_backends([tuple(INPUTS)], modules, calibration=[tuple
 
 
 def smallest(screen: Screen, miss: Miss) -> Iterator[Miss]:
-  """Yields each part of a program that goes wrong in the same way, and has no such part itself."""
+  """Yields each part of a program that goes wrong, and has no such part itself."""
   program, status = miss.program, miss.failure.status
   # Wrong values are found in one compile for all parts, and each failure takes several.
   rounds = [(1, 2, 3), (4, 5)] if status == Status.MISMATCH else [(1,), (2,), (3,)]
   for sizes in rounds if len(program.lines) > 1 else ():
     parts = [part for size in sizes for part in program.parts(size)]
-    found = [each for each in screen.misses(parts, miss.route) if each.failure.status == status]
+    wanted = (status, Status.MISMATCH)  # A wrong shape or index makes a later op fail.
+    found = [each for each in screen.misses(parts, miss.route) if each.failure.status in wanted]
     names = [{line.name for line in each.program.lines} for each in found]
-    if found:
-      yield from (m for m, own in zip(found, names, strict=True) if not any(o < own for o in names))
+    found = [m for m, own in zip(found, names, strict=True) if not any(o < own for o in names)]
+    yield from found
+    if any(each.failure.status == status for each in found):
+      return
+    if found:  # It remains to be seen whether those wrong values are the cause.
+      wrong = {each.program.lines[-1].name for each in found}
+      rest = program.only({line.name for line in program.lines} - wrong, program.outputs)
+      for again in screen.misses([rest], miss.route) if rest.lines else ():
+        yield from smallest(screen, again)
       return
   yield miss
 
@@ -124,7 +132,8 @@ def confirm(
   whole = [node.type for node in history.program_of(graph, set(graph.written)).nodes]
   blamed = found.op_types or [*filter(None, [found.op_type])] or whole
   blamed = blamed if found.verdict == "fault" else whole
-  types = [name for name in dict.fromkeys(blamed) if name not in _PLUMBING] or list(blamed)
+  types = [name for name in blamed if name not in _PLUMBING] or list(blamed)
+  types = list(dict.fromkeys(types)) if types[2:] else types
   bug = FoundBug(named.id, str(outcome.status), verdict, types, program.seed)
   bug.summary = outcome.summary or "; ".join(line.strip() for line in outcome.details[1:3])
   bug.summary = bug.summary.partition(" (log: ")[0]

@@ -16,7 +16,9 @@ FILE = "findings.json"
 _FUSED_ALIKE = {
   name: group[0]
   for group in (
-    ("AddV2", "Add", "BiasAdd"),
+    ("AddV2", "Add", "BiasAdd", "Sub"),
+    ("Maximum", "Minimum"),
+    ("Pad", "PadV2", "MirrorPad"),
     ("MatMul", "BatchMatMulV2"),
     ("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Sigmoid", "Tanh"),
     ("Reshape", "ExpandDims", "Squeeze"),
@@ -56,7 +58,9 @@ class FoundBug:
     return has_ops and (self.backend, self.status) == (other.backend, other.status)
 
   def _ops(self) -> set[str]:
-    return {_FUSED_ALIKE.get(name, name) if self.op_types[1:] else name for name in self.op_types}
+    if not self.op_types[1:]:
+      return set(self.op_types)
+    return {_FUSED_ALIKE.get(name, name) for name in self.op_types} | {"fused"}
 
 
 def _wording(summary: str) -> list[str]:

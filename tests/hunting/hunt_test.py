@@ -93,6 +93,12 @@ def test_a_refusal_is_a_finding_only_if_each_op_is_taken_alone(only_together):
   assert list(result.refused.values()) == [not only_together]
 
 
+def test_a_failure_that_follows_from_a_wrong_shape_is_put_down_to_that():
+  backend = faulty(InProcess(), Fault("Transpose", lambda right, x, order: tf.identity(x)))
+  result = hunt(backend, 4, seed=seed_with("transpose", "add"))
+  assert [(bug.status, bug.op_types) for bug in result.findings] == [("mismatch", ["Transpose"])]
+
+
 def test_rounding_is_no_finding():
   backend = faulty(InProcess(), Fault("Tanh", lambda right, x: right(x) * (1 + 2e-7)))
   assert hunt(backend, seed=seed_with("tanh"))
