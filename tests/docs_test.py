@@ -3,6 +3,7 @@
 import multiprocessing
 import pathlib
 import re
+import runpy
 
 import pytest
 
@@ -59,5 +60,10 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_flag_is_documented():
-  manual = "".join(page.read_text() for page in PAGES)
+  manual = "".join(page.read_text() for page in PAGES if page.name != "api.md")
   assert [name for name in flags.FLAGS if not re.search(rf"--(no)?{name}\b", manual)] == []
+
+
+def test_the_generated_page_is_up_to_date():
+  generator = runpy.run_path(str(ROOT / "docs" / "generate_api.py"))
+  assert generator["PAGE"].read_text() == generator["page"](), "Run docs/generate_api.py"

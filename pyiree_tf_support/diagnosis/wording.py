@@ -76,6 +76,7 @@ def _operand(array: Any, index: tuple[int, ...] | None, shape: tuple[int, ...]) 
   if not isinstance(array, np.ndarray):
     return f"a {array.dtype.name}"
   if index is not None:
-    return f"{text.describe(array)} there: {_element(np.broadcast_to(array, shape)[index])}"
+    element = _element(np.broadcast_to(array, shape)[index])
+    return f"{text.describe(array)} with {element} at that place"
   shown = " ".join(map(_element, array.flat[:_SHOWN_ELEMENTS]))
   return f"{text.describe(array)} [{shown}{' ...' if array.size > _SHOWN_ELEMENTS else ''}]"

@@ -37,7 +37,7 @@ def cells(layers: Sequence[Row]) -> list[Sequence[str]]:
 
 
 def _decibels(value: float) -> str:
-  return "exact" if value >= MAX_SNR_DB else f"{value:.1f} dB"
+  return "exact" if value >= MAX_SNR_DB else f"{value:z.1f} dB"
 
 
 def _range(ends: Sequence[float] | None) -> str:

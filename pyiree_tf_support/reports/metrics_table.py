@@ -14,7 +14,7 @@ def formatted(metric: str, value: float, precise: bool = False) -> str:
     is_nearly_all = 0.9995 <= value < 1
     return f"{100 * value:.6g}%" if precise or is_nearly_all else f"{value:.1%}"
   if metric == "snr_db":
-    return f"{value:.6g} dB" if precise else f"{value:.1f} dB"
+    return f"{value:.6g} dB" if precise else f"{value:z.1f} dB"
   return f"{value:.6g}" if precise else f"{value:.3g}"
 
 

@@ -7,10 +7,19 @@ from pathlib import Path
 
 import pytest
 
+from pyiree_tf_support.cli.main import _COMMANDS
+
 DOCS = Path(__file__).parent.parent.parent / "docs"
-PAGES = {
-  name: (DOCS / f"{name}.md").read_text() for name in ("command-line", "validation", "quantization")
+# Each page, with the number of commands that it has at least.
+COMMANDS = {
+  "command-line": 11,
+  "validation": 3,
+  "quantization": 2,
+  "does-not-convert": 3,
+  "outputs-differ": 3,
+  "hunting": 1,
 }
+PAGES = {name: (DOCS / f"{name}.md").read_text() for name in COMMANDS}
 MANUAL = "".join(PAGES.values())
 
 
@@ -18,13 +27,11 @@ def blocks(language, page):
   return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.M | re.S)
 
 
-@pytest.mark.parametrize(
-  ("page", "least"), [("command-line", 10), ("validation", 2), ("quantization", 1)]
-)
+@pytest.mark.parametrize(("page", "least"), COMMANDS.items())
 def test_shell_examples(cli, page, least):
   Path("model.py").write_text(blocks("python", page)[0])
   lines = [line for block in blocks("sh", page) for line in block.replace("\\\n", "").splitlines()]
-  assert len(lines) > least
+  assert len(lines) >= least
   for line in lines:
     program, *words = shlex.split(line, comments=True)
     if program == "python":
@@ -35,7 +42,7 @@ def test_shell_examples(cli, page, least):
 
 
 def test_every_option_is_in_the_manual(cli, capsys):
-  for command in ("check", "validate", "compare", "show", "bundle", "replay", "backends", "report"):
+  for command in _COMMANDS:
     try:
       cli(command, "--help")
     except SystemExit:

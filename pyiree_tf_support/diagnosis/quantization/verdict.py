@@ -195,7 +195,7 @@ class FileVerdict:
     simulated = found.examiner.recalibration(found.simulated, False)
     has_ranges = found.graph.has_ranges
     if has_ranges and calibration.is_worthwhile(found, simulated):
-      gain = f"about {simulated.then:.0f} dB in place of {simulated.now:.0f}"
+      gain = f"about {simulated.then:z.0f} dB in place of {simulated.now:z.0f}"
       gain = (
         gain
         if simulated.then > simulated.now + 1
