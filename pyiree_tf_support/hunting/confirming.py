@@ -14,8 +14,8 @@ from pyiree_tf_support.engine import selection
 from pyiree_tf_support.engine.comparison import Comparison
 from pyiree_tf_support.engine.model_under_test import Runners
 from pyiree_tf_support.engine.report_builder import ReportBuilder, Test
+from pyiree_tf_support.hunting import differences
 from pyiree_tf_support.hunting.findings import FoundBug
-from pyiree_tf_support.hunting.program import RandomProgram
 from pyiree_tf_support.hunting.screening import Miss, Screen
 from pyiree_tf_support.models import interfaces
 from pyiree_tf_support.models.graph import Graph
@@ -50,6 +50,7 @@ if __name__ == "__main__":
   tf.test.main()
 '''
 _COMPARE = "self.compare_backends(lambda module: module.f(*INPUTS), modules)"
+_TWICE = "self.compare_backends(lambda module: [module.f(*INPUTS) for _ in range(2)], modules)"
 _VALIDATE = "self.validate_backends([tuple(INPUTS)], modules, calibration=[tuple(INPUTS)])"
 
 
@@ -58,7 +59,7 @@ def smallest(screen: Screen, miss: Miss) -> Iterator[Miss]:
   program, status = miss.program, miss.failure.status
   # Wrong values are found in one compile for all parts, and each failure takes several.
   rounds = [(1, 2, 3), (4, 5)] if status == Status.MISMATCH else [(1,), (2,), (3,)]
-  for sizes in rounds if len(program.lines) > 1 else ():
+  for sizes in rounds if len(program.lines) > 1 and not miss.is_batch else ():
     parts = [part for size in sizes for part in program.parts(size)]
     wanted = (status, Status.MISMATCH)  # A wrong shape or index makes a later op fail.
     found = [each for each in screen.misses(parts, miss.route) if each.failure.status in wanted]
@@ -83,6 +84,7 @@ class Examined:
   report: ReportBuilder
   bug: FoundBug | None = None
   is_explained: bool = False
+  passes: bool = False
 
 
 def confirm(
@@ -94,6 +96,7 @@ def confirm(
   changed = {k: v for k in _FLAGS if (v := getattr(routed, k)) != getattr(Settings(), k)}
   changed = {k: [shlex.join(v)] if isinstance(v, tuple) else v for k, v in changed.items()}
   flags = {"target_backends": [named.name], **changed}
+  count = 2 if len(program.lines) == 1 else 1  # As the screen has made.
   folder.mkdir(parents=True)
   (path := folder / "found_test.py").write_text(
     _TEST.format(
@@ -102,7 +105,7 @@ def confirm(
       set_up="".join(f"runpy.run_path({str(each)!r})\n    " for each in set_up),
       program=program.class_text(),
       flags=", ".join(f"{name}={value!r}" for name, value in flags.items()),
-      check=_VALIDATE if named.backend.needs_calibration else _COMPARE,
+      check=_VALIDATE if named.backend.needs_calibration else _TWICE if count > 1 else _COMPARE,
     ),
     encoding="utf-8",
   )
@@ -116,19 +119,20 @@ def confirm(
     named = dataclasses.replace(named, backend=named.backend.calibrated([("f", sample)]))
 
   def calls(module: Any) -> None:
-    module.f(*written.INPUTS)
+    for _ in range(count):
+      module.f(*written.INPUTS)
 
   sides = [
     Runner(model, n, Job(routed, n.id, folder)) for n in (selection.reference(routed), named)
   ]
-  name = f"hunt, seed {program.seed}: {', '.join(line.op for line in program.lines)}"
+  name = f"hunt, seed {program.seed}: {', '.join(line.op for line in program.lines[:8])}"
   comparison = Comparison(calls, Runners(sides[0], sides[1:], folder), routed, Test(name, path))
   outcome = comparison.run()[named.id]
-  verdict = _verdict(outcome, program, graph, named.backend)
+  verdict = _verdict(outcome, miss, graph, named.backend)
   if not verdict or not (found := outcome.diagnosis):
-    is_explained = bool(outcome) or outcome.status == Status.UNSUPPORTED
+    is_explained = outcome.status == Status.UNSUPPORTED
     is_explained |= bool(outcome.diagnosis and outcome.diagnosis.verdict != "undetermined")
-    return Examined(comparison.builder, is_explained=is_explained)
+    return Examined(comparison.builder, None, is_explained, bool(outcome))
   whole = [node.type for node in history.program_of(graph, set(graph.written)).nodes]
   blamed = found.op_types or [*filter(None, [found.op_type])] or whole
   blamed = blamed if found.verdict == "fault" else whole
@@ -137,23 +141,24 @@ def confirm(
   bug = FoundBug(named.id, str(outcome.status), verdict, types, program.seed)
   bug.summary = outcome.summary or "; ".join(line.strip() for line in outcome.details[1:3])
   bug.summary = bug.summary.partition(" (log: ")[0]
+  symptom = miss.difference.symptom if outcome.status == Status.MISMATCH else outcome.status
+  bug.variants = [f"{symptom} in {' + '.join(sorted(types))}"]
   bug.reproducer, bug.test = found.reproducer, str(path)
   return Examined(comparison.builder, bug)
 
 
-def _verdict(
-  outcome: Outcome, program: RandomProgram, graph: Graph, backend: Backend
-) -> str | None:
+def _verdict(outcome: Outcome, miss: Miss, graph: Graph, backend: Backend) -> str | None:
   """Returns None for what is no finding."""
   if outcome or not outcome.diagnosis:
     return None
-  verdict, is_one_line = outcome.diagnosis.verdict, len(program.lines) == 1
+  verdict, program = outcome.diagnosis.verdict, miss.program
   if outcome.status == Status.UNSUPPORTED:
     # Each part was taken on its own. With an open size, a part may just have known more of it.
     is_static = all(spec.shape.is_fully_defined() for spec in graph.specs)
-    return "fault" if verdict == "fault" or is_static and not is_one_line else None
+    return "fault" if verdict == "fault" or is_static and program.lines[1:] else None
   if verdict != "undetermined":
     return verdict if verdict == "fault" else None
-  # No rounding explains a crash. Nor does it one op's being far off, where nothing can be checked.
-  is_unchecked = not backend.compiles_fragments and not backend.quantizes
-  return verdict if outcome.status != Status.MISMATCH or is_unchecked and is_one_line else None
+  if outcome.status != Status.MISMATCH:
+    return verdict  # No rounding explains a crash.
+  is_far = not backend.quantizes and differences.is_beyond_rounding(program, miss.difference)
+  return verdict if is_far else None

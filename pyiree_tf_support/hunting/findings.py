@@ -17,6 +17,7 @@ _FUSED_ALIKE = {
   name: group[0]
   for group in (
     ("AddV2", "Add", "BiasAdd", "Sub"),
+    ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp"),
     ("Maximum", "Minimum"),
     ("Pad", "PadV2", "MirrorPad"),
     ("MatMul", "BatchMatMulV2"),
@@ -25,6 +26,7 @@ _FUSED_ALIKE = {
   )
   for name in group
 }
+_BROADCASTING = ("Maximum", "Mul", "Pow", "RealDiv", "SquaredDifference")
 
 
 @dataclasses.dataclass
@@ -37,6 +39,7 @@ class FoundBug:
     reproducer: A folder with `run.sh` and `report.md`, if the backend makes one.
     test: A test file that fails because of it.
     known: An earlier hunt has found it too, so it does not fail this one.
+    variants: Each symptom, with its ops, that is put down to this cause.
   """
 
   backend: str
@@ -49,6 +52,7 @@ class FoundBug:
   reproducer: str | None = None
   test: str | None = None
   known: bool = False
+  variants: list[str] = dataclasses.field(default_factory=list)
 
   def has_cause_of(self, other: "FoundBug") -> bool:
     """It takes the same ops. Or it is the same failure, in a program that has the other's ops."""
@@ -57,10 +61,18 @@ class FoundBug:
     has_ops = ours == theirs or is_alike and (ours <= theirs or theirs <= ours)
     return has_ops and (self.backend, self.status) == (other.backend, other.status)
 
+  def is_among(self, earlier: Iterable["FoundBug"]) -> bool:
+    """A variant that is new may be another bug, so it is not let through."""
+    seen = {variant for bug in earlier if self.has_cause_of(bug) for variant in bug.variants}
+    return seen >= set(self.variants)
+
   def _ops(self) -> set[str]:
     if not self.op_types[1:]:
       return set(self.op_types)
-    return {_FUSED_ALIKE.get(name, name) for name in self.op_types} | {"fused"}
+    names = {_FUSED_ALIKE.get(name, name) for name in self.op_types}
+    # A failure comes of shapes, which these all treat alike.
+    is_failure = self.status != "mismatch"
+    return {"AddV2" if is_failure and name in _BROADCASTING else name for name in names} | {"fused"}
 
 
 def _wording(summary: str) -> list[str]:

@@ -1,5 +1,6 @@
 """A hunt: random programs on each backend, and each bug that they show listed once."""
 
+import collections
 import dataclasses
 import gc
 import itertools
@@ -15,9 +16,10 @@ from pyiree_tf_support.diagnosis import refusal
 from pyiree_tf_support.engine import artifacts, run_log, selection
 from pyiree_tf_support.engine.report_builder import ReportBuilder
 from pyiree_tf_support.hunting import confirming, findings
+from pyiree_tf_support.hunting.differences import is_beyond_rounding
 from pyiree_tf_support.hunting.findings import FoundBug
 from pyiree_tf_support.hunting.generator import random_program
-from pyiree_tf_support.hunting.program import RandomProgram
+from pyiree_tf_support.hunting.program import RandomProgram, joined
 from pyiree_tf_support.hunting.screening import Miss, Screen
 from pyiree_tf_support.op_dumps import instrumentation
 from pyiree_tf_support.reports.text import table
@@ -27,7 +29,8 @@ from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import text
 
 _FIRST_BATCH, _BATCH = 12, 96
-_CLEARED = 3  # Lines that have been diagnosed as no fault this often are not diagnosed again.
+# Lines that were no fault this often are diagnosed again only when they are far more off.
+_CLEARED, _FAR_MORE = 3, 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +97,8 @@ class HuntResult:
       seen = f"{text.count(bug.count, 'time')}, first with seed {bug.seed}" + ", known" * bug.known
       lines += ["", f"{bug.backend}: {bug.status} in {' + '.join(bug.op_types)} ({seen})"]
       report = bug.reproducer and f"Report: {Path(bug.reproducer, 'report.md')}"
-      lines += [f"  {line}" for line in (bug.summary, f"Test: {bug.test}", report) if line]
+      also = bug.variants[1:] and f"Also as: {'; '.join(bug.variants[1:])}"
+      lines += [f"  {line}" for line in (bug.summary, also, f"Test: {bug.test}", report) if line]
     rows = [
       ("", name, f"{text.count(count, 'program')} run; {self.refused[name]} kinds of op refused")
       for name, count in self.checked.items()
@@ -122,7 +126,8 @@ class Hunt:
     # Never an earlier hunt's folder, whose findings this one may not repeat.
     folder = artifacts.claim(artifacts.root(settings), name, "hunt", is_kept=self._is_taken)
     self.result = HuntResult(folder)
-    self._by_lines: dict[object, FoundBug | int] = {}
+    self._by_lines: dict[object, FoundBug] = {}
+    self._cleared = collections.defaultdict[object, list[float]](list)
     self._folders = (folder / f"{number:03}" for number in itertools.count(1))
 
   def _is_taken(self, name: str) -> bool:
@@ -146,6 +151,10 @@ class Hunt:
     except KeyboardInterrupt:
       result.interrupted = True
       raise
+    except SystemExit as error:
+      if error.code:
+        raise
+      raise UsageError("A backend has called sys.exit. Have it raise an error.") from None
     except BackendError as error:
       raise UsageError(f"A backend cannot run at all: {error}") from None
     finally:
@@ -177,27 +186,42 @@ class Hunt:
         return
     # float16 is apart, since its rounding is what most often looks like a fault.
     halves = any(program.values[name].dtype == "float16" for x in program.lines for name in x.uses)
-    key = screen.named.id, status, halves, *(line.function for line in program.lines)
-    seen = self._by_lines.get(key, 0)
-    if isinstance(seen, FoundBug):
-      seen.count += 1
-    elif seen < _CLEARED:
-      refusal.allow_another_search()
-      folder, set_up = next(self._folders), self._options.backends_from
-      found = confirming.confirm(screen, miss, self._settings, folder, set_up)
-      self._by_lines[key] = self._listed(found.bug, found.report) if found.bug else seen + 1
-      if not found.bug and not found.is_explained:
-        self.result.undetermined.append(str(folder))
-      elif self._by_lines[key] is not found.bug:
-        shutil.rmtree(folder)
+    lines = () if miss.is_batch else tuple(line.function for line in program.lines)
+    key = screen.named.id, status, halves, miss.difference.symptom, lines
+    cleared, size = self._cleared[key], miss.difference.size
+    if key in self._by_lines:
+      self._by_lines[key].count += 1
+    elif len(cleared) < _CLEARED or size > _FAR_MORE * max(cleared):
+      if bug := self._examine(screen, miss):
+        self._by_lines[key] = bug
+      else:
+        cleared.append(size)
+
+  def _examine(self, screen: Screen, miss: Miss) -> FoundBug | None:
+    refusal.allow_another_search()
+    folder, set_up = next(self._folders), self._options.backends_from
+    found = confirming.confirm(screen, miss, self._settings, folder, set_up)
+    bug = found.bug and self._listed(found.bug, found.report)
+    needs_the_others = (
+      found.passes and miss.batch[1:] and is_beyond_rounding(miss.program, miss.difference)
+    )
+    if bug is not found.bug or found.is_explained or needs_the_others:
+      shutil.rmtree(folder)
+    elif not bug:
+      self.result.undetermined.append(str(folder))
+    if needs_the_others:
+      whole = dataclasses.replace(miss, program=joined(miss.batch), batch=(), is_batch=True)
+      self._follow_up(screen, whole)
+    return bug
 
   def _listed(self, bug: FoundBug, report: ReportBuilder) -> FoundBug:
     if same := next(filter(bug.has_cause_of, self.result.findings), None):
       same.count += 1
-      return same
-    report.publish(quietly=True)
-    bug.known = any(map(bug.has_cause_of, self._known))
-    self.result.findings.append(bug)
-    self._progress.begin(f"{bug.backend}: {bug.status} in {' + '.join(bug.op_types)}")
+      same.variants = list(dict.fromkeys([*same.variants, *bug.variants]))
+    else:
+      report.publish(quietly=True)
+      self.result.findings.append(same := bug)
+      self._progress.begin(f"{bug.backend}: {bug.status} in {' + '.join(bug.op_types)}")
+    same.known = same.is_among(self._known)
     findings.save(self.result.to_json(), self.result.folder)
-    return bug
+    return same

@@ -26,7 +26,7 @@ class Line:
   @property
   def function(self) -> str:
     """One `op` may choose between several functions."""
-    return "".join([self.op, *re.findall(r"^tf\.[\w.]+", self.expression)])
+    return "".join([self.op, *re.findall(r"^tf\.[\w.]+|\.assign\w*", self.expression)])
 
 
 @functools.lru_cache(maxsize=4096)
@@ -64,6 +64,13 @@ class RandomProgram:
   @property
   def variables(self) -> list[str]:
     return [name for line in self.lines for name in line.variables]
+
+  @property
+  def has_state(self) -> bool:
+    return any(line.op == "assign" for line in self.lines)
+
+  def new_variables(self) -> dict[str, Any]:
+    return {name: tf.Variable(self.values[name]) for name in self.variables}
 
   def shape_of(self, name: str) -> list[int | None]:
     shape: list[int | None] = list(self.values[name].shape)
@@ -117,3 +124,17 @@ class RandomProgram:
     lines += [f"    {line.name} = {line.expression}" for line in self.lines]
     lines += [f"    return [{', '.join(self.outputs)}]", "", "", "INPUTS = ["]
     return "\n".join([*lines, *(f"  {text.as_code(self.values[n])}," for n in self.inputs), "]"])
+
+
+def joined(programs: Sequence[RandomProgram]) -> RandomProgram:
+  """Returns the programs side by side as one."""
+  lines, outputs, values, open_batch = [], list[str](), dict[str, np.ndarray](), set[str]()
+  for number, program in enumerate(programs, 1):
+    renamed = functools.partial(re.compile(r"\b([xtv])(\d+)\b").sub, rf"\g<1>{number}00\2")
+    for line in program.lines:
+      operands = (tuple(map(renamed, names)) for names in (line.uses, line.variables))
+      lines.append(Line(renamed(line.name), line.op, renamed(line.expression), *operands))
+    outputs += map(renamed, program.outputs)
+    values |= {renamed(name): value for name, value in program.values.items()}
+    open_batch |= set(map(renamed, program.open_batch))
+  return RandomProgram(programs[0].seed, lines, outputs, values, open_batch)

@@ -3,29 +3,30 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.backends.base import ScreeningJob
+from pyiree_tf_support.backends.base import Arrays, ScreeningJob
 from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.hunting import differences
 from pyiree_tf_support.hunting.abilities import Abilities, kind_of
-from pyiree_tf_support.hunting.program import RandomProgram
+from pyiree_tf_support.hunting.differences import Difference
+from pyiree_tf_support.hunting.program import RandomProgram, joined
 from pyiree_tf_support.models import interfaces
 from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.recording import CallRecord
-from pyiree_tf_support.values import dtypes, elements
 
-# Of an output's largest element. A diagnosis tells what is beyond this from rounding.
-_TOLERANCE, _COARSE_TOLERANCE = 3e-5, 3e-2
 _WRONG_VALUE = Failure(Status.MISMATCH, Stage.RUN, "a result differs")
 _DECLINES = re.compile(
-  r"(un|not (\w+ )?|only (\w+ )?|n't )(support|implement)|supports? (\w+ )?only", re.IGNORECASE
+  r"^(?!(Type|Attribute|Key|Index|Name)Error).*"
+  r"((un|not (\w+ )?|only (\w+ )?|n't )(support|implement)|supports? (\w+ )?only)",
+  re.IGNORECASE,
 )
 _TOGETHER, _ROUNDS = 12, 3  # A larger batch compiles no faster, and is refused more often.
 
@@ -36,12 +37,17 @@ class Miss:
 
   Attributes:
     named: The lines that the tool's message is about.
+    batch: The programs that were compiled together, if it has wrong values.
+    is_batch: It is several programs, none of which fails without the others.
   """
 
   program: RandomProgram
   failure: Failure
   route: str | None
   named: Collection[str] = ()
+  difference: Difference = Difference()
+  batch: Sequence[RandomProgram] = ()
+  is_batch: bool = False
 
   @property
   def is_refusal(self) -> bool:
@@ -86,7 +92,7 @@ class Screen:
     failed = {miss.program: miss for miss in misses if miss.failure is not _WRONG_VALUE}
     for program in programs:
       self.abilities.note(program, program not in failed)
-    return [miss for miss in failed.values() if not miss.is_refusal]
+    return [miss for miss in misses if not miss.is_refusal]
 
   def misses(self, programs: Sequence[RandomProgram], route: str | None = None) -> list[Miss]:
     """A failure spoils a whole compile, so that is split: by the tool's message, or in halves."""
@@ -104,7 +110,10 @@ class Screen:
       backend = backend.calibrated([("main", dict(zip(names, inputs, strict=True)))])
     job = ScreeningJob(backend.on_route(settings, route) if route else settings, self.named.id)
     try:
-      results = iter(backend.open(model, job).new_session().call(graph, inputs, record))
+      session = backend.open(model, job).new_session()
+      # A second call shows lost state. In a longer program it could leave an op's domain.
+      count = 2 if all(len(program.lines) == 1 for program in programs) else 1
+      calls = [session.call(graph, inputs, record) for _ in range(count)]
     except Exception as error:
       failure = Failure.of(error)
       if failure.setup_error and len(programs) == 1 and not backend.quantizes:
@@ -118,28 +127,26 @@ class Screen:
       suspects = [p for p in programs if _is_mentioned(p, failure)]
       if 0 < len(suspects) < len(programs):
         halves = suspects, [p for p in programs if p not in suspects]
-      return [miss for half in halves for miss in self.misses(half, route)]
-    outputs = [[next(results) for _ in program.outputs] for program in programs]
-    return [
-      Miss(program, _WRONG_VALUE, record.route)
-      for program, actual in zip(programs, outputs, strict=True)
-      if self._differs(program, actual)
-    ]
+      found = [miss for half in halves for miss in self.misses(half, route)]
+      whole = Miss(joined(programs), failure, record.route, is_batch=True)
+      is_lost = all(miss.failure is _WRONG_VALUE for miss in found)
+      return found + [whole] * (is_lost and not whole.is_refusal and not backend.quantizes)
+    return list(self._wrong_values(programs, calls, record.route))
 
-  def _differs(self, program: RandomProgram, outputs: Sequence[np.ndarray]) -> bool:
-    names = [*program.inputs, *(line.name for line in program.lines)]
-    has_halves = any(program.values[name].dtype == np.float16 for name in names)
-    backend = self.named.backend
-    is_coarse = has_halves or backend.quantizes or not backend.compiles_fragments
-    tolerance = _COARSE_TOLERANCE if is_coarse else _TOLERANCE
-    for name, actual in zip(program.outputs, outputs, strict=True):
-      expected = program.values[name]
-      if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return True
-      sizes = np.abs(expected[np.isfinite(expected)]) if dtypes.is_float(expected.dtype) else [0]
-      if elements.find_mismatches(expected, actual, 0, tolerance * float(np.max(sizes, initial=1))):
-        return True
-    return False
+  def _wrong_values(
+    self, programs: Sequence[RandomProgram], calls: Sequence[Arrays], route: str | None
+  ) -> Iterator[Miss]:
+    end = 0
+    for program in programs:
+      start, end = end, end + len(program.outputs)
+      expected = [program.values[name] for name in program.outputs] * len(calls)
+      if program.has_state and calls[1:]:
+        given = [tf.constant(program.values[name]) for name in program.inputs]
+        variables = program.new_variables()
+        expected = [np.asarray(result) for _ in calls for result in program.run(given, variables)]
+      found = differences.between(expected, [call[i] for call in calls for i in range(start, end)])
+      if found.size > differences.tolerance(program, self.named.backend.quantizes):
+        yield Miss(program, _WRONG_VALUE, route, difference=found, batch=programs)
 
 
 def _named_lines(failure: Failure) -> dict[int, set[str]]:
@@ -161,7 +168,7 @@ def _is_mentioned(program: RandomProgram, failure: Failure) -> bool:
 
 def _together(programs: Sequence[RandomProgram]) -> tuple[Model, list[np.ndarray]]:
   """Returns one function that runs the programs side by side, and its inputs."""
-  variables = [{name: tf.Variable(p.values[name]) for name in p.variables} for p in programs]
+  variables = [program.new_variables() for program in programs]
 
   def main(*tensors: Any) -> list[Any]:
     remaining, results = iter(tensors), []

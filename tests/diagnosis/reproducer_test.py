@@ -182,3 +182,12 @@ def test_a_fault_of_one_set_of_kernels_is_the_runtimes(call_once):
   found = call_once(lambda x: tf.exp(x), [np.float32([np.nan, 1])], "tflite").diagnosis
   assert found.at_fault == "runtime" and "right without the XNNPACK" in "".join(found.lines)
   assert not Path(found.reproducer, "convert.py").exists()
+
+
+@pytest.mark.parametrize(("status", "words"), [("crash", []), ("error", ["broadcastable"])])
+def test_another_error_is_neither_the_bug_nor_its_end(tmp_path, status, words):
+  folder = Path(reproducer_of(faulty(LiteRtBackend(), scaled("root", 1.5)), tmp_path))
+  case = json.loads((folder / "case.json").read_text())
+  (folder / "case.json").write_text(json.dumps({**case, "status": status, "words": words}))
+  (folder / "model.tflite").write_text("junk")
+  assert run(folder, tmp_path).returncode == 2

@@ -8,6 +8,7 @@ import sys
 import unittest
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -15,9 +16,11 @@ from benchmarks.diagnosis_harness import register
 from benchmarks.seeded_faults import Fault, faulty
 from pyiree_tf_support import module_utils, tf_test_utils
 from pyiree_tf_support.hunting import findings
+from pyiree_tf_support.hunting.differences import Difference, is_beyond_rounding
 from pyiree_tf_support.hunting.findings import FoundBug
 from pyiree_tf_support.hunting.generator import random_program
 from pyiree_tf_support.hunting.hunt import Hunt, HuntOptions
+from pyiree_tf_support.hunting.program import Line, RandomProgram, evaluate
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
 from tests.harness import flags_set
@@ -109,6 +112,64 @@ def test_a_backend_that_cannot_be_diagnosed_does_not_pass_with_a_wrong_op():
   backend.compiles_fragments = False
   (bug,) = hunt(backend, seed=seed_with("tanh")).findings
   assert (bug.verdict, bug.op_types) == ("undetermined", ["Tanh"])
+
+
+def test_a_tie_is_not_beyond_rounding_and_a_smooth_op_is():
+  def program(expression):
+    line, x = Line("t1", "op", expression, ("x0",)), np.float32([1, 2])
+    return RandomProgram(0, [line], ["t1"], {"x0": x, "t1": evaluate(line, {"x0": x}, {}).numpy()})
+
+  assert not is_beyond_rounding(program("tf.floor(x0)"), Difference(0.5))
+  assert is_beyond_rounding(program("tf.tanh(x0)"), Difference(1e-3))
+  assert not is_beyond_rounding(program("tf.tanh(x0)"), Difference(1e-4))
+
+
+@pytest.mark.parametrize("status", ["crash", "mismatch"])
+def test_a_bug_that_only_a_large_program_shows(status):
+  class WrongWhenLarge(InProcess):
+    def compile(self, unit, job):
+      def call(name, inputs):
+        if len(inputs) > 14 and status == "crash":
+          raise module_utils.BackendError("crash", "run", "died of SIGSEGV")
+        results = list(map(np.asarray, unit.functions[name](*inputs)))
+        return [r + (len(inputs) > 14) if r.dtype == np.float32 else r for r in results]
+
+      return module_utils.InProcessProgram(lambda: call)
+
+  result = hunt(WrongWhenLarge(), 2, seed=167)
+  assert not result and {bug.status for bug in result.findings} == {status}
+
+
+def test_a_backend_that_forgets_what_it_assigns():
+  def forgetful(right, variable, value):
+    return right(variable, value * 0)
+
+  backend = faulty(InProcess(), Fault("AssignAddVariableOp", forgetful))
+  seed = next(s for s in range(999) if "assign_add" in random_program(s).class_text())
+  assert not hunt(backend, seed=seed)
+
+
+def test_a_known_bug_does_not_hide_another_symptom():
+  seed, known = seed_with("tanh"), hunt(name := register(wrong_tanh()), seed=seed_with("tanh"))
+  gives_nan = faulty(InProcess(), Fault("Tanh", lambda right, x: right(x) * np.nan))
+  module_utils.register_backend(name, gives_nan, by_default=False)
+  assert not hunt(name, seed=seed, known=[known.folder])
+
+
+@pytest.mark.parametrize(
+  ("error", "is_finding"),
+  [(TypeError("unsupported operand"), True), (RuntimeError("Type int8 is not supported"), False)],
+)
+def test_an_error_is_no_refusal_just_for_a_word(error, is_finding):
+  def raises(right, x):
+    raise error
+
+  assert bool(hunt(faulty(InProcess(), Fault("Tanh", raises)), seed=167).findings) == is_finding
+
+
+def test_a_backend_that_exits_does_not_pass():
+  with pytest.raises(ValueError, match="sys.exit"):
+    hunt(faulty(InProcess(), Fault("Tanh", lambda *_: sys.exit(0))), seed=167)
 
 
 def test_a_backend_that_takes_nothing_does_not_pass():

@@ -44,6 +44,8 @@ def compile_program(case: dict[str, Any], output: str) -> str:
   print(printed, end="", file=sys.stderr)
   if done.returncode == 0:
     return "match"
+  if "Unknown command line argument" in printed:
+    return "setup"
   crashed = done.returncode != 1 or "Stack dump" in printed or "LLVM ERROR" in printed
   return "crash" if crashed else "error"
 
@@ -110,8 +112,8 @@ def make_calls(case: dict[str, Any], program: str) -> str:
       outputs = runtime.call(function, inputs)
       signal.alarm(0)
   except Exception:
-    traceback.print_exc()
-    return "error"
+    print(raised := traceback.format_exc(), file=sys.stderr)
+    return "error" if all(word in raised for word in case.get("words", ())) else "setup"
   wanted = case["expected"]
   return compare(outputs[wanted["position"]], wanted) if wanted else "match"
 
@@ -158,8 +160,7 @@ def main() -> int:
   if (outcome, stage) == (case["status"], case["stage"]):
     print(f"The bug is still there: {outcome} at {stage}.")
     return STILL_THERE
-  # A clean error is a fair answer to what used to crash.
-  if outcome == "match" or (outcome, stage, case["status"]) == ("error", case["stage"], "crash"):
+  if outcome == "match":
     print("The bug is gone.")
     return GONE
   print(f"Cannot tell: it was {case['status']} at {case['stage']}, and is {outcome} at {stage}.")

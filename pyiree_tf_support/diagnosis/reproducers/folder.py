@@ -158,9 +158,11 @@ def _describe(bug: Bug, standalone: Standalone, folder: Path) -> dict[str, Any]:
       "result_dtype": dtypes.dtype_name(wrong.dtype),
     }
   failure = bug.failure
+  said = failure.summary.partition(": ")[2] if failure and failure.is_rejection else ""
   return {
     "status": failure.status if failure else Status.MISMATCH,
     "stage": failure.stage if failure else Stage.RUN,
+    "words": [word for word in said.split() if word.isalpha()][:3],  # Another error is another bug.
     "program": standalone.program,
     "compiler_flags": standalone.compiler_flags,
     "converter": standalone.converter,

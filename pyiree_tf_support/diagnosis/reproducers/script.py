@@ -35,6 +35,7 @@ module.f = f
 {reset}expected = [np.asarray(result) for result in f(*inputs)]
 print("expected", expected, "got", got, sep="\\n")
 for theirs, ours in zip(got, expected, strict=True):
+  assert theirs.shape == ours.shape, (theirs.shape, ours.shape)
   np.testing.assert_allclose(theirs, ours, rtol={tolerance:g}, atol={tolerance:g})
 """
 _OF_A_FILE = """\
@@ -46,6 +47,7 @@ inputs = [{inputs}]
 {backend}
 expected = {expected}
 print("expected", expected, "got", got[{position}], sep="\\n")
+assert got[{position}].shape == expected.shape
 np.testing.assert_allclose(got[{position}], expected, rtol=0, atol={tolerance:g})
 """
 

@@ -18,7 +18,7 @@ _RUN_SH = """\
 # PYTHON chooses the interpreter, and IREE_COMPILE the compiler.
 # With --git_bisect it is for `git bisect run`.
 if [ "$1" = --git_bisect ]; then  # For git, 2 would mean that the bug is there, and 125 is a skip.
-  "$0"
+  sh "$0"
   code=$?
   [ $code -gt 1 ] && exit 125
   exit $code

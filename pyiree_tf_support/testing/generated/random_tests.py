@@ -40,6 +40,8 @@ def test_of(seed: int, edge_values: bool, known: Known) -> Callable[[unittest.Te
     result = hunt(1, seed=seed, edge_values=edge_values, known=known)
     if any(not bug.known for bug in result.findings):
       self.fail(str(result))
+    if result.undetermined:
+      self.skipTest(f"it differs, and why is undetermined: {result.undetermined[0]}")
     if not any(result.checked.values()):
       self.skipTest("no backend takes any op of this program")
 
