@@ -1,6 +1,7 @@
 """How much a hunt finds, how fast it is beside NNSmith, and whether its findings hold up.
 
-Usage: python -m benchmarks.hunting [faults] [clean] [speed --nnsmith DIR] [bare --findings DIR ...]
+Usage: python -m benchmarks.hunting SECTION ...
+  faults, clean, releases, speed --nnsmith DIR, or bare --findings DIR ...
 """
 
 import argparse
@@ -17,12 +18,23 @@ import tempfile
 import time
 import types
 
-from benchmarks import diagnosis_harness, hunt_faults, hunt_faults_seen, seeded_faults
+import numpy as np
+import tensorflow as tf
+
+from benchmarks import (
+  diagnosis_cases,
+  diagnosis_harness,
+  hunt_faults,
+  hunt_faults_seen,
+  seeded_faults,
+)
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend
-from pyiree_tf_support.hunting import findings
+from pyiree_tf_support.hunting import bisection, findings
 from pyiree_tf_support.hunting.hunt import Hunt, HuntOptions
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
+
+_LEARNING = 120  # In seconds.
 
 
 def hunted(backend, folder, **options):
@@ -32,8 +44,6 @@ def hunted(backend, folder, **options):
 
 def faults_in(test, seeded):
   """Returns the names of the faults that the program of a finding's test sets off."""
-  import tensorflow as tf
-
   fired = set()
 
   def watched(name, fault):
@@ -69,7 +79,7 @@ def clean(options, folder):
 
 
 def speed(options, folder):
-  """NNSmith's time leaves out its set-up, in which it learns what LiteRT refuses. Ours does not."""
+  """Each side's time leaves out its first minutes, in which it learns what LiteRT refuses."""
   seconds = round(60 * options.minutes)
   environment = {**os.environ, "PYTHONPATH": options.nnsmith, "TF_USE_LEGACY_KERAS": "1"}
   command = [sys.executable, "-m", "nnsmith.cli.fuzz", "model.type=tensorflow", "mgen.max_nodes=14"]
@@ -77,11 +87,20 @@ def speed(options, folder):
   ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
   if not (total := re.search(r"Total (\d+) testcases", ran.stdout + ran.stderr)):
     sys.exit(f"NNSmith has failed: {ran.stderr[-2000:]}")
-  theirs, start = int(total[1]) / options.minutes, time.perf_counter()
-  result = hunted("tflite", folder, minutes=options.minutes, seed=options.seed)
-  ours = 60 * result.checked["tflite"] / (time.perf_counter() - start)
+  theirs, marks, start = int(total[1]) / options.minutes, {}, time.perf_counter()
+
+  class Marking(Progress):
+    def begin(self, step, announce=True):
+      marks.setdefault(hunt.result.checked.get("tflite", 0), time.perf_counter() - start)
+
+  settings = Settings(target_backends=("tflite",), artifacts_dir=str(folder))
+  minutes = options.minutes + _LEARNING / 60
+  hunt = Hunt(HuntOptions(minutes=minutes, seed=options.seed), settings, Marking())
+  count, end = hunt.run().checked["tflite"], time.perf_counter() - start
+  before, learnt = next(mark for mark in marks.items() if mark[1] >= _LEARNING)
+  ours = 60 * (count - before) / (end - learnt)
   line = f"{ours:.0f} programs a minute, and NNSmith {theirs:.0f}: {ours / theirs:.1f} times"
-  return line, ours >= 3 * theirs
+  return f"{line} ({60 * before / learnt:.0f} in our first minutes)", ours >= 3 * theirs
 
 
 def shows_the_bug(bug, folder):
@@ -117,8 +136,32 @@ def bare(options, folder):
   return f"{shown} of {len(bugs)} findings show with the bare tool", shown >= 0.9 * len(bugs) > 0
 
 
+def iree_bugs():
+  """Yields the wrong values of IREE's that the docs list."""
+  wrong = ("stale state", "wrong value", "NaN from finite input", "narrow accumulator")
+  yield from (row for row in diagnosis_cases.divergences() if row.kind in wrong)
+  nan, most = np.float32([2, 2, np.nan]), np.float32([np.finfo(np.float32).max])
+  zero, two = np.float32([0]), np.float32([2])
+  for kind, function, inputs in [
+    ("atan2(0, 0)", lambda y, x: tf.atan2(y, x), (zero, zero)),
+    ("argmax with NaN", lambda x: tf.argmax(x), (nan,)),
+    ("cos(max)", lambda x: tf.cos(x), (most,)),
+    ("igammac(0, 2)", lambda a, x: tf.math.igammac(a, x), (zero, two)),
+  ]:
+    yield diagnosis_cases.Divergence(kind, "iree_llvmcpu", function, inputs, None)
+
+
+def releases(options, folder):
+  dated = []
+  for row in iree_bugs():
+    found = bisection.bisect(row.run(artifacts_dir=str(folder)).diagnosis.reproducer)
+    print(f"  {row}: {found}", flush=True)
+    dated.append(bool(found.first_bad))
+  return f"{sum(dated)} of {len(dated)} bugs of IREE's have their first bad release", all(dated)
+
+
 def main():
-  sections = {section.__name__: section for section in (faults, clean, speed, bare)}
+  sections = {section.__name__: section for section in (faults, clean, speed, bare, releases)}
   parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
   parser.add_argument("sections", nargs="+", choices=sections)
   parser.add_argument("--seed", type=int, default=0)

@@ -56,6 +56,7 @@ class Backend:
     compiles_fragments: Whether it can compile any part of a graph, which a diagnosis needs.
     shows_variables: Whether a session can read the model's variables.
     runs_apart: Its calls use nothing of TensorFlow, so another thread can make them.
+    converts_in_worker: It compiles by a `Converter`, during which another thread can prepare more.
     needs_calibration: Whether it compiles only once `calibrated` has given it samples.
     quantizes: Whether it was told to give up precision, so that an inexact op may be no fault.
     prefers_weights_as_arguments: Many weights that are built into a fragment make it slow.
@@ -75,7 +76,7 @@ class Backend:
   atol: float | None = None
   file_format: FileFormat | None = None
   makes_files = compiles_fragments = shows_variables = True
-  needs_calibration = runs_apart = is_prebuilt = False
+  needs_calibration = converts_in_worker = runs_apart = is_prebuilt = False
   quantizes = prefers_weights_as_arguments = is_tensorflow_itself = loses_keras_weights = False
   iree_serializable = tflite_serializable = False  # What a stored trace says of its backend.
   saved_model_entries: Sequence[str] = ()
@@ -134,9 +135,17 @@ class Backend:
     return copy_standalone(calls, folder)
 
   def attribute(
-    self, calls: Sequence[MadeCall], job: Job, is_right: Callable[[Arrays], bool], is_one_op: bool
+    self,
+    calls: Sequence[MadeCall],
+    job: Job,
+    is_right: Callable[[Arrays], bool],
+    op_type: str | None,
   ) -> Attribution | None:
-    """Says which of its parts makes the last call go wrong, if it has several and can tell."""
+    """Says which of its parts makes the last call go wrong, if it has several and can tell.
+
+    Args:
+      op_type: That of the source's op, if it is wrong on its own.
+    """
     return None
 
   def with_source(

@@ -159,8 +159,9 @@ class UnitExecutable(RewritingExecutable):
     return dataclasses.replace(result, warnings=(warning,)) if warning else result
 
   def _needs_shapes(self, graph: Graph) -> bool:
-    is_open = not all(spec.shape.is_fully_defined() for spec in graph.specs)
-    return is_open and self.job.settings.static_shapes
+    return self.job.settings.static_shapes and not all(
+      spec.shape.is_fully_defined() for spec in graph.specs
+    )
 
   def _export_warning(self, graph: Graph) -> str | None:
     if graph not in self._export_warnings:

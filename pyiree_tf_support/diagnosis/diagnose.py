@@ -398,8 +398,9 @@ class _Inquiry:
 
     if self._fields.get("verdict") != "fault":
       return True
-    is_one_op, job = self._fields.get("scope") == "op", attempt.executable.job
-    if not (found := self._target.backend.attribute(attempt.steps, job, is_right, is_one_op)):
+    op_type = self._fields["op_type"] if self._fields.get("scope") == "op" else None
+    job = attempt.executable.job
+    if not (found := self._target.backend.attribute(attempt.steps, job, is_right, op_type)):
       return True
     self._lines.append(str(found))
     self._fields["at_fault"] = found.part

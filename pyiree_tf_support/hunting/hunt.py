@@ -28,7 +28,7 @@ from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import text
 
-_FIRST_BATCH, _BATCH = 12, 96
+_FIRST_BATCH, _BATCH = 12, 192
 # Lines that were no fault this often are diagnosed again only when they are far more off.
 _CLEARED, _FAR_MORE = 3, 4
 

@@ -18,6 +18,7 @@ from pyiree_tf_support.hunting.differences import Difference
 from pyiree_tf_support.hunting.program import RandomProgram, joined
 from pyiree_tf_support.models import interfaces
 from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.support import turns
 from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.recording import CallRecord
@@ -83,8 +84,10 @@ class Screen:
     return ran, found
 
   def _in_batches(self, programs: Sequence[RandomProgram], size: int) -> list[Miss]:
-    starts = range(0, len(programs), size)
-    return [miss for start in starts for miss in self.misses(programs[start : start + size])]
+    batches = [programs[start : start + size] for start in range(0, len(programs), size)]
+    overlaps = self.named.backend.converts_in_worker and batches[1:]
+    found = turns.map_in_turns(self.misses, batches) if overlaps else map(self.misses, batches)
+    return [miss for misses in found for miss in misses]
 
   def _try_alone(self, programs: Sequence[RandomProgram]) -> list[Miss]:
     programs = sorted(programs, key=lambda p: p.values[p.outputs[0]].dtype.name)

@@ -36,7 +36,7 @@ with open(sys.argv[1], "wb") as file:
 
 
 def attribute(
-  calls: Sequence[MadeCall], job: Job, is_right: Callable[[Arrays], bool], is_one_op: bool
+  calls: Sequence[MadeCall], job: Job, is_right: Callable[[Arrays], bool], op_type: str | None
 ) -> Attribution | None:
   if not (last := calls[-1].record.invocation):
     return None
@@ -50,11 +50,12 @@ def attribute(
     ops = worker.request("ask", "op_names", asked, timeout=START_TIMEOUT, stage=Stage.RUN)
   except BackendError:
     return Attribution("converter", "the runtime cannot even load its file")
-  if is_one_op and len(ops) == 1:
+  names = sorted((name.replace("_", "").lower() for name in (op_type or "", *ops)), key=len)
+  if op_type and len(ops) == 1 and names[0] in names[1]:  # As DIV is RealDiv, and ADD is AddV2.
     return Attribution("runtime", f"the file has only the op {ops[0]}", is_sure=False)
   made = f"a file of {', '.join(dict.fromkeys(ops)) or 'no ops'}"
   why = f"it has made {made}, which is wrong with each of the runtime's sets of kernels"
-  return Attribution("converter", why, is_sure=not is_one_op)
+  return Attribution("converter", why, is_sure=not op_type)
 
 
 def _is_right(

@@ -88,7 +88,7 @@ class LiteRtBackend(Backend):
 
   saved_model_entries: Sequence[str] = ("signature",)
   ops_only_in_patterns = ("Erf", "Erfc")  # Within GELU.
-  loses_keras_weights = tflite_serializable = True
+  converts_in_worker = loses_keras_weights = tflite_serializable = True
   predecessor_class = "TfLiteCompiledModule"
 
   def __init__(
@@ -149,11 +149,15 @@ class LiteRtBackend(Backend):
     )
 
   def attribute(
-    self, calls: Sequence[MadeCall], job: Job, is_right: Callable[[Arrays], bool], is_one_op: bool
+    self,
+    calls: Sequence[MadeCall],
+    job: Job,
+    is_right: Callable[[Arrays], bool],
+    op_type: str | None,
   ) -> Attribution | None:
     from pyiree_tf_support.backends.litert import attribution
 
-    return attribution.attribute(calls, job, is_right, is_one_op)
+    return attribution.attribute(calls, job, is_right, op_type)
 
   def with_source(
     self, standalone: Standalone, calls: Sequence[MadeCall], folder: Path

@@ -7,7 +7,7 @@ from typing import Any
 
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.workers.worker import Worker, Workers, worker_for
-from pyiree_tf_support.support import scratch
+from pyiree_tf_support.support import scratch, turns
 from pyiree_tf_support.support.errors import BackendError, Stage, Status, setup_error
 from pyiree_tf_support.support.run import RUN
 
@@ -38,10 +38,10 @@ class Converter:
     """Returns what the method does, or raises a `BackendError` whose log is `log.name`."""
     require_temporary_folder(stage)
     log.touch()
+    worker = self.start()
     try:
-      return self.start().request(
-        "convert", method, options, log, timeout=timeout, stage=stage, log=None
-      )
+      with turns.waiting():
+        return worker.request("convert", method, options, log, timeout=timeout, stage=stage)
     except BackendError as error:
       failure = dataclasses.replace(error.failure, log=log.name)
       summary = failure.summary.replace("the worker", self._name, 1)

@@ -1,0 +1,41 @@
+"""Two threads that take turns, so that one prepares its work while the other waits for a tool.
+
+Tracing and exporting change settings of the whole process, so they must never run at the same time.
+"""
+
+import concurrent.futures
+import contextlib
+import contextvars
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_turn = contextvars.ContextVar["threading.Lock | None"]("turn", default=None)
+
+
+def map_in_turns(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+  lock, pool = threading.Lock(), concurrent.futures.ThreadPoolExecutor(2)
+
+  def in_its_turn(item: _Item) -> _Result:
+    _turn.set(lock)
+    with lock:
+      return function(item)
+
+  try:
+    futures = [pool.submit(contextvars.copy_context().run, in_its_turn, item) for item in items]
+    return [future.result() for future in futures]
+  finally:
+    pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def waiting() -> Iterator[None]:
+  """Lets the other thread, if there is one, have its turn during the block."""
+  if lock := _turn.get():
+    lock.release()
+  try:
+    yield
+  finally:
+    if lock:
+      lock.acquire()
