@@ -32,6 +32,7 @@ def checked(folder, backend, *options):
   work = pathlib.Path(tempfile.mkdtemp(dir=folder))
   command = [sys.executable, "-m", "pyiree_tf_support.cli", "check", model, "--json", *options]
   command += [f"--target_backends={backend}", f"--artifacts_dir={work}", "--nocompile_cache"]
+  command += [f"--custom_objects={pretrained.__file__}"]
   start = time.perf_counter()
   ran = subprocess.run([*command, f"--timeline={work}/t.json"], capture_output=True, text=True)
   seconds, result = time.perf_counter() - start, json.loads(ran.stdout)
