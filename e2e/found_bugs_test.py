@@ -47,7 +47,7 @@ class FoundBugsTest(tf_test_utils.TracedModuleTestCase):
     self.check(lambda x: tf.equal(x, 2), np.uint8([1, 2, 3]))
 
   def test_matmul_of_float16(self):
-    x = np.float16([[1, 2, 3]])
+    x = np.float16([[1, 2], [3, 4]])
     self.check(lambda x, y: tf.matmul(x, y, transpose_b=True), x, x)
 
   def test_transposed_ones_times_a_matrix(self):
@@ -83,7 +83,7 @@ class FoundBugsTest(tf_test_utils.TracedModuleTestCase):
     self.check(lambda x: tf.nn.relu(tf.nn.gelu(x)), values(2, 2))
 
   def test_gather_of_a_cast(self):
-    self.check(lambda x: tf.gather(tf.cast(x, tf.int64), [1, 2, 0]), np.float16([3, 4, 5]))
+    self.check(lambda x: tf.gather(tf.cast(x, tf.int64), [1, 2, 0]), np.float16([3, 4, 5, 6]))
 
   def test_unstack_with_an_open_batch(self):
     self.check(lambda x: tf.unstack(x, 2, 1)[-1], values(3, 2), open_batch=True)
@@ -99,8 +99,12 @@ class FoundBugsTest(tf_test_utils.TracedModuleTestCase):
     with flagsaver.flagsaver(iree_import="xla"):
       self.check(function, values(2, 8))
 
-  def test_product_of_a_broadcast(self):
-    self.check(lambda x: tf.reduce_prod(tf.broadcast_to(x, [2, 2])), np.array(-1.5, np.float32))
+  def test_product_of_one_repeated_value(self):
+    def function(x):
+      mean = tf.reduce_mean(x, keepdims=True)
+      return tf.reduce_prod(tf.pad(mean, [[0, 1]] * 5, "SYMMETRIC"), keepdims=True)
+
+    self.check(function, np.full([2, 2, 2, 3, 2], -1.03, np.float32))
 
   def test_diagonal_matrix_in_int8(self):
     """It cannot be a known failure: those are not diagnosed, and a sound file would fail too."""
