@@ -157,7 +157,7 @@ def memory(folder):
     thread.join()
     added.append(max(seen, default=before) - before)
 
-  for size, limit in ((32, 256), (10, 256), (32, 800)):
+  for size, limit in ((32, 256), (5, 256), (32, 1450)):
     x = np.random.default_rng(0).uniform(1, 2, size << 18).astype(np.float32)
     module = diagnosis_harness.module_of(lambda x: tf.sqrt(tf.tanh(x * 1.1) + x, name="root"), x)
     for fault in ([], [seeded_faults.scaled("root")]):

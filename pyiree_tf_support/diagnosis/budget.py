@@ -11,7 +11,7 @@ from pyiree_tf_support.support import progress
 _QUIET_SECONDS = 5.0
 _PROGRESS_INTERVAL = 10.0
 _SAMPLE_INTERVAL, _SLACK, _BACKSTOP = 1.0, 2.0, 10.0
-_WORKING_COPIES = 12
+_WORKING_COPIES = 22
 MEGABYTE = 1 << 20
 
 

@@ -52,7 +52,7 @@ def test_a_graph_larger_than_the_memory_limit_is_checked_in_parts(call_once):
     return function(x)
 
   backend, x = faulty(LiteRtBackend(), scaled("root")), np.resize(X, 1 << 16)
-  assert call_once(chain, [x], backend, diagnosis_memory_mb=8).diagnosis.op_name == "root"
+  assert call_once(chain, [x], backend, diagnosis_memory_mb=12).diagnosis.op_name == "root"
 
 
 def test_its_own_failure_leaves_the_result_as_it_was(call_once, monkeypatch):
@@ -111,7 +111,7 @@ def test_the_work_of_other_processes_counts():
   assert budget._processor_seconds() - before >= 0.28
 
 
-@pytest.mark.parametrize(("limit", "verdict"), [(11, "undetermined"), (13, "fault")])
+@pytest.mark.parametrize(("limit", "verdict"), [(21, "undetermined"), (23, "fault")])
 def test_the_memory_limit_counts_the_copies_that_judging_a_tensor_takes(call_once, limit, verdict):
   backend, x = faulty(TensorFlowBackend(), scaled("root")), np.resize(X, 1 << 17)
   assert call_once(function, [x], backend, diagnosis_memory_mb=limit).diagnosis.verdict == verdict

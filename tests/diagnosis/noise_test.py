@@ -47,4 +47,4 @@ def test_small_tensors_stay_on_one_thread(replay):
 
 
 def test_threads_keep_to_the_memory_limit(replay):
-  assert replay(X, cores=16, megabytes=14)[1] <= 6 < replay(X, cores=16)[1]
+  assert replay(X, cores=16, megabytes=23)[1] <= 9 < replay(X, cores=16)[1]
