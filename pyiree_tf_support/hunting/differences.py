@@ -14,28 +14,28 @@ _QUANTIZED, _SHAKES = 3e-2, 8
 
 
 @dataclasses.dataclass(frozen=True, order=True)
-class Difference:
+class Deviation:
   """`size` is a share of an output's largest element. `symptom` is `value`, `nan` or `shape`."""
 
   size: float = 0.0
   symptom: str = "value"
 
 
-def between(expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> Difference:
+def between(expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -> Deviation:
   return max(map(_of_one, expected, actual))
 
 
-def _of_one(expected: np.ndarray, actual: np.ndarray) -> Difference:
+def _of_one(expected: np.ndarray, actual: np.ndarray) -> Deviation:
   if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-    return Difference(np.inf, "shape")
+    return Deviation(np.inf, "shape")
   if not dtypes.is_float(expected.dtype):
-    return Difference(float(np.any(expected != actual)))
+    return Deviation(float(np.any(expected != actual)))
   finite = np.isfinite(expected) & np.isfinite(actual)
   if not np.array_equal(expected[~finite], actual[~finite], equal_nan=True):
-    return Difference(np.inf, "nan")
+    return Deviation(np.inf, "nan")
   ours, theirs = (array[finite].astype(np.float64) for array in (expected, actual))
   with np.errstate(over="ignore"):
-    return Difference(float(np.abs(ours - theirs).max(initial=0) / np.abs(ours).max(initial=1)))
+    return Deviation(float(np.abs(ours - theirs).max(initial=0) / np.abs(ours).max(initial=1)))
 
 
 def tolerance(program: RandomProgram, quantizes: bool = False) -> float:
@@ -45,7 +45,7 @@ def tolerance(program: RandomProgram, quantizes: bool = False) -> float:
   return max(found, _QUANTIZED * quantizes)
 
 
-def is_beyond_rounding(program: RandomProgram, difference: Difference) -> bool:
+def is_beyond_rounding(program: RandomProgram, difference: Deviation) -> bool:
   """Whether shaking each value in its last bits moves the results far less. A tie moves them."""
   random, expected = np.random.default_rng(0), [program.values[n] for n in program.outputs]
   names = [*program.inputs, *(line.name for line in program.lines)]

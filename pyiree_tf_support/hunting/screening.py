@@ -14,7 +14,7 @@ from pyiree_tf_support.backends.base import Arrays, ScreeningJob
 from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.hunting import differences
 from pyiree_tf_support.hunting.abilities import Abilities, kind_of
-from pyiree_tf_support.hunting.differences import Difference
+from pyiree_tf_support.hunting.differences import Deviation
 from pyiree_tf_support.hunting.program import RandomProgram, joined
 from pyiree_tf_support.models import interfaces
 from pyiree_tf_support.models.model import Model
@@ -46,7 +46,7 @@ class Miss:
   failure: Failure
   route: str | None
   named: Collection[str] = ()
-  difference: Difference = Difference()
+  difference: Deviation = Deviation()
   batch: Sequence[RandomProgram] = ()
   is_batch: bool = False
 

@@ -59,9 +59,12 @@ def test_state_goes_through_a_function_that_asked_for_xla():
 
 def test_an_op_that_only_xla_has_still_runs_and_warns():
   def convolves(x):
-    return tf.nn.conv3d(x, tf.ones([1, 1, 1, 1, 1]), [1] * 5, "SAME", "NDHWC", [1, 2, 2, 2, 1])
+    kernel = tf.ones([1] * 5, tf.float64)  # oneDNN has a dilated convolution for float32.
+    return tf.nn.conv3d(x, kernel, [1] * 5, "SAME", "NDHWC", [1, 2, 2, 2, 1])
 
-  source = module_of(tf.function(convolves, jit_compile=True), tf.TensorSpec([1, 3, 3, 3, 1]))
+  source = module_of(
+    tf.function(convolves, jit_compile=True), tf.TensorSpec([1, 3, 3, 3, 1], tf.float64)
+  )
   report = compare(source, lambda m: m.f(np.ones((1, 3, 3, 3, 1))), "tf_xla")
   assert report and "tf_ref ran f through XLA" in report.warnings[0]
 

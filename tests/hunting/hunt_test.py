@@ -16,7 +16,7 @@ from benchmarks.diagnosis_harness import register
 from benchmarks.seeded_faults import Fault, faulty
 from pyiree_tf_support import module_utils, tf_test_utils
 from pyiree_tf_support.hunting import findings
-from pyiree_tf_support.hunting.differences import Difference, is_beyond_rounding
+from pyiree_tf_support.hunting.differences import Deviation, is_beyond_rounding
 from pyiree_tf_support.hunting.findings import FoundBug
 from pyiree_tf_support.hunting.generator import random_program
 from pyiree_tf_support.hunting.hunt import Hunt, HuntOptions
@@ -119,9 +119,9 @@ def test_a_tie_is_not_beyond_rounding_and_a_smooth_op_is():
     line, x = Line("t1", "op", expression, ("x0",)), np.float32([1, 2])
     return RandomProgram(0, [line], ["t1"], {"x0": x, "t1": evaluate(line, {"x0": x}, {}).numpy()})
 
-  assert not is_beyond_rounding(program("tf.floor(x0)"), Difference(0.5))
-  assert is_beyond_rounding(program("tf.tanh(x0)"), Difference(1e-3))
-  assert not is_beyond_rounding(program("tf.tanh(x0)"), Difference(1e-4))
+  assert not is_beyond_rounding(program("tf.floor(x0)"), Deviation(0.5))
+  assert is_beyond_rounding(program("tf.tanh(x0)"), Deviation(1e-3))
+  assert not is_beyond_rounding(program("tf.tanh(x0)"), Deviation(1e-4))
 
 
 @pytest.mark.parametrize("status", ["crash", "mismatch"])
