@@ -51,6 +51,7 @@ def test_this_projects_own_summary_has_only_the_end_to_end_comparisons(tmp_path)
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_pytest(tmp_path, workers):
   options = ["-c", os.devnull, "--rootdir=.", "-n", workers, "--junitxml=results.xml"]
+  options.append("--noconftest")  # The file stands for a user's, and ours empties the summary.
   result = python(tmp_path, "-m", "pytest", SAMPLE, *options, *FLAGS, "--timeline=times.json")
   assert (result.returncode, passes_in(tmp_path / "results.xml")) == (1, PASSES), result.stdout
 
