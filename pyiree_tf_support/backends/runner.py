@@ -1,16 +1,19 @@
 """A model on one backend, with one copy of its state."""
 
+import contextlib
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from pyiree_tf_support.backends.base import Job, Session
+from pyiree_tf_support.backends.forecast import Forecast
 from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.models.model import Binder, Model
 from pyiree_tf_support.support import timeline
 from pyiree_tf_support.traces.call import READ_VARIABLES
-from pyiree_tf_support.traces.recording import CallRecord
+from pyiree_tf_support.traces.recording import CallRecord, Recording
 from pyiree_tf_support.values import structure
+from pyiree_tf_support.values.compare import is_small
 
 
 class Runner:
@@ -19,6 +22,7 @@ class Runner:
   def __init__(self, model: Model, named: NamedBackend, job: Job) -> None:
     self.named, self.id, self.backend = named, named.id, named.backend
     self.executable = named.backend.open(model, job)
+    self.forecast: Forecast | None = None
     self._session: Session | None = None
 
   @property
@@ -42,6 +46,20 @@ class Runner:
     runner.reinitialize()
     return runner
 
+  @contextlib.contextmanager
+  def expecting(self, reference: Recording) -> Iterator[None]:
+    """For a block that should make the calls that the reference got."""
+    self.forecast = forecast = Forecast(reference)
+    try:
+      yield
+    except BaseException:  # Ctrl-C must not wait for a worker.
+      forecast.close(wait=False)
+      raise
+    else:
+      forecast.close(wait=True)
+    finally:
+      self.forecast = None
+
   def has_method(self, name: str) -> bool:
     return name in self.session.model.methods or name == READ_VARIABLES
 
@@ -53,6 +71,11 @@ class Runner:
     record.reached_program = False
     bound = self.binder.bind(method, args, kwargs)
     record.reached_program, graph = True, bound.graph
+    if self.forecast:
+      record.forecast = self.forecast
+      self.forecast.note(graph, bound.inputs)
+    elif all(map(is_small, bound.inputs)):
+      record.small_call = graph, bound.inputs
     if max(len(graph.specs), len(graph.output_specs)) > 1 and not graph.reads_variables:
       record.interface = session.model.interface(graph)
     with timeline.span(f"{method} on {self.id}", "call"):

@@ -78,7 +78,8 @@ class ProgramSession(Session):
     record.notes = program.notes.get(graph.entry, ())
     record.warnings = (*plan.warnings, *program.warnings.get(graph.entry, ()))
     changed = self._holder_is_ahead or bool(self._values)
-    repeatable = not (changed and any(variable in plan.kept for variable in graph.variables))
+    uses_state = any(variable in plan.kept for variable in graph.variables)
+    repeatable = not (changed and uses_state)
     arguments = inputs if plan.arguments is None else plan.arguments
     if program.path:
       record.invocation = Invocation(program, graph.entry, arguments)
@@ -98,7 +99,9 @@ class ProgramSession(Session):
       self._values = self.read_state() | dict(zip(plan.returned, outputs[count:], strict=True))
       self._holder = None
     if record.invocation and repeatable:
-      record.invocation = dataclasses.replace(record.invocation, outputs=outputs)
+      record.invocation = Invocation(program, graph.entry, arguments, outputs)
+    if record.forecast and not uses_state and plan.arguments is None and graph.digest:
+      record.forecast.follow(self._instances[program], graph, inputs)
     return outputs[:count]
 
   def read_state(self) -> dict[Variable, np.ndarray]:

@@ -11,7 +11,7 @@ from typing import Any
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.engine import judge, run_log
 from pyiree_tf_support.engine.model_under_test import ModelUnderTest, Runners
-from pyiree_tf_support.engine.report_builder import OP_DUMP, ReportBuilder, Test
+from pyiree_tf_support.engine.report_builder import LONG_TRACE, OP_DUMP, ReportBuilder, Test
 from pyiree_tf_support.models import changes
 from pyiree_tf_support.models.model import Binder
 from pyiree_tf_support.models.seeds import set_random_seed
@@ -128,7 +128,11 @@ class Comparison:
       recording.around_call = functools.partial(self._reference_call, watch)
     if self.reseed:
       set_random_seed(self.settings.seed)
-    with self._dumping(recording) if runner.id == self.builder.dumped else contextlib.nullcontext():
+    with contextlib.ExitStack() as stack:
+      if runner.id == self.builder.dumped:
+        stack.enter_context(self._dumping(recording))
+      if reference and len(reference.steps) > LONG_TRACE:
+        stack.enter_context(runner.expecting(reference))
       self._call_function(recording, is_reference=reference is None)
     if self._is_stale:
       raise _ModelChanged

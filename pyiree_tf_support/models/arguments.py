@@ -15,15 +15,16 @@ _RANKS = {"i": 1, "u": 1, "f": 2, "c": 3}
 
 def fit(spec: Any, value: Any, path: str) -> Iterator[np.ndarray]:
   """Yields `value` as one array for each `tf.TensorSpec` of `spec`."""
+  if isinstance(spec, tf.TensorSpec):
+    yield _fit_tensor(spec, value, path)
+    return
   items = structure.children(spec)
   if items is None:
-    if isinstance(spec, tf.TensorSpec):
-      yield _fit_tensor(spec, value, path)
-    elif isinstance(spec, tf.TypeSpec):
+    if isinstance(spec, tf.TypeSpec):
       raise CallError(
         f"{path} is a {type(spec).__name__}. Only dense, ragged and sparse tensors can be passed"
       )
-    elif structure.is_array_like(value) or value != spec:
+    if structure.is_array_like(value) or value != spec:
       raise CallError(f"{path} must be {spec!r}, the value that the method was traced with")
     return
   if (kind := composites.kind_of(spec)) and composites.kind_of(value) is not kind:
@@ -89,10 +90,10 @@ def _fit_tensor(spec: tf.TensorSpec, value: Any, path: str) -> np.ndarray:
       f"{path} must be {describe_spec(spec)}, but its rows differ in length"
     ) from None
   converted = _convert(array, dtypes.as_dtype(spec.dtype), structure.is_array_like(value))
-  sizes = spec.shape.dims
+  sizes = None if spec.shape.rank is None else spec.shape.as_list()
   fits = sizes is None or (
     len(sizes) == array.ndim
-    and all(size.value in (None, actual) for size, actual in zip(sizes, array.shape, strict=True))
+    and all(size in (None, actual) for size, actual in zip(sizes, array.shape, strict=True))
   )
   if converted is None or not fits:
     given = text.describe(value if array.dtype == object else array)

@@ -106,7 +106,7 @@ class Method:
 
   def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
     """Returns the graph that a call runs and its flat inputs, or raises `CallError`."""
-    args, kwargs = composites.taken_apart((args, kwargs))
+    args, kwargs = composites.taken_apart(args), kwargs and composites.taken_apart(kwargs)
     try:
       if self.parameters is None:
         template, inputs = self._template_from_values(args, kwargs)
@@ -129,6 +129,8 @@ class Method:
   def _by_name(
     self, names: list[str], args: Sequence[Any], kwargs: Mapping[str, Any]
   ) -> dict[str, Any]:
+    if len(args) == len(names) and not kwargs:
+      return dict(zip(names, args, strict=True))
     takes = f"It takes {text.count(len(names), 'argument')}: ({', '.join(names)})"
     accepted = names + self._fixed
     if len(args) > len(accepted):

@@ -152,7 +152,7 @@ class ModuleCall:
 
 
 def _kept(values: Any) -> Any:
-  return structure.snapshot(composites.taken_apart(values))
+  return None if values is None else structure.snapshot(composites.taken_apart(values))
 
 
 def serialize_values(values: Any) -> tuple[str, ...]:

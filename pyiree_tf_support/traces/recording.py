@@ -30,6 +30,8 @@ class CallRecord:
   warnings: Sequence[str] = ()
   interface: dict[str, Any] | None = None
   clipped: Sequence[np.ndarray] = ()  # For each quantised input, which elements were out of range.
+  small_call: tuple[Any, Sequence[np.ndarray]] | None = None  # Its graph and its flat inputs.
+  forecast: Any = None  # The `backends.forecast.Forecast` of the calls that follow.
 
 
 @contextlib.contextmanager

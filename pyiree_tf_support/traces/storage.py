@@ -11,9 +11,7 @@ from pyiree_tf_support.support import folders
 from pyiree_tf_support.traces import pickles
 
 FORMAT_VERSION = 3
-_IN_FOLDERS = (
-  2  # The version of a trace with a folder for each call, which older releases can read.
-)
+_IN_FOLDERS = 2  # The version of a trace with a folder for each call, which more releases read.
 _CALLS_IN_A_FILE = 10_000
 _Call = TypeVar("_Call")
 _METADATA = "metadata.pkl"

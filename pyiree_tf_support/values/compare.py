@@ -1,7 +1,7 @@
 """Comparing two nested values."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -107,14 +107,18 @@ def differences(
       yield difference
 
 
+def is_small(array: np.ndarray) -> bool:
+  """Whether it holds so few numbers that their bytes are the quickest thing to compare."""
+  return array.size <= _SMALL_ARRAY and array.dtype.kind in "biufc"
+
+
 def _plainly_equal(reference: Any, target: Any) -> bool:
   """A short cut for the small values of a long trace, on which numpy's calls are slow."""
   if type(target) is not type(reference):
     return False
   if type(reference) is np.ndarray:
     return (
-      reference.size <= _SMALL_ARRAY
-      and reference.dtype.kind in "biufc"
+      is_small(reference)
       and (reference.dtype, reference.shape) == (target.dtype, target.shape)
       and reference.tobytes() == target.tobytes()
     )
@@ -126,6 +130,11 @@ def _plainly_equal(reference: Any, target: Any) -> bool:
   if type(reference) is dict:
     return not reference and not target
   return type(reference) in (int, float) and reference == target
+
+
+def identical_arrays(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> bool:
+  """Whether they are small arrays of numbers, and equal bit for bit."""
+  return len(first) == len(second) and all(map(_plainly_equal, first, second))
 
 
 def _kind(value: Any) -> str:

@@ -43,7 +43,7 @@ def _parts(leaf: Any) -> Any:
 
 
 def taken_apart(values: Any) -> Any:
-  return structure.map_leaves(values, _parts)
+  return values if structure.is_flat(values) else structure.map_leaves(values, _parts)
 
 
 def specs_taken_apart(specs: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 MAX_DEPTH = 64
+_ARRAY_TYPE = frozenset([np.ndarray])
 
 
 def is_named_tuple(value: Any) -> bool:
@@ -54,7 +55,12 @@ def walk(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]
 
 
 def leaves(value: Any) -> list[Any]:
-  return [leaf for _, leaf in walk(value)]
+  return list(value) if is_flat(value) else [leaf for _, leaf in walk(value)]
+
+
+def is_flat(value: Any) -> bool:
+  """Whether it is a plain tuple of arrays, as most calls take and give. They get short cuts."""
+  return type(value) is tuple and _ARRAY_TYPE.issuperset(map(type, value))
 
 
 def map_leaves(value: Any, function: Callable[[Any], Any], depth: int = 0) -> Any:

@@ -79,7 +79,7 @@ class _Session(Session):
     written = graph.variables if eager else graph.written
     with (
       devices.running_on(self._executable.job.settings.reference_device),
-      holding(graph.variables, self._state),
+      holding(graph.variables, self._state) if graph.variables else contextlib.nullcontext(),
     ):
       tensors = [tf.constant(array) for array in inputs]
       start = time.perf_counter()
@@ -101,9 +101,7 @@ class _Session(Session):
         debugger.traces[graph] = self.model.retrace(graph, graph.python_function)
       graph = debugger.traces[graph] if debugger else graph
       function = (not xla and self._executable.without_xla(graph)) or graph.concrete
-      is_plain = (
-        not debugger and tf.executing_eagerly()
-      )  # Then most of a small call's time is saved.
+      is_plain = not debugger and tf.executing_eagerly()  # Saves most of a small call's time.
       call = function_library.execute if is_plain else function_library.call
       return call(function, [*tensors, *graph.concrete.captured_inputs])
 

@@ -6,6 +6,7 @@ import struct
 import time
 from typing import Any
 
+AHEAD = "ahead"  # A request that holds others. It is answered at once, and then each of them is.
 _HEADER = struct.Struct("!QI")
 _INLINE_BYTES = 1 << 16
 

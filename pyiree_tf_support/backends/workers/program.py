@@ -1,5 +1,8 @@
 """Programs that run in a worker."""
 
+import collections
+import contextlib
+import functools
 import uuid
 import weakref
 from collections.abc import Mapping, Sequence
@@ -8,8 +11,9 @@ from typing import Any
 
 from pyiree_tf_support.backends.base import Arrays, Instance, Job, Program
 from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, worker_for
-from pyiree_tf_support.support.errors import Stage
+from pyiree_tf_support.support.errors import BackendError, Stage
 from pyiree_tf_support.traces.recording import CallRecord
+from pyiree_tf_support.values.compare import identical_arrays
 
 
 class WorkerProgram(Program):
@@ -53,14 +57,21 @@ class WorkerProgram(Program):
     self.file_format: Any = None  # Set by a `FileFormat` that made it.
 
   def load(self, job: Job) -> Instance:
-    return _WorkerInstance(self, job)
+    return WorkerInstance(self, job)
 
   def compile_call(self, job: Job, function: str, inputs: Arrays) -> None:
     if self.compiles_on_call:
-      _WorkerInstance(self, job).prepare(function, inputs)
+      WorkerInstance(self, job).prepare(function, inputs)
 
 
-class _WorkerInstance:
+@functools.lru_cache(maxsize=16)  # Joining a path takes a tenth as long as a small call.
+def _log_in(folder: Path, name: str) -> Path:
+  return folder / f"{name}.log"
+
+
+class WorkerInstance:
+  """A `WorkerProgram` as its worker has loaded it."""
+
   def __init__(self, program: WorkerProgram, job: Job) -> None:
     self._job = job
     key, options = program.worker or job.backend_id, program.options
@@ -70,6 +81,7 @@ class _WorkerInstance:
     self._worker.spins_when_idle |= program.spins_when_idle
     self._key = uuid.uuid4().int
     self._prepared: set[object] | None = set() if program.compiles_on_call else None
+    self._ahead: collections.deque[tuple[str, Arrays]] = collections.deque()
     self._logs = job.backend_dir("logs")
     weakref.finalize(self, self._worker.released.append, self._key)
     # Loading reads the whole program and may run its initialisers; it is not a call.
@@ -89,9 +101,13 @@ class _WorkerInstance:
   def call(self, function: str, inputs: Arrays, record: CallRecord) -> Arrays:
     # After `prepare`, the first call compiles once more.
     timeout = self._job.settings.run_timeout + 3 * self.prepare(function, inputs)
-    outputs, record.seconds = self._request(
-      "call", function, function, inputs, timeout=timeout, stage=Stage.RUN
-    )
+    sent = self._ahead.popleft() if self.is_ahead else None
+    if sent and sent[0] == function and identical_arrays(sent[1], inputs):
+      outputs, record.seconds = self._worker.next_answer(self._log(function))
+    else:
+      outputs, record.seconds = self._request(
+        "call", function, function, inputs, timeout=timeout, stage=Stage.RUN
+      )
     for output in outputs:
       output.flags.writeable = False  # So the trace can keep it without a copy.
     return outputs
@@ -103,8 +119,29 @@ class _WorkerInstance:
     record.seconds = sum(seconds for _, seconds in made)
     return [outputs for outputs, _ in made]
 
+  @property
+  def is_ahead(self) -> bool:
+    """Whether the worker's next answer is to a call that `send_ahead` gave it."""
+    return self._worker.answers_for is self._ahead
+
+  def send_ahead(self, calls: Sequence[tuple[str, Arrays]]) -> None:
+    """Has the worker start on calls that are expected next. None of them may use any state."""
+    if len(calls) > 1 and not self._worker.spins_when_idle:
+      self._ahead = collections.deque(calls)
+      requests = [(self._key, *call) for call in calls]
+      self._worker.send_ahead("call", requests, self._job.settings.run_timeout, self._ahead)
+
+  def forget_ahead(self, wait: bool) -> None:
+    if self.is_ahead and wait:
+      with contextlib.suppress(BackendError):  # The worker is replaced when it is next needed.
+        self._worker.catch_up()
+    elif self.is_ahead:
+      self._worker.stop()
+
+  def _log(self, name: str) -> Path | None:
+    return self._logs and _log_in(self._logs, name)
+
   def _request(self, action: str, name: str, *arguments: Any, timeout: float, stage: Stage) -> Any:
-    log = self._logs and self._logs / f"{name}.log"
     return self._worker.request(
-      action, self._key, *arguments, timeout=timeout, stage=stage, log=log
+      action, self._key, *arguments, timeout=timeout, stage=stage, log=self._log(name)
     )

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.backends.workers.channel import Channel
+from pyiree_tf_support.backends.workers.channel import AHEAD, Channel
 from pyiree_tf_support.support.errors import BackendError, Failure
 
 
@@ -82,6 +82,20 @@ def _supervise(channel: Channel) -> mmap.mmap:
   return owes_answer
 
 
+def _answer(server: Server, request: Any, channel: Channel, owes_answer: Any) -> tuple[Any, Any]:
+  if owes_answer:
+    owes_answer[0] = True
+  try:
+    reply: tuple[Any, Any] = (server.handle(*request), None)
+  except Exception as error:
+    traceback.print_exc()
+    reply = (None, (Failure.of(error), isinstance(error, BackendError)))
+  if owes_answer:
+    owes_answer[0] = False
+  channel.send(reply)
+  return reply
+
+
 def main() -> None:
   faulthandler.enable()
   resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash is an expected result here.
@@ -92,19 +106,15 @@ def main() -> None:
       request = channel.receive()
     except (EOFError, OSError):
       return
-    if owes_answer:
-      owes_answer[0] = True
-    try:
-      reply: tuple[Any, Any] = (server.handle(*request), None)
-    except Exception as error:
-      traceback.print_exc()
-      reply = (None, (Failure.of(error), isinstance(error, BackendError)))
-    if owes_answer:
-      owes_answer[0] = False
-    channel.send(reply)
-    if request[0] == "start" and reply[0]:
+    if request[0] == AHEAD:
+      channel.send((None, None))
+      action, requests = request[1]
+      for arguments in requests:
+        if _answer(server, (action, arguments, []), channel, owes_answer)[1]:
+          break
+    elif _answer(server, request, channel, owes_answer)[0] is True and request[0] == "start":
       owes_answer = _supervise(channel)
-    del request, reply
+    del request
 
 
 if __name__ == "__main__":

@@ -8,11 +8,11 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.backends.workers.channel import Channel
+from pyiree_tf_support.backends.workers.channel import AHEAD, Channel
 from pyiree_tf_support.backends.workers.child import Child, exit_failure
 from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
 from pyiree_tf_support.support.run import RUN, Phase
@@ -20,6 +20,7 @@ from pyiree_tf_support.support.run import RUN, Phase
 # Importing a runtime is not part of any call, so it has a deadline of its own.
 START_TIMEOUT = 300.0
 _MAX_LOG_BYTES = 1 << 20
+_SENT_AHEAD = "in a call of the reference's that was sent ahead of this one"
 
 
 class Worker:
@@ -29,7 +30,9 @@ class Worker:
     self.death: Failure | None = None
     self.released: list[int] = []
     self.spins_when_idle = False
-    self._lock = threading.Lock()
+    self.answers_for: object = None  # Whoever sent the requests that are still to be answered.
+    self._owed, self._owed_timeout = 0, 0.0
+    self._lock = threading.RLock()
     self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
     fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # So that it can be emptied while in use.
     ours, theirs = socket.socketpair()
@@ -67,6 +70,7 @@ class Worker:
         except BackendError as error:
           self.stop(error.failure)
           raise
+      self.catch_up(log)
       released = [self.released.pop() for _ in range(len(self.released))]
       if self.spins_when_idle:
         self._child.resume()
@@ -75,6 +79,36 @@ class Worker:
       finally:
         if self.spins_when_idle:
           self._child.pause()
+
+  def send_ahead(
+    self, action: str, requests: Sequence[tuple[Any, ...]], timeout: float, sender: object
+  ) -> None:
+    """Sends requests without waiting. Each has its own answer, and so its own deadline and crash.
+
+    They end at the first that fails. Any other request drops the answers that were not taken.
+    """
+    with self._lock:
+      if self.answers_for is None and not self.death:
+        self._exchange((AHEAD, (action, requests), []), timeout, Stage.RUN, None)
+        self.answers_for, self._owed, self._owed_timeout = sender, len(requests), timeout
+
+  def next_answer(self, log: Path | None = None) -> Any:
+    with self._lock:
+      sender, self.answers_for = self.answers_for, None
+      answer = self._exchange(None, self._owed_timeout, Stage.RUN, log)
+      self._owed -= 1
+      self.answers_for = sender if self._owed else None
+      return answer
+
+  def catch_up(self, log: Path | None = None) -> None:
+    """Drops the answers that are owed. It raises if the worker dies of one of those requests."""
+    try:
+      while self.answers_for is not None:
+        self.next_answer(log)
+    except BackendError as error:
+      if error.failure.status in (Status.CRASH, Status.TIMEOUT):
+        summary = f"{error.failure.summary}, {_SENT_AHEAD}"
+        raise BackendError.of(dataclasses.replace(error.failure, summary=summary)) from None
 
   def _exchange(self, message: Any, timeout: float, stage: Stage, log: Path | None) -> Any:
     deadline = time.monotonic() + timeout
@@ -117,6 +151,7 @@ class Worker:
 
   def stop(self, reason: Failure | None = None) -> None:
     self.death = self.death or reason or Failure(Status.CRASH, Stage.RUN, "the worker was stopped")
+    self.answers_for = None
     self._child.stop()
     self._channel.close()
     self._log.close()

@@ -1,0 +1,140 @@
+"""A long trace's calls are sent to the worker ahead, and are judged as if they had not been."""
+
+import os
+import time
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from pyiree_tf_support import module_utils
+from pyiree_tf_support.backends.forecast import TRUSTED_AFTER
+from pyiree_tf_support.backends.iree.runtime import IreeRuntime
+from pyiree_tf_support.backends.workers.worker import Worker
+from pyiree_tf_support.engine.report_builder import LONG_TRACE
+from tests.harness import compare, module_of, statuses
+
+CALLS = LONG_TRACE + 1
+DOUBLE = module_of(lambda x: x * 2, tf.TensorSpec([]))
+WRONG, EXITS, HANGS, RAISES, DRIFTS = -1.0, -2.0, -3.0, -4.0, -5.0
+
+
+class Moody(IreeRuntime):
+  """IREE's own runtime, but for a few inputs."""
+
+  def call(self, function, inputs):
+    x = inputs[0].item() if inputs else 0
+    if x == EXITS:
+      os._exit(3)
+    if x == HANGS:
+      time.sleep(600)
+    if x == RAISES:
+      raise RuntimeError("no good")
+    error = {WRONG: 1, DRIFTS: 1e-6}.get(x, 0)
+    return [output + np.float32(error) for output in super().call(function, inputs)]
+
+
+class MoodyBackend(module_utils.IreeBackend):
+  def compile(self, unit, job):
+    program = super().compile(unit, job)
+    program.runtime = "tests.backends.forecast_test:Moody"
+    return program
+
+
+module_utils.register_backend("moody", MoodyBackend("vmvx"), by_default=False)
+
+
+@pytest.fixture
+def sent(monkeypatch):
+  """The number of calls in each batch that is sent ahead."""
+  counts, send = [], Worker.send_ahead
+
+  def counted(worker, action, requests, *rest):
+    counts.append(len(requests))
+    send(worker, action, requests, *rest)
+
+  monkeypatch.setattr(Worker, "send_ahead", counted)
+  return counts
+
+
+def calling(*special, at=150, count=CALLS):
+  inputs = [float(i) for i in range(count)]
+  inputs[at : at + len(special)] = special
+  return lambda module: [module.f(x) for x in inputs]
+
+
+@pytest.mark.parametrize("backend", ["iree_llvmcpu", "tflite", "tf_xla"])
+def test_only_a_long_trace_is_sent_ahead(sent, backend):
+  assert compare(DOUBLE, calling(count=LONG_TRACE), backend) and not sent
+  assert compare(DOUBLE, calling(), backend)[backend].values_compared == CALLS
+  assert sent[0] == TRUSTED_AFTER and sum(sent) == CALLS - TRUSTED_AFTER
+
+
+@pytest.mark.parametrize(
+  ("x", "status"), [(WRONG, "mismatch"), (EXITS, "crash"), (HANGS, "timeout"), (RAISES, "error")]
+)
+def test_a_fault_is_laid_at_its_own_call(sent, x, status):
+  outcome = compare(DOUBLE, calling(x), "moody", run_timeout=2)["moody"]
+  assert (outcome.status, outcome.call) == (status, 150) and sent
+  assert "ahead" not in (outcome.summary or "")
+  assert compare(DOUBLE, calling(), "moody")
+
+
+def test_an_answer_is_used_only_for_the_very_inputs_that_it_is_for(sent):
+  results = []
+
+  def feeds_back(module):
+    calling(count=150)(module)
+    fed = module.f(DRIFTS)
+    results.append((2 * fed, module.f(fed)))
+    calling(count=100)(module)
+
+  assert compare(DOUBLE, feeds_back, "moody")
+  (_, on_tf), (expected, got) = results
+  assert got == expected != on_tf and sum(sent) < 252
+
+
+def test_a_crash_in_a_call_that_was_only_foreseen_says_so():
+  def parts_before_it(module):
+    calling(count=150)(module)
+    module.f(module.f(DRIFTS))
+    calling(EXITS, at=5, count=100)(module)
+
+  outcome = compare(DOUBLE, parts_before_it, "moody")["moody"]
+  assert (outcome.status, outcome.call) == ("crash", 151)
+  assert "in a call of the reference's that was sent ahead of this one" in outcome.summary
+
+
+def test_the_next_test_is_not_blamed_for_a_call_that_was_never_made():
+  def stops_early(module):
+    calling(count=150)(module)
+    assert module.f(DRIFTS) == 2 * DRIFTS
+    calling(HANGS, at=5, count=100)(module)
+
+  assert statuses(compare(DOUBLE, stops_early, "moody", run_timeout=2)) == {"moody": "inconclusive"}
+  assert compare(DOUBLE, calling(count=3), "moody", run_timeout=2)
+
+
+class Counter(tf.Module):
+  def __init__(self):
+    self.total = tf.Variable(0.0)
+
+  @tf.function(input_signature=[tf.TensorSpec([])])
+  def add(self, x):
+    return self.total.assign_add(x)
+
+  @tf.function(input_signature=[tf.TensorSpec([])])
+  def f(self, x):
+    return x * 2
+
+
+def test_calls_with_state_wait_their_turn_and_so_does_a_reset(sent):
+  def mixed(module):
+    for _ in range(2):
+      calling(count=60)(module)
+      for _ in range(50):
+        module.add(1.0)
+      module.reinitialize()
+
+  assert compare(Counter, mixed)
+  assert sent == [60 - TRUSTED_AFTER, 59]
