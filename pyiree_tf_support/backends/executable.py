@@ -159,9 +159,7 @@ class UnitExecutable(RewritingExecutable):
     return dataclasses.replace(result, warnings=(warning,)) if warning else result
 
   def _needs_shapes(self, graph: Graph) -> bool:
-    return self.job.settings.static_shapes and not all(
-      spec.shape.is_fully_defined() for spec in graph.specs
-    )
+    return self.job.settings.static_shapes and graph.has_open_shapes
 
   def _export_warning(self, graph: Graph) -> str | None:
     if graph not in self._export_warnings:

@@ -156,9 +156,7 @@ class _RefusalInquiry:
       return
     settings = self._case.settings
     ways = dict(self._target.backend.other_routes(settings))
-    if not settings.static_shapes and not all(
-      s.shape.is_fully_defined() for s in self._call.graph.specs
-    ):
+    if not settings.static_shapes and self._call.graph.has_open_shapes:
       ways = {"--static_shapes": dataclasses.replace(settings, static_shapes=True), **ways}
     for flag, changed in ways.items():
       self._budget.begin(f"trying {flag}")

@@ -14,10 +14,9 @@ from pyiree_tf_support.engine import selection
 from pyiree_tf_support.engine.comparison import Comparison
 from pyiree_tf_support.engine.model_under_test import Runners
 from pyiree_tf_support.engine.report_builder import ReportBuilder, Test
-from pyiree_tf_support.hunting import differences
+from pyiree_tf_support.hunting import deviation
 from pyiree_tf_support.hunting.findings import FoundBug
-from pyiree_tf_support.hunting.screening import Miss, Screen
-from pyiree_tf_support.models import interfaces
+from pyiree_tf_support.hunting.screening import Miss, Screen, calibrated_on
 from pyiree_tf_support.models.graph import Graph
 from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.reports.outcome import Outcome
@@ -112,11 +111,8 @@ def confirm(
   written = python_files.run(path, may_import_neighbours=False)
   model, routed = Model(written.Program), dataclasses.replace(routed, diagnose=True)
   graph = model.methods["f"].declared_graph()
-  if named.backend.needs_calibration:
-    sample = dict(
-      zip(interfaces.input_names(graph, model.instance)[0], written.INPUTS, strict=True)
-    )
-    named = dataclasses.replace(named, backend=named.backend.calibrated([("f", sample)]))
+  backend = calibrated_on(named.backend, model, graph, written.INPUTS)
+  named = dataclasses.replace(named, backend=backend)
 
   def calls(module: Any) -> None:
     for _ in range(count):
@@ -141,7 +137,7 @@ def confirm(
   bug = FoundBug(named.id, str(outcome.status), verdict, types, program.seed)
   bug.summary = outcome.summary or "; ".join(line.strip() for line in outcome.details[1:3])
   bug.summary = bug.summary.partition(" (log: ")[0]
-  symptom = miss.difference.symptom if outcome.status == Status.MISMATCH else outcome.status
+  symptom = miss.deviation.symptom if outcome.status == Status.MISMATCH else outcome.status
   bug.variants = [f"{symptom} in {' + '.join(sorted(types))}"]
   bug.reproducer, bug.test = found.reproducer, str(path)
   return Examined(comparison.builder, bug)
@@ -154,11 +150,11 @@ def _verdict(outcome: Outcome, miss: Miss, graph: Graph, backend: Backend) -> st
   verdict, program = outcome.diagnosis.verdict, miss.program
   if outcome.status == Status.UNSUPPORTED:
     # Each part was taken on its own. With an open size, a part may just have known more of it.
-    is_static = all(spec.shape.is_fully_defined() for spec in graph.specs)
-    return "fault" if verdict == "fault" or is_static and program.lines[1:] else None
+    is_combination = not graph.has_open_shapes and len(program.lines) > 1
+    return "fault" if verdict == "fault" or is_combination else None
   if verdict != "undetermined":
     return verdict if verdict == "fault" else None
   if outcome.status != Status.MISMATCH:
     return verdict  # No rounding explains a crash.
-  is_far = not backend.quantizes and differences.is_beyond_rounding(program, miss.difference)
+  is_far = not backend.quantizes and deviation.is_beyond_rounding(program, miss.deviation)
   return verdict if is_far else None

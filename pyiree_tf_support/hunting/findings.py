@@ -64,7 +64,7 @@ class FoundBug:
   def is_among(self, earlier: Iterable["FoundBug"]) -> bool:
     """A variant that is new may be another bug, so it is not let through."""
     seen = {variant for bug in earlier if self.has_cause_of(bug) for variant in bug.variants}
-    return seen >= set(self.variants)
+    return bool(seen) and seen >= set(self.variants)
 
   def _ops(self) -> set[str]:
     if not self.op_types[1:]:

@@ -16,7 +16,7 @@ from pyiree_tf_support.diagnosis import refusal
 from pyiree_tf_support.engine import artifacts, run_log, selection
 from pyiree_tf_support.engine.report_builder import ReportBuilder
 from pyiree_tf_support.hunting import confirming, findings
-from pyiree_tf_support.hunting.differences import is_beyond_rounding
+from pyiree_tf_support.hunting.deviation import is_beyond_rounding
 from pyiree_tf_support.hunting.findings import FoundBug
 from pyiree_tf_support.hunting.generator import random_program
 from pyiree_tf_support.hunting.program import RandomProgram, joined
@@ -138,7 +138,8 @@ class Hunt:
     options, result, seeds = self._options, self.result, self._options.seeds()
     start = time.monotonic()
     findings.save(result.to_json(), result.folder)
-    gc.freeze()  # Each graph is garbage, and collecting it would walk all of TensorFlow too.
+    if freezes := not gc.get_freeze_count():  # Or the caller has, and must not be undone.
+      gc.freeze()  # Each graph is garbage, and collecting it would walk all of TensorFlow too.
     try:
       with run_log.current().under_way(self._settings):
         while batch := list(itertools.islice(seeds, self._batch_size(start))):
@@ -158,7 +159,8 @@ class Hunt:
     except BackendError as error:
       raise UsageError(f"A backend cannot run at all: {error}") from None
     finally:
-      gc.unfreeze()
+      if freezes:
+        gc.unfreeze()
       findings.save(result.to_json(), result.folder)
     return result
 
@@ -187,8 +189,8 @@ class Hunt:
     # float16 is apart, since its rounding is what most often looks like a fault.
     halves = any(program.values[name].dtype == "float16" for x in program.lines for name in x.uses)
     lines = () if miss.is_batch else tuple(line.function for line in program.lines)
-    key = screen.named.id, status, halves, miss.difference.symptom, lines
-    cleared, size = self._cleared[key], miss.difference.size
+    key = screen.named.id, status, halves, miss.deviation.symptom, lines
+    cleared, size = self._cleared[key], miss.deviation.size
     if key in self._by_lines:
       self._by_lines[key].count += 1
     elif len(cleared) < _CLEARED or size > _FAR_MORE * max(cleared):
@@ -203,7 +205,7 @@ class Hunt:
     found = confirming.confirm(screen, miss, self._settings, folder, set_up)
     bug = found.bug and self._listed(found.bug, found.report)
     needs_the_others = (
-      found.passes and miss.batch[1:] and is_beyond_rounding(miss.program, miss.difference)
+      found.passes and miss.batch[1:] and is_beyond_rounding(miss.program, miss.deviation)
     )
     if bug is not found.bug or found.is_explained or needs_the_others:
       shutil.rmtree(folder)

@@ -62,6 +62,11 @@ class RandomProgram:
     return list(dict.fromkeys(n for line in self.lines for n in line.uses if n not in made))
 
   @property
+  def tensors(self) -> list[np.ndarray]:
+    """The value of each input and of each line."""
+    return [self.values[name] for name in (*self.inputs, *(line.name for line in self.lines))]
+
+  @property
   def variables(self) -> list[str]:
     return [name for line in self.lines for name in line.variables]
 

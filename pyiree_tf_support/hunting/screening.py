@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import re
+import weakref
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from pyiree_tf_support.backends.backend import Backend
 from pyiree_tf_support.backends.base import Arrays, ScreeningJob
 from pyiree_tf_support.backends.registry import NamedBackend
-from pyiree_tf_support.hunting import differences
+from pyiree_tf_support.hunting import deviation
 from pyiree_tf_support.hunting.abilities import Abilities, kind_of
-from pyiree_tf_support.hunting.differences import Deviation
+from pyiree_tf_support.hunting.deviation import Deviation
 from pyiree_tf_support.hunting.program import RandomProgram, joined
 from pyiree_tf_support.models import interfaces
+from pyiree_tf_support.models.graph import Graph
 from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.support import turns
 from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
@@ -46,7 +49,7 @@ class Miss:
   failure: Failure
   route: str | None
   named: Collection[str] = ()
-  difference: Deviation = Deviation()
+  deviation: Deviation = Deviation()
   batch: Sequence[RandomProgram] = ()
   is_batch: bool = False
 
@@ -63,6 +66,7 @@ class Screen:
   def __init__(self, named: NamedBackend, settings: Settings) -> None:
     self.named, self._settings = named, dataclasses.replace(settings, compile_cache=False)
     self.abilities = Abilities()
+    self._untraced = weakref.WeakSet[RandomProgram]()  # No backend has seen these.
 
   def sift(self, programs: Sequence[RandomProgram]) -> tuple[list[RandomProgram], list[Miss]]:
     """Returns the programs as they were run, and the misses that are no refusal of one line."""
@@ -75,7 +79,7 @@ class Screen:
       misses = self._in_batches(programs, _TOGETHER)
       refusals = {miss.program: miss for miss in misses if miss.is_refusal}
       found += [miss for miss in misses if not miss.is_refusal]
-      ran += [program for program in programs if program not in refusals]
+      ran += [p for p in programs if p not in refusals and p not in self._untraced]
       found += self._try_alone(
         [p.only([n]) for p, m in refusals.items() for n in m.named or (x.name for x in p.lines)]
       )
@@ -106,11 +110,9 @@ class Screen:
     try:
       graph, record = model.methods["main"].declared_graph(), CallRecord()
     except (TypeError, ValueError):  # A graph checks more than an eager op does.
+      self._untraced.update(() if programs[1:] else programs)
       return [miss for half in halves if programs[1:] for miss in self.misses(half, route)]
-    backend, settings = self.named.backend, self._settings
-    if backend.needs_calibration:
-      names = interfaces.input_names(graph, model.instance)[0]
-      backend = backend.calibrated([("main", dict(zip(names, inputs, strict=True)))])
+    backend, settings = calibrated_on(self.named.backend, model, graph, inputs), self._settings
     job = ScreeningJob(backend.on_route(settings, route) if route else settings, self.named.id)
     try:
       session = backend.open(model, job).new_session()
@@ -147,9 +149,17 @@ class Screen:
         given = [tf.constant(program.values[name]) for name in program.inputs]
         variables = program.new_variables()
         expected = [np.asarray(result) for _ in calls for result in program.run(given, variables)]
-      found = differences.between(expected, [call[i] for call in calls for i in range(start, end)])
-      if found.size > differences.tolerance(program, self.named.backend.quantizes):
-        yield Miss(program, _WRONG_VALUE, route, difference=found, batch=programs)
+      found = deviation.between(expected, [call[i] for call in calls for i in range(start, end)])
+      if found.size > deviation.tolerance(program, self.named.backend.quantizes):
+        yield Miss(program, _WRONG_VALUE, route, deviation=found, batch=programs)
+
+
+def calibrated_on(backend: Backend, model: Model, graph: Graph, inputs: Arrays) -> Backend:
+  """A program has one set of inputs, so those are all the samples that there are."""
+  if not backend.needs_calibration:
+    return backend
+  names = interfaces.input_names(graph, model.instance)[0]
+  return backend.calibrated([(graph.name, dict(zip(names, inputs, strict=True)))])
 
 
 def _named_lines(failure: Failure) -> dict[int, set[str]]:

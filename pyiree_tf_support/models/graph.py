@@ -126,6 +126,11 @@ class Graph:
     return self.name == READ_VARIABLES
 
   @functools.cached_property
+  def has_open_shapes(self) -> bool:
+    """Whether its signature leaves any size or rank to the call."""
+    return not all(spec.shape.is_fully_defined() for spec in self.specs)
+
+  @functools.cached_property
   def output_specs(self) -> list[tf.TensorSpec]:
     return [leaf for leaf in structure.leaves(self.template) if leaf is not None]
 

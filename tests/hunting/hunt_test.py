@@ -16,7 +16,7 @@ from benchmarks.diagnosis_harness import register
 from benchmarks.seeded_faults import Fault, faulty
 from pyiree_tf_support import module_utils, tf_test_utils
 from pyiree_tf_support.hunting import findings
-from pyiree_tf_support.hunting.differences import Deviation, is_beyond_rounding
+from pyiree_tf_support.hunting.deviation import Deviation, is_beyond_rounding
 from pyiree_tf_support.hunting.findings import FoundBug
 from pyiree_tf_support.hunting.generator import random_program
 from pyiree_tf_support.hunting.hunt import Hunt, HuntOptions

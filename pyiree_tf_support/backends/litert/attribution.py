@@ -7,7 +7,6 @@ from typing import Any
 
 from pyiree_tf_support.backends.backend import Attribution
 from pyiree_tf_support.backends.base import Arrays, Job, MadeCall
-from pyiree_tf_support.backends.building import export
 from pyiree_tf_support.backends.litert import convert
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, worker_for
@@ -80,8 +79,7 @@ def write_source(unit: Unit, folder: Path) -> str:
   if source:
     shutil.copytree(source.path, saved)
   else:
-    signatures = {name: convert.signature(each) for name, each in unit.functions.items()}
-    export.save(unit, saved, scratch.new_folder() / "log", signatures)
+    convert.save_for_converter(unit, saved, scratch.new_folder() / "log")
   names, tags = list(source.names if source else unit.functions), source and source.tags
   script = _CONVERT_PY.format(names=names, tags=set(tags) if tags else None)
   (folder / "convert.py").write_text(script, encoding="utf-8")

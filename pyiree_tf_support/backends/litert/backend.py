@@ -24,6 +24,7 @@ if TYPE_CHECKING:
   from pyiree_tf_support.models.unit import Unit
 RUNTIME = "pyiree_tf_support.backends.litert.runtime:LiteRtRuntime"
 _OPENER = "pyiree_tf_support.backends.litert.opened:OpenedTflite"
+_RESOLVERS = {True: "AUTO", False: "BUILTIN_WITHOUT_DEFAULT_DELEGATES"}  # With delegates or none.
 _SCRIPT = """
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
@@ -69,8 +70,9 @@ class _TfliteProgram(WorkerProgram):
 
 def tflite_format(delegates: bool = True, **delegate: Any) -> FileFormat:
   kind = ("litert", RUNTIME, ".tflite", "ai-edge-litert", {"delegates": delegates, **delegate})
-  resolver = "AUTO" if delegates else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
-  script = None if delegate.get("delegate") else _FILE_SCRIPT.format(resolver=resolver)
+  script = (
+    None if delegate.get("delegate") else _FILE_SCRIPT.format(resolver=_RESOLVERS[bool(delegates)])
+  )
   return _TfliteFormat(
     *kind, program_class=_TfliteProgram, has_names=True, opener=_OPENER, script=script
   )
@@ -131,8 +133,9 @@ class LiteRtBackend(Backend):
     return self.delegates, repr(self.converter_options), toolchain.environment()
 
   def script(self, settings: Settings, route: str | None) -> str | None:
-    resolver = "AUTO" if self.delegates else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
-    return None if self.converter_options else _SCRIPT.format(resolver=resolver)
+    return (
+      None if self.converter_options else _SCRIPT.format(resolver=_RESOLVERS[bool(self.delegates)])
+    )
 
   def standalone(
     self, executable: Executable, calls: Sequence[MadeCall], folder: Path
@@ -203,7 +206,8 @@ class LiteRtBackend(Backend):
     options = {"output_dtypes": unit.output_dtypes(), "layouts": layouts}
     file, path = built.folder / convert.MODEL, published / convert.MODEL
     program = tflite_format(self.delegates).program(file, options, path=path)
-    vars(program)["unit"] = unit
+    assert isinstance(program, _TfliteProgram)
+    program.unit = unit
     program.notes = {
       graph.entry: list(_order_notes(graph, layouts.get(graph.entry), signatures))
       for graph in unit.graphs

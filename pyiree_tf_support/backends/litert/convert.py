@@ -50,8 +50,7 @@ def convert(unit: Unit, options: Mapping[str, Any], job: Job) -> steps.Built:
     source, exported = unit.source, folder / "saved_model"
     try:
       if not source:
-        signatures = {name: signature(function) for name, function in unit.functions.items()}
-        export.save(unit, exported, folder / LOG, signatures)
+        save_for_converter(unit, exported, folder / LOG)
       if is_quick:
         given: dict[str, Any] = {"saved_model": str(exported), "signatures": list(unit.functions)}
         limits = folder / LOG, Stage.COMPILE, job.settings.compile_timeout
@@ -132,6 +131,10 @@ def _renamed(sample: Any, unit: Unit) -> Any:
 
 def _without_tensors(leaf: Any) -> Any:
   return structure.as_array(leaf) if tf.is_tensor(leaf) else leaf
+
+
+def save_for_converter(unit: Unit, folder: Path, log: Path) -> None:
+  export.save(unit, folder, log, {name: signature(each) for name, each in unit.functions.items()})
 
 
 def signature(function: Any) -> Any:

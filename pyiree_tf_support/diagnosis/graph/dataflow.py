@@ -24,7 +24,7 @@ _BODY_ATTRIBUTES = {
   "Case": ("branches",),
 }
 _OLD_CONTROL_FLOW = ("Enter", "Merge", "RefEnter", "RefMerge", "RefSwitch", "Switch")
-_SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank")
+SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank")
 _VARIABLE_READS = ("ResourceGather", "ResourceGatherNd")
 # TensorFlow adds one of these for each result of a function.
 _RESULT_NAME = re.compile(r"(.*/)?Identity(_\d+)?")
@@ -225,7 +225,7 @@ class _Inliner:
       node.written = tuple(sorted({i + skipped for body in node.bodies for i in body.written}))
     elif op.type.startswith(("Assign", "Resource")) and op.type not in _VARIABLE_READS:
       node.written = tuple(i for i, value in enumerate(inputs) if value.is_resource)
-    constant = op.type in _SHAPE_OPS or all(value.constant for value in node.inputs)
+    constant = op.type in SHAPE_OPS or all(value.constant for value in node.inputs)
     tensors = (*op.outputs, *(inputs[i].tensor for i in node.written))
     node.outputs = tuple(Value(tensor, node, constant and not node.written) for tensor in tensors)
     self.nodes.append(node)

@@ -5,7 +5,7 @@ import json
 import platform
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -81,7 +81,7 @@ def write(standalone: Standalone, bug: Bug, trial: TrialRun, budget: Budget, fol
   readme = _README.format(
     title=f"{bug.backend_id}: {case['status']} at {case['stage']}",
     explanation="\n".join(f"- {line.strip()}" for line in bug.explanation),
-    packages=" ".join(f"{name}=={toolchain.version(name)}" for name in wanted),
+    packages=_pinned(wanted),
     program=standalone.program,
   )
   readme += _OF_THE_SOURCE * bool(standalone.converter)
@@ -126,7 +126,6 @@ def _report(bug: Bug, case: dict[str, Any], packages: Sequence[str]) -> str:
   needs = dict.fromkeys([*packages, *["tensorflow"] * ("import tensorflow" in (bug.script or ""))])
   if bug.script and "iree.tools.tf" in bug.script:
     needs["iree-tools-tf"] = None
-  install = " ".join(f"{name}=={toolchain.version(name)}" for name in needs)
   steps = (
     f"```python\n{bug.script}```"
     if bug.script
@@ -134,7 +133,7 @@ def _report(bug: Bug, case: dict[str, Any], packages: Sequence[str]) -> str:
   )
   return (
     f"# {bug.backend_id}: {case['status']} at {case['stage']}\n\n```\n{told}\n```\n\n"
-    f"## To reproduce\n\n```sh\npip install {install}\n```\n\n{steps}\n\n"
+    f"## To reproduce\n\n```sh\npip install {_pinned(needs)}\n```\n\n{steps}\n\n"
     f"## Versions\n\n```\n{_versions(packages, briefly=True)}```\n"
   )
 
@@ -184,6 +183,10 @@ def _save(array: np.ndarray, folder: Path, stem: str) -> dict[str, Any]:
     array = array.astype(bytes)
   npy.save(array, folder / entry["file"])
   return entry
+
+
+def _pinned(packages: Iterable[str]) -> str:
+  return " ".join(f"{name}=={toolchain.version(name)}" for name in packages)
 
 
 def _versions(packages: Sequence[str], briefly: bool = False) -> str:

@@ -17,7 +17,7 @@ def require_the_same_model(model: Model, calls: Sequence[TracedCall]) -> None:
     return
   with holding(model.variables, {}):
     for call in history.leading_to(first, calls):
-      is_open = not all(spec.shape.is_fully_defined() for spec in call.graph.specs)
+      is_open = call.graph.has_open_shapes
       shapes = [array.shape for array in call.inputs]
       graph = model.with_shapes(call.graph, shapes) if is_open else call.graph
       results = graph.function(*call.inputs)

@@ -11,7 +11,7 @@ from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.values import composites, structure
 
 Part = np.ndarray | list[int]  # An array that lays the values out, or the shape of the values.
-_BATCH, _LENGTH = 2, 16
+BATCH, LENGTH = 2, 16
 
 
 def of(method: Method, model: Model) -> dict[int, Part]:
@@ -53,10 +53,10 @@ def _ragged(spec: Any, shape: list[Any]) -> list[Part]:
     lengths = np.resize([size] if size else [3, 0, 2], count)
     splits.append(np.cumsum([0, *lengths], dtype=each.dtype.name))
     count = int(splits[-1][-1])
-  return [[count, *(size or _BATCH for size in shape[len(splits) + 1 :])], *splits]
+  return [[count, *(size or BATCH for size in shape[len(splits) + 1 :])], *splits]
 
 
 def _sparse(shape: list[Any]) -> list[Part]:
-  sizes = [size or (_LENGTH if axis else _BATCH) for axis, size in enumerate(shape)]
-  places = np.unique(np.linspace(0, math.prod(sizes) - 1, _LENGTH // 2).astype(np.int64))
+  sizes = [size or (LENGTH if axis else BATCH) for axis, size in enumerate(shape)]
+  places = np.unique(np.linspace(0, math.prod(sizes) - 1, LENGTH // 2).astype(np.int64))
   return [np.stack(np.unravel_index(places, sizes), -1), [len(places)], np.array(sizes, np.int64)]

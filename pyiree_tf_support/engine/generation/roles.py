@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.diagnosis.graph.dataflow import LOOPS, Dataflow, Node, Value
+from pyiree_tf_support.diagnosis.graph.dataflow import LOOPS, SHAPE_OPS, Dataflow, Node, Value
 from pyiree_tf_support.support import tf_internals
 
 # These return the values of some of their operands.
@@ -50,7 +50,7 @@ def roles_of(program: Dataflow, count: int) -> Roles:
 
 
 def _computes(node: Node) -> bool:
-  return node.type not in ("Shape", "ShapeN", "Size", "Rank", "NotEqual")
+  return node.type not in (*SHAPE_OPS, "NotEqual")
 
 
 def _follow(program: Dataflow, origins: _Origins, roles: Roles) -> None:

@@ -13,6 +13,7 @@ from pyiree_tf_support.diagnosis import history
 from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.graph.dataflow import Dataflow
 from pyiree_tf_support.engine.generation import composite_parts, roles, trial
+from pyiree_tf_support.engine.generation.composite_parts import BATCH, LENGTH
 from pyiree_tf_support.models import inputs, seeds
 from pyiree_tf_support.models.graph import functions_run_eagerly
 from pyiree_tf_support.models.inputs import Generated, Input
@@ -24,7 +25,7 @@ from pyiree_tf_support.values import generators
 Note = Callable[[str], None]
 Shape = list[int]
 Sizes = dict[tuple[int, int], int]  # By the position of an input, and an axis that is open.
-_BATCH, _LENGTH, _SIDE = 2, 16, 64
+_SIDE = 64
 _USUAL_SIZES = (32, 28, 64, 128, 224, 256, 299, 512, 1024, 16000, 8, 4, 2, 1)
 _MAX_TRIALS, _MAX_ELEMENTS = 40, 1 << 22
 _ALMOST_NONE = 0.25  # Of the ops that depend on the inputs.
@@ -89,10 +90,8 @@ class SuitedInputs:
     sizes: Sizes = {}
     for position, (item, shape) in enumerate(pairs):
       axes = _open_axes(item) if shape is None and position not in self._fixed else []
-      usual = (
-        _SIDE if sum(axis > 0 for axis in axes) == 2 and item.spec.shape.rank == 4 else _LENGTH
-      )
-      sizes |= {(position, axis): given.get(axis, usual if axis else _BATCH) for axis in axes}
+      usual = _SIDE if sum(axis > 0 for axis in axes) == 2 and item.spec.shape.rank == 4 else LENGTH
+      sizes |= {(position, axis): given.get(axis, usual if axis else BATCH) for axis in axes}
     return sizes
 
   def _values(self, sizes: Sizes) -> list[Any]:

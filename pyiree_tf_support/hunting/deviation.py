@@ -40,16 +40,14 @@ def _of_one(expected: np.ndarray, actual: np.ndarray) -> Deviation:
 
 def tolerance(program: RandomProgram, quantizes: bool = False) -> float:
   """A diagnosis tells what is beyond this from rounding. The coarsest dtype decides."""
-  names = [*program.inputs, *(line.name for line in program.lines)]
-  found = max(_TOLERANCES.get(program.values[name].dtype.name, 0) for name in names)
+  found = max(_TOLERANCES.get(value.dtype.name, 0) for value in program.tensors)
   return max(found, _QUANTIZED * quantizes)
 
 
-def is_beyond_rounding(program: RandomProgram, difference: Deviation) -> bool:
+def is_beyond_rounding(program: RandomProgram, found: Deviation) -> bool:
   """Whether shaking each value in its last bits moves the results far less. A tie moves them."""
   random, expected = np.random.default_rng(0), [program.values[n] for n in program.outputs]
-  names = [*program.inputs, *(line.name for line in program.lines)]
-  if not all(np.isfinite(program.values[name]).all() for name in names):
+  if not all(np.isfinite(value).all() for value in program.tensors):
     return False  # TensorFlow leaves much of that open.
 
   def shaken(value: np.ndarray) -> tf.Tensor:
@@ -68,4 +66,4 @@ def is_beyond_rounding(program: RandomProgram, difference: Deviation) -> bool:
     except tf.errors.OpError:
       return False
     moved = max(moved, between(expected, [np.asarray(tensors[n]) for n in program.outputs]).size)
-  return difference.size > 10 * moved
+  return found.size > 10 * moved
