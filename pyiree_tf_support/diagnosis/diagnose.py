@@ -182,7 +182,7 @@ class _Inquiry:
       theirs, ours = findings.errors
       self._fields.update(reference_error=theirs, target_error=ours)
       self._lines.append(
-        f"Largest error against float64: {self._case.reference.trace.backend_id} {theirs:.2g}, "
+        f"Largest error against float64: {self._case.reference.trace.backend_name} {theirs:.2g}, "
         f"{self._target.backend_id} {ours:.2g}"
       )
       # With no replay, as of a graph that draws random numbers, no result is known to be right.
@@ -241,7 +241,7 @@ class _Inquiry:
     self._lines += [f"Explained by rounding: {why}", tolerance_line(tolerance)]
 
   def _report_tip(self, tip: Tip) -> None:
-    node, names = tip.node, (self._case.reference.trace.backend_id, self._target.backend_id)
+    node, names = tip.node, (self._case.reference.trace.backend_name, self._target.backend_id)
     layer = source_lines.layer_finder(self._session.model.instance)(node)
     source = source_lines.source_of(node)
     self._fields.update(op_type=node.type, op_name=node.name, source=source, layer=layer)

@@ -185,7 +185,9 @@ class ReportBuilder:
     if clipped := sum(int(outside.sum()) for outside in masks):
       outcome.clipped_inputs = clipped
       lines.append(report_text.clipping(clipped, sum(outside.size for outside in masks)))
-    self.report.warnings += dict.fromkeys(f"{outcome.backend_id} {line}" for line in lines)
+    is_reference = outcome is self.report.reference
+    name = self.reference.trace.backend_name if is_reference else outcome.backend_id
+    self.report.warnings += dict.fromkeys(f"{name} {line}" for line in lines)
 
   def _keep(self, outcome: Outcome, recording: Recording, wrong: Sequence[int] = ()) -> None:
     """Adds how the model was compiled and how long it takes, and saves the trace."""

@@ -66,7 +66,7 @@ def test_an_op_that_only_xla_has_still_runs_and_warns():
     tf.function(convolves, jit_compile=True), tf.TensorSpec([1, 3, 3, 3, 1], tf.float64)
   )
   report = compare(source, lambda m: m.f(np.ones((1, 3, 3, 3, 1))), "tf_xla")
-  assert report and "tf_ref ran f through XLA" in report.warnings[0]
+  assert report and report.warnings[0].startswith("tf ran f through XLA")
 
 
 def test_a_visible_gpu_does_not_change_what_is_traced(monkeypatch):

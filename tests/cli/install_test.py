@@ -10,7 +10,9 @@ import venv
 from pathlib import Path
 
 import keras
+import numpy as np
 import pytest
+import tensorflow as tf
 
 ROOT = Path(__file__).parent.parent.parent
 PACKAGES = Path(sysconfig.get_path("purelib"))
@@ -58,7 +60,7 @@ def install(bin_dir, source):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_install_runs_an_e2e_file_and_checks_a_keras_model(origin, repository, wheel, tmp_path):
+def test_an_install_runs_an_e2e_file_and_each_main_command(origin, repository, wheel, tmp_path):
   bin_dir, site = new_environment(tmp_path)
   # This adds the dependencies, but not the editable install, whose own .pth is not read.
   (site / "dependencies.pth").write_text(str(PACKAGES))
@@ -71,7 +73,8 @@ def test_an_install_runs_an_e2e_file_and_checks_a_keras_model(origin, repository
   done = run(bin_dir / "python", "simple_stateful_test.py", *flags, cwd=tmp_path)
   assert "iree_llvmcpu  2 match" in done.stderr
 
-  keras.Sequential([keras.Input((4,)), keras.layers.Dense(3, "relu")]).save(tmp_path / "m.keras")
+  model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3, "relu")])
+  model.save(tmp_path / "m.keras")
   done = run(bin_dir / "pyiree-tf", "check", "m.keras", *flags, "--json", cwd=tmp_path)
   assert json.loads(done.stdout)["outcomes"]["iree_llvmcpu"]["status"] == "match"
   assert all(
@@ -79,6 +82,16 @@ def test_an_install_runs_an_e2e_file_and_checks_a_keras_model(origin, repository
   )
   page = (tmp_path / "page.html").read_text()
   assert "test_feeds_results_back" in page and "check m.keras" in page
+  if origin == "git":
+    return  # Both install the same files, and each command takes a while to start.
+
+  (tmp_path / "m.tflite").write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
+  np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32))
+  words = ("validate", "m.keras", "m.tflite", "--dataset=x.npy", "--json")
+  done = run(bin_dir / "pyiree-tf", *words, cwd=tmp_path)
+  assert json.loads(done.stdout)["outcomes"]["m.tflite"]["status"] == "match"
+  words = ("hunt", "--programs=1", "--target_backends=tf", "--json")
+  assert json.loads(run(bin_dir / "pyiree-tf", *words, cwd=tmp_path).stdout)["checked"] == {"tf": 1}
 
 
 @pytest.mark.parametrize(
