@@ -166,6 +166,10 @@ class Backend:
     """For a file that is quantised or was built elsewhere, returns what builds it in float."""
     return None
 
+  def without_delegate(self) -> "Backend | None":
+    """For a prebuilt file, returns the same file on the runtime's own kernels, if it has others."""
+    return None
+
   def with_less_loss(self, remedy: Remedy) -> "tuple[Backend, str] | None":
     """Returns a backend that quantises in this way, and the code with which a user would."""
     return None

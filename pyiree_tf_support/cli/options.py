@@ -38,6 +38,10 @@ RUN_FLAGS = (
   "timeline",
   "report",
 )
+_TURNED_OFF = {
+  "compile_cache": "Compile everything afresh, and keep nothing on disk for later runs.",
+  "diagnose": "After a failure, do not look for its cause or write a reproducer.",
+}
 
 
 def add_model_file_arguments(parser: argparse.ArgumentParser) -> None:
@@ -100,7 +104,7 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
       f"--map_{what}",
       action="append",
       default=[],
-      metavar="SOURCE=FILE",
+      metavar="SOURCE_NAME=NAME_IN_FILE",
       help=f"Which {what} of the file stands for this one of the source.",
     )
 
@@ -158,9 +162,7 @@ def add_flags(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
     kind, help_text = FLAGS[name]
     options: dict[str, Any] = {"dest": f"flag_{name}", "default": argparse.SUPPRESS}
     if kind == "bool" and getattr(Settings, name):
-      group.add_argument(
-        f"--no{name}", action="store_false", help=f"Turn off: {help_text}", **options
-      )
+      group.add_argument(f"--no{name}", action="store_false", help=_TURNED_OFF[name], **options)
     elif kind == "bool":
       group.add_argument(f"--{name}", action="store_true", help=help_text, **options)
     else:

@@ -304,7 +304,7 @@ class _Inquiry:
     self._fields["scope"] = "fused" if fused else "module"
     where = "with ops fused" if fused else "in the whole module"
     checked = "each is right on its own, and " if ops_checked else ""
-    self._note("No op is blamed", f"{checked}the fault shows only {where}")
+    self._note("No single op is at fault", f"{checked}the fault shows only {where}")
     if nodes is None and ops_checked and self._session.model.entries:
       self._lines.append(
         "  So the fault may be in how the tool reads this SavedModel. If it holds Keras 3 layers, "
@@ -383,7 +383,8 @@ class _Inquiry:
         standalone = target.backend.with_source(standalone, attempt.steps, trial.folder)
       script = folder.script_of(attempt, target, evidence.wrong)
       seen = (attempt.failure, evidence.wrong, evidence.expected, script)
-      bug = folder.Bug(target.backend_id, target.settings, self._lines, *seen)
+      ops = [node.type for node in evidence.nodes or () if node.type != "Const"]
+      bug = folder.Bug(target.backend_id, target.settings, self._lines, *seen, ops)
       self._lines.append(folder.write(standalone, bug, trial, self._budget, self._case.folder))
       self._fields["reproducer"] = str(self._case.folder)
     if self._stopped:

@@ -81,7 +81,7 @@ class _RefusalInquiry:
       lines.append("The rest of the model is accepted.")
     else:
       lines.append(f"There may be more{': ' * bool(stopped)}{stopped}.")
-    lines += ways or ["None of the usual ways out was seen to work."] * (not stopped)
+    lines += ways
     found = dataclasses.replace(
       self._placed(self._culprit(first)),
       verdict="fault" if is_fault else "unsupported",
@@ -90,7 +90,7 @@ class _RefusalInquiry:
       refused=tuple(dict.fromkeys(self._culprit(each).type for each in search.found)),
     )
     try:
-      lines.append(self._write_reproducer(first, lines))
+      lines.append(self._write_reproducer(first, lines, len(search.found) > 1))
       found = dataclasses.replace(found, reproducer=str(self._case.folder))
     except (Undecided, NoProgramError, BackendError) as error:
       lines.append(f"No reproducer: {error}")
@@ -149,7 +149,7 @@ class _RefusalInquiry:
       yield f"  The tool says: {refused.attempt.failure.summary}"
 
   def _ways_out(self, search: RefusalSearch) -> Iterator[str]:
-    """Yields the first that the whole model is seen to compile and run with."""
+    """Yields the first that the whole model is seen to compile and run with, or what was seen."""
     if retyped := search.retyping_of_the_whole():
       names = " and ".join(dict.fromkeys(dtype.name for dtype in retyped.values()))
       yield f"A way out: compute in {names}. The whole model compiled and ran like that."
@@ -158,19 +158,25 @@ class _RefusalInquiry:
     ways = dict(self._target.backend.other_routes(settings))
     if not settings.static_shapes and self._call.graph.has_open_shapes:
       ways = {"--static_shapes": dataclasses.replace(settings, static_shapes=True), **ways}
+    seen = []
     for flag, changed in ways.items():
       self._budget.begin(f"trying {flag}")
       target = Target(
         self._target.backend, self._target.backend_id, changed, self._budget, self._staging, False
       )
-      if not target.attempt_module(self._model, [self._call]).failure:
+      if not (failure := target.attempt_module(self._model, [self._call]).failure):
         yield f"A way out: {flag}. The whole model compiled and ran with that."
         return
+      if len(search.found) > 1 and failure.summary != self._failure.summary:
+        seen.append(f"  With {flag}, the tool says instead: {failure.summary}")
+    yield from ("None of the usual ways out was seen to work for the whole model.", *seen)
 
-  def _write_reproducer(self, refused: Refused, lines: Sequence[str]) -> str:
+  def _write_reproducer(self, refused: Refused, lines: Sequence[str], has_others: bool) -> str:
     attempt, target = refused.attempt, self._target
+    lines = [*lines, *["What follows shows the first of these refusals."] * has_others]
     with contextlib.closing(TrialRun(self._staging)) as trial:
       standalone = target.backend.standalone(attempt.executable, attempt.steps, trial.folder)
       script = folder.script_of(attempt, target, None)
       bug = folder.Bug(target.backend_id, target.settings, lines, attempt.failure, script=script)
+      bug = dataclasses.replace(bug, op_types=[node.type for node in refused.ops])
       return folder.write(standalone, bug, trial, self._budget, self._case.folder)

@@ -69,6 +69,8 @@ def _undetermined(reason: object) -> Diagnosis:
 def _diagnose_file(case: Case, fresh_build: Backend, budget: Budget) -> Diagnosis:
   backend, examined = case.target.runner.backend, None
   if not _differs(case):
+    if found := _without_the_delegate(case, fresh_build, budget):
+      return found
     reason = "the file cannot be compiled in parts, so no op can be checked"
     return diagnose(case, budget) if backend.compiles_fragments else _undetermined(reason)
   if backend.is_prebuilt and (
@@ -95,6 +97,27 @@ def _diagnose_file(case: Case, fresh_build: Backend, budget: Budget) -> Diagnosi
   else:
     found = inside
   return dataclasses.replace(found, layers=inside.layers)
+
+
+def _without_the_delegate(case: Case, fresh_build: Backend, budget: Budget) -> Diagnosis | None:
+  """A delegate turns down files that the runtime takes, such as one with a layer that is dead."""
+  plain = case.target.runner.backend.without_delegate()
+  if not plain or case.findings[0].kind != compare.FindingKind.TARGET_FAILED:
+    return None
+  again = _repeated(case, plain, budget, like=case.reference)
+  findings = list(compare.findings(case.reference.trace, again.trace))
+  if any(finding.kind != compare.FindingKind.OUTPUTS for finding in findings):
+    return None
+  reason = "the delegate fails on this file, and without the delegate it runs"
+  if not findings:
+    return _undetermined(f"{reason} and matches")
+  found = _diagnose_file(
+    dataclasses.replace(case, target=again, findings=findings), fresh_build, budget
+  )
+  lines = (f"{reason.capitalize()}. So it was examined without:", *found.lines)
+  if found.verdict in ("rounding", "quantization"):  # Neither explains a failure.
+    return Diagnosis(reason=reason, lines=lines, layers=found.layers)
+  return dataclasses.replace(found, lines=lines)
 
 
 def _calls(case: Case, target: Recording) -> list[TracedCall]:
@@ -151,7 +174,7 @@ def _by_a_fresh_build(
 ) -> Diagnosis:
   """A converter's bug changes a model too, and then it changes a fresh build in the same way."""
   budget.begin("compiling the source afresh")
-  fresh = _repeated(case, backend, budget)
+  fresh = _repeated(case, backend, budget, like=case.target)
   findings = list(compare.findings(case.reference.trace, fresh.trace))
   is_same = not any(compare.findings(fresh.trace, case.target.trace))
   if findings and (is_same or differences):
@@ -194,8 +217,8 @@ def _has_the_same(
   return places[0] <= places[1]
 
 
-def _repeated(case: Case, backend: Backend, budget: Budget) -> Recording:
-  """Makes the file's calls on a fresh build, up to the first that fails."""
+def _repeated(case: Case, backend: Backend, budget: Budget, like: Recording) -> Recording:
+  """Makes the calls of `like` on another backend, up to the first that fails."""
   target, limit = case.target, min(case.settings.compile_timeout, budget.remaining)
   job = Job(dataclasses.replace(case.settings, compile_timeout=limit), target.runner.id)
   named = NamedBackend(job.backend_id, job.backend_id, backend)
@@ -203,11 +226,11 @@ def _repeated(case: Case, backend: Backend, budget: Budget) -> Recording:
   fresh = Recording(runner, Trace(runner, None))
   fresh.trace.backend_tolerance = target.trace.backend_tolerance
   with contextlib.suppress(Exception):  # It is recorded, and found by comparing.
-    for step in target.steps:
+    for step in like.steps:
       if step._follows_reset:
         runner.reinitialize()
         fresh.note_reset()
-      block: Callable = contextlib.nullcontext if step in target.trace.calls else unrecorded
+      block: Callable = contextlib.nullcontext if step in like.trace.calls else unrecorded
       with block():
         fresh.call(step.method, step.inputs, step.kwargs, rtol=step.rtol, atol=step.atol)
   return fresh

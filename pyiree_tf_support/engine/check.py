@@ -60,7 +60,7 @@ class Check:
     self._subject.files = files
 
   def __call__(self, module: Any) -> None:
-    self._progress.begin(f"Running on {module._module.id}")
+    self._progress.begin(f"Running on {module._module.id.removesuffix('_ref')}")
     try:
       for call in self.calls.in_order():
         call.make(module)

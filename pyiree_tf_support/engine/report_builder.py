@@ -175,11 +175,11 @@ class ReportBuilder:
   def _note(
     self, outcome: Outcome, records: Sequence[CallRecord], shown: Sequence[CallRecord]
   ) -> None:
-    """Adds what the runner noted of its calls. The route is that of the calls that are `shown`."""
+    """Adds what the runner noted of its calls. The route and notes are of those `shown`."""
     if taken := [record for record in shown if record.route]:
       last_resort = max(taken, key=lambda record: record.route == "xla")
       outcome.route, outcome.detour = last_resort.route, last_resort.detour
-    outcome.notes += dict.fromkeys(note for record in records for note in record.notes)
+    outcome.notes += dict.fromkeys(note for record in shown for note in record.notes)
     lines = [line for record in records for line in record.warnings]
     masks = [outside for record in records for outside in record.clipped]
     if clipped := sum(int(outside.sum()) for outside in masks):

@@ -36,7 +36,7 @@ def _cells(outcome: Outcome, output: str) -> dict[str, str]:
     if name in _HEADINGS or name not in metrics.NAMES:
       cells[_HEADINGS.get(name, name)] = formatted(name, value)
   if "accuracy" in values:
-    cells["accuracy"] = f"{values['accuracy']:.1%} of {values['reference_accuracy']:.1%}"
+    cells["accuracy"] = f"{values['accuracy']:.1%} (source {values['reference_accuracy']:.1%})"
   if sample := outcome.worst_samples.get(output):
     error = f", off by {values['max_error']:.2g}" if "max_error" in values else ""
     cells["worst sample"] = sample + error

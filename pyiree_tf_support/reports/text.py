@@ -29,9 +29,10 @@ def detour_note(outcome: Outcome) -> str | None:
   if outcome.status != Status.MATCH or not (outcome.detour or "").startswith(Status.UNSUPPORTED):
     return None
   return (
-    f"the stock tools (iree-import-tf and iree-compile) fail on this model: {outcome.detour}. What "
-    "matched, and would ship, is XLA's lowering for these very shapes, with the weights as "
-    "arguments. --static_shapes tries the stock tools with every dimension fixed."
+    "the stock tools (iree-import-tf and iree-compile) fail on this model, so what matched is "
+    "not what you would ship.\n  It went through XLA, compiled for these very shapes "
+    "and with its weights as arguments.\n  Try --static_shapes, which gives the stock tools fixed "
+    f"shapes.\n  They said: {outcome.detour}"
   )
 
 

@@ -111,7 +111,7 @@ FLAGS = {
   **{f.name: (_kind(f), f.metadata["help"]) for f in dataclasses.fields(Settings) if f.metadata},
   "override_backends": ("list", "The older name of --target_backends."),
   "debug_dir": ("string", "The older name of --artifacts_dir."),
-  "get_saved_model": ("bool", "Accepted for older tests. The SavedModel is always kept."),
+  "get_saved_model": ("bool", "Accepted for older tests. It changes nothing."),
 }
 
 

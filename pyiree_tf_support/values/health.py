@@ -9,6 +9,8 @@ import numpy as np
 from pyiree_tf_support.values import dtypes, elements, structure
 from pyiree_tf_support.values.tolerance import Tolerance
 
+TOO_SMALL = "is so small"
+
 
 def weaknesses(value: Any, tolerance: Tolerance, path: str) -> Iterator[tuple[str, str]]:
   """Yields the path of each weak leaf, and what is weak about it."""
@@ -30,6 +32,6 @@ def weaknesses(value: Any, tolerance: Tolerance, path: str) -> Iterator[tuple[st
       if 0 < largest <= atol + rtol * largest:
         yield (
           leaf_path,
-          f"is so small (at most {largest:.2g}, with rtol={rtol:g}, atol={atol:g}) that zeros "
+          f"{TOO_SMALL} (at most {largest:.2g}, with rtol={rtol:g}, atol={atol:g}) that zeros "
           "would have passed too. Scale the inputs or weights, or tighten the tolerance",
         )

@@ -71,7 +71,7 @@ def test_a_fault_of_the_delegate_alone():
 def test_a_narrow_accumulator():
   ones = np.ones((1, 5000), np.float16)
   report = check(lambda a, b: a @ b, ones, ones.T, targets="iree_llvmcpu")
-  assert "worst at [0, 0]: 2.048e+03, expected 5e+03" in str(report)
+  assert f"worst at [0, 0]: {np.float16(2048)!s}, expected {np.float16(5000)!s}" in str(report)
 
 
 @pytest.mark.parametrize("given", [f32(1, 2), np.array([1.0, 2.0])])

@@ -82,7 +82,7 @@ def test_files_and_backends_are_shown_side_by_side_and_on_the_page(cli):
   assert ran.code == 0 and heading == "Against saved, on 12 samples of val.npz"
   assert " ".join(names.split()) == "output top-1 agreement accuracy SNR worst sample size latency"
   assert [row.split()[0] for row in rows[:3]] == ["Float.tflite", "my", "tflite"]
-  assert "100.0% of 100.0%" in rows[0] and " kB " in rows[0] and rows[0].endswith(" ms")
+  assert "100.0% (source 100.0%)" in rows[0] and " kB " in rows[0] and rows[0].endswith(" ms")
   assert "Ordinary loss from quantisation" in ran.out
   (entry,) = document.read(Path("r.html"))
   assert len(entry["metrics"]["rows"]) == 4 and entries.verdict([entry]) == "passed"

@@ -196,7 +196,7 @@ def test_finds_an_op_of_a_recurrent_layer(compare):
   layer.build(x.shape)
   module = module_of(lambda x: layer(x), x)
   module.layer = layer
-  backend = faulty(IreeBackend(), scaled("rnn/while/simple_rnn_cell/Tanh", 1.01))
+  backend = faulty(IreeBackend(), scaled("Tanh", 1.01))
   found = compare(module, lambda m: m.f(x), backend).diagnosis
   assert (found.op_type, found.layer) == ("Tanh", "SimpleRNNCell 'simple_rnn_cell'")
 

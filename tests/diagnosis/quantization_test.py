@@ -190,7 +190,7 @@ def test_litert_divides_int8_wrongly_and_one_op_shows_it(tmp_path):
   ("factor", "phrases"),
   [
     (255, ["'image' in [0, 255]", "lie in [0, 1]", "inputs of 0 to 255, where these are 0 to 1"]),
-    (0.1, ["'image' in [0, 0.1]", "90% of the values are clipped", "scaled twice"]),
+    (0.1, ["'image' in [0, 0.1]", "90% of the values are clipped", "10 times smaller"]),
   ],
 )
 def test_bad_calibration_with_its_likely_slip(model, file_of, factor, phrases):
@@ -371,3 +371,25 @@ def test_a_few_clipped_samples_that_cost_much_are_bad_calibration():
   samples = np.concatenate([X, X[:2] * 8, X[:2] * -8])
   report = validate(source, samples, "tflite_int8", calibration=X, require=LOOSE)
   assert report["tflite_int8"].diagnosis.verdict == "calibration"
+
+
+def test_a_file_that_the_delegate_fails_on_is_examined_without_it(tmp_path):
+  """Calibrated on inputs for which its first layer is always zero."""
+  model = keras.Sequential(
+    [keras.Input([8], name="x"), layers.Dense(4, "relu"), layers.Dense(4, "relu"), layers.Dense(2)]
+  )
+  model.set_weights([abs(W), np.full(4, -50.0), abs(W[:4]), np.zeros(4), W[:4, :2], np.ones(2)])
+  model.export(str(tmp_path / "saved"), verbose=False)
+  content = converter_of(tmp_path / "saved", "int8", abs(X)).convert()
+  (path := tmp_path / "dead.tflite").write_bytes(content)
+  outcome, found, said = examined(model, path, abs(X[:24]) * 255)
+  assert not outcome and outcome.status == "error" and "XNNPACK" in outcome.summary
+  assert found.verdict == "calibration" and "without the delegate it runs" in said
+  assert "The file expects 'x' in [0, " in said
+
+
+@pytest.mark.parametrize(("factor", "warns"), [(0.997, False), (0.97, True)])
+def test_a_little_clipping_is_usual_in_a_sound_file(model, file_of, factor, warns):
+  report = validate(model, SAMPLES, shipped(file_of("uint8_io", factor)), require=LOOSE)
+  assert report["shipped"].diagnosis.verdict == "quantization" and report["shipped"].clipped_inputs
+  assert any("another scaling" in line for line in report.warnings) == warns

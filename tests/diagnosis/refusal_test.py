@@ -1,6 +1,7 @@
 """A backend's refusal is traced to its ops."""
 
 import subprocess
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -60,6 +61,16 @@ def test_a_recurrent_layer_needs_static_shapes_and_those_work(compare):
   outcome = compare(model, calls, "tflite")
   assert outcome.diagnosis.layer == "GRU 'memory'" and "A way out: --static_shapes" in said(outcome)
   assert compare(model, calls, "tflite", static_shapes=True).status == "match"
+
+
+def test_a_way_out_that_leaves_another_refusal_is_not_suggested_but_its_message_is_shown(compare):
+  video = [layers.MaxPool3D(), layers.Reshape([2, 4]), layers.GRU(2)]
+  model = keras.Sequential([keras.Input([4, 4, 4, 1]), *video])
+  outcome = compare(model, lambda m: m.predict(np.ones([2, 4, 4, 4, 1])), "tflite")
+  assert "MaxPool3D" in outcome.diagnosis.refused and "A way out" not in said(outcome)
+  assert "MaxPool3D" in said(outcome).partition("With --static_shapes, the tool says instead")[2]
+  report = Path(outcome.diagnosis.reproducer, "report.md").read_text()
+  assert outcome.diagnosis.op_type in report.splitlines()[0] and "the first of these" in report
 
 
 def test_ops_that_are_taken_singly_and_refused_together_are_the_converters_fault(compare):

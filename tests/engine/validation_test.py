@@ -86,6 +86,23 @@ def test_a_method_with_no_signature():
   assert validate(module, {"b": X, "a": X * 3}, SAME)[SAME].values_compared == 200
 
 
+@pytest.mark.parametrize(("shape", "fix"), [((5, 3, 2), "Transpose"), ((5, 7), "Reshape")])
+def test_samples_of_another_shape_are_refused_with_the_likely_fix(shape, fix):
+  source = module_of(lambda x: x + 1, tf.TensorSpec([None, 2, 3]))
+  with pytest.raises(ValueError, match=f"{fix} them"):
+    validate(source, np.ones(shape, "f"), SAME)
+
+
+@pytest.mark.parametrize(("factor", "warns"), [(1, True), (1.01, False)])
+def test_tiny_outputs_are_a_warning_only_where_the_tolerance_decides(factor, warns):
+  module_utils.register_backend(
+    "changed", Changed(lambda y, x: y * factor + 1e-7), by_default=False
+  )
+  samples = np.concatenate([X[:1] * 1e-7, X[:1]])
+  report = validate(module_of(lambda x: x + 0, X[:1]), samples, "changed", batch_size=1)
+  assert any("is so small" in line for line in report.warnings) == warns
+
+
 def test_samples_of_different_lengths(tmp_path):
   source = module_of(lambda x: tf.cumsum(x, 1), tf.TensorSpec([None, None, 4]))
   target = shipped(stock.tflite(source(), tmp_path / "m.tflite"))
@@ -103,7 +120,7 @@ def test_samples_of_different_lengths(tmp_path):
     ({"dataset": tf.data.Dataset.from_tensor_slices(X).repeat()}, "repeats for ever"),
     ({"labels": LABELS[:-1]}, "more samples than the 49 labels"),
     ({"labels": [*LABELS, 0]}, "51 labels for 50 samples"),
-    ({"labels": [*LABELS[:-1], 3]}, "labels fit no output"),
+    ({"labels": [*LABELS[:-1], 3]}, "labels fit no output: output has classes 0 to 2"),
     ({"require": {"accuracy": 0.5}}, "accuracy cannot be computed"),
     ({"require": {"agreement": 0.5}}, "agreement cannot be computed"),
     ({"require": {"top1": 0.5}}, "no metric 'top1'"),

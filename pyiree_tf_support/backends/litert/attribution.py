@@ -53,7 +53,7 @@ def attribute(
   if op_type and len(ops) == 1 and names[0] in names[1]:  # As DIV is RealDiv, and ADD is AddV2.
     return Attribution("runtime", f"the file has only the op {ops[0]}", is_sure=False)
   made = f"a file of {', '.join(dict.fromkeys(ops)) or 'no ops'}"
-  why = f"it has made {made}, which is wrong with each of the runtime's sets of kernels"
+  why = f"it has made {made}, which is wrong whichever kernels the runtime runs it with"
   return Attribution("converter", why, is_sure=not op_type)
 
 

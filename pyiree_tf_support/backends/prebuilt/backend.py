@@ -1,5 +1,6 @@
 """A user's own `.tflite` or `.vmfb` as a backend."""
 
+import copy
 import functools
 import os
 from collections.abc import Mapping
@@ -94,6 +95,14 @@ class PrebuiltBackend(Backend):
   @property
   def quantizes(self) -> bool:  # type: ignore[override]
     return any(function.get("quantized") for function in self.read().functions.values())
+
+  def without_delegate(self) -> Backend | None:
+    options = self.kind.options
+    if not options.get("delegates") and not options.get("delegate"):
+      return None
+    backend = copy.copy(self)
+    backend.kind = tflite_format(delegates=False)
+    return backend
 
   def fresh_build(self) -> Backend:
     if not self.driver:

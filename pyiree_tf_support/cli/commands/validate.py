@@ -12,6 +12,7 @@ from pyiree_tf_support.engine import run_log
 from pyiree_tf_support.engine.validation.command import FileValidation
 from pyiree_tf_support.models import model_files
 from pyiree_tf_support.support import flags
+from pyiree_tf_support.values import metrics
 
 
 def numbers(word: str) -> tuple[float, ...]:
@@ -27,7 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     metavar="PATH",
     help="A .npy, .npz or .csv file, a folder of arrays or images, or file.py:name.",
   )
-  data.add_argument("--labels", metavar="NAME_OR_FILE", help="An array or column of it, or a file.")
+  data.add_argument(
+    "--labels",
+    metavar="NAME_OR_FILE",
+    help="The data set's array or column that holds the labels, or a file of them.",
+  )
   data.add_argument("--batch_size", type=int, help="The samples in one call. By default, up to 32.")
   data.add_argument("--method", help="By default, the only one, or serving_default.")
   data.add_argument(
@@ -39,14 +44,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     metavar="LOW,HIGH",
     help="What an image's black and white become.",
   )
-  data.add_argument("--mean", type=numbers, help="Then taken from each channel of an image.")
-  data.add_argument("--std", type=numbers, help="Then divided into each channel of an image.")
+  data.add_argument(
+    "--mean", type=numbers, help="Subtract this from each channel of an image, after --pixel_range."
+  )
+  data.add_argument(
+    "--std", type=numbers, help="Divide each channel of an image by this, after --mean."
+  )
   parser.add_argument(
     "--require",
     action="append",
     default=[],
     metavar="[OUTPUT.]METRIC=VALUE",
-    help="The least value of a metric, or the greatest of an error or a count.",
+    help="The least value of a metric, or the greatest of an error or a count, as in "
+    f"top1_agreement=0.99. The metrics: {', '.join(metrics.NAMES)}.",
   )
   options.add_tolerance_arguments(parser)
   options.add_file_arguments(parser)

@@ -90,7 +90,10 @@ def advise(found: Examination, culprits: Sequence[int], backend: Backend, now: f
       measured = _measured(found, remedy, backend)
       if measured < now + _WORTHWHILE:
         continue
-      result = f"Converted that way, it gave {measured:.1f} dB in place of {now:.1f}."
+      result = (
+        f"Converted that way, it gave {measured:.1f} dB in place of {now:.1f}. That is on a few of "
+        "the samples, so validate the new file on all of them."
+      )
     except (BackendError, Undecided) as error:
       if isinstance(error, BackendError) and error.failure.status != Status.TIMEOUT:
         continue  # The converter does not take it.

@@ -74,9 +74,9 @@ def likely_slip(stored: Range, needed: Range) -> str:
   if ratio and abs(math.log(ratio / 255)) < 0.2:
     return "Was the calibration data not divided by 255, as these samples are?"
   if ratio > _OFF:
-    return (
-      f"The calibration data was {ratio:.3g} times as large. Was it unscaled, or had it outliers?"
-    )
-  if ratio < 1 / _OFF:
-    return f"The calibration data was {ratio:.2g} times as large. Was it scaled twice?"
+    return f"The calibration values were {ratio:.3g} times larger. Were they unscaled, or outliers?"
+  if 0 < ratio < 1 / _OFF:
+    return f"The calibration values were {1 / ratio:.3g} times smaller. Were they scaled otherwise?"
+  if not ratio:
+    return "Were the calibration values all zero?"
   return "Was the calibration data centred in another way?"

@@ -32,5 +32,7 @@ def write(found: Examination, wrong: WrongKernel, explanation: Sequence[str], fo
     )
     content = (trial.folder / name).read_bytes()
     code = kind.script and script.of_file(content, wrong.inputs, value, kind.script)
-    bug = folders.Bug(job.backend_id, job.settings, explanation, wrong=value, script=code)
+    bug = folders.Bug(
+      job.backend_id, job.settings, explanation, wrong=value, script=code, op_types=[wrong.op.type]
+    )
     return folders.write(standalone, bug, trial, found.budget, folder)

@@ -212,8 +212,9 @@ class FileVerdict:
     cause = _Cause(
       "quantization",
       [
-        "Ordinary loss from quantisation. The weights are the source's, and every op is right for "
-        f"its precision{', and the ranges suit the data' * has_ranges} (examined on {count})."
+        "Ordinary loss from quantisation, and no bug. The weights are the source's, and every op "
+        f"is right for its precision{', and the ranges suit the data' * has_ranges} "
+        f"(examined on {count})."
       ],
     )
     self._causes.append(cause)
@@ -234,10 +235,9 @@ class FileVerdict:
     found, graph = self.found, self.found.graph
     cause = _Cause("calibration", ["Badly calibrated.", gain])
     self._causes.append(cause)
-    names = found.executable.model.interface(found.calls[0].graph)["inputs"]["names"][0]
     entries = [
       (op, f"{name!r}")
-      for name, index in zip(names, graph.inputs, strict=True)
+      for index, name in self._input_names().items()
       for op in graph.consumers[index]
       if op.role == "converts" and self._is_off(op.outputs[0])
     ]
@@ -265,6 +265,12 @@ class FileVerdict:
         f"  The converter gives a {op.type} the range of its input, so calibrating again will not "
         "help. Keep it in float, or quantise in another way."
       ]
+
+  def _input_names(self) -> dict[int, str]:
+    """Returns the source's name for each of the file's input tensors."""
+    found = self.found
+    names = found.executable.model.interface(found.calls[0].graph)["inputs"]["names"][0]
+    return dict(zip(found.graph.inputs, names, strict=True))
 
   def _is_off(self, index: int) -> bool:
     stored, measured = self.found.graph.tensors[index].range, self._measured.get(index)
@@ -307,7 +313,7 @@ class FileVerdict:
     )
 
   def _rows(self) -> Iterator[dict[str, Any]]:
-    graph = self.found.graph
+    graph, names = self.found.graph, self._input_names()
     for op in graph.ops:
       index = next((index for index in op.outputs if index in self._measured), None)
       span = graph.tensors[index].range if index is not None else None
@@ -315,9 +321,11 @@ class FileVerdict:
       if index is None or not is_shown:
         continue
       node, measured = self.found.place_of(op.index), self._measured[index]
-      is_input = op.role == "converts" and set(op.inputs) <= set(graph.inputs)
+      layer = self._layer(node) if node else graph.tensors[index].name
+      if op.role == "converts" and op.inputs and op.inputs[0] in names:
+        layer = f"input {names[op.inputs[0]]!r}" if len(names) > 1 else "input"
       yield {
-        "layer": "input" if is_input else self._layer(node) if node else graph.tensors[index].name,
+        "layer": layer,
         "op": op.type,
         "op_name": node and node.name,
         "tensor": graph.tensors[index].name,

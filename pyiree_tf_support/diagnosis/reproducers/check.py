@@ -158,7 +158,8 @@ def main() -> int:
   if outcome == "error" and case["status"] == "unsupported":
     outcome, stage = case["status"], case["stage"]
   if (outcome, stage) == (case["status"], case["stage"]):
-    print(f"The bug is still there: {outcome} at {stage}.")
+    what = "It is still refused" if outcome == "unsupported" else "The bug is still there"
+    print(f"{what}: {outcome} at {stage}.")
     return STILL_THERE
   if outcome == "match":
     print("The bug is gone.")

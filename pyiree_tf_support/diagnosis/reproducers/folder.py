@@ -26,6 +26,7 @@ from pyiree_tf_support.support.errors import Failure, Stage, Status
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import dtypes, npy
 
+_TITLED_OPS = 4
 _README = """\
 # {title}
 
@@ -58,6 +59,7 @@ class Bug:
   Attributes:
     expected: TensorFlow's outputs, where the backend gives none.
     script: Shows it too, with no file beside it.
+    op_types: The ops that it takes, for the title.
   """
 
   backend_id: str
@@ -67,6 +69,13 @@ class Bug:
   wrong: WrongValue | None = None
   expected: Sequence[np.ndarray] = ()
   script: str | None = None
+  op_types: Sequence[str] = ()
+
+  @property
+  def title(self) -> str:
+    what = f"{self.failure.status} at {self.failure.stage}" if self.failure else "wrong values"
+    ops = " + ".join(dict.fromkeys(self.op_types))
+    return f"{self.backend_id}: {what}" + f" for {ops}" * (0 < len(self.op_types) <= _TITLED_OPS)
 
 
 def write(standalone: Standalone, bug: Bug, trial: TrialRun, budget: Budget, folder: Path) -> str:
@@ -79,14 +88,14 @@ def write(standalone: Standalone, bug: Bug, trial: TrialRun, budget: Budget, fol
   (staged / "versions.txt").write_text(_versions(packages))
   wanted = [*packages, *["tensorflow"] * bool(standalone.converter)]
   readme = _README.format(
-    title=f"{bug.backend_id}: {case['status']} at {case['stage']}",
+    title=bug.title,
     explanation="\n".join(f"- {line.strip()}" for line in bug.explanation),
     packages=_pinned(wanted),
     program=standalone.program,
   )
   readme += _OF_THE_SOURCE * bool(standalone.converter)
   (staged / "README.md").write_text(readme, encoding="utf-8")
-  (staged / "report.md").write_text(_report(bug, case, packages), encoding="utf-8")
+  (staged / "report.md").write_text(_report(bug, packages), encoding="utf-8")
   # The tool has only just refused this very program, and loading TensorFlow again is slow.
   if case["status"] != Status.UNSUPPORTED or "tensorflow" not in packages:
     trial.require_failure(budget)
@@ -114,7 +123,7 @@ def script_of(attempt: Attempt, target: Target, wrong: WrongValue | None) -> str
   return script.of(call, code, tolerance)
 
 
-def _report(bug: Bug, case: dict[str, Any], packages: Sequence[str]) -> str:
+def _report(bug: Bug, packages: Sequence[str]) -> str:
   """Has no path of this machine's, which would mean nothing to a reader."""
   told = "\n".join(re.sub(r"(?<= )/\S*/", "", line) for line in bug.explanation)
   if bug.failure:
@@ -132,7 +141,7 @@ def _report(bug: Bug, case: dict[str, Any], packages: Sequence[str]) -> str:
     else "```sh\n./run.sh  # In the attached folder.\n```"
   )
   return (
-    f"# {bug.backend_id}: {case['status']} at {case['stage']}\n\n```\n{told}\n```\n\n"
+    f"# {bug.title}\n\n```\n{told}\n```\n\n"
     f"## To reproduce\n\n```sh\npip install {_pinned(needs)}\n```\n\n{steps}\n\n"
     f"## Versions\n\n```\n{_versions(packages, briefly=True)}```\n"
   )

@@ -182,10 +182,13 @@ class Feeder:
       if whole and self._has_batch_axis and all(row.shape[1:2] == (1,) for row in rows):
         return [row[:, 0] for row in rows], False
       return rows, whole
+    sizes = [sorted(array.shape[bool(part.many) :]) for array in arrays]
+    are_swapped = sizes == [sorted(n or 0 for n in (i.shape or ())[1:]) for i in self.wanted]
+    fix = "Transpose them" if are_swapped else "Reshape them"
     given = "The samples are" if part.many else f"Sample {where} is"
     raise UsageError(
       f"{given} {', '.join(map(text.describe, arrays))}, but {self._method.name} takes "
-      f"{inputs.listed(self._inputs)}. Reshape them, with the samples along the first axis."
+      f"{inputs.listed(self._inputs)}. {fix}, with the samples along the first axis."
     )
 
 

@@ -119,7 +119,9 @@ def decide(
   }
   for name in (name for name in outputs if outputs[name].inexact and name not in covered):
     if low := next(_unmet(_floors(name, outputs[name], found[name]), found), None):
-      return Decision(False, f"an output that has no requirement is below the floor: {low}")
+      cause = "it is badly calibrated, and " * (verdict == "calibration")
+      advice = "That floor is for an output with no requirement. Set your own with --require."
+      return Decision(False, f"{cause}it is below the floor: {low}", advice=advice)
   if verdict in ("rounding", "quantization"):
     return Decision(True, f"{verdict} explains the differences")
   unexplained, risk = "nothing explains the differences", "a fault is not ruled out"
@@ -152,6 +154,8 @@ def _unmet(stated: Sequence[Requirement], found: Mapping[str, Any]) -> Iterator[
   for each in stated:
     for name in each.outputs(found):
       if not each.holds(value := found[name][each.metric]):
-        shown, limit = (formatted(each.metric, x, precise=True) for x in (value, each.limit))
+        is_near = formatted(each.metric, value) == formatted(each.metric, each.limit)
+        shown = formatted(each.metric, value, precise=is_near)
+        limit = formatted(each.metric, each.limit, precise=True)
         side = "most" if each.is_upper else "least"
         yield f"{each.metric} of {name} is {shown}, and must be at {side} {limit}"

@@ -31,7 +31,7 @@ from pyiree_tf_support.support.errors import Status, UsageError
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.recording import CallRecord
-from pyiree_tf_support.values import dtypes, structure, text
+from pyiree_tf_support.values import dtypes, health, structure, text
 from pyiree_tf_support.values.metrics import Metric
 from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
 
@@ -309,6 +309,9 @@ class Validation:
       self._note("The samples' labels fit no output, so there is no accuracy. Number them from 0.")
     report.dataset, report.notes = self._dataset.name, list(self._notes)
     report.warnings = [line for line in report.warnings if verdicts.CLIPPED not in line]
+    # One confident sample among the worst says nothing of a data set on which the sides differ.
+    if all(output.inexact for score in self._scores for output in score.outputs.values()):
+      report.warnings = [line for line in report.warnings if health.TOO_SMALL not in line]
     report.warnings += [_GENERATED] * (self._request.dataset is None)
     for score in self._scores:
       report.warnings += verdicts.measure(report[score.runner.id], score)

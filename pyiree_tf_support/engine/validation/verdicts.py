@@ -15,6 +15,7 @@ from pyiree_tf_support.support.errors import Stage, Status, UsageError
 from pyiree_tf_support.values.tolerance import BY_DTYPE
 
 _SLACK_ON_REPEAT = {"snr_db": 10.0, "agreement": 0.1}
+_USUAL_CLIPPING = 0.01
 CLIPPED = "lay outside the range of its integers"
 
 
@@ -36,10 +37,12 @@ def require_labels_used(score: Score, first: Samples, dataset: Dataset, asked: A
       "classes, so their order cannot number them. Name each after its class's number."
     )
   if asked is not None and first.labels is not None and not scored:
-    widths = ", ".join(f"{name} has {o.classes or 'none'}" for name, o in score.outputs.items())
+    widths = ", ".join(
+      f"{name} has " + (f"classes 0 to {o.classes - 1}" if o.classes else "no classes")
+      for name, o in score.outputs.items()
+    )
     raise UsageError(
-      "The labels fit no output. Give each sample the number of its class, from 0. Of classes, "
-      f"{widths}."
+      f"The labels fit no output: {widths}. Give each sample the number of its class, from 0."
     )
 
 
@@ -53,7 +56,9 @@ def measure(outcome: Outcome, score: Score) -> list[str]:
   outcome.file_bytes = sum(map(os.path.getsize, filter(os.path.isfile, files))) or None
   outcome.clipped_inputs = score.clipped if score.quantized else None
   warnings = []
-  if score.clipped:
+  # New samples always reach a little further than those that a file was calibrated on.
+  is_sound = bool(outcome.diagnosis and outcome.diagnosis.verdict == "quantization")
+  if score.clipped > _USUAL_CLIPPING * score.quantized * is_sound:
     warnings.append(f"{outcome.backend_id} {text.clipping(score.clipped, score.quantized)}")
   for name, output in score.outputs.items():
     accuracy = outcome.metrics[name].get("reference_accuracy", 1)
@@ -79,7 +84,8 @@ def settle(
   outcome: Outcome, score: Score, stated: Sequence[Requirement], calls: Sequence[Call]
 ) -> list[str]:
   """Decides whether a target passes, and returns warnings. `calls` are those of its trace."""
-  where = f"Its trace has {'; '.join(f'{named(c)} as call {i}' for i, c in enumerate(calls, 1))}."
+  saved = ", ".join(f"call {number} is {named(call)}" for number, call in enumerate(calls, 1))
+  where = f"The worst samples were run again and saved: {saved}."
   if failure := score.failure:
     assert score.failed_call
     outcome.status, outcome.stage, outcome.summary = failure.status, failure.stage, failure.details
