@@ -95,11 +95,10 @@ def test_samples_of_another_shape_are_refused_with_the_likely_fix(shape, fix):
 
 @pytest.mark.parametrize(("factor", "warns"), [(1, True), (1.01, False)])
 def test_tiny_outputs_are_a_warning_only_where_the_tolerance_decides(factor, warns):
-  module_utils.register_backend(
-    "changed", Changed(lambda y, x: y * factor + 1e-7), by_default=False
-  )
-  samples = np.concatenate([X[:1] * 1e-7, X[:1]])
-  report = validate(module_of(lambda x: x + 0, X[:1]), samples, "changed", batch_size=1)
+  backend = Changed(lambda y, x: y * factor + 1e-7)
+  module_utils.register_backend("changed", backend, by_default=False)
+  source = module_of(lambda x: x + 0, tf.TensorSpec([1, 4]))
+  report = validate(source, np.concatenate([X[:1] * 1e-7, X[:1]]), "changed")
   assert any("is so small" in line for line in report.warnings) == warns
 
 
