@@ -93,9 +93,9 @@ def test_samples_of_another_shape_are_refused_with_the_likely_fix(shape, fix):
     validate(source, np.ones(shape, "f"), SAME)
 
 
-@pytest.mark.parametrize(("factor", "warns"), [(1, True), (1.01, False)])
-def test_tiny_outputs_are_a_warning_only_where_the_tolerance_decides(factor, warns):
-  backend = Changed(lambda y, x: y * factor + 1e-7)
+@pytest.mark.parametrize(("error", "warns"), [(5e-6, True), (5e-5, False)])
+def test_tiny_outputs_are_a_warning_only_where_the_tolerance_decides(error, warns):
+  backend = Changed(lambda y, x: tf.where(y < 1e-3, error, y))
   module_utils.register_backend("changed", backend, by_default=False)
   source = module_of(lambda x: x + 0, tf.TensorSpec([1, 4]))
   report = validate(source, np.concatenate([X[:1] * 1e-7, X[:1]]), "changed")
