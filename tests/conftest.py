@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 from absl import flags
 
@@ -11,6 +14,15 @@ def artifacts(tmp_path_factory):
   before, flag.value = flag.value, str(folder)
   yield folder
   flag.value = before
+
+
+@pytest.fixture(autouse=True, scope="session")
+def without_scipy():
+  """It is here only for a data set, and Keras would spend a quarter of each start importing it."""
+  with pytest.MonkeyPatch.context() as patch:
+    prepend = os.pathsep if os.environ.get("PYTHONPATH") else None
+    patch.setenv("PYTHONPATH", str(Path(__file__).with_name("without_scipy")), prepend)
+    yield
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

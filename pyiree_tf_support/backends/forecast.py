@@ -1,8 +1,8 @@
 """Sending a long trace's calls to a worker before the trace function makes them.
 
 Waiting for a worker takes longer than a small call does. But a trace function gives every backend
-the same calls, so the reference's say what is coming. The backend still runs each call, once and
-in order, and an answer is used only for a call with the very same inputs.
+the same calls, so the reference's say what is coming. The backend still runs each call, in
+order, and an answer is used only for a call with the very same inputs.
 """
 
 from pyiree_tf_support.backends.base import Arrays, Instance
@@ -26,10 +26,13 @@ class Forecast:
     self._made = 0
     self._instances: dict[object, WorkerInstance] = {}  # Where each kind of call has gone.
 
-  def note(self, graph: Graph, inputs: Arrays) -> None:
-    """Takes each call, before it is run."""
-    expected = self._expected[self._made] if self._made < len(self._expected) else None
+  def count(self) -> None:
+    """Takes each call as it is made, since one with bad arguments gets no further."""
     self._made += 1
+
+  def note(self, graph: Graph, inputs: Arrays) -> None:
+    """Takes that call's inputs, before it is run."""
+    expected = self._expected[self._made - 1] if self._made <= len(self._expected) else None
     if expected and not (expected[0] is graph and identical_arrays(expected[1], inputs)):
       self._expected = []
 
@@ -38,6 +41,8 @@ class Forecast:
     if not isinstance(instance, WorkerInstance) or instance.is_ahead:
       return
     self._instances[_kind(graph, inputs)] = instance
+    if instance.has_lost_answers:  # Or each call would send them all again.
+      self._expected = []
     if self._made < TRUSTED_AFTER:
       return
     calls = []

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ class Runner:
     self.executable = named.backend.open(model, job)
     self.forecast: Forecast | None = None
     self._session: Session | None = None
+    self._lock = threading.RLock()
 
   @property
   def session(self) -> Session:
@@ -67,8 +69,16 @@ class Runner:
     self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any], record: CallRecord
   ) -> Any:
     """Runs a call on numpy arguments. Neither they nor the results may be changed afterwards."""
+    with self._lock:  # A trace function may call from several threads.
+      return self._invoke(method, args, kwargs, record)
+
+  def _invoke(
+    self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any], record: CallRecord
+  ) -> Any:
     session = self.session
     record.reached_program = False
+    if self.forecast:
+      self.forecast.count()
     bound = self.binder.bind(method, args, kwargs)
     record.reached_program, graph = True, bound.graph
     if self.forecast:

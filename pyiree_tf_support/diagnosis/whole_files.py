@@ -108,7 +108,7 @@ def _without_the_delegate(case: Case, fresh_build: Backend, budget: Budget) -> D
   findings = list(compare.findings(case.reference.trace, again.trace))
   if any(finding.kind != compare.FindingKind.OUTPUTS for finding in findings):
     return None
-  reason = "the delegate fails on this file, and without the delegate it runs"
+  reason = "the file fails with the delegate, and without the delegate it runs"
   if not findings:
     return _undetermined(f"{reason} and matches")
   found = _diagnose_file(

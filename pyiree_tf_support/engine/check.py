@@ -72,9 +72,9 @@ class Check:
     from pyiree_tf_support.engine.comparison import Comparison
     from pyiree_tf_support.engine.report_builder import Test
 
-    test = Test(
-      f"{command} {self.file} {' '.join(self.calls.methods())}", self.file.path.absolute()
-    )
+    name, given = f"{command} {self.file} {' '.join(self.calls.methods())}", self.options
+    files = shipped_files.identity(given.program, given.file_options)
+    test = Test(name, self.file.path.absolute(), files=files)
     return Comparison(self, self._subject, settings, test, **options)
 
   def fit_to_backends(self, settings: Settings) -> None:

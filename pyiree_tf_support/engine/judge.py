@@ -73,12 +73,14 @@ def emptiness(reference: Trace) -> str | None:
   return None
 
 
-def add_remarks(report: Report, reference: Trace, tolerances: Iterable[Any]) -> None:
+def add_remarks(
+  report: Report, reference: Trace, tolerances: Iterable[Any], tolerance_decides: bool = True
+) -> None:
   """Says why the reference tests nothing or little, under each target's `(rtol, atol)`."""
   if report.reference and (empty := emptiness(reference)):
     report.problems.append(empty)
   elif report.reference:
-    report.warnings[:0] = warnings(reference, list(tolerances))
+    report.warnings[:0] = warnings(reference, list(tolerances), tolerance_decides)
 
 
 def value_count(trace: Trace) -> int:
@@ -177,7 +179,9 @@ def _brief(call: ModuleCall) -> str:
 
 
 def warnings(
-  reference: Trace, backend_tolerances: list[tuple[float | None, float | None]]
+  reference: Trace,
+  backend_tolerances: list[tuple[float | None, float | None]],
+  tolerance_decides: bool = True,
 ) -> list[str]:
   """Returns the reasons why matching this reference proves little."""
   outputs = (leaf for call in reference.calls for leaf in structure.leaves(call.outputs))
@@ -197,7 +201,8 @@ def warnings(
       tolerance = Tolerance(call.rtol, call.atol).otherwise(fallback)
       for path, weakness in health.weaknesses(call.result, tolerance, "output"):
         message = f"On call {index + 1}, {describe_call(call)}, {path} {weakness}."
-        found.setdefault((call.method, path), message)
+        if tolerance_decides or not weakness.startswith(health.TOO_SMALL):
+          found.setdefault((call.method, path), message)
   messages = list(found.values())
   if len(messages) > _MAX_WARNINGS:
     messages[_MAX_WARNINGS:] = [f"And {len(messages) - _MAX_WARNINGS} more like these."]

@@ -42,6 +42,8 @@ class Test:
     excuse: Marks an outcome on the backend of this name if it is a known failure. Returns warnings.
     request: What was asked, if the calls that are compared do not say that.
     draw: For a validation, the samples by which a diagnosis judges the data as a whole.
+    files: Which files a command was given, and how they are run.
+    tolerance_decides: If not, as when metrics do, outputs below the tolerance need no warning.
   """
 
   __test__ = False  # Despite its name, pytest has nothing to collect here.
@@ -51,6 +53,8 @@ class Test:
   excuse: Callable[[str, Outcome, Sequence[CallResult]], list[str]] = lambda *_: []
   request: str | None = None
   draw: FairDraw | None = None
+  files: str = ""
+  tolerance_decides: bool = True
 
 
 def _uses_onednn() -> bool | None:
@@ -72,7 +76,7 @@ class ReportBuilder:
 
   def begin(self, reference: Recording) -> Report:
     self.reference, trace, test = reference, reference.trace, self._test
-    self._request = reruns.request_of(test.name, test.request or trace, self._settings)
+    self._request = reruns.request_of(test.name + test.files, test.request or trace, self._settings)
     lines = trace.function_sourcefile and trace.function_line_numbers
     root = artifacts.root(self._settings)
     self.report = Report(
@@ -138,9 +142,8 @@ class ReportBuilder:
       report.problems.append("No target ran. Name one that can run here in --target_backends.")
     lines = [*(line for runner in targets for line in runner.executable.warnings), *report.warnings]
     report.warnings = list(dict.fromkeys(lines))
-    judge.add_remarks(
-      report, self.reference.trace, ((r.backend.rtol, r.backend.atol) for r in targets)
-    )
+    tolerances = [(runner.backend.rtol, runner.backend.atol) for runner in targets]
+    judge.add_remarks(report, self.reference.trace, tolerances, self._test.tolerance_decides)
     return report
 
   def publish(self, quietly: bool = False) -> None:

@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 import time
+import unittest
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -33,6 +34,7 @@ class _Page:
   reports: list[tuple[Report, float]] = dataclasses.field(default_factory=list)
   began: float | None = None
   next_write: float = 0.0
+  raised: str | None = None  # Why a comparison has no row.
 
   def write(self, ending: str | None) -> None:
     start = time.monotonic()
@@ -87,6 +89,10 @@ class RunLog:
     except (KeyboardInterrupt, SystemExit):
       self.interrupted = True
       raise
+    except Exception as error:
+      if page and not isinstance(error, unittest.SkipTest):
+        page.raised = page.raised or type(error).__name__
+      raise
 
   def add(self, report: Report, settings: Settings, quietly: bool = False) -> None:
     """Called after each comparison. A command that prints the report itself adds it quietly."""
@@ -114,7 +120,8 @@ class RunLog:
     pages = [page for page in self._pages.values() if page.began]
     labels, self._labels, self._pages, self.interrupted = self._labels, [], {}, False
     for page in pages:
-      page.write(cause and f"was cut short by {cause}")
+      raised = page.raised and f"could not make a comparison, which raised {page.raised}"
+      page.write(f"was cut short by {cause}" if cause else raised)
     while self._timelines:
       path, started = self._timelines.popitem()
       started.stop()

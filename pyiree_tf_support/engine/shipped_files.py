@@ -48,3 +48,9 @@ def targets(paths: Sequence[Path], options: FileOptions) -> list[NamedBackend]:
     name = path.name if [each.name for each in paths].count(path.name) == 1 else str(path)
     found.append(NamedBackend(name, name, backend))
   return found
+
+
+def identity(paths: Sequence[Path], options: FileOptions) -> str:
+  """Returns what the files' ids leave out. With other folders or options, a run is no rerun."""
+  folders = sorted({str(path.expanduser().absolute().parent.resolve()) for path in paths})
+  return repr((folders, options)) if paths else ""

@@ -1,5 +1,7 @@
 """A long trace's calls are sent to the worker ahead, and are judged as if they had not been."""
 
+import concurrent.futures
+import contextlib
 import os
 import time
 
@@ -16,7 +18,7 @@ from tests.harness import compare, module_of, statuses
 
 CALLS = LONG_TRACE + 1
 DOUBLE = module_of(lambda x: x * 2, tf.TensorSpec([]))
-WRONG, EXITS, HANGS, RAISES, DRIFTS = -1.0, -2.0, -3.0, -4.0, -5.0
+WRONG, EXITS, HANGS, RAISES, DRIFTS, SLOW = -1.0, -2.0, -3.0, -4.0, -5.0, -6.0
 
 
 class Moody(IreeRuntime):
@@ -26,8 +28,8 @@ class Moody(IreeRuntime):
     x = inputs[0].item() if inputs else 0
     if x == EXITS:
       os._exit(3)
-    if x == HANGS:
-      time.sleep(600)
+    if x in (HANGS, SLOW):
+      time.sleep(600 if x == HANGS else 1.5)
     if x == RAISES:
       raise RuntimeError("no good")
     error = {WRONG: 1, DRIFTS: 1e-6}.get(x, 0)
@@ -113,6 +115,40 @@ def test_the_next_test_is_not_blamed_for_a_call_that_was_never_made():
 
   assert statuses(compare(DOUBLE, stops_early, "moody", run_timeout=2)) == {"moody": "inconclusive"}
   assert compare(DOUBLE, calling(count=3), "moody", run_timeout=2)
+
+
+def test_a_call_that_is_too_slow_times_out_although_nobody_had_to_wait_for_it():
+  def dawdles(module):
+    calling(count=150)(module)
+    time.sleep(1.5)
+    calling(SLOW, at=0, count=60)(module)
+
+  outcome = compare(DOUBLE, dawdles, "moody", run_timeout=1)["moody"]
+  assert (outcome.status, outcome.call) == ("timeout", 150)
+
+
+def test_a_trace_function_may_call_from_several_threads(sent):
+  def threaded(module):
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+      list(pool.map(module.f, [1.0] * 600))
+
+  assert compare(DOUBLE, threaded, "iree_vmvx", run_timeout=10) and sent
+
+
+def test_calls_are_not_sent_again_and_again_when_another_module_shares_the_worker(sent):
+  other = module_utils.BackendInfo("moody").compile_from_class(DOUBLE)
+  assert compare(DOUBLE, lambda m: [m.f(other.f(float(i))) for i in range(CALLS)], "moody")
+  assert sent == [TRUSTED_AFTER]
+
+
+def test_a_bad_call_that_is_caught_does_not_shift_those_after_it(sent):
+  def errs_once(module):
+    calling(count=100)(module)
+    with contextlib.suppress(ValueError, TypeError):
+      module.f([1.0, 2.0])
+    calling(count=110)(module)
+
+  assert compare(DOUBLE, errs_once, "moody") and sum(sent) == 210 - TRUSTED_AFTER - 1
 
 
 class Counter(tf.Module):

@@ -88,6 +88,24 @@ def test_files_and_backends_are_shown_side_by_side_and_on_the_page(cli):
   assert len(entry["metrics"]["rows"]) == 4 and entries.verdict([entry]) == "passed"
 
 
+@pytest.mark.parametrize("command", [["validate", "--dataset=val.npz"], ["check", "--program"]])
+def test_a_failure_is_replaced_only_by_a_run_of_the_same_file_in_the_same_way(cli, command):
+  def failed_after(path, *more):
+    cli(command[0], "model.keras", command[1], path, OUT, "--report=r.html", *more)
+    rows = entries.merge(document.read(Path("r.html")))
+    count = [entries.verdict(row) for row in rows].count("failed")
+    assert cli("report", "out", "-o", "all.html").code == bool(count)
+    return count
+
+  Path("other").mkdir()
+  (other := Path("other/Float.tflite")).write_bytes(Path("my int8.tflite").read_bytes())
+  exact = ("--atol=1e-5", "--rtol=1e-5")
+  assert failed_after(str(other), *exact) == failed_after("Float.tflite", *exact) == 1
+  other.write_bytes(Path("Float.tflite").read_bytes())
+  assert failed_after(str(other), *exact) == 0
+  assert failed_after("Float.tflite", "--delegate=none.so") == failed_after("Float.tflite") == 1
+
+
 def test_check_takes_a_file(cli):
   words = ["check", "model.keras", OUT, "--range=0,1", "--json", "--program"]
   assert cli(*words, "Float.tflite", "--write_test=a_test.py").statuses == {"Float.tflite": "match"}

@@ -1,5 +1,6 @@
 """A failure is replaced only by a rerun of the same thing, and a run that is stopped says so."""
 
+import contextlib
 import json
 import os
 import re
@@ -13,7 +14,8 @@ import tensorflow as tf
 
 from pyiree_tf_support import module_utils, tf_test_utils, trace_utils
 from pyiree_tf_support.cli.main import main
-from pyiree_tf_support.reports.page import collect, entries
+from pyiree_tf_support.engine import run_log
+from pyiree_tf_support.reports.page import collect, document, entries
 from tests.harness import ROOT, compare, flags_set, module_of, start_python, statuses
 
 POWER = module_of(lambda x, y: tf.pow(x, y), tf.TensorSpec([]), tf.TensorSpec([]))
@@ -62,6 +64,21 @@ def test_a_pass_of_another_model_in_another_folder_hides_no_failure(tmp_path, ca
   failed, passed = (next(collect.entries_below(tmp_path / folder)) for folder in "ab")
   (row,) = entries.merge([failed, passed | {"folder": failed["folder"]}])  # It has been mended.
   assert entries.verdict(row) == "passed"
+
+
+def test_a_comparison_that_cannot_be_made_leaves_a_notice_beside_the_older_pass(tmp_path):
+  page = tmp_path / "page.html"
+
+  def notices(targets):
+    with contextlib.suppress(ValueError):
+      power(2, targets, report=str(page))
+    run_log.current().close()
+    return [run["ending"] for run in document._read(page)[1]]
+
+  assert notices("tf") == []
+  (notice,) = notices("no_such_backend")
+  assert notice == "could not make a comparison, which raised UnknownBackendError"
+  assert notices("tf") == []
 
 
 def test_a_program_that_passes_sigterm_on_to_our_handler_goes_on(tmp_path):

@@ -15,6 +15,8 @@ import tensorflow as tf
 
 from benchmarks.seeded_faults import faulty, scaled
 from pyiree_tf_support import module_utils, trace_utils
+from pyiree_tf_support.backends.litert import variants
+from pyiree_tf_support.backends.litert.runtime import LiteRtRuntime
 from pyiree_tf_support.reports import results
 from tests import stock_tools as stock
 from tests.harness import compare, module_of, shipped, validate
@@ -93,13 +95,39 @@ def test_samples_of_another_shape_are_refused_with_the_likely_fix(shape, fix):
     validate(source, np.ones(shape, "f"), SAME)
 
 
-@pytest.mark.parametrize(("error", "warns"), [(5e-6, True), (5e-5, False)])
-def test_tiny_outputs_are_a_warning_only_where_the_tolerance_decides(error, warns):
-  backend = Changed(lambda y, x: tf.where(y < 1e-3, error, y))
-  module_utils.register_backend("changed", backend, by_default=False)
-  source = module_of(lambda x: x + 0, tf.TensorSpec([1, 4]))
-  report = validate(source, np.concatenate([X[:1] * 1e-7, X[:1]]), "changed")
-  assert any("is so small" in line for line in report.warnings) == warns
+@pytest.mark.parametrize(
+  ("error", "options", "warns"), [(5e-6, {}, True), (5e-5, {}, False), (5e-5, {"atol": 1e-3}, True)]
+)
+def test_tiny_outputs_are_a_warning_only_where_a_tolerance_decides(error, options, warns):
+  module_utils.register_backend("changed", Changed(lambda y, x: y + error), by_default=False)
+  source = module_of(lambda x: [x * 1e-7 / n for n in range(1, 8)], tf.TensorSpec([None, 4]))
+  said = " ".join(validate(source, X, "changed", **options).warnings)
+  assert ("is so small" in said, "more like these" in said) == (warns, warns)
+
+
+class Wears(LiteRtRuntime):
+  """Dies at its twelfth call, so the sample that it dies on is fine on its own."""
+
+  calls = 0
+
+  def call(self, function, inputs):
+    Wears.calls += 1
+    if Wears.calls == 12:
+      os._exit(3)
+    return super().call(function, inputs)
+
+
+def test_a_crash_that_does_not_recur_is_not_put_down_to_quantisation():
+  class Backend(variants.QuantizedBackend):
+    def compile(self, unit, job):
+      program = super().compile(unit, job)
+      program.runtime = "tests.engine.validation_test:Wears"
+      return program
+
+  module_utils.register_backend("wears", Backend("float16"), by_default=False)
+  report = validate(SCORES, X, "wears", {"diagnose": True}, batch_size=1)
+  assert (report["wears"].status, report["wears"].diagnosis.verdict) == ("crash", "undetermined")
+  assert "did not fail again" in str(report) and "no bug" not in str(report)
 
 
 def test_samples_of_different_lengths(tmp_path):

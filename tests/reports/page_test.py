@@ -428,3 +428,12 @@ def test_a_page_of_the_first_format_is_added_to_and_still_shown(browser, make_re
   assert page.find(".position").text == "[0, 4]: NaN or ∞"
   assert "First faulty op: Pow" in page.texts(".report")[0]
   assert browser.get_log("browser") == []
+
+
+def test_an_error_is_not_shown_as_harmless_for_what_else_the_file_has(show, make_report):
+  report = make_report("test", a="error", b="mismatch")
+  for outcome in report.values():
+    outcome.diagnosis = Diagnosis("calibration")
+  page = show(report)
+  assert page.texts("thead small.bad") == ["1 failed: 1 error", "1 failed: 1 bad calibration"]
+  assert page.texts("td.no-bug") == ["mismatch bad calibration"]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.backends.base import Arrays, Instance, Job, Program
-from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, worker_for
+from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, timed_out, worker_for
 from pyiree_tf_support.support.errors import BackendError, Stage
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values.compare import identical_arrays
@@ -101,13 +101,16 @@ class WorkerInstance:
   def call(self, function: str, inputs: Arrays, record: CallRecord) -> Arrays:
     # After `prepare`, the first call compiles once more.
     timeout = self._job.settings.run_timeout + 3 * self.prepare(function, inputs)
-    sent = self._ahead.popleft() if self.is_ahead else None
-    if sent and sent[0] == function and identical_arrays(sent[1], inputs):
-      outputs, record.seconds = self._worker.next_answer(self._log(function))
-    else:
-      outputs, record.seconds = self._request(
-        "call", function, function, inputs, timeout=timeout, stage=Stage.RUN
-      )
+    with self._worker.lock:
+      sent = self._ahead.popleft() if self.is_ahead else None
+      if sent and sent[0] == function and identical_arrays(sent[1], inputs):
+        outputs, record.seconds = self._worker.next_answer(self._log(function))
+        if record.seconds and record.seconds > timeout:  # It began before anyone was waiting.
+          raise BackendError.of(timed_out(timeout, Stage.RUN))
+      else:
+        outputs, record.seconds = self._request(
+          "call", function, function, inputs, timeout=timeout, stage=Stage.RUN
+        )
     for output in outputs:
       output.flags.writeable = False  # So the trace can keep it without a copy.
     return outputs
@@ -123,6 +126,11 @@ class WorkerInstance:
   def is_ahead(self) -> bool:
     """Whether the worker's next answer is to a call that `send_ahead` gave it."""
     return self._worker.answers_for is self._ahead
+
+  @property
+  def has_lost_answers(self) -> bool:
+    """Whether another request, as of a second module in the same worker, has dropped some."""
+    return bool(self._ahead) and not self.is_ahead
 
   def send_ahead(self, calls: Sequence[tuple[str, Arrays]]) -> None:
     """Has the worker start on calls that are expected next. None of them may use any state."""

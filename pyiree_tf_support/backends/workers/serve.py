@@ -1,6 +1,7 @@
 """The program that a worker runs. It loads runtimes and calls them as the parent asks."""
 
 import faulthandler
+import gc
 import mmap
 import os
 import pkgutil
@@ -30,7 +31,12 @@ class Server:
 
   def start(self) -> bool:
     """Imports the runtime, and returns whether it wants a supervisor."""
-    return getattr(pkgutil.resolve_name(self._runtime), "SUPERVISED", False) is True
+    gc.disable()  # Collecting would take a sixth of TensorFlow's import, and free next to nothing.
+    try:
+      return getattr(pkgutil.resolve_name(self._runtime), "SUPERVISED", False) is True
+    finally:
+      gc.freeze()
+      gc.enable()
 
   def ask(self, method: str, options: dict[str, Any]) -> Any:
     return getattr(pkgutil.resolve_name(self._runtime), method)(**options)

@@ -23,6 +23,11 @@ _MAX_LOG_BYTES = 1 << 20
 _SENT_AHEAD = "in a call of the reference's that was sent ahead of this one"
 
 
+def timed_out(timeout: float, stage: Stage) -> Failure:
+  flag = "--run_timeout" if stage == Stage.RUN else "--compile_timeout"
+  return Failure(Status.TIMEOUT, stage, f"no answer within {timeout:g} s ({flag})")
+
+
 class Worker:
   """A process that runs one runtime class. Once it has died, every request raises the reason."""
 
@@ -32,7 +37,7 @@ class Worker:
     self.spins_when_idle = False
     self.answers_for: object = None  # Whoever sent the requests that are still to be answered.
     self._owed, self._owed_timeout = 0, 0.0
-    self._lock = threading.RLock()
+    self.lock = threading.RLock()
     self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
     fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # So that it can be emptied while in use.
     ours, theirs = socket.socketpair()
@@ -60,7 +65,7 @@ class Worker:
     self, action: str, *arguments: Any, timeout: float, stage: Stage, log: Path | None = None
   ) -> Any:
     """Returns the worker's answer, or raises `BackendError`. `log` gets what the worker printed."""
-    with self._lock:
+    with self.lock:
       if self.death:
         raise BackendError.of(self.death)
       if self._starting:
@@ -87,13 +92,13 @@ class Worker:
 
     They end at the first that fails. Any other request drops the answers that were not taken.
     """
-    with self._lock:
+    with self.lock:
       if self.answers_for is None and not self.death:
         self._exchange((AHEAD, (action, requests), []), timeout, Stage.RUN, None)
         self.answers_for, self._owed, self._owed_timeout = sender, len(requests), timeout
 
   def next_answer(self, log: Path | None = None) -> Any:
-    with self._lock:
+    with self.lock:
       sender, self.answers_for = self.answers_for, None
       answer = self._exchange(None, self._owed_timeout, Stage.RUN, log)
       self._owed -= 1
@@ -117,9 +122,7 @@ class Worker:
         self._channel.send(message, deadline)
       result, raised = self._channel.receive(deadline)
     except TimeoutError:
-      flag = "--run_timeout" if stage == Stage.RUN else "--compile_timeout"
-      summary = f"no answer within {timeout:g} s ({flag})"
-      raise self._die(Failure(Status.TIMEOUT, stage, summary), log) from None
+      raise self._die(timed_out(timeout, stage), log) from None
     except (EOFError, OSError):
       raise self._die(exit_failure("the worker", self._child.stop(grace=5), stage), log) from None
     except BaseException:  # After Ctrl-C the answer would be taken for that of the next request.

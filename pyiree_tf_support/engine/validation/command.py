@@ -64,7 +64,9 @@ class FileValidation:
 
     selection.require_named(settings)
     self._progress.begin("Starting", announce=False)
-    test = Test(f"validate {self.file} {self.request.method}", self.file.path.absolute())
+    name = f"validate {self.file} {self.request.method}"
+    files = shipped_files.identity(self.programs, self.options)
+    test = Test(name, self.file.path.absolute(), files=files)
     validation = Validation(self.request, self._subject, settings, test, self._progress)
     report = validation.run()
     validation.builder.publish(quietly=True)

@@ -31,7 +31,7 @@ from pyiree_tf_support.support.errors import Status, UsageError
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces.recording import CallRecord
-from pyiree_tf_support.values import dtypes, health, structure, text
+from pyiree_tf_support.values import dtypes, structure, text
 from pyiree_tf_support.values.metrics import Metric
 from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
 
@@ -274,8 +274,13 @@ class Validation:
           module._reinitialize()
         module._call(call.method, *call.args, **call.kwargs, **tolerance)
 
-    test = self._test if self._settings.compile_only else Test(self._test.name, self._test.origin)
-    test = dataclasses.replace(test, request=self._identity(), draw=self._fair_draw())
+    test = dataclasses.replace(
+      self._test,
+      excuse=self._test.excuse if self._settings.compile_only else Test.excuse,
+      request=self._identity(),
+      draw=self._fair_draw(),
+      tolerance_decides=any(map(verdicts.tolerance_decides, self._scores)),
+    )
     settings = dataclasses.replace(self._settings, accept_rounding=False)
     comparison = Comparison(worst_samples, self._runners, settings, test)
     report, self.builder = comparison.run(), comparison.builder
@@ -309,9 +314,6 @@ class Validation:
       self._note("The samples' labels fit no output, so there is no accuracy. Number them from 0.")
     report.dataset, report.notes = self._dataset.name, list(self._notes)
     report.warnings = [line for line in report.warnings if verdicts.CLIPPED not in line]
-    # One confident sample among the worst says nothing of a data set on which the sides differ.
-    if all(output.inexact for score in self._scores for output in score.outputs.values()):
-      report.warnings = [line for line in report.warnings if health.TOO_SMALL not in line]
     report.warnings += [_GENERATED] * (self._request.dataset is None)
     for score in self._scores:
       report.warnings += verdicts.measure(report[score.runner.id], score)
@@ -338,5 +340,7 @@ class Validation:
     """What a true rerun repeats. The worst samples are left out: a mended file has others."""
     first = [reruns.described(leaf) for leaf in structure.leaves(self._first.arrays)]
     request, dataset = self._request, self._dataset
-    asked = (self._stated, request.tolerance, request.batch_size, self._first.labels is None)
+    is_unlabelled = self._first.labels is None
+    asked: tuple[object, ...] = (self._stated, request.tolerance, request.batch_size, is_unlabelled)
+    asked += ("no diagnosis",) * (not self._settings.diagnose)  # One can fail a file.
     return repr((self._method, dataset.name, dataset.size, first, asked))

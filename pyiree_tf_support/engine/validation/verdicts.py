@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyiree_tf_support.datasets.dataset import Dataset
+from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.engine.validation import requirements
 from pyiree_tf_support.engine.validation.batches import Samples
 from pyiree_tf_support.engine.validation.requirements import Decision, Requirement
@@ -76,6 +77,11 @@ def _decide(score: Score, stated: Sequence[Requirement], exact: bool, verdict: A
   return requirements.decide(score.outputs, score.results(), stated, exact, verdict)
 
 
+def tolerance_decides(score: Score) -> bool:
+  """Whether an output may pass by being within a tolerance, and not by its metrics."""
+  return score.tolerance != BY_DTYPE or not all(each.inexact for each in score.outputs.values())
+
+
 def is_too_lossy(score: Score, stated: Sequence[Requirement]) -> bool:
   return not _decide(score, stated, False, "quantization").passed
 
@@ -91,6 +97,9 @@ def settle(
     outcome.status, outcome.stage, outcome.summary = failure.status, failure.stage, failure.details
     outcome.details = [f"{outcome.backend_id} failed on {named(score.failed_call)}", str(failure)]
     outcome.values_compared = None
+    if outcome.diagnosis and outcome.diagnosis.verdict in ("rounding", "quantization"):
+      reason = "it did not fail again when that call was made on its own"
+      outcome.diagnosis = Diagnosis(reason=reason, lines=(f"Undetermined: {reason}",))
     return []
   if outcome.status not in (Status.MATCH, Status.MISMATCH):
     outcome.details.append(where)

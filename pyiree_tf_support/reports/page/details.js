@@ -8,10 +8,16 @@ const NO_BUG = new Map([
   ["different_model", "another model"],
 ]);
 
+// Such a verdict explains wrong values. A crash or an error that comes with it is still the tool's.
+function isNoBug(cell) {
+  return ["match", "mismatch"].includes(cell.status) && NO_BUG.has(cell.diagnosis?.verdict);
+}
+
 function causeOf(cell) {
   const verdict = cell.diagnosis?.verdict;
   if (verdict === "fault") return "bug";
-  return NO_BUG.get(verdict) ?? (cell.status === "mismatch" ? "cause unknown" : cell.status);
+  if (isNoBug(cell)) return NO_BUG.get(verdict);
+  return cell.status === "mismatch" ? "cause unknown" : cell.status;
 }
 
 function tone(cell) {
@@ -38,7 +44,7 @@ function diagnosisPanel(cell) {
 
 function bugReport(backend, cell) {
   if (cell.diagnosis?.report) return cell.diagnosis.report;
-  if (!cell.failed || !cell.message || NO_BUG.has(cell.diagnosis?.verdict)) return null;
+  if (!cell.failed || !cell.message || isNoBug(cell)) return null;
   return `# ${backend}: ${cell.line}\n\n${cell.message.replace(/^/gm, "    ")}\n`;
 }
 

@@ -54,7 +54,7 @@ function statusCell(backend, cell) {
   const remark = remarkOn(cell);
   const tag = remark && [" ", element("span", "tag", remark)];
   const node = element("td", tone(cell), cell.status, tag);
-  node.classList.toggle("no-bug", Boolean(cell.failed) && NO_BUG.has(cell.diagnosis?.verdict));
+  node.classList.toggle("no-bug", Boolean(cell.failed) && isNoBug(cell));
   node.title = cell.line;
   node.dataset.column = backend;
   return node;
