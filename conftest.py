@@ -1,10 +1,21 @@
-"""In CI every tool is installed, so a skipped test means that something went untested."""
+"""Which tests run. In CI every tool is installed, so a skip means that something went untested."""
 
+import gc
 import os
 
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+def pytest_collection_modifyitems(config, items):
+  if os.environ.get("PYIREE_TF_SLOW") != "1":
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+    items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+def pytest_collection_finish():
+  gc.freeze()  # Or each collection of garbage would walk all of TensorFlow.
 
 
 @pytest.hookimpl(wrapper=True)

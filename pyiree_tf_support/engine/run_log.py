@@ -145,9 +145,8 @@ def text_of_a_pass(report: Report) -> list[str]:
   lines = ["\n".join([f"{report.test}:", *table]) for table in [format_metrics(report)] if table]
   lines += [f"Warning in {report.test}: {warning}" for warning in report.warnings]
   lines += [f"{report.test}: {n} {text.status_line(o)}" for n, o in report.items() if o.accepted]
-  lines += [
-    f"{report.test}: on {n}, {line}" for n, o in report.items() if (line := text.detour_note(o))
-  ]
+  if detoured := [name for name, outcome in report.items() if text.detour_note(outcome)]:
+    lines.append(f"{report.test}: on {', '.join(detoured)}, {text.DETOURED} Try --static_shapes.")
   times = [f"Times of {report.test}:\n{format_timings(report)}"] if report.reference.timings else []
   return lines * bool(report) + times
 

@@ -9,6 +9,11 @@ from pyiree_tf_support.support.errors import Status
 
 XLA_ROUTE = "by the XLA route, with shapes specialised"
 
+DETOURED = (
+  "the stock tools (iree-import-tf and iree-compile) fail on this model, so what matched is not "
+  "what you would ship."
+)
+
 
 def explanation(outcome: Outcome, with_layers: bool = True) -> str:
   lines = list(outcome.details)
@@ -29,8 +34,7 @@ def detour_note(outcome: Outcome) -> str | None:
   if outcome.status != Status.MATCH or not (outcome.detour or "").startswith(Status.UNSUPPORTED):
     return None
   return (
-    "the stock tools (iree-import-tf and iree-compile) fail on this model, so what matched is "
-    "not what you would ship.\n  It went through XLA, compiled for these very shapes "
+    f"{DETOURED}\n  It went through XLA, compiled for these very shapes "
     "and with its weights as arguments.\n  Try --static_shapes, which gives the stock tools fixed "
     f"shapes.\n  They said: {outcome.detour}"
   )

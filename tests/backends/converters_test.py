@@ -70,10 +70,11 @@ VICTIMS = {
 }
 
 
-def test_one_process_survives_each_tool_and_leaves_nothing_behind_on_sigterm(tmp_path):
+@pytest.mark.parametrize("hanging", [["converter"], pytest.param(VICTIMS, marks=pytest.mark.slow)])
+def test_one_process_survives_each_tool_and_leaves_nothing_behind_on_sigterm(tmp_path, hanging):
   (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
   (scratch := tmp_path / "tmp").mkdir()
-  orders = [(f"{tool} {what}", 8) for what in ("crash", "hang") for tool in VICTIMS]
+  orders = [(f"{tool} crash", 8) for tool in VICTIMS] + [(f"{tool} hang", 8) for tool in hanging]
   env = {**os.environ, "PYTHONPATH": f"{tmp_path}:{ROOT}", "TMPDIR": str(scratch)}
   (tmp_path / "script.py").write_text(SCRIPT)
   command = [sys.executable, "script.py", json.dumps([*orders, ("importer hang", 600)])]
@@ -93,7 +94,7 @@ def test_one_process_survives_each_tool_and_leaves_nothing_behind_on_sigterm(tmp
     finally:
       run.terminate()
   assert run.returncode == -signal.SIGTERM and len(workers) >= 3
-  assert not list(scratch.iterdir())
+  assert {path.name for path in scratch.iterdir()} <= {"__pycache__"}  # AutoGraph always leaves it.
   time.sleep(0.5)  # A process that has been killed is not gone at once.
   assert not any(map(is_running, workers))
 

@@ -2,44 +2,26 @@
 
 import concurrent.futures
 import contextlib
-import os
 import time
 
-import numpy as np
 import pytest
 import tensorflow as tf
 
 from pyiree_tf_support import module_utils
 from pyiree_tf_support.backends.forecast import TRUSTED_AFTER
-from pyiree_tf_support.backends.iree.runtime import IreeRuntime
 from pyiree_tf_support.backends.workers.worker import Worker
 from pyiree_tf_support.engine.report_builder import LONG_TRACE
+from tests.faulty_runtimes import DRIFTS, EXITS, HANGS, RAISES, SLOW, WRONG
 from tests.harness import compare, module_of, statuses
 
 CALLS = LONG_TRACE + 1
 DOUBLE = module_of(lambda x: x * 2, tf.TensorSpec([]))
-WRONG, EXITS, HANGS, RAISES, DRIFTS, SLOW = -1.0, -2.0, -3.0, -4.0, -5.0, -6.0
-
-
-class Moody(IreeRuntime):
-  """IREE's own runtime, but for a few inputs."""
-
-  def call(self, function, inputs):
-    x = inputs[0].item() if inputs else 0
-    if x == EXITS:
-      os._exit(3)
-    if x in (HANGS, SLOW):
-      time.sleep(600 if x == HANGS else 1.5)
-    if x == RAISES:
-      raise RuntimeError("no good")
-    error = {WRONG: 1, DRIFTS: 1e-6}.get(x, 0)
-    return [output + np.float32(error) for output in super().call(function, inputs)]
 
 
 class MoodyBackend(module_utils.IreeBackend):
   def compile(self, unit, job):
     program = super().compile(unit, job)
-    program.runtime = "tests.backends.forecast_test:Moody"
+    program.runtime = "tests.faulty_runtimes:Moody"
     return program
 
 

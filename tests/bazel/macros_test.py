@@ -71,6 +71,7 @@ def bazel(bazel_in, workspace):
     yield started
 
 
+@pytest.mark.slow
 def test_the_verdicts_are_those_of_the_other_runners_across_shards(bazel):
   name = f"sharded__verdicts__target_backends__{BACKEND}"
   result = bazel.run("test", f"//suite:{name}")
@@ -116,7 +117,7 @@ def test_an_interpreter_without_tensorflow_is_explained(bazel):
 @pytest.mark.parametrize(
   ("stem", "status", "message"),
   [
-    ("verdicts", 0, "A backend failed, as failing_configurations declares"),
+    pytest.param("verdicts", 0, "A backend failed, as failing_", marks=pytest.mark.slow),
     ("passes", 3, "now passes. Remove it from failing_configurations"),
     ("broken", 3, "No module named 'no_such_module'"),
   ],

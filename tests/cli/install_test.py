@@ -59,7 +59,7 @@ def install(bin_dir, source):
   run(*pip, "install", *OFFLINE, "--ignore-installed", "--no-compile", source, cwd=bin_dir)
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_install_runs_an_e2e_file_and_each_main_command(origin, repository, wheel, tmp_path):
   bin_dir, site = new_environment(tmp_path)
   # This adds the dependencies, but not the editable install, whose own .pth is not read.
@@ -82,8 +82,6 @@ def test_an_install_runs_an_e2e_file_and_each_main_command(origin, repository, w
   )
   page = (tmp_path / "page.html").read_text()
   assert "test_feeds_results_back" in page and "check m.keras" in page
-  if origin == "git":
-    return  # Both install the same files, and each command takes a while to start.
 
   (tmp_path / "m.tflite").write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
   np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(8, 4)).astype(np.float32))

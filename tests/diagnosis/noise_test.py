@@ -1,6 +1,8 @@
 """The noisy replays, which run on several threads when the tensors are large."""
 
 import threading
+from concurrent import futures
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -47,4 +49,9 @@ def test_small_tensors_stay_on_one_thread(replay):
 
 
 def test_threads_keep_to_the_memory_limit(replay):
-  assert replay(X, cores=16, megabytes=23)[1] <= 9 < replay(X, cores=16)[1]
+  """A pool starts a thread only when its others are busy, so its size is what can be relied on."""
+  with mock.patch.object(futures, "ThreadPoolExecutor", wraps=futures.ThreadPoolExecutor) as pool:
+    replay(X, cores=16, megabytes=23)
+    replay(X, cores=16)
+  limited, free = (call.args[0] for call in pool.call_args_list)
+  assert 1 < limited <= 8 < free

@@ -16,7 +16,6 @@ import tensorflow as tf
 from benchmarks.seeded_faults import faulty, scaled
 from pyiree_tf_support import module_utils, trace_utils
 from pyiree_tf_support.backends.litert import variants
-from pyiree_tf_support.backends.litert.runtime import LiteRtRuntime
 from pyiree_tf_support.reports import results
 from tests import stock_tools as stock
 from tests.harness import compare, module_of, shipped, validate
@@ -105,23 +104,11 @@ def test_tiny_outputs_are_a_warning_only_where_a_tolerance_decides(error, option
   assert ("is so small" in said, "more like these" in said) == (warns, warns)
 
 
-class Wears(LiteRtRuntime):
-  """Dies at its twelfth call, so the sample that it dies on is fine on its own."""
-
-  calls = 0
-
-  def call(self, function, inputs):
-    Wears.calls += 1
-    if Wears.calls == 12:
-      os._exit(3)
-    return super().call(function, inputs)
-
-
 def test_a_crash_that_does_not_recur_is_not_put_down_to_quantisation():
   class Backend(variants.QuantizedBackend):
     def compile(self, unit, job):
       program = super().compile(unit, job)
-      program.runtime = "tests.engine.validation_test:Wears"
+      program.runtime = "tests.faulty_runtimes:Wears"
       return program
 
   module_utils.register_backend("wears", Backend("float16"), by_default=False)

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from pyiree_tf_support.reports.page import document
 from tests.runners import BACKEND, PASSES, SAMPLE, passes_in
 
 FLAGS = [f"--target_backends={BACKEND}", "--nodiagnose"]
@@ -48,11 +49,12 @@ def test_this_projects_own_summary_has_only_the_end_to_end_comparisons(tmp_path)
   assert "3 passed" in summary[-1]
 
 
-@pytest.mark.parametrize("workers", ["0", "2"])
+@pytest.mark.parametrize("workers", [pytest.param("0", marks=pytest.mark.slow), "2"])
 def test_pytest(tmp_path, workers):
   options = ["-c", os.devnull, "--rootdir=.", "-n", workers, "--junitxml=results.xml"]
   options.append("--noconftest")  # The file stands for a user's, and ours empties the summary.
-  result = python(tmp_path, "-m", "pytest", SAMPLE, *options, *FLAGS, "--timeline=times.json")
+  options += ["--timeline=times.json", "--report=page.html"]
+  result = python(tmp_path, "-m", "pytest", SAMPLE, *options, *FLAGS)
   assert (result.returncode, passes_in(tmp_path / "results.xml")) == (1, PASSES), result.stdout
 
   summary = result.stdout.partition("comparisons by backend")[2]
@@ -63,3 +65,4 @@ def test_pytest(tmp_path, workers):
   assert [path.name for path in tmp_path.glob("times.json*")] == ["times.json"]
   events = json.loads((tmp_path / "times.json").read_text())["traceEvents"]
   assert sum(event["name"] == f"double on {BACKEND}" for event in events) == len(PASSES)
+  assert len(document.read(tmp_path / "page.html")) == len(PASSES)
