@@ -1,6 +1,6 @@
 """MobileNetV2 and ResNet50, with random weights that keep their activations of order 1.
 
-By default MobileNetV2 runs, on the backends that are quickest with it. Set PYIREE_TF_SLOW=1 to add
+By default MobileNetV2 runs, on the backend that is quickest with it. Set PYIREE_TF_SLOW=1 to add
 the others, and ResNet50.
 """
 
@@ -57,9 +57,7 @@ def affordable(modules):
   """Leaves out the slow backends, unless they were asked for."""
   if SLOW or flags.current_settings().target_backends:
     return modules
-  return modules._replace(
-    tar_modules=[m for m in modules.tar_modules if m.backend in ("iree_llvmcpu", "tflite")]
-  )
+  return modules._replace(tar_modules=[m for m in modules.tar_modules if m.backend == "tflite"])
 
 
 class VisionTest(tf_test_utils.TracedModuleTestCase):

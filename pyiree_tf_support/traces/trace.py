@@ -57,6 +57,8 @@ class Trace:
       function = function.func
     self.function_name = getattr(function, "__name__", type(function).__name__)
     try:
+      if inspect.getfile(function) == "<string>":
+        return  # Python 3.13 has the text of `-c` under this name, whatever `eval` was given.
       lines, first = inspect.getsourcelines(function)
       self.function_sourcefile = inspect.getsourcefile(function)
     except (OSError, TypeError, IndexError, SyntaxError, tokenize.TokenError):

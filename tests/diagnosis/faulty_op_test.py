@@ -41,7 +41,12 @@ def loop_with_branch(x):
 
 @pytest.mark.parametrize(
   "backend",
-  [IreeBackend(route="saved_model"), IreeBackend(route="xla"), XlaBackend(), LiteRtBackend()],
+  [
+    IreeBackend(route="saved_model"),
+    IreeBackend(route="xla"),
+    pytest.param(XlaBackend(), marks=pytest.mark.slow),
+    LiteRtBackend(),
+  ],
   ids=["iree saved_model", "iree xla", "xla", "litert"],
 )
 def test_finds_an_op_in_a_function_in_a_branch_in_a_loop(call_once, backend):

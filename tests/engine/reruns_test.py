@@ -107,6 +107,7 @@ def test_a_report_of_tests_that_were_only_compiled_is_no_pass(artifacts, capsys)
   assert verdicts(capsys, artifacts) == (1, 0, 0)
 
 
+@pytest.mark.slow
 def test_results_record_whether_onednn_was_on(tmp_path):
   code = "from tests.engine.reruns_test import *; print(power(2, 'tf', artifacts_dir='.').onednn)"
   for setting in ("0", "1"):

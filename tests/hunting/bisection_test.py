@@ -36,6 +36,7 @@ def power(tmp_path_factory):
   return compare(module, lambda m: m.f(x, y), "iree_llvmcpu", artifacts_dir=folder).diagnosis
 
 
+@pytest.mark.slow
 def test_pow_came_with_iree_3_3(power, tmp_path):
   found = tf_test_utils.bisect(power.reproducer, "3.2.0", "3.3.0", cache=tmp_path)
   assert (found.last_good, found.first_bad, found.fixed_in) == ("3.2.0", "3.3.0", None)

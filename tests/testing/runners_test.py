@@ -39,6 +39,7 @@ def test_unittest(tmp_path):
   assert result.returncode == 1
 
 
+@pytest.mark.slow
 def test_this_projects_own_summary_has_only_the_end_to_end_comparisons(tmp_path):
   root = SAMPLE.parents[3]
   own = root / "tests/engine/comparison_test.py::test_the_decorator_supplies_the_modules"
