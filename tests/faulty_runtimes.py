@@ -36,3 +36,15 @@ class Wears(LiteRtRuntime):
     if Wears.calls == 12:
       os._exit(3)
     return super().call(function, inputs)
+
+
+def with_runtime(backend_class, runtime):
+  """Returns a backend class that compiles as usual, and runs on one of the classes above."""
+
+  class Backend(backend_class):
+    def compile(self, unit, job):
+      program = super().compile(unit, job)
+      program.runtime = f"tests.faulty_runtimes:{runtime.__name__}"
+      return program
+
+  return Backend

@@ -15,7 +15,7 @@ from pyiree_tf_support.diagnosis.graph import source_lines
 from pyiree_tf_support.diagnosis.graph.dataflow import Node
 from pyiree_tf_support.diagnosis.reproducers import folder
 from pyiree_tf_support.diagnosis.reproducers.trial import TrialRun
-from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.diagnosis.result import Diagnosis, undetermined
 from pyiree_tf_support.diagnosis.search import refused_ops
 from pyiree_tf_support.diagnosis.search.refused_ops import RefusalSearch, Refused
 from pyiree_tf_support.diagnosis.search.target import Target
@@ -110,7 +110,7 @@ class _RefusalInquiry:
     named = refused_ops.named_in(self._failure, list(self._call.program.nodes))
     named = [self._innermost(node) for node in named]
     if not named:
-      return Diagnosis(reason=why, lines=(f"Undetermined: {why}", *ways))
+      return undetermined(why, *ways)
     lines = [f"The message names {self._at(node)}" for node in named[:_SHOWN]]
     lines.append(f"That was not confirmed, since {why}.")
     return dataclasses.replace(self._placed(named[0]), reason=why, lines=(*lines, *ways))
@@ -177,6 +177,8 @@ class _RefusalInquiry:
     with contextlib.closing(TrialRun(self._staging)) as trial:
       standalone = target.backend.standalone(attempt.executable, attempt.steps, trial.folder)
       script = folder.script_of(attempt, target, None)
-      bug = folder.Bug(target.backend_id, target.settings, lines, attempt.failure, script=script)
-      bug = dataclasses.replace(bug, op_types=[node.type for node in refused.ops])
+      ops = [node.type for node in refused.ops]
+      bug = folder.Bug(
+        target.backend_id, target.settings, lines, attempt.failure, script=script, op_types=ops
+      )
       return folder.write(standalone, bug, trial, self._budget, self._case.folder)

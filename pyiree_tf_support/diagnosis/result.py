@@ -58,3 +58,7 @@ class Diagnosis:
 
 def tolerance_line(value: float) -> str:
   return f"It would pass with rtol={value:g}, atol={value:g}, or with --accept_rounding."
+
+
+def undetermined(reason: object, *more: str) -> Diagnosis:
+  return Diagnosis(reason=str(reason), lines=(f"Undetermined: {reason}", *more))

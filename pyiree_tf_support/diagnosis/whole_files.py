@@ -22,7 +22,7 @@ from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.source_check import Departure
 from pyiree_tf_support.diagnosis.quantization.verdict import ORDER, FileVerdict
 from pyiree_tf_support.diagnosis.refusal import diagnose_refusal
-from pyiree_tf_support.diagnosis.result import Diagnosis, tolerance_line
+from pyiree_tf_support.diagnosis.result import Diagnosis, tolerance_line, undetermined
 from pyiree_tf_support.diagnosis.rounding import noise, whole_trace
 from pyiree_tf_support.diagnosis.search import swapped_outputs
 from pyiree_tf_support.support.errors import BackendError, Status
@@ -62,17 +62,13 @@ def _differs(case: Case) -> bool:
   return all(finding.kind == compare.FindingKind.OUTPUTS for finding in case.findings[:1])
 
 
-def _undetermined(reason: object) -> Diagnosis:
-  return Diagnosis(reason=str(reason), lines=(f"Undetermined: {reason}",))
-
-
 def _diagnose_file(case: Case, fresh_build: Backend, budget: Budget) -> Diagnosis:
   backend, examined = case.target.runner.backend, None
   if not _differs(case):
     if found := _without_the_delegate(case, fresh_build, budget):
       return found
     reason = "the file cannot be compiled in parts, so no op can be checked"
-    return diagnose(case, budget) if backend.compiles_fragments else _undetermined(reason)
+    return diagnose(case, budget) if backend.compiles_fragments else undetermined(reason)
   if backend.is_prebuilt and (
     advice := swapped_outputs.advice(case.reference.trace, case.target.trace)
   ):
@@ -81,7 +77,7 @@ def _diagnose_file(case: Case, fresh_build: Backend, budget: Budget) -> Diagnosi
   try:
     inside, examined = _look_inside(case, fresh_build, budget)
   except Undecided as error:
-    inside = _undetermined(error)
+    inside = undetermined(error)
   differences = list(examined.source.differences.values()) if examined else []
   is_quantized = examined.graph.is_quantized if examined else backend.quantizes
   if inside.reproducer or any(each.is_in_weights for each in differences):
@@ -90,7 +86,7 @@ def _diagnose_file(case: Case, fresh_build: Backend, budget: Budget) -> Diagnosi
     try:
       found = _by_a_fresh_build(case, fresh_build, budget, inside, differences)
     except Undecided as error:
-      found = inside if differences else _undetermined(error)
+      found = inside if differences else undetermined(error)
   elif inside.verdict == "undetermined" and backend.compiles_fragments:
     found = diagnose(case, budget)
     found = found if found.verdict == "fault" else inside
@@ -110,7 +106,7 @@ def _without_the_delegate(case: Case, fresh_build: Backend, budget: Budget) -> D
     return None
   reason = "the file fails with the delegate, and without the delegate it runs"
   if not findings:
-    return _undetermined(f"{reason} and matches")
+    return undetermined(f"{reason} and matches")
   found = _diagnose_file(
     dataclasses.replace(case, target=again, findings=findings), fresh_build, budget
   )
@@ -195,7 +191,7 @@ def _by_a_fresh_build(
   if not differences:
     return _against_float64(case, budget, _about(findings))
   if inside.verdict != "fault" and _has_the_same(case, fresh, differences, budget):
-    return _undetermined(f"the converter rewrites {inside.layer} in a way that cannot be followed")
+    return undetermined(f"the converter rewrites {inside.layer} in a way that cannot be followed")
   return dataclasses.replace(inside, lines=(*inside.lines, _about(findings)))
 
 
@@ -260,7 +256,7 @@ def _against_float64(case: Case, budget: Budget, about_fresh: str) -> Diagnosis:
       if is_outside and not whole_trace.is_outside(output.expected, envelope, gain=noise.AMPLIFIED):
         reason, lines = "no op could be blamed", (about_fresh, _DIFFERENT)
         if not case.target.runner.backend.is_prebuilt:
-          return _undetermined("the file is further from float64 than rounding goes")
+          return undetermined("the file is further from float64 than rounding goes")
         return Diagnosis("different_model", reason=reason, lines=lines, call=call.number)
       doubts += whole_trace.doubts(call, output, envelope, envelope, None)
     doubts += whole_trace.coarse_ops(call)

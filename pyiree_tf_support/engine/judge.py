@@ -181,7 +181,7 @@ def _brief(call: ModuleCall) -> str:
 def warnings(
   reference: Trace,
   backend_tolerances: list[tuple[float | None, float | None]],
-  tolerance_decides: bool = True,
+  tolerance_decides: bool,
 ) -> list[str]:
   """Returns the reasons why matching this reference proves little."""
   outputs = (leaf for call in reference.calls for leaf in structure.leaves(call.outputs))

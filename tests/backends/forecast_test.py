@@ -11,19 +11,12 @@ from pyiree_tf_support import module_utils
 from pyiree_tf_support.backends.forecast import TRUSTED_AFTER
 from pyiree_tf_support.backends.workers.worker import Worker
 from pyiree_tf_support.engine.report_builder import LONG_TRACE
-from tests.faulty_runtimes import DRIFTS, EXITS, HANGS, RAISES, SLOW, WRONG
+from tests.faulty_runtimes import DRIFTS, EXITS, HANGS, RAISES, SLOW, WRONG, Moody, with_runtime
 from tests.harness import compare, module_of, statuses
 
 CALLS = LONG_TRACE + 1
 DOUBLE = module_of(lambda x: x * 2, tf.TensorSpec([]))
-
-
-class MoodyBackend(module_utils.IreeBackend):
-  def compile(self, unit, job):
-    program = super().compile(unit, job)
-    program.runtime = "tests.faulty_runtimes:Moody"
-    return program
-
+MoodyBackend = with_runtime(module_utils.IreeBackend, Moody)
 
 module_utils.register_backend("moody", MoodyBackend("vmvx"), by_default=False)
 

@@ -117,7 +117,9 @@ def test_an_interpreter_without_tensorflow_is_explained(bazel):
 @pytest.mark.parametrize(
   ("stem", "status", "message"),
   [
-    pytest.param("verdicts", 0, "A backend failed, as failing_", marks=pytest.mark.slow),
+    pytest.param(
+      "verdicts", 0, "A backend failed, as failing_configurations declares", marks=pytest.mark.slow
+    ),
     ("passes", 3, "now passes. Remove it from failing_configurations"),
     ("broken", 3, "No module named 'no_such_module'"),
   ],

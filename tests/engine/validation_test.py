@@ -18,6 +18,7 @@ from pyiree_tf_support import module_utils, trace_utils
 from pyiree_tf_support.backends.litert import variants
 from pyiree_tf_support.reports import results
 from tests import stock_tools as stock
+from tests.faulty_runtimes import Wears, with_runtime
 from tests.harness import compare, module_of, shipped, validate
 
 RANDOM = np.random.default_rng(0)
@@ -105,13 +106,8 @@ def test_tiny_outputs_are_a_warning_only_where_a_tolerance_decides(error, option
 
 
 def test_a_crash_that_does_not_recur_is_not_put_down_to_quantisation():
-  class Backend(variants.QuantizedBackend):
-    def compile(self, unit, job):
-      program = super().compile(unit, job)
-      program.runtime = "tests.faulty_runtimes:Wears"
-      return program
-
-  module_utils.register_backend("wears", Backend("float16"), by_default=False)
+  backend = with_runtime(variants.QuantizedBackend, Wears)("float16")
+  module_utils.register_backend("wears", backend, by_default=False)
   report = validate(SCORES, X, "wears", {"diagnose": True}, batch_size=1)
   assert (report["wears"].status, report["wears"].diagnosis.verdict) == ("crash", "undetermined")
   assert "did not fail again" in str(report) and "no bug" not in str(report)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyiree_tf_support.datasets.dataset import Dataset
-from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.diagnosis.result import undetermined
 from pyiree_tf_support.engine.validation import requirements
 from pyiree_tf_support.engine.validation.batches import Samples
 from pyiree_tf_support.engine.validation.requirements import Decision, Requirement
@@ -98,8 +98,7 @@ def settle(
     outcome.details = [f"{outcome.backend_id} failed on {named(score.failed_call)}", str(failure)]
     outcome.values_compared = None
     if outcome.diagnosis and outcome.diagnosis.verdict in ("rounding", "quantization"):
-      reason = "it did not fail again when that call was made on its own"
-      outcome.diagnosis = Diagnosis(reason=reason, lines=(f"Undetermined: {reason}",))
+      outcome.diagnosis = undetermined("it did not fail again when that call was made on its own")
     return []
   if outcome.status not in (Status.MATCH, Status.MISMATCH):
     outcome.details.append(where)
