@@ -1,5 +1,10 @@
 """The test case, and what a test file needs beside it."""
 
+# ruff: noqa: E402  The check comes first, since the imports below load TensorFlow.
+from pyiree_tf_support.support import installs as _installs
+
+_installs.require_tensorflow(__name__)
+
 from pyiree_tf_support.compat.apr2020 import SavedModelTestCase, compile_modules
 from pyiree_tf_support.compat.backend_choice import get_available_backends, get_override_backends
 from pyiree_tf_support.compat.iree_bytes import (

@@ -1,5 +1,10 @@
 """Inputs, seeds and comparison of values, and the compiled modules under their older home."""
 
+# ruff: noqa: E402  The check comes first, since the imports below load TensorFlow.
+from pyiree_tf_support.support import installs as _installs
+
+_installs.require_tensorflow(__name__)
+
 from pyiree_tf_support.compat.iree_bytes import backends_to_str, compile_tf_module
 from pyiree_tf_support.models.seeds import set_random_seed
 from pyiree_tf_support.module_utils import (

@@ -212,8 +212,7 @@ def readiness(backend: Backend) -> dict[str, Any]:
   """
   runtime = _runtime_of_its_files(backend)
   runtime_lacks = runtime.unavailable_reason() if runtime else None
-  # Every backend compiles from TensorFlow's graphs.
-  reason = runtime_lacks or lookup("tf").unavailable_reason() or backend.unavailable_reason()
+  reason = runtime_lacks or _lacks_to_compile(backend)
   if not reason:
     status = "ready"
   elif runtime and not runtime_lacks:
@@ -221,3 +220,9 @@ def readiness(backend: Backend) -> dict[str, Any]:
   else:
     status = "unavailable"
   return {"status": status, "version": backend.version(), "reason": reason}
+
+
+def _lacks_to_compile(backend: Backend) -> str | None:
+  """Returns all that a backend lacks. Each one compiles from TensorFlow's graphs."""
+  reasons = dict.fromkeys([lookup("tf").unavailable_reason(), backend.unavailable_reason()])
+  return "; ".join(reason for reason in reasons if reason) or None

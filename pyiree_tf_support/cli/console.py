@@ -5,12 +5,12 @@ import json
 import os
 import sys
 import time
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from pyiree_tf_support.reports import results
-from pyiree_tf_support.reports.report import Report, format_timings
-from pyiree_tf_support.support.progress import Progress, heartbeat
-from pyiree_tf_support.values.text import count
+from pyiree_tf_support.support.progress import Progress, SampleBar, heartbeat
+
+if TYPE_CHECKING:
+  from pyiree_tf_support.reports.report import Report
 
 JSON_VERSION = 1
 # How often a slow step is named again. Sooner fills a log, and later looks like a hang.
@@ -75,7 +75,7 @@ class Console(Progress):
     if note not in self._notes:
       self._notes.append(note)
 
-  def counting(self, total: int | None) -> Any:
+  def counting(self, total: int | None) -> SampleBar:
     # A terminal shows a bar, and a log gets the heartbeat.
     self._step = None if self._err.isatty() else _StepUnderWay("Validating", time.monotonic())
     return super().counting(total)
@@ -92,12 +92,17 @@ class Console(Progress):
     encoding = self._out.encoding or "utf-8"
     print(message.encode(encoding, "backslashreplace").decode(encoding), file=self._out, flush=True)
 
-  def report(self, report: Report, names_artifacts: bool = False) -> bool:
+  def report(self, report: "Report", names_artifacts: bool = False) -> bool:
     """Prints a comparison, and returns whether it passed.
 
     Args:
       names_artifacts: Whether a pass says where its files are. A failure's own text does.
     """
+    # These load numpy, which must wait until `main.run` has set the process up.
+    from pyiree_tf_support.reports import results
+    from pyiree_tf_support.reports.report import format_timings
+    from pyiree_tf_support.values.text import count
+
     paragraphs = [str(report)]
     compared = max((outcome.values_compared or 0 for outcome in report.values()), default=0)
     if report and compared:

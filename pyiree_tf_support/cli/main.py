@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import importlib
 import os
 import re
 import signal
@@ -13,7 +12,9 @@ from pathlib import Path
 from typing import NoReturn
 
 import pyiree_tf_support
+from pyiree_tf_support.backends.workers import launchers
 from pyiree_tf_support.cli.console import Console
+from pyiree_tf_support.support import installs, large_imports
 from pyiree_tf_support.support.errors import UsageError
 
 _COMMANDS = {
@@ -34,6 +35,8 @@ _PASSED = 0  # The exit code when everything matched.
 _FAILED = 1  # The exit code when a backend failed.
 _BAD_USE = 2  # The exit code when the command could not do its job.
 _SIGNALLED = 128  # A shell adds the number of a signal to this.
+# Each validation needs one worker to run its files, and another to examine them.
+_SPARE_WORKERS = 2
 
 
 class _Parser(argparse.ArgumentParser):
@@ -85,7 +88,7 @@ def _add_commands(parser: _Parser, chosen: str | None) -> Mapping[str, argparse.
       name, help=purpose, description=purpose, epilog=_EXIT_CODES, allow_abbrev=False
     )
     if name == chosen:
-      module = importlib.import_module(f"{__package__}.commands.{name}")
+      module = large_imports.load(f"{__package__}.commands.{name}")
       module.add_arguments(command)
       # With a default of its own, this would undo a `--json` that came before the command's name.
       command.add_argument(
@@ -131,7 +134,7 @@ def main(words: Sequence[str]) -> int:
     except BrokenPipeError:  # An `OSError` too, but no bad use. `run` gives it its exit code.
       raise
     except ModuleNotFoundError as error:
-      console.error(f"This command needs {error.name}. Run: pip install pyiree_tf_support")
+      console.error(installs.advice_on(error))
     except OSError as error:
       console.error(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except ValueError as error:
@@ -139,10 +142,20 @@ def main(words: Sequence[str]) -> int:
     return _BAD_USE
 
 
+def _set_up_process(command: str | None) -> None:
+  """Does what must come before the slow imports."""
+  os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+  # The least that it takes. Otherwise numpy's idle threads spin, on the cores that workers need.
+  os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+  if command == "validate":
+    with contextlib.suppress(OSError):  # The launch of a worker that is needed will report it.
+      launchers.LOCAL.start_spares(_SPARE_WORKERS)
+
+
 def run() -> NoReturn:
   """The entry point."""
-  os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
   try:
+    _set_up_process(_command_in(sys.argv[1:]))
     code = main(sys.argv[1:])
   except KeyboardInterrupt:
     code = _SIGNALLED + signal.SIGINT

@@ -1,17 +1,15 @@
 """The files in which people keep a model."""
 
 import dataclasses
-import importlib
 import os
 import re
-import sys
 import traceback
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.support import large_imports, progress, python_files, scratch
+from pyiree_tf_support.support import installs, large_imports, progress, python_files, scratch
 from pyiree_tf_support.support.errors import UsageError, summarize_exception
 
 _FORMS = "Give a SavedModel folder, a .keras or .h5 file, a frozen graph, or file.py:Class."
@@ -161,11 +159,8 @@ def _is_hdf5(path: Path) -> bool:
 
 def import_tensorflow() -> None:
   """Loads TensorFlow quietly. It greets on standard error, whatever its log level."""
+  installs.require_tensorflow("Working with a TensorFlow model")
   os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # The workers need the GPU too.
   with progress.output_to(scratch.new_folder() / "import.log"):
-    if "tensorflow" not in sys.modules:
-      with large_imports.collector_paused():
-        importlib.import_module("tensorflow")
-    import tensorflow as tf
-
+    tf = large_imports.load("tensorflow")
     tf.constant(0)  # Its first op starts the devices, which greet too.

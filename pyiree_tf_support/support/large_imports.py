@@ -2,7 +2,10 @@
 
 import contextlib
 import gc
+import importlib
+import sys
 from collections.abc import Iterator
+from types import ModuleType
 
 
 @contextlib.contextmanager
@@ -19,3 +22,11 @@ def collector_paused() -> Iterator[None]:
     gc.freeze()
     if was_enabled:
       gc.enable()
+
+
+def load(name: str) -> ModuleType:
+  """Imports a module, with the collector paused if this is the first time."""
+  if name in sys.modules:
+    return importlib.import_module(name)
+  with collector_paused():
+    return importlib.import_module(name)

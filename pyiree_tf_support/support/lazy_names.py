@@ -5,9 +5,11 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from pyiree_tf_support.support import installs
+
 
 class LazyNames:
-  """A module's `__getattr__` and `__dir__`, for names whose import is slow.
+  """A module's `__getattr__` and `__dir__`, for names whose import loads TensorFlow.
 
   Args:
     module: The name of that module.
@@ -21,6 +23,7 @@ class LazyNames:
   def get(self, name: str) -> Any:
     if name not in self._homes:
       raise AttributeError(f"module {self._module!r} has no attribute {name!r}")
+    installs.require_tensorflow(f"{self._module}.{name}")
     return getattr(importlib.import_module(self._homes[name]), name.removeprefix("_"))
 
   def all_names(self) -> list[str]:

@@ -5,16 +5,47 @@ import logging as std_logging
 import os
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
   import tqdm
 
 # A run that is over within this many seconds shows no bar, which would only flicker.
 _SECONDS_BEFORE_A_BAR = 1
+
+
+class SampleBar:
+  """A count of samples, which becomes a bar on a terminal once the run has lasted.
+
+  Until then tqdm is left alone, since it is slow to import.
+  """
+
+  def __init__(self, total: int | None) -> None:
+    self._total = total
+    self._done = 0
+    self._shows_at = time.monotonic() + _SECONDS_BEFORE_A_BAR
+    self._bar: tqdm.tqdm | None = None
+
+  def __enter__(self) -> Self:
+    return self
+
+  def __exit__(self, *_: object) -> None:
+    if self._bar is not None:
+      self._bar.close()
+
+  def update(self, samples: int) -> None:
+    """Counts this many more as done."""
+    self._done += samples
+    if self._bar is not None:
+      self._bar.update(samples)
+    elif time.monotonic() >= self._shows_at and sys.stderr.isatty():
+      import tqdm
+
+      self._bar = tqdm.tqdm(total=self._total, initial=self._done, unit=" samples", leave=False)
 
 
 class Progress:
@@ -32,13 +63,9 @@ class Progress:
   def note(self, note: str) -> None:
     """Adds something to say with the result."""
 
-  def counting(self, total: int | None) -> "tqdm.tqdm":
+  def counting(self, total: int | None) -> SampleBar:
     """Returns a bar for this many samples, which shows only on a terminal and for a long run."""
-    import tqdm
-
-    return tqdm.tqdm(
-      total=total, unit=" samples", disable=None, leave=False, delay=_SECONDS_BEFORE_A_BAR
-    )
+    return SampleBar(total)
 
 
 @contextlib.contextmanager

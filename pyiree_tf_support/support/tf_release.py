@@ -6,6 +6,8 @@ import importlib.util
 import sys
 from pathlib import Path
 
+from pyiree_tf_support.support import installs
+
 TESTED = "2.22"
 
 _INSTALL = f"pip install 'tensorflow=={TESTED}.*'"
@@ -36,6 +38,8 @@ def untested_warning() -> str | None:
 
 def lacks(part: str) -> str:
   """Returns the message for an error about a part that TensorFlow does not have."""
+  if not installs.has_tensorflow():
+    return installs.NO_TENSORFLOW
   return f"TensorFlow {version() or 'here'} has no {part}. Run: {_INSTALL}"
 
 

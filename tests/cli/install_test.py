@@ -1,62 +1,26 @@
 """The package as users install it: outside the checkout, and with nothing downloaded."""
 
 import json
-import os
 import shutil
-import subprocess
 import sys
-import sysconfig
-import venv
-from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-ROOT = Path(__file__).parent.parent.parent
-PACKAGES = Path(sysconfig.get_path("purelib"))
-BUNDLE = ROOT / "tests" / "samples" / "bundle_format_1"
-OFFLINE = ("--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", "--quiet")
-
-
-def run(*command, cwd, code=0):
-  env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-  env["TEST_TMPDIR"] = str(cwd)
-  done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
-  assert done.returncode == code, done.stdout + done.stderr
-  return done
+from tests.installs import BUNDLE, PACKAGES, ROOT, install, new_environment, new_repository, run
 
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-  """A git repository of the working tree's sources, so that a build leaves nothing in ours."""
-  folder = tmp_path_factory.mktemp("repository")
-  for name in ("pyiree_tf_support", "pyiree"):
-    shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-  for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-    shutil.copy(ROOT / name, folder)
-  identity = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
-  for words in (["init"], ["add", "."], [*identity, "commit", "-m", "Sources"]):
-    run("git", *words, cwd=folder)
-  return folder
+  return new_repository(tmp_path_factory.mktemp("repository"))
 
 
 @pytest.fixture(scope="module")
 def wheel(repository):
   run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=repository)
   return next(repository.glob("dist/*.whl"))
-
-
-def new_environment(folder):
-  """Returns the `bin` and the `site-packages` of an empty virtual environment."""
-  venv.create(folder / "env", symlinks=True)
-  return folder / "env" / "bin", next(folder.glob("env/lib/python*/site-packages"))
-
-
-def install(bin_dir, source):
-  pip = (sys.executable, "-m", "pip", "--python", bin_dir / "python")
-  run(*pip, "install", *OFFLINE, "--ignore-installed", "--no-compile", source, cwd=bin_dir)
 
 
 @pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])

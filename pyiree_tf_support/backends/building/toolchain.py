@@ -37,9 +37,19 @@ def versions(*packages: str) -> str:
 
 def lack_of(package: str) -> str | None:
   """Returns how to install a package, or None if it is installed."""
-  if version(package) == NOT_INSTALLED:
-    return f"{package} is not installed. Run: pip install {package}"
-  return None
+  if version(package) != NOT_INSTALLED:
+    return None
+  return f"{package} is not installed. Run: pip install {_to_install(package)}"
+
+
+def _to_install(package: str) -> str:
+  """Returns what to give pip, for a package that then works with those that are here."""
+  if package != "iree-base-compiler":
+    return package
+  # A runtime may refuse the files of another release's compiler.
+  runtime = version("iree-base-runtime")
+  release = "" if runtime == NOT_INSTALLED else f"=={runtime}"
+  return f"{package}{release} iree-tools-tf"
 
 
 @functools.cache

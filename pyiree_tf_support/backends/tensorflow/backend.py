@@ -1,7 +1,6 @@
 """TensorFlow as a backend: in this process, or through XLA in a worker."""
 
 import dataclasses
-import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +14,7 @@ from pyiree_tf_support.backends.core.programs import Instance, Job, MadeCall, Pr
 from pyiree_tf_support.backends.runtimes.standalone import Standalone, copy_runtime
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import worker_for
-from pyiree_tf_support.support import scratch
+from pyiree_tf_support.support import installs, scratch
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import text
 
@@ -36,9 +35,7 @@ class _OnTensorFlow(Backend, abilities.StartsReproducers, abilities.WritesReprod
     return toolchain.versions("tensorflow")
 
   def unavailable_reason(self) -> str | None:
-    if importlib.util.find_spec("tensorflow") is None:
-      return "TensorFlow is not installed. Run: pip install tensorflow"
-    return None
+    return None if installs.has_tensorflow() else installs.NO_TENSORFLOW
 
   def start_standalone(self, folder: Path) -> bool:
     """Writes a reproducer's `runtime.py`, and returns True to say that it is there.

@@ -10,7 +10,9 @@ from collections.abc import Mapping, Sequence
 from pyiree_tf_support.backends.workers.child import Child
 from pyiree_tf_support.backends.workers.links import RelayedLink, WorkerLink, new_log
 from pyiree_tf_support.backends.workers.pipes import PipeStream
+from pyiree_tf_support.backends.workers.spares import SpareWorkers
 from pyiree_tf_support.support.errors import Stage, UsageError, setup_error
+from pyiree_tf_support.support.run import RUN
 
 _WORKER_ENVIRONMENT = {
   "OPENBLAS_NUM_THREADS": "1",
@@ -39,20 +41,37 @@ class LocalLauncher(Launcher):
   shares_files = True
 
   def launch(self, runtime: str, environment: Mapping[str, str]) -> WorkerLink:
-    env = {
-      **os.environ,
-      # The worker must find whatever this process can import, wherever it was started.
-      "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
-      "PYTHONSAFEPATH": "1",
-      **_WORKER_ENVIRONMENT,
-      **environment,
-    }
-    log = new_log()
-    ours, theirs = socket.socketpair()
-    with theirs:
-      command = [sys.executable, "-m", f"{__package__}.serve", str(theirs.fileno()), runtime]
-      child = Child(command, log, pass_fds=[theirs.fileno()], env=env)
-    return WorkerLink(child, ours, log)
+    variables = _local_variables(environment)
+    return RUN.part(SpareWorkers).take(runtime, variables) or _start_locally(variables, runtime)
+
+  def start_spares(self, count: int) -> None:
+    """Starts workers that load Python and numpy while this process goes on, for later launches."""
+    variables = _local_variables({})
+    for _ in range(count):
+      RUN.part(SpareWorkers).add(_start_locally(variables), variables)
+
+
+def _local_variables(extra: Mapping[str, str]) -> dict[str, str]:
+  """Returns the whole environment of a local worker that starts now."""
+  return {
+    **os.environ,
+    # The worker must find whatever this process can import, wherever it was started.
+    "PYTHONPATH": os.pathsep.join(os.path.abspath(path) for path in sys.path),
+    "PYTHONSAFEPATH": "1",
+    **_WORKER_ENVIRONMENT,
+    **extra,
+  }
+
+
+def _start_locally(variables: Mapping[str, str], runtime: str | None = None) -> WorkerLink:
+  log = new_log()
+  ours, theirs = socket.socketpair()
+  with theirs:
+    command = [sys.executable, "-m", f"{__package__}.serve", str(theirs.fileno())]
+    if runtime:
+      command.append(runtime)
+    child = Child(command, log, pass_fds=[theirs.fileno()], env=variables)
+  return WorkerLink(child, ours, log)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -44,6 +44,10 @@ class WorkerLink:
     self._channel = Channel(stream)
     self._log = log
 
+  def assign(self, runtime: str) -> None:
+    """Tells a spare worker, which was started without a runtime, which one it is for."""
+    self._channel.send(runtime)
+
   def send(self, request: WorkerRequest, deadline: float | None = None) -> None:
     self._channel.send(tuple(request), deadline)
 

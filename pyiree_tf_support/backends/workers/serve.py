@@ -163,14 +163,15 @@ class _RequestLoop:
       self._channel.send(tuple(WorkerAnswer(exit_code=os.waitstatus_to_exitcode(status))))
 
 
-def serve(stream: socket.socket, runtime: str) -> None:
-  """Makes this process a worker, until the stream ends."""
+def serve(stream: socket.socket, runtime: str | None = None) -> None:
+  """Makes this process a worker, until the stream ends. A spare is told its runtime later."""
   faulthandler.enable()
   resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash is an expected result here.
-  loop = _RequestLoop(Channel(stream), Server(runtime))
+  channel = Channel(stream)
+  loop = _RequestLoop(channel, Server(runtime or channel.receive()))
   while loop.serve_next():
     pass
 
 
 if __name__ == "__main__":
-  serve(socket.socket(fileno=int(sys.argv[1])), runtime=sys.argv[2])
+  serve(socket.socket(fileno=int(sys.argv[1])), *sys.argv[2:])

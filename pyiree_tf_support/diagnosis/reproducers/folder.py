@@ -263,7 +263,12 @@ def _save(array: np.ndarray, folder: Path, stem: str) -> dict[str, Any]:
 
 
 def _pinned(packages: Iterable[str]) -> str:
-  return " ".join(f"{name}=={toolchain.version(name)}" for name in packages)
+  """Returns what to give pip. This library is in no package index, so it is given by its path."""
+  words = []
+  for name in packages:
+    is_ours = name == "pyiree_tf_support"
+    words.append(f"path/to/{name}" if is_ours else f"{name}=={toolchain.version(name)}")
+  return " ".join(words)
 
 
 def _versions(packages: Sequence[str], cpu: str) -> str:
