@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyiree_tf_support.backends.prebuilt import matching, readers
+from pyiree_tf_support.backends.prebuilt import matching
 from pyiree_tf_support.backends.prebuilt.compiled_file import CompiledFile
 from pyiree_tf_support.backends.prebuilt.matching import FileError, NameMap
+from pyiree_tf_support.backends.prebuilt.shipped import ReadyFile
 from pyiree_tf_support.backends.runtimes.file_reader import DeclaredFunction, Tensor
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.bundles.replay_script import Script, Step, output_leaves
@@ -31,11 +32,10 @@ class _Leaf(NamedTuple):
   value: Any
 
 
-def script_for(
-  trace: Trace, path: Path, runtime: StorableRuntime, names: NameMap, progress: Progress
-) -> Script:
+def script_for(trace: Trace, ready: ReadyFile, names: NameMap, progress: Progress) -> Script:
   """Returns a script with one step on the file for each call of the trace."""
-  file = CompiledFile(path, runtime, readers.BY_SUFFIX.get(runtime.suffix), names)
+  assert isinstance(ready.runtime, StorableRuntime)
+  file = ready.compiled(names)
   methods = {call.method for call in trace}
   values: dict[str, np.ndarray] = {}
   steps = []
@@ -53,8 +53,8 @@ def script_for(
     results = [f"result_{i}" for i in range(len(output_leaves(call)))]
     steps.append(Step(program=0, function=key, arguments=list(arguments), results=results))
   return Script(
-    backend_id=path.name,
-    runtime=runtime,
+    backend_id=Path(ready.name).name,
+    runtime=ready.runtime,
     programs=[file],
     calls=[[step] for step in steps],
     outputs=[step.results for step in steps],

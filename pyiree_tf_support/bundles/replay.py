@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pyiree_tf_support.backends import registry
+from pyiree_tf_support.backends.prebuilt import readers
+from pyiree_tf_support.backends.prebuilt.shipped import ShippedFile
 from pyiree_tf_support.backends.runtimes import file_description
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.workers.program import WorkerProgram
@@ -50,6 +52,8 @@ def replay(
       "Give a trace in which the reference ran every call."
     )
   if bundle and not program:
+    if options.parameters:
+      raise UsageError("--parameters is for a .vmfb, and a bundle has its weights. Give --program.")
     scripts, skipped = _bundled_scripts(bundle, reference, asked_backends, options.device, progress)
     for script in scripts:
       _check_named_code(script, folder, allow_code, progress)
@@ -60,12 +64,21 @@ def replay(
     file = program or _recorded_program(reference, folder, progress)
     trace_of_file = None if program else reference
     runtime = _runtime_for(file, trace_of_file, options, allow_code)
-    scripts = [bare_file.script_for(reference, file, runtime, options.names, progress)]
+    scripts = [_script_on_file(reference, file, runtime, options, progress)]
     skipped = {}
   report = _run(scripts, reference, settings, progress, may_be_swapped=bool(program))
   for name, reason in skipped.items():
     report.outcomes[name] = Outcome(name, Status.SKIPPED, summary=reason)
   return report
+
+
+def _script_on_file(
+  reference: Trace, file: Path, runtime: StorableRuntime, options: FileOptions, progress: Progress
+) -> Script:
+  ready = ShippedFile.at(file, options.parameters_of(file)).on(runtime)
+  for note in ready.notes:
+    progress.note(f"{file.name} {sentence(note)}.")
+  return bare_file.script_for(reference, ready, options.names, progress)
 
 
 def _run(
@@ -185,6 +198,8 @@ def _default_runtime(file: Path, trace_of_file: Trace | None, allow_code: bool) 
   makes files with that suffix. Otherwise the runtime is that of a backend which does, by preference
   the trace's backend.
   """
+  if readers.is_c_source(readers.split_choice(file)[0]):
+    file = ShippedFile.at(file).program()
   described = file_description.read(file) if file.is_file() else None
   preferred = "" if trace_of_file is None else trace_of_file.backend_name
   runtime = registry.runtime_for_replay(file.suffix, preferred)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.backends.prebuilt.matching import NameMap
+from pyiree_tf_support.engine import given_parameters, shipped_files
 from pyiree_tf_support.engine.check_options import CheckOptions
 from pyiree_tf_support.engine.shipped_files import FileOptions
 from pyiree_tf_support.support.errors import UsageError
@@ -103,6 +104,14 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def add_file_arguments(parser: argparse.ArgumentParser) -> None:
   group = parser.add_argument_group("how to run a compiled file")
   group.add_argument("--device", help="IREE's device, such as local-task or cuda://1.")
+  group.add_argument(
+    "--parameters",
+    action="append",
+    default=[],
+    metavar="[SCOPE=]FILE",
+    help="An .irpa archive of a .vmfb's parameters. Write NAME.vmfb: first for only that file. By "
+    "default, the one of the same name beside it.",
+  )
   group.add_argument("--delegate", metavar="LIBRARY", help="A LiteRT delegate's shared library.")
   for what in ("function", "input", "output"):
     group.add_argument(
@@ -121,7 +130,17 @@ def file_options_of(arguments: argparse.Namespace) -> FileOptions:
     inputs=pairs_of("map_input", arguments.map_input, example),
     outputs=pairs_of("map_output", arguments.map_output, example),
   )
-  return FileOptions(names, device=arguments.device, delegate=arguments.delegate)
+  parameters = given_parameters.assign(_files_of(arguments), arguments.parameters)
+  return FileOptions(names, arguments.device, arguments.delegate, parameters=parameters)
+
+
+def _files_of(arguments: argparse.Namespace) -> list[Path]:
+  """Returns each file that a command names for running, and its model, which may be one too."""
+  files: list[Path] = []
+  for name in ("model", "files", "program"):
+    given = getattr(arguments, name, None) or []
+    files += given if isinstance(given, list) else [Path(given)]
+  return files
 
 
 def pairs_of(flag: str, given: Sequence[str], example: str) -> dict[str, str]:
@@ -169,6 +188,7 @@ def check_options_of(arguments: argparse.Namespace) -> CheckOptions:
   # Only `check` has `--program`, and with it the options for compiled files.
   if "program" in given:
     given["file_options"] = file_options_of(arguments)
+    given["program"] = shipped_files.programs(arguments.program)
   return CheckOptions(**given, tolerance=tolerance_of(arguments))
 
 

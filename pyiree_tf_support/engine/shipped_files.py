@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pyiree_tf_support.backends.prebuilt import archives
 from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
 from pyiree_tf_support.backends.prebuilt.matching import NameMap
 from pyiree_tf_support.backends.prebuilt.runtime_registry import DEFAULT as DEFAULT_RUNTIME
+from pyiree_tf_support.backends.prebuilt.shipped import FORMS, ShippedFile
 from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.engine.given_parameters import GivenArchive
 from pyiree_tf_support.support.errors import UsageError
 
 
@@ -19,15 +22,20 @@ class FileOptions:
   Attributes:
     runtimes: The names of those that each file is run on. A target's id tells them apart, so they
       are no part of `identity`.
+    parameters: The archives of the `.vmfb` files, from `given_parameters.assign`.
   """
 
   names: NameMap = dataclasses.field(default_factory=NameMap)
   device: str | None = None
   delegate: str | None = None
   runtimes: tuple[str, ...] = dataclasses.field(default=(DEFAULT_RUNTIME,), repr=False)
+  parameters: tuple[GivenArchive, ...] = dataclasses.field(default=(), repr=False)
 
   def arguments(self, path: Path, runtime: str = DEFAULT_RUNTIME) -> dict[str, Any]:
-    """Returns the keyword arguments of the file's `PrebuiltBackend` on one runtime."""
+    """Returns the keyword arguments of the file's `PrebuiltBackend` on one runtime.
+
+    The value of `parameters` is a list of `Path`s, or a dict of such lists.
+    """
     given = dataclasses.asdict(self.names)
     if runtime != DEFAULT_RUNTIME:
       given["runtime"] = runtime
@@ -35,7 +43,13 @@ class FileOptions:
       given["device"] = self.device
     else:
       given["delegate"] = self.delegate
+    if runtime == DEFAULT_RUNTIME:
+      given["parameters"] = self.parameters_of(path)
     return {name: value for name, value in given.items() if value}
+
+  def parameters_of(self, path: Path) -> archives.Parameters:
+    own = [given.archive for given in self.parameters if given.module in (None, path)]
+    return archives.as_argument(own)
 
   def backend(self, path: Path) -> PrebuiltBackend:
     if self.delegate and _is_vmfb(path):
@@ -44,7 +58,12 @@ class FileOptions:
 
 
 def _is_vmfb(path: Path) -> bool:
-  return path.suffix.lower() == ".vmfb"
+  return ShippedFile.at(path).is_vmfb()
+
+
+def programs(paths: Sequence[Path]) -> list[Path]:
+  """Returns each of a command's files once, less the archives of parameters among them."""
+  return [path for path in dict.fromkeys(paths) if not archives.is_archive(path)]
 
 
 def id_on(runtime: str, file_name: str) -> str:
@@ -54,8 +73,9 @@ def id_on(runtime: str, file_name: str) -> str:
 
 def targets(paths: Sequence[Path], options: FileOptions) -> list[NamedBackend]:
   """Returns a target for each file and runtime. Two files of one name go by their paths."""
-  paths = list(dict.fromkeys(paths))
+  paths = programs(paths)
   _refuse_unused_options(paths, options)
+  _refuse_unused_parameters(paths, options)
   file_names = [path.name for path in paths]
   found = []
   for path in paths:
@@ -81,24 +101,40 @@ def _refuse_unused_options(paths: Sequence[Path], options: FileOptions) -> None:
     )
 
 
+def _refuse_unused_parameters(paths: Sequence[Path], options: FileOptions) -> None:
+  if not paths and any(given.module is None for given in options.parameters):
+    raise UsageError("--parameters is for .vmfb files, and none is given. Leave it out.")
+  if options.parameters and DEFAULT_RUNTIME not in options.runtimes:
+    raise UsageError(
+      f"Only the runtime {DEFAULT_RUNTIME} is given parameters. Leave them out, or add "
+      f"--runtime {DEFAULT_RUNTIME}."
+    )
+
+
 def _started_backend(path: Path, runtime: str, options: FileOptions) -> PrebuiltBackend:
   """Returns a file's backend on a runtime, with its worker started. Raises if it cannot run."""
   backend = PrebuiltBackend(path, **options.arguments(path, runtime))
   if not backend.path.is_file():
-    raise UsageError(f"{path} does not exist. Give a .tflite or a .vmfb file.")
+    raise UsageError(f"{path} does not exist. Give {FORMS}.")
   reason = backend.unavailable_reason()
   if reason:
     raise UsageError(f"Cannot run {id_on(runtime, str(path))}: {reason}.")
   backend.start_worker()  # It loads while TensorFlow does.
+  backend.ready()  # A damaged array or the wrong parameters are told before any time is spent.
   return backend
 
 
 def identity(paths: Sequence[Path], options: FileOptions) -> str:
   """Returns the files' folders and options as text, which tells a rerun from another run.
 
-  The files' names and runtimes are left out, since the targets' ids have those.
+  The files' names and runtimes are left out, since the targets' ids have those. Other archives of
+  parameters make another run. New content in the same ones makes a rerun, as in a mended file.
   """
   if not paths:
     return ""
   folders = {str(path.expanduser().absolute().parent.resolve()) for path in paths}
-  return repr((sorted(folders), options))
+  parameters = [
+    (str(given.module), given.archive.scope, str(given.archive.path.expanduser().resolve()))
+    for given in options.parameters
+  ]
+  return repr((sorted(folders), options, *parameters))

@@ -168,6 +168,14 @@ class UsesDelegate(Protocol):
     """Returns the same file on the runtime's own kernels, or None if it is on those already."""
 
 
+@runtime_checkable
+class KnowsItsSize(Protocol):
+  """A backend whose size is not simply that of the files which its traces name."""
+
+  def file_bytes(self) -> int | None:
+    """Returns the bytes that an app would ship, or None if they cannot be read."""
+
+
 def standalone(
   backend: Backend, executable: Executable, calls: Sequence[MadeCall], folder: Path
 ) -> Standalone:

@@ -70,6 +70,20 @@ class ConverterAddedState(Fact):
 
 
 @dataclasses.dataclass(frozen=True)
+class ParametersFoundBeside(Fact):
+  """A file ran on the archive of parameters that lies beside it, since none was given."""
+
+  archive: str
+
+
+@dataclasses.dataclass(frozen=True)
+class ParametersNotUsed(Fact):
+  """A file took nothing from one of its archives as it started."""
+
+  archive: str
+
+
+@dataclasses.dataclass(frozen=True)
 class ReferenceUsedXla(Fact):
   """TensorFlow's own kernels could not run a method.
 

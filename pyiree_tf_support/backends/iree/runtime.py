@@ -31,6 +31,7 @@ _SIGNLESS = {
 # What the compiler's demotion and promotion flags make of an argument's type.
 _CONVERTED_DTYPES = ("float16", "bfloat16", "float32", "int32")
 _BY_MLIR_TYPE = {mlir: name for name, mlir in dtypes.MLIR_TYPES.items()}
+_OTHER_ARCHIVES = ("safetensors", "gguf")  # What IREE takes parameters from, besides an `.irpa`.
 _HOST_DRIVERS = ("local-task", "local-sync")
 # How many files stay loaded for later tests. It trades memory against reading them again.
 _KEPT_MODULES = 8
@@ -45,17 +46,45 @@ class _OpenDevice(NamedTuple):
 
 
 @functools.cache
-def _open(device: str) -> _OpenDevice:
+def open_device(device: str) -> _OpenDevice:
   instance = rt.VmInstance()
   hal_device = rt.get_cached_hal_driver(device).create_device_by_uri(device)
   return _OpenDevice(instance, hal_device, rt.create_hal_module(instance, hal_device))
 
 
 @functools.lru_cache(maxsize=_KEPT_MODULES)
-def _load(path: str, modified: int, device: str) -> Any:
-  """Returns a file's module. The time when it was `modified` keeps a stale one from being used."""
+def _load_as_of(path: str, stamp: tuple[int, ...], device: str) -> Any:
   with open(path, "rb") as file:
-    return rt.VmModule.copy_buffer(_open(device).instance, file.read())
+    return rt.VmModule.copy_buffer(open_device(device).instance, file.read())
+
+
+def _load(path: str, device: str) -> Any:
+  """Returns a file's module, which is read again if the file has changed."""
+  status = os.stat(path)
+  return _load_as_of(path, (status.st_ino, status.st_mtime_ns, status.st_ctime_ns), device)
+
+
+def parameter_index(paths: Sequence[str]) -> Any:
+  """Opens archives of parameters. They are mapped into memory, and not read."""
+  index = rt.ParameterIndex()
+  for path in paths:
+    suffix = path.rpartition(".")[2].lower()
+    index.load(path, format=suffix if suffix in _OTHER_ARCHIVES else "irpa")
+  return index
+
+
+def parameters_module(instance: Any, parameters: Mapping[str, Sequence[str]]) -> Any:
+  """Returns the module from which a compiled one gets its parameters, given archives by scope."""
+  providers = [
+    parameter_index(paths).create_provider(scope=scope) for scope, paths in parameters.items()
+  ]
+  return rt.create_io_parameters_module(instance, *providers)
+
+
+def _raise_if_about_parameters(error: Exception) -> None:
+  """Raises such an error of IREE's as an `OSError`, which blames the setup and not the file."""
+  if cause := re.search(r"; ([^;]*); while invoking native function io_parameters", str(error)):
+    raise OSError(f"the archives do not fit the file's parameters: {cause[1]}") from None
 
 
 def _parse_tensors(declared: str) -> list[tuple[None, str | None, list[int | None]]]:
@@ -79,6 +108,7 @@ class IreeRuntime:
     layouts: For a function that the file has under another name or in another order: that
       `function`, and the position there of each of its `inputs` and `outputs`.
     threads: For `local-task`. It holds only if this process has not yet opened the device.
+    parameters: The paths of the archives for each scope.
   """
 
   def __init__(
@@ -88,15 +118,20 @@ class IreeRuntime:
     output_dtypes: Mapping[str, Sequence[str]],
     layouts: Mapping[str, Mapping[str, Any]] | None = None,
     threads: int | None = None,
+    parameters: Mapping[str, Sequence[str]] | None = None,
   ) -> None:
     if threads:
       rt.parse_flags(f"--task_topology_group_count={threads}")
     self._layouts = layouts or {}
-    instance, self._device, hal = _open(device)
+    instance, self._device, hal = open_device(device)
     self._on_host = device.startswith(_HOST_DRIVERS)
-    self._module = _load(path, os.stat(path).st_mtime_ns, device)
+    self._module = _load(path, device)
+    providers = [parameters_module(instance, parameters)] if parameters else []
     try:
-      self._context = rt.VmContext(instance, [hal, self._module])
+      self._context = rt.VmContext(instance, [*providers, hal, self._module])
+    except (ValueError, IndexError) as error:
+      _raise_if_about_parameters(error)
+      raise
     except RuntimeError as error:
       if built := re.search(r'INCOMPATIBLE.*?executable\.target<"(.*?)", "(.*?)"', str(error)):
         other = "CPU" if self._on_host and "cpu" in built[1] else "device"
@@ -112,7 +147,7 @@ class IreeRuntime:
   def probe(device: str) -> str | None:
     """Returns why the device cannot be opened. Drivers are listed even with no device present."""
     try:
-      _open(device)
+      open_device(device)
     except (ValueError, RuntimeError) as error:
       return str(error)
     return None
@@ -134,7 +169,7 @@ class IreeRuntime:
 
     `order` says whether the importer ordered those values as a `signature` or as a `function`.
     """
-    module = _load(path, os.stat(path).st_mtime_ns, "local-sync")
+    module = _load(path, "local-sync")
     found: dict[str, Any] = {}
     for name in module.function_names:
       declaration = module.lookup_function(name).reflection.get("iree.abi.declaration", "")
@@ -157,7 +192,11 @@ class IreeRuntime:
       self._entries[function] = self._look_up(layout["function"] if layout else function)
     entry, declared = self._entries[function]
     results = rt.VmVariantList(1)
-    self._context.invoke(entry, self._arguments(inputs, declared), results)
+    try:
+      self._context.invoke(entry, self._arguments(inputs, declared), results)
+    except (ValueError, IndexError) as error:
+      _raise_if_about_parameters(error)
+      raise
     places = layout["outputs"] if layout else range(len(results))
     expected = dict(enumerate(self._output_dtypes.get(function, ())))
     return [

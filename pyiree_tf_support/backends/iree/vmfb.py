@@ -2,15 +2,18 @@
 
 import dataclasses
 import functools
+import mmap
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pyiree_tf_support.backends.core.programs import Instance, Job
 from pyiree_tf_support.backends.iree import flagfiles, vulkan_features
-from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader
-from pyiree_tf_support.backends.runtimes.runtime import RuntimeProgram
+from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader, DeclaredFunction
+from pyiree_tf_support.backends.runtimes.runtime import Runtime, RuntimeProgram
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
+from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import ask_once
 from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status, shorten
 from pyiree_tf_support.traces.call import Invocation
@@ -22,6 +25,7 @@ WORKER_CLASS = "pyiree_tf_support.backends.iree.runtime:IreeRuntime"
 BYTECODE = "iree_input.mlirbc"
 IREE_INPUT = "iree_input.mlir"
 _THREADED = "local-task"  # The one driver that takes a number of threads.
+_READS_PARAMETERS = re.compile(rb"io_parameters\.(?:load|gather)\0")
 _INSTALL = {
   "vulkan": "Install a Vulkan driver: on Debian, mesa-vulkan-drivers and libvulkan1 need no GPU",
   "cuda": "It needs an NVIDIA GPU and its driver, under the name libcuda.so",
@@ -60,10 +64,23 @@ class VmfbProgram(RuntimeProgram):
     flagfiles.write_flagfiles(calls, staging, final)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class IreeDevice(StorableRuntime):
-  """IREE's runtime, on one device. `on` makes one."""
+  """IREE's runtime, on one device. `on` makes one.
+
+  Attributes:
+    parameters: By scope, the archives that its files get. Unlike `options`, they need no worker of
+      their own.
+  """
 
   program_class = VmfbProgram
+
+  parameters: Mapping[str, Sequence[str]] | None = None
+
+  def make_program(self, file: Path, options: Mapping[str, Any], **placement: Any) -> WorkerProgram:
+    if self.parameters:
+      options = {**options, "parameters": self.parameters}
+    return super().make_program(file, options, **placement)
 
   def timing_setup(self, threads: int) -> str:
     device = self.options["device"]
@@ -100,6 +117,29 @@ class VmfbFileReader(CompiledFileReader):
   """Reads a `.vmfb`'s functions. Their values have no names, and its weights cannot be read."""
 
   parser = on()
+  needs_parser = True
+
+  def functions(self, path: Path, runtime: Runtime) -> dict[str, DeclaredFunction]:
+    """Asks IREE's runtime, in a worker, since a damaged file can crash it."""
+    worker = runtime.choose_worker()
+    if worker.worker_class != self.parser.worker_class:
+      worker = self.parser.choose_worker()
+    found = worker.ask("signatures", path=str(path.absolute()))
+    return {name: DeclaredFunction.from_fields(fields) for name, fields in found.items()}
+
+  def is_start(self, head: bytes) -> bool:
+    """The compiler writes a zip archive that starts with `module.fb`, or else that file alone."""
+    is_zipped = head.startswith(b"PK") and b"module.fb" in head
+    return is_zipped or head[8:12] == b"IREE"
+
+
+def needs_parameters(path: Path) -> bool:
+  """Whether a module imports a function that reads parameters. An unreadable one does not."""
+  try:
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+      return bool(_READS_PARAMETERS.search(content))
+  except (OSError, ValueError):  # An empty file cannot be mapped.
+    return False
 
 
 @functools.cache

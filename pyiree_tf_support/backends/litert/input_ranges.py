@@ -5,9 +5,8 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
-from pyiree_tf_support.backends.litert import flatbuffer
+from pyiree_tf_support.backends.litert import flatbuffer, signatures
 from pyiree_tf_support.backends.litert.flatbuffer import Flatbuffer, indices, is_scaled
-from pyiree_tf_support.backends.litert.runtime import LiteRtRuntime
 
 # These may come between a float input and the op that quantises it, and change no value.
 _MOVES = ("EXPAND_DIMS", "RESHAPE", "SQUEEZE", "TRANSPOSE")
@@ -34,8 +33,7 @@ class RangeReader:
     `places` has the position in the file's function of each of the source's inputs. The result's
     keys are the positions in the source.
     """
-    runtime = LiteRtRuntime(path, False, options["output_dtypes"], options.get("layouts"))
-    subgraph, takes, _ = runtime.places(function, len(places))
+    subgraph, takes, _ = signatures.read(path).places_of(function, len(places), options)
     file = Flatbuffer(path)
     graph = file.model.subgraphs[subgraph]
     found = {}

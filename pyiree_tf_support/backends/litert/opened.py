@@ -64,7 +64,7 @@ class OpenedTflite:
 
   @staticmethod
   def reader(path: str, runtime: str, options: Mapping[str, Any]) -> FileReader:
-    return steps.TfliteReader(path, runtime, options)
+    return steps.TfliteReader(path, options)
 
   def run(self, inputs: Arrays) -> Tensors:
     """Makes a call, and returns every tensor of the graph by its index."""

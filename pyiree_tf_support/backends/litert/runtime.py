@@ -9,8 +9,6 @@ from ai_edge_litert import interpreter as litert
 
 from pyiree_tf_support.values import dtypes
 
-MAIN = "main"  # What stands for the one graph of a file that has no signatures.
-
 
 class _Signature(NamedTuple):
   """A signature's runner, and the details of its inputs and outputs by name."""
@@ -58,25 +56,6 @@ class LiteRtRuntime:
     )
     self._output_dtypes = output_dtypes
     self._signatures: dict[str, _Signature] = {}
-
-  @classmethod
-  def signatures(cls, path: str) -> dict[str, Any]:
-    """Returns the `inputs` and `outputs` of each signature, and whether the file is `quantized`."""
-    runtime = cls(path, delegates=False, output_dtypes={})
-    interpreter = runtime._interpreter
-    quantized = _is_quantized(interpreter)
-    found = {}
-    for name in interpreter.get_signature_list() or [MAIN]:
-      runner, inputs, outputs = runtime._signature(name)
-      if list(outputs) == ["nothing"]:  # A function with no results is converted with a dummy.
-        outputs.clear()
-      unranked = _find_unranked(path, runner._subgraph_index, [*inputs.values(), *outputs.values()])
-      sides = {
-        "inputs": _describe_tensors(inputs, unranked),
-        "outputs": _describe_tensors(outputs, unranked),
-      }
-      found[name] = {**sides, "quantized": quantized}
-    return found
 
   @classmethod
   def op_names(cls, path: str) -> list[str]:
@@ -170,15 +149,6 @@ def _resolver(delegates: bool, reference_kernels: bool) -> Any:
   return litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 
 
-def _is_quantized(interpreter: Any) -> bool:
-  """Whether any tensor of the file has scales, or is float16."""
-  for subgraph in range(interpreter.num_subgraphs()):
-    for tensor in interpreter.get_tensor_details(subgraph):
-      if tensor["quantization_parameters"]["scales"].size or tensor["dtype"] == np.float16:
-        return True
-  return False
-
-
 def read_tensor(interpreter: Any, index: int, subgraph: int) -> np.ndarray:
   """Returns a tensor's current value, even if it has no elements."""
   try:
@@ -227,25 +197,3 @@ def _scale(tensor: Mapping[str, Any]) -> tuple[float, int] | None:
   """Returns the scale and zero point of a quantised tensor, and None for any other."""
   scale, zero_point = tensor["quantization"]
   return (scale, zero_point) if scale and np.dtype(tensor["dtype"]).kind in "iu" else None
-
-
-def _find_unranked(path: str, subgraph: int, tensors: Sequence[Any]) -> set[int]:
-  """Returns the indices of the tensors of unknown rank, which the interpreter shows as scalars."""
-  indices = [tensor["index"] for tensor in tensors if len(tensor["shape_signature"]) == 0]
-  if not indices:
-    return set()
-  from ai_edge_litert import schema_py_generated as schema  # It is slow to import.
-
-  with open(path, "rb") as file:
-    graph = schema.Model.GetRootAs(file.read()).Subgraphs(subgraph)
-  return {index for index in indices if not graph.Tensors(index).HasRank()}
-
-
-def _describe_tensors(details: Mapping[str, Any], unranked: set[int]) -> list[Any]:
-  """Returns each tensor's name, dtype, shape and scale."""
-  described = []
-  for name, tensor in details.items():
-    sizes = [None if size < 0 else int(size) for size in tensor["shape_signature"]]
-    shape = None if tensor["index"] in unranked else sizes
-    described.append((name, dtypes.dtype_name(np.dtype(tensor["dtype"])), shape, _scale(tensor)))
-  return described

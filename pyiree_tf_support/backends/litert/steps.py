@@ -3,11 +3,11 @@
 The check of a file's weights compares those with the source's. See `step_list.py` for *steps*.
 """
 
-import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyiree_tf_support.backends.core.opened_file import Constant, FileSteps
+from pyiree_tf_support.backends.litert import signatures
 from pyiree_tf_support.backends.litert.flatbuffer import Flatbuffer, indices
 from pyiree_tf_support.backends.litert.step_operands import FileConstants, StepOperand
 from pyiree_tf_support.backends.litert.step_state import StoredState
@@ -17,10 +17,9 @@ from pyiree_tf_support.backends.litert.step_walk import StepWalk
 class TfliteReader:
   """The `FileReader` for LiteRT."""
 
-  def __init__(self, path: str, runtime: str, options: Mapping[str, Any]) -> None:
-    # The runtime is only asked where a function's tensors are. Nothing is run on it.
-    without_delegates = {**options, "delegates": False, "delegate": None}
-    self._runtime = pkgutil.resolve_name(runtime)(path, **without_delegates)
+  def __init__(self, path: str, options: Mapping[str, Any]) -> None:
+    self._signatures = signatures.read(path)
+    self._options = options
     self._file = Flatbuffer(path)
     self._constants = FileConstants(self._file)
     self._state = StoredState()
@@ -31,7 +30,7 @@ class TfliteReader:
 
     `inputs` and `outputs` have the position in the function of each of the source's values.
     """
-    subgraph, takes, returns = self._runtime.places(function, len(inputs))
+    subgraph, takes, returns = self._signatures.places_of(function, len(inputs), self._options)
     graph = self._file.model.subgraphs[subgraph]
     walk = self._new_walk()
     arguments = {index: walk.steps.new_value() for index in indices(graph.inputs)}

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pyiree_tf_support.backends.core.programs import Program
-from pyiree_tf_support.backends.litert import litert_recipe
-from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader
-from pyiree_tf_support.backends.runtimes.runtime import RuntimeProgram
+from pyiree_tf_support.backends.litert import litert_recipe, signatures
+from pyiree_tf_support.backends.litert.flat_tables import DamagedFlatbuffer
+from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader, DeclaredFunction
+from pyiree_tf_support.backends.runtimes.runtime import Runtime, RuntimeProgram
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.support import folders
+from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
 from pyiree_tf_support.traces.call import Invocation
 from pyiree_tf_support.values import text
 
@@ -84,6 +86,17 @@ class TfliteFileReader(CompiledFileReader):
   parser = on_cpu()
   has_names = True
   shows_tensors = True
+
+  def functions(self, path: Path, runtime: Runtime) -> dict[str, DeclaredFunction]:
+    try:
+      return dict(signatures.read(path).functions)
+    except DamagedFlatbuffer as error:
+      raise BackendError(Status.ERROR, Stage.RUN, str(error)) from None
+    except OSError as error:
+      raise BackendError.of(Failure.of(error)) from None
+
+  def is_start(self, head: bytes) -> bool:
+    return signatures.is_start(head)
 
   def for_weights(self, program: Program) -> Program:
     """Returns a program through which the file's weights can be read.

@@ -1,10 +1,9 @@
-"""A user's own `.tflite` or `.vmfb` as a backend: a runtime with no compiler."""
+"""A user's own `.tflite` or `.vmfb`, in any form, as a backend: a runtime with no compiler."""
 
 import copy
 import dataclasses
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pyiree_tf_support.backends.building import toolchain
@@ -16,29 +15,36 @@ from pyiree_tf_support.backends.iree import compiler_flags, vmfb
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.litert import tflite
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend, LiteRtOnOtherRuntime
-from pyiree_tf_support.backends.prebuilt import readers, runtime_registry
+from pyiree_tf_support.backends.prebuilt import archives, readers, runtime_registry
 from pyiree_tf_support.backends.prebuilt.compiled_file import CompiledFile
 from pyiree_tf_support.backends.prebuilt.executable import PrebuiltExecutable
 from pyiree_tf_support.backends.prebuilt.matching import FileError, NameMap, NameOrPosition
+from pyiree_tf_support.backends.prebuilt.shipped import FORMS, ReadyFile, ShippedFile
 from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader
 from pyiree_tf_support.backends.runtimes.runtime import Runtime
 from pyiree_tf_support.support.errors import UsageError
+from pyiree_tf_support.support.facts import Statement
 from pyiree_tf_support.support.settings import Settings
 
 if TYPE_CHECKING:
   from pyiree_tf_support.models.model import Model
 
 
-class PrebuiltBackend(Backend, abilities.BuildsAfresh, abilities.UsesDelegate):
+class PrebuiltBackend(
+  Backend, abilities.BuildsAfresh, abilities.UsesDelegate, abilities.KnowsItsSize
+):
   """A file that you have compiled yourself. It is run as it is, and nothing is compiled.
 
   Args:
-    path: A `.tflite` or a `.vmfb`. It is read when it is first run, and again if it has changed.
+    path: A `.tflite`, a `.vmfb`, or a C or C++ source that holds one as an array. `models.h:name`
+      chooses among several arrays. It is read when it is first run, and again if it has changed.
     runtime: What runs it: a `Runtime`, or the name of a registered one. The default, `cpu`, is
-      LiteRT's interpreter or IREE's runtime, and only that takes the last four options.
+      LiteRT's interpreter or IREE's runtime, and only that takes the last five options.
     functions: For a method of the source, the file's function or signature.
     inputs, outputs: For a name in the source, the name in the file. A position from 0 will do too.
     device: For a `.vmfb`, IREE's device. By default, `local-task`.
+    parameters: For a `.vmfb`, its `.irpa` archive, a list of them, or a dict of those by scope. By
+      default, a file that needs parameters gets the archive of its own name that lies beside it.
     delegate: For a `.tflite`, a delegate's shared library, which is given `delegate_options`.
     delegates: For a `.tflite`, whether to apply the default delegate, XNNPACK.
   """
@@ -59,21 +65,23 @@ class PrebuiltBackend(Backend, abilities.BuildsAfresh, abilities.UsesDelegate):
     inputs: Mapping[NameOrPosition, NameOrPosition] | None = None,
     outputs: Mapping[NameOrPosition, NameOrPosition] | None = None,
     device: str | None = None,
+    parameters: archives.Parameters | None = None,
     delegate: str | os.PathLike[str] | None = None,
     delegate_options: Mapping[str, str] | None = None,
     delegates: bool = True,
   ) -> None:
-    self.path = Path(path).expanduser().absolute()
+    self.shipped = ShippedFile.at(path, parameters)
+    self.path = self.shipped.path
     self.names = NameMap(dict(functions or {}), dict(inputs or {}), dict(outputs or {}))
-    suffix = self.path.suffix.lower()
-    if suffix not in readers.BY_SUFFIX:
-      raise UsageError(f"{path} is not a compiled program. Give a .tflite or a .vmfb file.")
-    self.reader = readers.BY_SUFFIX[suffix]
     users_runtime = runtime_registry.chosen(runtime)
+    suffix = self._suffix(users_runtime, has_iree_options=bool(device or parameters))
+    if suffix not in readers.BY_SUFFIX:
+      raise UsageError(f"{path} is not a compiled program. Give {FORMS}.")
+    self.reader = readers.BY_SUFFIX[suffix]
     if users_runtime is not None:
       name = runtime if isinstance(runtime, str) else type(runtime).__name__
-      has_options = any([device, delegate, delegate_options, not delegates])
-      _check_users_runtime(users_runtime, name, path, has_options)
+      has_options = any([device, parameters, delegate, delegate_options, not delegates])
+      _check_users_runtime(users_runtime, name, path, suffix, has_options)
       self.runtime = users_runtime
     elif suffix == vmfb.SUFFIX and not delegate:
       self.driver = device or vmfb.DEFAULT_DEVICE
@@ -85,6 +93,15 @@ class PrebuiltBackend(Backend, abilities.BuildsAfresh, abilities.UsesDelegate):
         f"A device is for a .vmfb, and a delegate for a .tflite. {path} takes no such."
       )
 
+  def _suffix(self, users_runtime: Runtime | None, has_iree_options: bool) -> str:
+    """Returns the kind of file. For an array that cannot be read yet, the options must tell."""
+    try:
+      return self.shipped.suffix()
+    except FileError:  # It is raised again by the test that runs the file, and fails only that.
+      if users_runtime:
+        return users_runtime.suffix
+      return vmfb.SUFFIX if has_iree_options else tflite.SUFFIX
+
   def timing_setup(self, settings: Settings, threads: int) -> str:
     return f"{self.runtime.timing_setup(threads)}; the file as you built it"
 
@@ -93,16 +110,34 @@ class PrebuiltBackend(Backend, abilities.BuildsAfresh, abilities.UsesDelegate):
     return self.runtime.unavailable_reason() or self.reader.parser.unavailable_reason()
 
   def configuration(self, settings: Settings) -> object:
-    return toolchain.stamps([self.path])
+    return toolchain.stamps(self.shipped.sources())
 
   def open(self, model: "Model", job: Job) -> Executable:
-    return PrebuiltExecutable(model, job, self.runtime, self.read)
+    notes: list[Statement] = []
+
+    def read_and_note() -> CompiledFile:
+      ready = self.ready()
+      file = ready.compiled(self.names)
+      notes.extend(ready.notes)
+      return file
+
+    executable = PrebuiltExecutable(model, job, self.runtime, read_and_note)
+    executable.notes = notes
+    return executable
+
+  def ready(self) -> ReadyFile:
+    """Returns the file as it is now, with its parameters, or raises `FileError`."""
+    return self.shipped.on(self.runtime)
 
   def read(self) -> CompiledFile:
-    """Returns the file as it is now, or raises `FileError`."""
-    if not self.path.is_file():
-      raise FileError(f"{self.path} does not exist. Give a .tflite or a .vmfb file.")
-    return CompiledFile(self.path, self.runtime, self.reader, self.names)
+    """Returns the file as it is now, to be called, or raises `FileError`."""
+    return self.ready().compiled(self.names)
+
+  def file_bytes(self) -> int | None:
+    try:
+      return self.ready().size_bytes
+    except FileError:
+      return None
 
   @property
   def quantizes(self) -> bool:  # type: ignore[override]
@@ -130,7 +165,7 @@ class PrebuiltBackend(Backend, abilities.BuildsAfresh, abilities.UsesDelegate):
     """Returns the compiler's target that the file must have been built for."""
     if device.startswith("local"):
       # Both targets run on the local devices, but a file names the format of its code.
-      return "vmvx" if b"vmvx-bytecode-fb" in self.path.read_bytes() else "llvm-cpu"
+      return "vmvx" if b"vmvx-bytecode-fb" in self.shipped.program().read_bytes() else "llvm-cpu"
     targets = {each.driver: target for target, each in compiler_flags.DEVICES.items()}
     return targets.get(device.partition(":")[0], device)
 
@@ -139,20 +174,20 @@ def on_default_runtime(backend: Backend) -> Backend | None:
   """Returns the same file on the runtime `cpu`, if the backend is a file on a user's runtime."""
   if not isinstance(backend, PrebuiltBackend) or not abilities.is_on_users_runtime(backend):
     return None
-  return PrebuiltBackend(backend.path, **dataclasses.asdict(backend.names))
+  return PrebuiltBackend(str(backend.shipped), **dataclasses.asdict(backend.names))
 
 
 def _check_users_runtime(
-  runtime: Runtime, name: str, path: str | os.PathLike[str], has_options: bool
+  runtime: Runtime, name: str, path: str | os.PathLike[str], suffix: str, has_options: bool
 ) -> None:
   """Raises if a user's runtime takes another kind of file, or was given the default's options."""
-  if runtime.suffix != Path(path).suffix.lower():
+  if runtime.suffix != suffix:
     raise UsageError(
       f"The runtime {name} takes {runtime.suffix} files, and {path} is none. Give it such a file, "
       "or choose another runtime."
     )
   if has_options:
     raise UsageError(
-      f"A device or a delegate is an option of the runtime {runtime_registry.DEFAULT}. Leave it "
-      f"out for {name}."
+      f"A device or a delegate is an option of the runtime {runtime_registry.DEFAULT}, as are "
+      f"parameters. Leave it out for {name}."
     )

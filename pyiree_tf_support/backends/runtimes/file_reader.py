@@ -9,6 +9,9 @@ from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.backends.runtimes.runtime import Runtime
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 
+# Enough of a file's start to tell its kind. The mark of a zipped `.vmfb` ends at byte 39.
+HEAD_BYTES = 40
+
 
 class Tensor(NamedTuple):
   """An input or an output. A name, dtype, shape or size that is not known is None.
@@ -61,15 +64,15 @@ class DeclaredFunction:
 class CompiledFileReader:
   """Reads one kind of file, whichever runtime is to run it.
 
-  It parses the file in a worker, since a damaged one can crash the parser.
-
   Attributes:
-    parser: The runtime whose package has the parser. Its class has `signatures(path)`.
+    parser: The runtime whose package reads the file, or its ops and weights.
+    needs_parser: Whether even `functions` needs that package.
     has_names: Whether a file names the inputs and outputs of its functions.
     shows_tensors: Whether it can also tell a file's ops, their tensors and their weights.
   """
 
   parser: StorableRuntime
+  needs_parser = False
   has_names = False
   shows_tensors = False
 
@@ -77,13 +80,13 @@ class CompiledFileReader:
     """Returns a file's functions by name, or raises `BackendError`.
 
     Args:
-      runtime: What is to run the file. If its worker has the parser, no second one is started.
+      runtime: What is to run the file. A reader that needs a worker may share this one's.
     """
-    worker = runtime.choose_worker()
-    if worker.worker_class != self.parser.worker_class:
-      worker = self.parser.choose_worker()
-    found = worker.ask("signatures", path=str(path.absolute()))
-    return {name: DeclaredFunction.from_fields(fields) for name, fields in found.items()}
+    raise NotImplementedError
+
+  def is_start(self, head: bytes) -> bool:
+    """Whether a file of this kind starts with these bytes, of which there are `HEAD_BYTES`."""
+    raise NotImplementedError
 
   def for_weights(self, program: Program) -> Program:
     """Returns the same file as a program whose weights can be read. It is never called."""

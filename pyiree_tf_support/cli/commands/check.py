@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     type=Path,
     action="append",
     default=[],
-    help="A .tflite or .vmfb of yours to check.",
+    help="A .tflite or .vmfb of yours to check, or a C array of one.",
   )
   options.add_file_arguments(parser)
   options.add_write_test_argument(parser)

@@ -12,7 +12,9 @@ from pyiree_tf_support.support.settings import Settings, backend_names
 def add_arguments(parser: argparse.ArgumentParser) -> None:
   parser.add_argument("trace", type=Path, help="A bundle, or the folder of a saved trace.")
   parser.add_argument(
-    "--program", type=Path, help="The .vmfb or .tflite file to run. By default, the trace's own."
+    "--program",
+    type=Path,
+    help="The .vmfb or .tflite file to run, or a C array of one. By default, the trace's own.",
   )
   options.add_file_arguments(parser)
   parser.add_argument(

@@ -44,6 +44,16 @@ def _used_own_export(fact: notes.UsedOwnExport) -> Iterator[str]:
 
 
 @words_for.register
+def _parameters_found_beside(fact: notes.ParametersFoundBeside) -> Iterator[str]:
+  yield f"used the parameters in {fact.archive}, which lies beside it"
+
+
+@words_for.register
+def _parameters_not_used(fact: notes.ParametersNotUsed) -> Iterator[str]:
+  yield f"took no parameter from {fact.archive} as it started"
+
+
+@words_for.register
 def _other_order_in_file(fact: notes.OtherOrderInFile) -> Iterator[str]:
   verb = "takes" if fact.side == "inputs" else "returns"
   order = ", ".join(str(position) for position in fact.order)

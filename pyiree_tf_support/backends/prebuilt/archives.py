@@ -1,0 +1,122 @@
+"""The archives that hold a `.vmfb`'s parameters: how users name them, and whether they fit."""
+
+import dataclasses
+import functools
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pyiree_tf_support.backends.building import toolchain
+from pyiree_tf_support.backends.prebuilt.matching import FileError
+from pyiree_tf_support.backends.workers.worker import ask_once
+from pyiree_tf_support.support.errors import BackendError
+
+SUFFIX = ".irpa"
+_CHECK = "pyiree_tf_support.backends.iree.parameter_check:ParameterCheck"
+
+_File = str | os.PathLike[str]
+_Files = _File | Sequence[_File]
+# One archive, several, or those of each scope.
+Parameters = _Files | Mapping[str, _Files]
+
+
+class Archive(NamedTuple):
+  """A file of parameters. With no `scope`, it serves any that the module asks for."""
+
+  path: Path
+  scope: str | None = None
+
+  @classmethod
+  def parse(cls, word: str) -> "Archive":
+    """Reads `FILE` or `SCOPE=FILE`. The path of a file that exists is never taken apart."""
+    scoped = re.fullmatch(r"(?P<scope>[^/=]*)=(?P<path>.+)", word)
+    if not scoped or os.path.exists(word):
+      return cls(Path(word))
+    return cls(Path(scoped["path"]), scoped["scope"] or None)
+
+
+@dataclasses.dataclass(frozen=True)
+class FittedArchives:
+  """Archives that a module has been started on.
+
+  Attributes:
+    by_scope: The paths that IREE is to be given for each scope.
+    unused: Those that the module took nothing from as it started, though it did from others.
+  """
+
+  by_scope: Mapping[str, Sequence[str]]
+  unused: Sequence[Path] = ()
+
+
+def is_archive(path: Path) -> bool:
+  return path.suffix.lower() == SUFFIX
+
+
+def listed(parameters: Parameters | None) -> tuple[Archive, ...]:
+  """Returns each archive of `PrebuiltBackend`'s argument once, with an absolute path."""
+  found = []
+  if isinstance(parameters, Mapping):
+    for scope, files in parameters.items():
+      found += [Archive(Path(file), scope or None) for file in _as_list(files)]
+  elif parameters is not None:
+    for file in _as_list(parameters):
+      found.append(Archive.parse(file) if isinstance(file, str) else Archive(Path(file)))
+  absolute = [Archive(path.expanduser().absolute(), scope) for path, scope in found]
+  return tuple(dict.fromkeys(absolute))
+
+
+def _as_list(files: _Files) -> Sequence[_File]:
+  return [files] if isinstance(files, (str, os.PathLike)) else files
+
+
+def as_argument(archives: Sequence[Archive]) -> Parameters:
+  """Returns the plainest argument that `listed` makes these archives of."""
+  if not any(archive.scope for archive in archives):
+    return [archive.path for archive in archives]
+  by_scope: dict[str, list[Path]] = {}
+  for archive in archives:
+    by_scope.setdefault(archive.scope or "", []).append(archive.path)
+  return by_scope
+
+
+def beside(module: Path) -> Path | None:
+  """Returns the archive that has a module's folder and stem, if there is one."""
+  candidates = [module.with_suffix(SUFFIX), module.with_suffix(SUFFIX.upper())]
+  return next((path for path in candidates if path.is_file()), None)
+
+
+def fitted(module: Path, name: str, device: str, archives: Sequence[Archive]) -> FittedArchives:
+  """Starts a module on its archives, and raises `FileError` if they do not fit it.
+
+  Args:
+    name: What a message calls the module.
+  """
+  for archive in archives:
+    if not archive.path.is_file():
+      raise FileError(f"{archive.path} is not a file. Give the archive of {name}'s parameters.")
+  stamps = toolchain.stamps([module, *(archive.path for archive in archives)])
+  try:
+    used, problem = _check(module, device, tuple(archives), stamps)
+  except BackendError:  # The module cannot start here at all, which its own load will report.
+    used, problem = {}, None
+  if problem:
+    raise FileError(f"{name} cannot run on these parameters: {problem}")
+  # The module may ask for more during a call, so no archive is left out.
+  by_scope = {scope: list(paths) for scope, paths in used.items()}
+  for scope in {*used, *(archive.scope or "" for archive in archives)}:
+    serving = [str(archive.path) for archive in archives if archive.scope in (scope, None)]
+    by_scope[scope] = list(dict.fromkeys([*by_scope.get(scope, ()), *serving]))
+  read = {path for paths in used.values() for path in paths}
+  unused = [archive.path for archive in archives if read and str(archive.path) not in read]
+  return FittedArchives(by_scope, unused)
+
+
+@functools.cache
+def _check(
+  module: Path, device: str, archives: tuple[Archive, ...], stamps: object
+) -> tuple[dict[str, list[str]], str | None]:
+  """Runs the check in a worker. `stamps` makes it run again once any of the files has changed."""
+  given = [(archive.scope, str(archive.path)) for archive in archives]
+  return ask_once(_CHECK, "run", path=str(module), device=device, archives=given)
