@@ -1,6 +1,7 @@
 """A C array gives exactly its model's bytes, or else an error that says what is wrong with it."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -211,3 +212,10 @@ def test_an_array_may_hold_a_vmfb(source, tmp_path):
   for content, gap in ((zipped.read_bytes(), -900), (bare.read_bytes(), 600)):
     path = source(f"char m[] = {{{rows(content[:gap] + content[gap + 12 :])}}};")
     assert "has lost or gained a part" in refusal(path)
+
+
+def test_reading_an_array_loads_neither_tensorflow_nor_a_runtime(source):
+  code = f"import sys, {PrebuiltBackend.__module__} as m; m.PrebuiltBackend(sys.argv[1]).read()"
+  command = [sys.executable, "-c", f"{code}; print(*sys.modules)", source(XXD)]
+  loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+  assert {"tensorflow", "ai_edge_litert", "iree"}.isdisjoint(loaded)

@@ -33,18 +33,6 @@ _IMPORTS = (
 )
 
 
-class ParameterUse(NamedTuple):
-  """What a module did with its archives as it started.
-
-  Attributes:
-    paths: For each scope that it asked for, the archives that it took parameters from.
-    problem: Why the archives do not fit it, as a sentence with the fix.
-  """
-
-  paths: dict[str, list[str]]
-  problem: str | None = None
-
-
 class _OpenArchive(NamedTuple):
   """An archive's path and scope, and the size in bytes of each of its parameters."""
 
@@ -70,12 +58,17 @@ class ParameterCheck:
     self._misfit: _Misfit | None = None
 
   @classmethod
-  def run(cls, path: str, device: str, archives: Sequence[tuple[str | None, str]]) -> tuple:
-    """Returns the fields of a `ParameterUse`. It raises if the module fails for another reason."""
+  def run(
+    cls, path: str, device: str, archives: Sequence[tuple[str | None, str]]
+  ) -> tuple[dict[str, list[str]], str | None]:
+    """Returns the archives that each scope took parameters from, and why they do not fit, if so.
+
+    It raises if the module cannot start for another reason.
+    """
     try:
-      return tuple(ParameterUse(cls(device, archives)._start(path)))
+      return cls(device, archives)._start(path), None
     except _Misfit as misfit:
-      return tuple(ParameterUse({}, problem=str(misfit)))
+      return {}, str(misfit)
 
   def _start(self, path: str) -> dict[str, list[str]]:
     stand_in = rt.PyModuleInterface("io_parameters", lambda interface: self)
@@ -91,11 +84,7 @@ class ParameterCheck:
       archive = self._holder(scope, key)
       if end < archive.sizes[key]:
         raise _wrong_size(archive, key, end)
-    # An archive that was given for the scope goes first, since IREE takes the first of one name.
-    return {
-      scope: [each.path for each in self._candidates(scope) if each.path in used]
-      for scope, used in self._used.items()
-    }
+    return self._used
 
   def _answer(self, function: _Import, state: object, *arguments: Any) -> Any:
     """Checks one request, and returns what IREE's own module gives for it."""

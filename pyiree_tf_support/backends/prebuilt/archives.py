@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,14 +103,22 @@ def fitted(module: Path, name: str, device: str, archives: Sequence[Archive]) ->
     used, problem = {}, None
   if problem:
     raise FileError(f"{name} cannot run on these parameters: {problem}")
-  # The module may ask for more during a call, so no archive is left out.
-  by_scope = {scope: list(paths) for scope, paths in used.items()}
-  for scope in {*used, *(archive.scope or "" for archive in archives)}:
-    serving = [str(archive.path) for archive in archives if archive.scope in (scope, None)]
-    by_scope[scope] = list(dict.fromkeys([*by_scope.get(scope, ()), *serving]))
   read = {path for paths in used.values() for path in paths}
   unused = [archive.path for archive in archives if read and str(archive.path) not in read]
-  return FittedArchives(by_scope, unused)
+  return FittedArchives(_by_scope(archives, asked_for=used), unused)
+
+
+def _by_scope(archives: Sequence[Archive], asked_for: Iterable[str]) -> dict[str, list[str]]:
+  """Returns each scope's own archives, and then those with none, as IREE takes the first of a key.
+
+  No archive is left out, since the module may ask for more during a call.
+  """
+  for_any = [str(archive.path) for archive in archives if archive.scope is None]
+  scopes = sorted({*asked_for, *(archive.scope or "" for archive in archives)})
+  return {
+    scope: [str(archive.path) for archive in archives if archive.scope == scope] + for_any
+    for scope in scopes
+  }
 
 
 @functools.cache
