@@ -19,7 +19,7 @@ from pyiree_tf_support.datasets.input_files import StoredArray
 from pyiree_tf_support.engine.check import Check
 from pyiree_tf_support.engine.planned_calls import PlannedCall
 from pyiree_tf_support.engine.saved_traces import trace_in
-from pyiree_tf_support.engine.shipped_files import FileOptions, id_on
+from pyiree_tf_support.engine.shipped_files import FileOptions, id_on, programs
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.tensorflow_model.command import FileValidation
 from pyiree_tf_support.models.inputs import Generated
@@ -185,11 +185,12 @@ class _CodeWriter:
   def file_backends(self, paths: Sequence[Path], options: FileOptions) -> dict[str, str]:
     """The code of a `PrebuiltBackend` for each file on each runtime, by the name to register."""
     backends: dict[str, str] = {}
-    for path, runtime in itertools.product(dict.fromkeys(paths), options.runtimes):
+    for path, runtime in itertools.product(programs(paths), options.runtimes):
       name = re.sub(r"[^\w.-]|^\W", "_", id_on(runtime, path.name).lower())
       if name in backends:  # Two files in different folders have the same name.
         name = f"{len(backends)}_{name}"
-      arguments = [self.path(path), *_as_keywords(options.arguments(path, runtime))]
+      keywords = options.arguments(path, runtime).items()
+      arguments = [self.path(path), *(f"{key}={self.value(value)}" for key, value in keywords)]
       backends[name] = f"module_utils.PrebuiltBackend({', '.join(arguments)})"
     return backends
 
@@ -251,6 +252,8 @@ class _CodeWriter:
 
   def value(self, value: Any) -> str:
     """The expression that generates, loads or spells out one argument."""
+    if isinstance(value, Path):
+      return self.path(value)
     if isinstance(value, Generated):
       arguments = ", ".join(repr(each) for each in (value.shape, value.dtype, *value.bounds))
       return f"tf_utils.{value.generator.__name__}({arguments})"

@@ -65,6 +65,8 @@ class BackendTarget(ValidationTarget):
     self._runner.reinitialize()
 
   def file_bytes(self) -> int | None:
+    if isinstance(self._runner.backend, abilities.KnowsItsSize):
+      return self._runner.backend.file_bytes()
     paths = set(self._runner.executable.paths.values())
     return sum(os.path.getsize(path) for path in paths if os.path.isfile(path)) or None
 
