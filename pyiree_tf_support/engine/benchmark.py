@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.reports.comparison_facts import TimingStopped
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.words.sentences import sentence
+from pyiree_tf_support.support import machine
 from pyiree_tf_support.support.errors import summarize_exception
 from pyiree_tf_support.traces.call import READ_VARIABLES, ModuleCall, describe_call
 from pyiree_tf_support.traces.recording import CallRecord
@@ -67,7 +67,7 @@ def _threads() -> int:
   chosen = os.environ.get("TF_NUM_INTRAOP_THREADS", "")
   if chosen.isdecimal() and int(chosen) > 0:
     return int(chosen)
-  return toolchain.cores()
+  return machine.cores()
 
 
 def time_call(runner: "Runner", call: ModuleCall, repeats: int | None = None) -> list[float]:

@@ -77,10 +77,17 @@ def quantize(
 ) -> tuple[np.ndarray, np.ndarray]:
   """Returns the integers that stand for `scale * (integer - zero)`, and which were clipped."""
   limits = np.iinfo(dtype)
+  steps = np.empty(array.shape, np.float32)  # Worked on in place, since this runs on every sample.
   with np.errstate(over="ignore"):
-    steps = np.round(array.astype(np.float32) / np.float32(scale)) + zero
-  clipped = np.clip(np.nan_to_num(steps, nan=zero), limits.min, limits.max)
-  return np.asarray(clipped).astype(dtype), np.asarray(clipped != steps)
+    np.divide(array.astype(np.float32, copy=False), np.float32(scale), out=steps)
+  np.rint(steps, out=steps)
+  steps += zero
+  # A NaN fails both comparisons.
+  if steps.size and limits.min <= steps.min() and steps.max() <= limits.max:
+    return steps.astype(dtype), np.zeros(steps.shape, bool)
+  clipped = np.asarray(np.clip(steps, limits.min, limits.max))
+  clipped[np.isnan(clipped)] = zero
+  return clipped.astype(dtype), np.asarray(clipped != steps)
 
 
 def dequantize(array: np.ndarray, scale: float, zero: int) -> np.ndarray:

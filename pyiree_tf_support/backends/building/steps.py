@@ -13,7 +13,7 @@ from typing import Any
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.building.cache import Cache
 from pyiree_tf_support.backends.core.programs import Job
-from pyiree_tf_support.support import folders, scratch, timeline
+from pyiree_tf_support.support import folders, machine, scratch, timeline
 from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
 from pyiree_tf_support.support.run import RUN
 
@@ -28,7 +28,7 @@ class _Steps(dict[str, "concurrent.futures.Future[Built]"]):
   """
 
   def __init__(self) -> None:
-    self.cores = threading.Semaphore(toolchain.cores())
+    self.cores = threading.Semaphore(machine.cores())
     self.tool_digests: dict[str, str] = {}
 
 

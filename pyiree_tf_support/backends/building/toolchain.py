@@ -143,10 +143,3 @@ def tensorflow_digest() -> str:
   return package_digest(
     "tensorflow", "libtensorflow_*", "lite/python/*.py", "python/_pywrap_mlir.*"
   )
-
-
-def cores() -> int:
-  """Returns how many cores this process may use."""
-  if hasattr(os, "sched_getaffinity"):
-    return len(os.sched_getaffinity(0))
-  return os.cpu_count() or 1

@@ -34,6 +34,7 @@ class Job:
     identity: Keys a step that cannot be keyed by its content.
     last_compiled: The input of the latest compile, which a reproducer needs when that failed.
     threads: How many a program that is loaded now is to use. None leaves it to the runtime.
+    lane: If it is set, a program that is loaded now gets a worker that only this lane uses.
   """
 
   settings: Settings = dataclasses.field(default_factory=Settings)
@@ -43,6 +44,7 @@ class Job:
   identity: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
   last_compiled: Path | None = None
   threads: int | None = None
+  lane: object = None
 
   def backend_dir(self, folder: str | Path = "") -> Path | None:
     """Returns a folder among this backend's artifacts, or None if none are kept."""

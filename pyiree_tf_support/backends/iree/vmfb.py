@@ -65,6 +65,10 @@ class IreeDevice(StorableRuntime):
 
   program_class = VmfbProgram
 
+  @property
+  def takes_one_core(self) -> bool:
+    return self.options["device"].startswith("local-sync")
+
   def timing_setup(self, threads: int) -> str:
     device = self.options["device"]
     count = {_THREADED: threads, "local-sync": 1}.get(device.partition(":")[0])

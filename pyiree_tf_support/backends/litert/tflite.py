@@ -43,6 +43,10 @@ class LiteRtCpu(StorableRuntime):
   def uses_a_delegate(self) -> bool:
     return bool(self.options.get("delegates") or self.options.get("delegate"))
 
+  @property
+  def takes_one_core(self) -> bool:
+    return not self.options.get("delegate")
+
   def timing_setup(self, threads: int) -> str:
     kernels = "XNNPACK" if self.options["delegates"] else "the built-in kernels, without XNNPACK"
     if "delegate" in self.options:

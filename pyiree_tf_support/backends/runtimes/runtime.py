@@ -69,6 +69,11 @@ class Runtime:
     """Says how `--benchmark` runs a file, given that it asks for this many threads."""
     return "as its runtime chooses"
 
+  @property
+  def takes_one_core(self) -> bool:
+    """Whether a call is known to use one core and no device, so that several can run at once."""
+    return False
+
   def choose_worker(self) -> "RuntimeWorker":
     """Returns where its files run. Each class has a process for each set of options.
 

@@ -102,7 +102,7 @@ class WorkerInstance:
     if job.threads and program.takes_threads:
       worker_key = (worker_key, job.threads)  # A runtime may have one pool for its whole process.
       options = {**options, "threads": job.threads}
-    self._worker = worker_for(program.runtime, worker_key, launcher=program.launcher)
+    self._worker = worker_for(program.runtime, worker_key, launcher=program.launcher, lane=job.lane)
     if program.spins_when_idle:
       self._worker.spins_when_idle = True
 

@@ -241,6 +241,7 @@ class _WorkerVariant(NamedTuple):
 
   key: object
   launcher: Launcher
+  lane: object = None
 
 
 class Workers(dict[tuple[str, _WorkerVariant], Worker]):
@@ -264,10 +265,14 @@ def worker_for(
   key: object,
   environment: Mapping[str, str] | None = None,
   launcher: Launcher = LOCAL,
+  lane: object = None,
 ) -> Worker:
-  """Returns the live worker with this key and launcher, or starts one without waiting for it."""
+  """Returns the live worker with this key and launcher, or starts one without waiting for it.
+
+  A `lane` has workers of its own, which last until `stop_workers_of` is called for it.
+  """
   workers = RUN.part(Workers)
-  variant = _WorkerVariant(key, launcher)
+  variant = _WorkerVariant(key, launcher, lane)
   worker = workers.get((runtime, variant))
   if worker is not None:
     if worker.alive:
@@ -276,6 +281,14 @@ def worker_for(
   worker = Worker(runtime, environment, launcher)
   workers[runtime, variant] = worker
   return worker
+
+
+def stop_workers_of(lane: object) -> None:
+  """Ends a lane's workers. A call that another thread is making in one of them fails."""
+  workers = RUN.part(Workers)
+  for runtime, variant in list(workers):
+    if variant.lane is lane and (worker := workers.pop((runtime, variant), None)):
+      worker.stop()
 
 
 def ask_once(runtime: str, method: str, **options: Any) -> Any:

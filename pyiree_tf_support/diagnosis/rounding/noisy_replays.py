@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget
 from pyiree_tf_support.diagnosis.graph import kernels, op_kinds
 from pyiree_tf_support.diagnosis.graph.dataflow import Contents, Dataflow, Node
@@ -27,6 +26,7 @@ from pyiree_tf_support.diagnosis.rounding.measures import (
   roundoff,
   smallest_normal,
 )
+from pyiree_tf_support.support import machine
 from pyiree_tf_support.values import dtypes
 
 # The noisy replays of each call. More would measure the spread better, and each costs a replay.
@@ -181,7 +181,7 @@ def samples(
   first = replays[0]
   yield first.sample(program, inputs_of(0))
   spreads.room = 0  # The other replays only read what is kept, so threads can share it.
-  at_once = min(toolchain.cores(), (budget.memory - room) // max(first.peak, 1))
+  at_once = min(machine.cores(), (budget.memory - room) // max(first.peak, 1))
 
   def sample(index: int) -> list[Contents]:
     return replays[index].sample(program, inputs_of(index))

@@ -16,6 +16,7 @@ class TargetTraits:
     quantizes: It was told to give up precision.
     has_quantized_activations: It is accurate only on data like that which it was calibrated on.
     runs_apart: Another thread can make its calls while the reference makes its own.
+    takes_one_core: It runs on one core and on no device, so several such calls can run at once.
   """
 
   tolerance: Tolerance = BY_DTYPE
@@ -24,3 +25,4 @@ class TargetTraits:
   quantizes: bool = False
   has_quantized_activations: bool = False
   runs_apart: bool = False
+  takes_one_core: bool = False

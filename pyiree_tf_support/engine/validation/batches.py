@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyiree_tf_support.datasets import mapped_files
+
 # The samples in one call by default, as in Keras.
 _MAX_BATCH = 32
 # The bytes of inputs in such a call. A model's activations are many times that.
@@ -98,7 +100,7 @@ def _batch_size(samples: Samples, asked: int | None) -> int:
 def _joined(pieces: Sequence[Samples]) -> Samples:
   by_input = zip(*(piece.arrays for piece in pieces), strict=True)
   return Samples(
-    arrays=[np.concatenate(arrays) for arrays in by_input],
+    arrays=[mapped_files.joined(arrays) for arrays in by_input],
     indices=np.concatenate([piece.indices for piece in pieces]),
     whole=pieces[0].whole,
     labels=_joined_if_given([piece.labels for piece in pieces]),

@@ -62,6 +62,7 @@ class Reference(abc.ABC):
     specs: What it takes and gives.
     examiner: With none, a target is judged on its figures alone.
     may_reuse_arrays: It may write to its inputs, or to what it has returned, so both are copied.
+    runs_apart, takes_one_core: As in `TargetTraits`.
   """
 
   id: str
@@ -69,6 +70,8 @@ class Reference(abc.ABC):
   specs: MethodSpecs
   examiner: ReferenceExaminer | None = None
   may_reuse_arrays = True
+  runs_apart = False
+  takes_one_core = False
 
   @abc.abstractmethod
   def answer(self, call: Call) -> Outputs:
@@ -85,6 +88,10 @@ class Reference(abc.ABC):
   def writes_state(self) -> bool:
     """Whether its calls so far are known to write state, even if no answer has shown that."""
     return False
+
+  def copy_for(self, lane: object) -> "Reference | None":
+    """Returns a copy that loads its file under `Job.lane`, if it can have one to share its calls."""
+    return None
 
   def origins(self) -> Mapping[str, Origin]:
     """Returns what kind of thing each output of the last call is, as far as that is known."""

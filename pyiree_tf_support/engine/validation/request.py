@@ -10,6 +10,9 @@ from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values.accumulators import Metric
 from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
 
+# Each job is a process for each file, with a few open files of ours. Many more would run out.
+_MAX_JOBS = 128
+
 
 @dataclasses.dataclass(frozen=True)
 class Request:
@@ -35,6 +38,7 @@ class Request:
   pixel_range: Sequence[float] | None = None
   mean: float | Sequence[float] | None = None
   std: float | Sequence[float] | None = None
+  jobs: int | None = None
 
   @property
   def is_made_up(self) -> bool:
@@ -50,6 +54,12 @@ class Request:
     size = self.batch_size
     if size is not None and not (hasattr(size, "__index__") and size > 0):
       raise UsageError(f"The batch size must be a whole number above zero, not {size!r}.")
+    jobs = self.jobs
+    if jobs is not None and not (hasattr(jobs, "__index__") and 0 < jobs <= _MAX_JOBS):
+      raise UsageError(
+        f"The number of jobs must be a whole number from 1 to {_MAX_JOBS}, not {jobs!r:.40}. Leave "
+        "it out to use the cores when that pays."
+      )
     if self.is_made_up and self.labels is not None:
       raise UsageError("There are labels, so inputs cannot be generated. Give a data set.")
 

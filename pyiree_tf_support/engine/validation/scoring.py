@@ -1,7 +1,7 @@
 """One target's answers, batch by batch: its metrics, its worst samples, and what stopped it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from pyiree_tf_support.diagnosis.validation_facts import (
@@ -70,10 +70,14 @@ class Score:
 
     If the target fails, this sets `stop` and returns None, as it then does for every later call.
     """
+    return self.collect(call, lambda: answer_of(self.target, call))
+
+  def collect(self, call: Call, answer: Callable[[], TargetAnswer]) -> TargetAnswer | None:
+    """As `answer`, for a call that may be under way. `answer()` gives or raises what came of it."""
     if self.stop:
       return None
     try:
-      return _answer_of(self.target, call)
+      return answer()
     except UsageError:
       raise
     except Exception as error:
@@ -110,7 +114,7 @@ class Score:
     if not undelegated or not self.stop:
       return
     try:
-      _answer_of(undelegated, self.stop.call)
+      answer_of(undelegated, self.stop.call)
     except Exception:  # So the delegate is not the cause, and the first failure stands.
       return
     self.target = undelegated
@@ -164,7 +168,7 @@ class Score:
     return figures
 
 
-def _answer_of(target: ValidationTarget, call: Call) -> TargetAnswer:
+def answer_of(target: ValidationTarget, call: Call) -> TargetAnswer:
   """Asks a target so that it shares no memory with the reference, or with its next answer."""
   if not target.may_reuse_arrays:
     return target.answer(call)

@@ -56,6 +56,10 @@ class UnchangingInputs:
     self._first_sample: list[np.ndarray] = []
     self._varied: set[int] = set()
 
+  @property
+  def have_varied(self) -> bool:
+    return bool(self._varied)
+
   def add(self, samples: Samples) -> None:
     """Notes which inputs of these samples differ from those of the very first sample."""
     if not self._first_sample:

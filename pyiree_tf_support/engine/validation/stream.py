@@ -4,19 +4,21 @@ The *probe* is a call of the first sample. It is made more than once, to see who
 changes, which shows state. "The app resets" means that the request has `reset_state`.
 """
 
-import concurrent.futures
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from pyiree_tf_support.diagnosis.validation_facts import AnswersAtRandom, KeepsState, LacksState
+from pyiree_tf_support.engine.validation import sharing, sides
 from pyiree_tf_support.engine.validation.batches import Reservoir, Samples, in_batches
-from pyiree_tf_support.engine.validation.calls import Call, Outputs, copies_of
+from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.feeder import Feed, Feeder
+from pyiree_tf_support.engine.validation.lanes import CallUnderWay
 from pyiree_tf_support.engine.validation.reference import Reference
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.scoring import Score, Stop
+from pyiree_tf_support.engine.validation.sides import Side
 from pyiree_tf_support.engine.validation.state import StreamStart, UnchangingInputs
 from pyiree_tf_support.engine.validation.target import TargetAnswer
 from pyiree_tf_support.support.errors import Failure, UsageError
@@ -46,6 +48,7 @@ class Stream:
     self.feeder = feeder
     self._asked_batch_size = request.batch_size
     self._app_resets = request.reset_state
+    self._jobs = request.jobs
     self._output_names: list[str] = []  # Those of the reference's first answer.
     self.reference_stop: Stop | None = None
     self.is_stateful = False
@@ -64,13 +67,17 @@ class Stream:
     has_state = self._app_resets or any(score.wrong_state for score in self.scores)
     return has_state and not self.carries_state
 
+  @property
+  def _has_state(self) -> bool:
+    return self.is_stateful or any(score.wrong_state for score in self.scores)
+
   def run(self, feed: Feed, after_batch: Callable[[Samples], None]) -> None:
     """Scores each target, until the samples end, the reference fails, or all the targets have."""
     probe = self.feeder.call_of(feed.first)
     first_answers = self._look_for_state(probe)
     if first_answers is None:
       return
-    has_ended = self._score_batches(self._batches(feed.samples), after_batch)
+    has_ended = self._score_batches(self._batches(feed.samples), feed.expected_count, after_batch)
     if has_ended and not self.is_stateful:
       # A first sample such as zeros may leave a target's state as it was, and so hide it. The other
       # samples have changed any state by now, so the probe is made once more.
@@ -132,8 +139,7 @@ class Stream:
 
     Where there is state, it first resets every side, to undo what the probe did.
     """
-    has_state = self.is_stateful or any(score.wrong_state for score in self.scores)
-    if has_state or self._app_resets:
+    if self._has_state or self._app_resets:
       self._reset()
       return in_batches(samples, 1)  # Samples that shared a call would share its state too.
     size = self.feeder.fixed_size or self._asked_batch_size
@@ -158,47 +164,65 @@ class Stream:
     return batches
 
   def _score_batches(
-    self, batches: Iterator[Samples], after_batch: Callable[[Samples], None]
+    self,
+    batches: Iterator[Samples],
+    expected_count: int | None,
+    after_batch: Callable[[Samples], None],
   ) -> bool:
-    """Scores each batch. Returns False if the reference or all the targets failed on the way."""
-    thread = concurrent.futures.ThreadPoolExecutor(1, "validation")
-    try:
-      for batch in batches:
+    """Scores each batch. Returns False if the reference or all the targets failed on the way.
+
+    However many lanes answer them, the batches are the same, and are scored in their order.
+    """
+    reference = sides.side_of_reference(self.reference, self._app_resets)
+    live = [score for score in self.scores if not score.stop]
+    targets = {sides.side_of_target(score.target, self._app_resets): score for score in live}
+    keeps_order = self._has_state and not self._app_resets
+    with sharing.new_lanes([reference, *targets], self._jobs) as lanes:
+      sharer = sharing.Sharer(lanes, self._jobs, expected_count, self.feeder.notes.add)
+      for under_way in lanes.ahead(map(self.feeder.call_of, batches)):
+        batch = under_way.call.samples
         if self.is_stateful:
           self.start.add(batch)
-        if not self._score_batch(self.feeder.call_of(batch), thread):
+        answers = self._score_batch(under_way, reference, targets)
+        for side in under_way.answers.keys() - answers.keys():
+          lanes.drop(side)
+        if answers.keys() <= {reference}:
           return False
+        # Until the samples have varied, they may have left a hidden state as it was.
+        if self.inputs.have_varied and not keeps_order:
+          sharer.share(under_way.call, answers)
         self.drawn.add(batch)
         self.inputs.add(batch)
         after_batch(batch)
-      return True
-    finally:
-      thread.shutdown(wait=False, cancel_futures=True)  # Ctrl-C waits for no file.
+    return True
 
-  def _score_batch(self, call: Call, thread: concurrent.futures.Executor) -> bool:
-    """Runs one call on every side, and scores the targets that have not failed.
-
-    Returns False once the reference or every target has failed.
-    """
-    self._reset_if_the_app_does()
-    live = [score for score in self.scores if not score.stop]
-    # Targets that can run in another thread do so while the reference runs in this one.
-    under_way = {
-      score: thread.submit(score.answer, call) for score in live if score.target.traits.runs_apart
-    }
-    expected = self._expected(call)
+  def _score_batch(
+    self, under_way: CallUnderWay, reference: Side, targets: Mapping[Side, Score]
+  ) -> dict[Side, Outputs]:
+    """Scores one call, and returns the outputs of the sides that have not failed."""
+    call = under_way.call
+    expected = self._expected_from(call, lambda: under_way.answers[reference]().outputs)
     if expected is None:
-      return False
-    for score in live:
-      answer = under_way[score].result() if score in under_way else score.answer(call)
+      return {}
+    answers = {reference: expected}
+    for side, score in targets.items():
+      if score.stop:
+        continue
+      answer = score.collect(call, under_way.answers[side])
       if answer is not None:
         score.add(call, expected, answer)
-    return any(not score.stop for score in live)
+        if not score.stop:
+          answers[side] = answer.outputs
+    return answers
 
   def _expected(self, call: Call) -> Outputs | None:
     """Returns the reference's answer. If that fails, it sets `reference_stop` and returns None."""
+    reference = self.reference
+    return self._expected_from(call, lambda: sides.outputs_of(reference, reference.answer, call))
+
+  def _expected_from(self, call: Call, answer: Callable[[], Outputs]) -> Outputs | None:
     try:
-      expected = self._asked(self.reference.answer, call)
+      expected = answer()
       self._require_every_output(expected)
     except Exception as error:
       self.reference_stop = Stop(call, Failure.of(error))
@@ -207,16 +231,7 @@ class Stream:
 
   def expected_afresh(self, call: Call) -> Outputs:
     """Returns the reference's answer from its initial state, once the stream has ended."""
-    return self._asked(self.reference.answer_afresh, call)
-
-  def _asked(self, answer: Callable[[Call], Outputs], call: Call) -> Outputs:
-    """Returns `answer(call)`, on copies if the reference may reuse arrays.
-
-    So the reference shares no memory with a target, or with its own next answer.
-    """
-    if not self.reference.may_reuse_arrays:
-      return answer(call)
-    return copies_of(answer(call.copied()))
+    return sides.outputs_of(self.reference, self.reference.answer_afresh, call)
 
   def _require_every_output(self, expected: Outputs) -> None:
     """Raises if the reference has dropped an output, since a target could then give anything."""

@@ -42,6 +42,14 @@ class ValidationTarget(abc.ABC):
   def reset(self) -> None:  # noqa: B027
     """Goes back to the initial state."""
 
+  def writes_state(self) -> bool:
+    """Whether its calls are known to write state, even if no answer has shown that."""
+    return False
+
+  def copy_for(self, lane: object) -> "ValidationTarget | None":
+    """Returns a copy that loads its file under `Job.lane`, if it can have one to share its calls."""
+    return None
+
   def input_scales(self) -> Mapping[int, InputScale]:
     """Returns how it reads each input that it takes quantised, by position."""
     return {}

@@ -8,6 +8,7 @@ from pyiree_tf_support.reports.words import (  # noqa: F401  Importing each fill
   backends,
   datasets,
   files,
+  lanes,
   validations,
   weights,
 )
