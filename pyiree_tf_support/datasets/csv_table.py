@@ -14,7 +14,6 @@ from pyiree_tf_support.datasets.csv_layout import Layout, Row, is_number
 from pyiree_tf_support.datasets.dataset import Note, find_name, some_of
 from pyiree_tf_support.support.errors import UsageError
 
-SUFFIXES = (".csv", ".tsv", ".txt")
 _FIRST_ROWS = 200  # The layout is judged by these. Titles and a header fill far less than half.
 _ROWS_AT_ONCE = 256  # No more rows than this are in memory.
 _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")

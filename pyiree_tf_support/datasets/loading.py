@@ -11,8 +11,6 @@ import numpy as np
 
 from pyiree_tf_support.datasets import (
   class_numbers,
-  csv_files,
-  csv_table,
   folders,
   in_memory,
   input_files,
@@ -28,7 +26,8 @@ from pyiree_tf_support.support import python_files
 from pyiree_tf_support.support.errors import UsageError, summarize_exception
 from pyiree_tf_support.values import structure
 
-_SUFFIXES = (".npy", ".npz", *csv_table.SUFFIXES)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_SUFFIXES = (".npy", ".npz", *_TABLE_SUFFIXES)
 _FORMS = "Give a .npy, .npz or .csv file, a folder of arrays or images, or file.py:name."
 
 
@@ -69,7 +68,7 @@ def open_dataset(
   reading = Reading(wanted, note, **options)
   path = labels_file(labels)
   if path is not None:
-    return _open_with_file(data, label_files.read(path, reading.note), reading)
+    return _open_with_file(data, _labels_in(path, reading.note), reading)
   apart = None
   if isinstance(labels, (str, os.PathLike)):  # It is no file, so it names a column or an array.
     reading = dataclasses.replace(reading, label_key=os.fspath(labels))
@@ -97,11 +96,19 @@ def _open_with_file(
   return sample_ids.matched(dataset, file, labels, reading)
 
 
+def _labels_in(path: Path, note: Note) -> LabelFile:
+  if path.suffix.lower() not in _TABLE_SUFFIXES:
+    return label_files.read(path)
+  from pyiree_tf_support.datasets import label_tables  # It is slow to import.
+
+  return label_tables.read(path, note)
+
+
 def is_table(data: Any) -> bool:
   """Whether `data` is the path of a CSV file or the like."""
   if not isinstance(data, (str, os.PathLike)):
     return False
-  return Path(data).suffix.lower() in csv_table.SUFFIXES
+  return Path(data).suffix.lower() in _TABLE_SUFFIXES
 
 
 def _open(data: Any, reading: Reading, labels_path: Path | None = None) -> Dataset:
@@ -114,6 +121,8 @@ def _open(data: Any, reading: Reading, labels_path: Path | None = None) -> Datas
   if path.is_dir():
     return folders.dataset_of(path, reading, labels_path)
   if is_table(path):
+    from pyiree_tf_support.datasets import csv_files  # It is slow to import.
+
     return csv_files.dataset_of(path, reading)
   if attribute:
     return _from_python(path, attribute, reading)

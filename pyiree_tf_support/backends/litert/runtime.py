@@ -167,6 +167,10 @@ class _Main:
 
   def __init__(self, interpreter: Any) -> None:
     self._interpreter = interpreter
+    # Asking for the details takes as long as a small model's call does.
+    self._inputs = {name: each["index"] for name, each in self.get_input_details().items()}
+    self._outputs = {name: each["index"] for name, each in self.get_output_details().items()}
+    self._shapes: dict[str, tuple[int, ...]] | None = None  # Those that the inputs now have.
 
   def get_input_details(self) -> dict[str, Any]:
     return _details_by_name(self._interpreter.get_input_details())
@@ -175,15 +179,20 @@ class _Main:
     return _details_by_name(self._interpreter.get_output_details())
 
   def __call__(self, /, **inputs: np.ndarray) -> dict[str, np.ndarray]:
-    interpreter, details = self._interpreter, self.get_input_details()
-    for name, array in inputs.items():
-      if array.shape != tuple(details[name]["shape"]):
-        interpreter.resize_tensor_input(details[name]["index"], array.shape)
+    interpreter = self._interpreter
+    shapes = {name: array.shape for name, array in inputs.items()}
+    if shapes != self._shapes:
+      self._shapes = None
+      details = self.get_input_details()
+      for name, shape in shapes.items():
+        if shape != tuple(details[name]["shape"]):
+          interpreter.resize_tensor_input(self._inputs[name], shape)
     interpreter.allocate_tensors()
+    self._shapes = shapes
     for name, array in inputs.items():
-      interpreter.set_tensor(details[name]["index"], array)
+      interpreter.set_tensor(self._inputs[name], array)
     interpreter.invoke()
-    return {n: interpreter.get_tensor(t["index"]) for n, t in self.get_output_details().items()}
+    return {name: interpreter.get_tensor(index) for name, index in self._outputs.items()}
 
 
 def _details_by_name(tensors: Sequence[Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Fitting a call's values to a file's function, and its results back: dtypes and batch sizes."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -116,10 +115,11 @@ def _can_be_split(binding: Binding, total: int, size: int) -> bool:
 
 def _cut(arrays: Arrays, batched: set[int], total: int, size: int) -> list[Arrays]:
   """Returns each call's inputs: `size` rows of the `batched` arrays, and the others whole."""
-  call_count = math.ceil(total / size)
-  rows_by_call = np.minimum(np.arange(call_count * size), total - 1).reshape(call_count, size)
   calls: list[Arrays] = []
-  for rows in rows_by_call:
+  for start in range(0, total, size):
+    rows: slice | np.ndarray = slice(start, start + size)  # A slice copies nothing.
+    if start + size > total:
+      rows = np.minimum(np.arange(start, start + size), total - 1)
     calls.append([array[rows] if i in batched else array for i, array in enumerate(arrays)])
   return calls
 

@@ -90,7 +90,7 @@ class Reference(abc.ABC):
     return False
 
   def copy_for(self, lane: object) -> "Reference | None":
-    """Returns a copy that loads its file under `Job.lane`, if it can have one to share its calls."""
+    """Returns a copy to share its calls, which loads its file under this `Job.lane`, or None."""
     return None
 
   def origins(self) -> Mapping[str, Origin]:

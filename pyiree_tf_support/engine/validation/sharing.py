@@ -16,7 +16,7 @@ from pyiree_tf_support.support import machine
 from pyiree_tf_support.support.errors import Failure
 from pyiree_tf_support.values import dtypes
 
-# In seconds of waiting for answers. After this much, it is asked again whether more lanes would pay.
+# After this many seconds of waiting for answers, it is asked again whether more lanes would pay.
 _WAIT_BETWEEN_CHOICES = 0.2
 # They pay if this many seconds of waiting lie ahead. A worker takes a fifth of that to start.
 _WAIT_WORTH_A_LANE = 1.0

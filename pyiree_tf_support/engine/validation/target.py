@@ -47,7 +47,7 @@ class ValidationTarget(abc.ABC):
     return False
 
   def copy_for(self, lane: object) -> "ValidationTarget | None":
-    """Returns a copy that loads its file under `Job.lane`, if it can have one to share its calls."""
+    """Returns a copy to share its calls, which loads its file under this `Job.lane`, or None."""
     return None
 
   def input_scales(self) -> Mapping[int, InputScale]:
