@@ -39,9 +39,9 @@ images = np.stack([photos[k][y : y + 192 : 2, x : x + 192 : 2] for k, y, x in co
 model = keras.applications.MobileNet((96, 96, 3), alpha=0.25, weights=None, classes=2)
 for layer in model.layers:
   if isinstance(layer, keras.layers.BatchNormalization):
-    layer.momentum = 0.5  # So that a short training settles its statistics.
+    layer.momentum = 0.8  # So that a short training settles its statistics.
 model.compile("adam", "sparse_categorical_crossentropy")
-model.fit(images, labels, epochs=3, verbose=0)
+model.fit(images, labels, epochs=10, verbose=0)
 converter = tf.lite.TFLiteConverter.from_keras_model(model)
 open("float.tflite", "wb").write(converter.convert())
 converter.optimizations = [tf.lite.Optimize.DEFAULT]

@@ -16,6 +16,8 @@ MLIR_TYPES = {
   **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
   **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
 }
+# A piece of this many floats stays in a core's cache through all the steps of quantising it.
+_QUANTIZED_AT_ONCE = 1 << 16
 
 
 def as_dtype(dtype: Any) -> np.dtype:
@@ -77,17 +79,22 @@ def quantize(
 ) -> tuple[np.ndarray, np.ndarray]:
   """Returns the integers that stand for `scale * (integer - zero)`, and which were clipped."""
   limits = np.iinfo(dtype)
-  steps = np.empty(array.shape, np.float32)  # Worked on in place, since this runs on every sample.
-  with np.errstate(over="ignore"):
-    np.divide(array.astype(np.float32, copy=False), np.float32(scale), out=steps)
-  np.rint(steps, out=steps)
-  steps += zero
-  # A NaN fails both comparisons.
-  if steps.size and limits.min <= steps.min() and steps.max() <= limits.max:
-    return steps.astype(dtype), np.zeros(steps.shape, bool)
-  clipped = np.asarray(np.clip(steps, limits.min, limits.max))
-  clipped[np.isnan(clipped)] = zero
-  return clipped.astype(dtype), np.asarray(clipped != steps)
+  values = array.reshape(-1)
+  integers = np.empty(values.size, dtype)
+  is_clipped = np.zeros(values.size, bool)
+  for start in range(0, values.size, _QUANTIZED_AT_ONCE):
+    piece = slice(start, start + _QUANTIZED_AT_ONCE)
+    with np.errstate(over="ignore"):
+      steps = values[piece].astype(np.float32, copy=False) / np.float32(scale)
+    np.rint(steps, out=steps)
+    steps += zero
+    is_in_range = limits.min <= steps.min() and steps.max() <= limits.max  # Not so with a NaN.
+    if not is_in_range:
+      is_clipped[piece] = ~((limits.min <= steps) & (steps <= limits.max))
+      steps[np.isnan(steps)] = zero
+      np.clip(steps, limits.min, limits.max, out=steps)
+    integers[piece] = steps
+  return integers.reshape(array.shape), is_clipped.reshape(array.shape)
 
 
 def dequantize(array: np.ndarray, scale: float, zero: int) -> np.ndarray:
