@@ -10,7 +10,7 @@ import tensorflow as tf
 from pyiree_tf_support.backends import registry
 from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.engine.comparison import Comparison
-from pyiree_tf_support.engine.report_builder import Test
+from pyiree_tf_support.engine.report_store import Test
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.tensorflow_model.model_validation import ModelValidation
 from pyiree_tf_support.reports.outcome import Outcome

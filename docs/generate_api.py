@@ -3,7 +3,7 @@
 import inspect
 import pathlib
 
-from pyiree_tf_support import module_utils, tf_test_utils, tf_utils, trace_utils
+from pyiree_tf_support import file_test_utils, module_utils, tf_test_utils, tf_utils, trace_utils
 from pyiree_tf_support.support import flags
 
 PAGE = pathlib.Path(__file__).with_name("api.md")
@@ -29,12 +29,17 @@ def _described(prefix, owner, names):
 def page():
   lines = [_HEAD, "## Flags\n", "| Flag | What it does |", "|---|---|"]
   lines += [_row(f"--{name}", text) for name, (_, text) in sorted(flags.FLAGS.items())]
-  case = tf_test_utils.TracedModuleTestCase
-  for module in (tf_test_utils, tf_utils, module_utils, trace_utils):
+  cases = {
+    tf_test_utils: tf_test_utils.TracedModuleTestCase,
+    file_test_utils: file_test_utils.ValidationTestCase,
+  }
+  for module in (tf_test_utils, file_test_utils, tf_utils, module_utils, trace_utils):
     lines += [f"\n## {module.__name__.rpartition('.')[2]}\n", "| Name | What it is |", "|---|---|"]
     lines += _described("", module, sorted(module.__all__))
-    if module is tf_test_utils:
-      lines += _described(f"{case.__name__}.", case, vars(case))
+    if module in cases:
+      case = cases[module]
+      names = dict.fromkeys([*vars(case), *vars(file_test_utils.ValidationTestCase)])
+      lines += _described(f"{case.__name__}.", case, [name for name in names if name != "setUp"])
   return "\n".join(lines) + "\n"
 
 

@@ -23,7 +23,7 @@ LAYERS += ["reports", "engine", "bundles", "hunting", "testing", "compat", "cli"
 # A folder of backends/ imports only those before it. Its own files are on top.
 BACKEND_LAYERS = ["core", "building", "workers", "runtimes", "compiling"]
 BACKEND_LAYERS += ["tensorflow", "iree", "litert", "prebuilt", ""]
-PUBLIC = ["tf_utils", "tf_test_utils", "module_utils", "trace_utils"]
+PUBLIC = ["tf_utils", "tf_test_utils", "module_utils", "trace_utils", "file_test_utils"]
 TREES = {
   ".".join(path.relative_to(PACKAGE).with_suffix("").parts): ast.parse(path.read_text())
   for path in PACKAGE.rglob("*.py")

@@ -1,23 +1,25 @@
-"""The ranges that a quantised file expects its inputs to lie in.
+"""The ranges that a quantised file expects its inputs to lie in, and what its ops say of it.
 
 A value outside its input's range is clipped, so a validation holds its data against these.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pyiree_tf_support.backends.core.opened_file import FileFunction
 from pyiree_tf_support.backends.core.programs import Arrays
-from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, worker_for
 from pyiree_tf_support.support.errors import BackendError, Stage
+from pyiree_tf_support.values.origin import Origin
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # These load TensorFlow.
+  from pyiree_tf_support.backends.runner import Runner
   from pyiree_tf_support.models.graph import Graph
 
-_READER = "pyiree_tf_support.backends.litert.input_ranges:RangeReader"
+_READER = "pyiree_tf_support.backends.litert.outline:OutlineReader"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +49,20 @@ class FileRanges:
   inputs: Mapping[int, InputRange] = dataclasses.field(default_factory=dict)
 
 
-def read(runner: Runner, graph: "Graph", inputs: Arrays) -> FileRanges:
+@dataclasses.dataclass(frozen=True)
+class FileOutline:
+  """What a function's ops say of it.
+
+  Attributes:
+    origins: Those of the source's outputs, in its order. It is empty if they are not known.
+    writes_state: A call assigns to a variable, or runs an op that has state of its own.
+  """
+
+  origins: Sequence[Origin] = ()
+  writes_state: bool = False
+
+
+def read(runner: "Runner", graph: "Graph", inputs: Arrays) -> FileRanges:
   """Returns the ranges of the file that serves this call.
 
   The result is empty for a file that is not quantised, or whose tensors cannot be read. The call is
@@ -60,21 +75,24 @@ def read(runner: Runner, graph: "Graph", inputs: Arrays) -> FileRanges:
     file_calls = executable.file_calls(graph, inputs)
   except BackendError:  # The call itself fails in the same way, and is reported.
     return FileRanges()
-  path = file_calls.program.file if file_calls else executable.paths[graph.name]
+  if not file_calls:
+    return _ranges_in(executable.paths[graph.name], function=None)
+  return of_function(FileFunction(file_calls.program, file_calls.function, file_calls.inputs))
+
+
+def of_function(function: FileFunction) -> FileRanges:
+  """Returns the ranges of a function of a file whose tensors can be read."""
+  return _ranges_in(function.program.file, function)
+
+
+def _ranges_in(path: str, function: FileFunction | None) -> FileRanges:
   try:
-    if not _ask_range_reader("has_quantized_activations", path=path):
+    if not _ask_reader("has_quantized_activations", path=path):
       return FileRanges()
     # With no stateless call of the file, nothing says which tensor takes which input.
-    if not file_calls:
+    if not function:
       return FileRanges(has_quantized_activations=True)
-    options = file_calls.program.options
-    found = _ask_range_reader(
-      "input_ranges",
-      path=path,
-      options=options,
-      function=file_calls.function,
-      places=file_calls.inputs,
-    )
+    found = _ask_about(function, "input_ranges")
   except BackendError:
     # Assume that an unreadable file is quantised. Real samples are then required, which is safe.
     return FileRanges(has_quantized_activations=True)
@@ -82,7 +100,27 @@ def read(runner: Runner, graph: "Graph", inputs: Arrays) -> FileRanges:
   return FileRanges(has_quantized_activations=True, inputs=ranges)
 
 
-def _ask_range_reader(question: str, **options: Any) -> Any:
-  """Runs the method of `RangeReader` that `question` names, in a worker."""
+def outline_of(function: FileFunction) -> FileOutline:
+  """Returns the outline of a function of a file whose tensors can be read."""
+  try:
+    origins, writes_state = _ask_about(function, "outline")
+  except BackendError:  # As for an op that LiteRT does not know. Its answers can still be judged.
+    return FileOutline()
+  return FileOutline([origins[place] for place in function.outputs], writes_state)
+
+
+def _ask_about(function: FileFunction, question: str) -> Any:
+  program = function.program
+  return _ask_reader(
+    question,
+    path=program.file,
+    options=program.options,
+    function=function.name,
+    places=function.inputs,
+  )
+
+
+def _ask_reader(question: str, **options: Any) -> Any:
+  """Runs the method of `OutlineReader` that `question` names, in a worker."""
   worker = worker_for(_READER, None)
   return worker.request("ask", question, options, timeout=START_TIMEOUT, stage=Stage.RUN)

@@ -12,7 +12,8 @@ from typing import Any
 
 from pyiree_tf_support.engine import run_log
 from pyiree_tf_support.engine.model_under_test import Runners
-from pyiree_tf_support.engine.report_builder import ReportBuilder, Test
+from pyiree_tf_support.engine.report_builder import ReportBuilder
+from pyiree_tf_support.engine.report_store import Test
 from pyiree_tf_support.op_dumps import instrumentation
 from pyiree_tf_support.reports import text
 from pyiree_tf_support.support import flags

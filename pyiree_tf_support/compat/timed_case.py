@@ -13,7 +13,7 @@ from absl.testing import absltest
 
 from pyiree_tf_support.compat.asserted_calls import AssertedCalls
 from pyiree_tf_support.engine import artifacts, run_log
-from pyiree_tf_support.engine.report_builder import Test
+from pyiree_tf_support.engine.report_store import Test
 from pyiree_tf_support.models.seeds import set_random_seed
 from pyiree_tf_support.support import flags
 from pyiree_tf_support.support.timeline import Timeline

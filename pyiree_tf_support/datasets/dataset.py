@@ -62,6 +62,12 @@ class Dataset:
   part_count: int | None = None
   holds_images: bool = False
 
+  @property
+  def sample_count(self) -> int | None:
+    """The `size`, unless a part that it counts as one sample may be a batch."""
+    may_hold_batches = self.part_count is not None and not self.holds_images
+    return None if may_hold_batches else self.size
+
 
 def peek(dataset: Dataset) -> tuple[Part | None, Dataset]:
   """Returns the first part, or None if there is none, and a data set to use from now on.

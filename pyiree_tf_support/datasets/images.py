@@ -68,6 +68,9 @@ class ImageReader:
           pixels = decoder(path.read_bytes(), channels)
           if pixels is not None:
             return pixels
+        if image.format == "PNG" and image.mode.startswith("I"):  # Grey, in 16 bits.
+          high_bytes = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+          return np.atleast_3d(np.asarray(high_bytes.convert(_MODES[channels])))
         if image.mode.startswith(("I", "F")):  # Pillow's modes for wide integers and for floats.
           raise ValueError("it has more than 8 bits to a pixel")
         return np.atleast_3d(np.asarray(image.convert(_MODES[channels])))

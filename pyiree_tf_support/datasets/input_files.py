@@ -1,9 +1,10 @@
 """Reading `.npy` and `.npz` files."""
 
+import contextlib
 import dataclasses
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -71,15 +72,14 @@ def _read_all(path: Path) -> list[StoredArray]:
 
 def arrays_in(path: Path) -> dict[str | int, np.ndarray]:
   """Returns a data set's arrays by name, or by position where they were saved with no name."""
-  found: dict[str | int, np.ndarray] = {}
-  for key, array in load(path, mapped=True).items():
-    if not key:  # The one array of a `.npy` file.
-      found[0] = array
-    elif re.fullmatch(r"arr_\d+", key):
-      found[int(key.removeprefix("arr_"))] = array
-    else:
-      found[key] = array
-  return found
+  return {name_or_position(key): array for key, array in load(path, mapped=True).items()}
+
+
+def name_or_position(key: str | None) -> str | int:
+  """Returns an array's position if it was saved with no name, and otherwise its name."""
+  if not key:  # The one array of a `.npy` file.
+    return 0
+  return int(key.removeprefix("arr_")) if re.fullmatch(r"arr_\d+", key) else key
 
 
 def load(path: Path, mapped: bool = False) -> dict[str | None, np.ndarray]:
@@ -89,18 +89,29 @@ def load(path: Path, mapped: bool = False) -> dict[str | None, np.ndarray]:
     mapped: Maps a `.npy` file into memory. It is then read only as it is used, and may have any
       size.
   """
-  magic = _first_bytes(path)
-  is_npy = magic == _NPY_MAGIC
-  if not (is_npy and mapped):
-    _check_size(path, path.stat().st_size)
-  if not magic:
-    raise UsageError(f"{path} is empty. {_SAVE_AGAIN}")
-  if not is_npy and not magic.startswith(_ZIP_MAGIC):
-    raise UsageError(f"{path} is not a .npy or .npz file. {_SAVE_AGAIN}")
-  try:
-    if is_npy:
+  if not (_first_bytes(path) == _NPY_MAGIC and mapped):
+    check_size(path, path.stat().st_size)
+  with reading(path):
+    if is_npy(path):
       return {None: np.load(path, mmap_mode="r" if mapped else None, allow_pickle=False)}
     return _load_archive(path)
+
+
+def is_npy(path: Path) -> bool:
+  """Whether a file is a `.npy` file and no `.npz` file. Raises if it is neither."""
+  magic = _first_bytes(path)
+  if not magic:
+    raise UsageError(f"{path} is empty. {_SAVE_AGAIN}")
+  if magic != _NPY_MAGIC and not magic.startswith(_ZIP_MAGIC):
+    raise UsageError(f"{path} is not a .npy or .npz file. {_SAVE_AGAIN}")
+  return magic == _NPY_MAGIC
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+  """Turns whatever a block raises into the error for a file that cannot be read."""
+  try:
+    yield
   except UsageError:
     raise
   except Exception as error:  # A damaged header or stream can raise nearly anything.
@@ -117,7 +128,7 @@ def _first_bytes(path: Path) -> bytes:
 
 def _load_archive(path: Path) -> dict[str | None, np.ndarray]:
   with zipfile.ZipFile(path) as archive:
-    _check_size(path, sum(member.file_size for member in archive.infolist()))
+    check_size(path, sum(member.file_size for member in archive.infolist()))
   with np.load(path, allow_pickle=False) as stored:
     arrays = dict(stored)
   if not arrays or not all(isinstance(array, np.ndarray) for array in arrays.values()):
@@ -133,7 +144,7 @@ def _cannot_read(path: Path, error: Exception) -> UsageError:
   return UsageError(f"{path} is damaged ({error!s:.150}). {_SAVE_AGAIN}")
 
 
-def _check_size(path: Path, size: int) -> None:
+def check_size(path: Path, size: int) -> None:
   if size > MAX_INPUT_BYTES:
     raise UsageError(
       f"{path} holds over {MAX_INPUT_BYTES >> 30} GiB. Use a smaller batch, or several files."

@@ -34,10 +34,7 @@ _FORMS = "Give a .npy, .npz or .csv file, a folder of arrays or images, or file.
 
 def locate(given: str | os.PathLike[str]) -> tuple[Path, str]:
   """Returns the path of a data set, and the `name` of `file.py:name` or else an empty string."""
-  path, name = Path(given).expanduser(), ""
-  if not path.exists() and ".py:" in str(given):
-    file, _, name = str(given).rpartition(":")
-    path = Path(file).expanduser()
+  path, name = path_and_name(given)
   if not str(given):
     raise UsageError(f"The data set does not exist. {_FORMS}")
   if not path.exists():
@@ -45,6 +42,15 @@ def locate(given: str | os.PathLike[str]) -> tuple[Path, str]:
   if not name and not path.is_dir() and path.suffix.lower() not in _SUFFIXES:
     raise UsageError(f"{path} is not a data set. {_FORMS}")
   return path, name
+
+
+def path_and_name(given: str | os.PathLike[str]) -> tuple[Path, str]:
+  """Splits `file.py:name`. Any other path gets an empty name."""
+  path = Path(given).expanduser()
+  if path.exists() or ".py:" not in str(given):
+    return path, ""
+  file, _, name = str(given).rpartition(":")
+  return Path(file).expanduser(), name
 
 
 def labels_file(labels: Any) -> Path | None:
@@ -88,9 +94,7 @@ def _open_with_file(
   )
   dataset = _open(data, reading, file.path)
   file = file.without_header(dataset.size, reading.note)
-  may_hold_batches = dataset.part_count is not None and not dataset.holds_images
-  if not may_hold_batches:  # The size counts a batch as one, so it may not be the sample count.
-    file.refuse_series_header(dataset.size)
+  file.refuse_series_header(dataset.sample_count)
   dataset, labels = class_numbers.for_names(dataset, file.labels, reading)
   if file.ids is None or labels is None:
     return dataset, labels  # With no ids, the labels go by the samples' order.
@@ -144,20 +148,20 @@ def _call_if_function(data: Any) -> Any:
 
 def _from_python(path: Path, name: str, reading: Reading) -> Dataset:
   """Opens `file.py:name`. The user's code runs now, and again as the samples are read."""
-  with _running_users_code(path, name):
+  with running_users_code(path, name):
     data = _call_if_function(python_files.take(path.absolute(), name))
     dataset = in_memory.dataset_of(data, reading, f"{path.name}:{name}")
 
   def parts() -> Iterator[Part]:
-    with _running_users_code(path, name):
+    with running_users_code(path, name):
       yield from dataset.parts()
 
   return dataclasses.replace(dataset, parts=parts)
 
 
 @contextlib.contextmanager
-def _running_users_code(path: Path, name: str) -> Iterator[None]:
-  """Turns whatever the block raises into a `UsageError` that names the data set."""
+def running_users_code(path: Path, name: str) -> Iterator[None]:
+  """Turns whatever the block raises into a `UsageError` that names `file.py:name`."""
   try:
     yield
   except UsageError:

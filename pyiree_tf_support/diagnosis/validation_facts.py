@@ -8,6 +8,7 @@ on a metric, and a "requirement" is a limit that the user has stated.
 """
 
 import dataclasses
+import enum
 from typing import ClassVar, NamedTuple
 
 from pyiree_tf_support.diagnosis.result import Verdict, Weights
@@ -15,6 +16,14 @@ from pyiree_tf_support.support.errors import Failure, Status
 from pyiree_tf_support.support.facts import Fact, Statement
 from pyiree_tf_support.values.channels import LostChannels
 from pyiree_tf_support.values.classes import LostClass
+
+
+class Basis(enum.StrEnum):
+  """What a target is held to."""
+
+  SAME_MODEL = "same_model"  # The reference's own outputs.
+  RETRAINED = "retrained"  # The reference's accuracy, since its weights are other ones.
+  LABELS = "labels"  # The labels, since there is no other reference.
 
 
 class SampleSpan(NamedTuple):
@@ -237,11 +246,14 @@ class Acceptance(Fact):
   Attributes:
     weights: None if the reference has no weights to compare.
     is_exact: Every element is within the default tolerance.
+    has_dropped: A retrained target has a significant drop, which its requirements allow.
   """
 
   verdict: Verdict | None
   weights: Weights | None
   is_exact: bool
+  basis: Basis = Basis.SAME_MODEL
+  has_dropped: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -408,12 +420,16 @@ class GivenSingleSamples(Fact):
 
 @dataclasses.dataclass(frozen=True)
 class ReferenceNearChance(Fact):
-  """The reference's accuracy is no better than with shuffled labels. The flags hint at why."""
+  """The reference's accuracy is no better than with shuffled labels. The flags hint at why.
+
+  With labels alone there is no reference, and `target` is the file that this is said of.
+  """
 
   output: str
   accuracy: float
   has_one_label: bool
   labels_seem_to_count_from_1: bool
+  target: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -426,7 +442,7 @@ class NoDataSetGiven(Fact):
 
 @dataclasses.dataclass(frozen=True)
 class NoWeightsToCompare(Fact):
-  """The reference has answers and no weights."""
+  """No weights were compared with the reference's."""
 
   reference: str
 

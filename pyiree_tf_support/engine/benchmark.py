@@ -3,7 +3,7 @@
 import os
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from pyiree_tf_support.backends.building import toolchain
@@ -32,7 +32,7 @@ def measure(runner: "Runner", trace: Trace, steps: Sequence[ModuleCall], outcome
   """
   runner = runner.fresh()
   job = runner.executable.job
-  threads = _threads()
+  threads = thread_count()
   index_in_trace = {id(call): index for index, call in enumerate(trace.calls)}
   trace.benchmark_seconds = {}
   try:
@@ -47,18 +47,24 @@ def measure(runner: "Runner", trace: Trace, steps: Sequence[ModuleCall], outcome
       if index is None or call.method == READ_VARIABLES:
         runner.invoke(call.method, call.inputs, call.kwargs, CallRecord())  # Made, but not timed.
         continue
-      samples = time_call(runner, call)
-      trace.benchmark_seconds[index] = samples
-      low, median, high = statistics.quantiles(samples, n=4)
-      name = f"{index + 1}. {describe_call(call)}"
-      outcome.timings.append({"index": index, "call": name, "median": median, "spread": high - low})
+      add_timing(trace, outcome, index, time_call(runner, call))
   except Exception as error:
     outcome.notes.append(sentence(TimingStopped(summarize_exception(error))))
   finally:
     job.threads = None
 
 
-def _threads() -> int:
+def add_timing(trace: Trace, outcome: Outcome, index: int, samples: list[float]) -> None:
+  """Notes in a trace and its outcome the seconds that the repeats of one call took."""
+  if trace.benchmark_seconds is None:
+    trace.benchmark_seconds = {}
+  trace.benchmark_seconds[index] = samples
+  low, median, high = statistics.quantiles(samples, n=4)
+  name = f"{index + 1}. {describe_call(trace.calls[index])}"
+  outcome.timings.append({"index": index, "call": name, "median": median, "spread": high - low})
+
+
+def thread_count() -> int:
   """Returns how many threads to time each backend on.
 
   Times are comparable only on equal threads. TensorFlow's pool cannot be resized once it has
@@ -78,7 +84,6 @@ def time_call(runner: "Runner", call: ModuleCall, repeats: int | None = None) ->
   """
   session = runner.session
   state = session.read_state()
-  deadline = time.monotonic() + _SECONDS_PER_CALL
 
   def time_once() -> float:
     session.write_state(state)
@@ -86,6 +91,12 @@ def time_call(runner: "Runner", call: ModuleCall, repeats: int | None = None) ->
     runner.invoke(call.method, call.inputs, call.kwargs, record)
     return record.seconds or 0.0
 
+  return repeated(time_once, repeats)
+
+
+def repeated(time_once: Callable[[], float], repeats: int | None = None) -> list[float]:
+  """Warms a call up, and returns the seconds of each further repeat."""
+  deadline = time.monotonic() + _SECONDS_PER_CALL
   for _ in range(_WARM_UP):
     time_once()
   if repeats:

@@ -9,7 +9,7 @@ from pyiree_tf_support.datasets import input_files
 from pyiree_tf_support.engine import method_outcomes, saved_traces, selection, shipped_files
 from pyiree_tf_support.engine.check_options import CheckOptions
 from pyiree_tf_support.engine.method_outcomes import JudgedPlan
-from pyiree_tf_support.engine.report_builder import Test
+from pyiree_tf_support.engine.report_store import Test
 from pyiree_tf_support.models import model_files
 from pyiree_tf_support.reports.check_facts import InputsMayBeRejected
 from pyiree_tf_support.reports.outcome import Outcome

@@ -11,13 +11,8 @@ from typing import Any
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.engine import judge, run_log
 from pyiree_tf_support.engine.model_under_test import ModelUnderTest, Runners
-from pyiree_tf_support.engine.report_builder import (
-  LONG_TRACE,
-  OP_DUMP,
-  CompileFor,
-  ReportBuilder,
-  Test,
-)
+from pyiree_tf_support.engine.report_builder import CompileFor, ReportBuilder
+from pyiree_tf_support.engine.report_store import LONG_TRACE, OP_DUMP, Test
 from pyiree_tf_support.models import changes
 from pyiree_tf_support.models.model import Binder
 from pyiree_tf_support.models.seeds import set_random_seed

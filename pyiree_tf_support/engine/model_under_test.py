@@ -64,6 +64,7 @@ class ModelUnderTest:
 
   Attributes:
     files: Targets besides those that the flags name. With these, no others run by default.
+    has_default_targets: If false, none run by default even with no `files`.
   """
 
   def __init__(
@@ -76,6 +77,7 @@ class ModelUnderTest:
     self._folders: dict[object, Path] = {}  # By the root, and the flags that affect compiling.
     self._holder = object()  # Tells this model from others that want a folder of the same name.
     self.files: Sequence[NamedBackend] = ()
+    self.has_default_targets = True
 
   def runners(self, settings: Settings, recheck: bool = True) -> Runners:
     """Returns a runner for each backend that the settings choose.
@@ -84,7 +86,7 @@ class ModelUnderTest:
       recheck: A backend whose tools or options have changed compiles again.
     """
     reference = selection.reference(settings)
-    targets, skipped = selection.targets(settings, self.files)
+    targets, skipped = selection.targets(settings, self.files, self.has_default_targets)
     folder = self._artifacts_dir(settings)
     for named in (reference, *targets):
       # A trace would never call the methods that such a class overrides, and so not test them.
@@ -101,6 +103,16 @@ class ModelUnderTest:
       runner = self._runner(named, settings, folder, recheck, builds_own_model=is_tensorflow)
       target_runners.append(runner)
     return Runners(reference_runner, target_runners, folder, skipped)
+
+  @contextlib.contextmanager
+  def on_files(self, files: Sequence[NamedBackend]) -> Iterator[None]:
+    """Has a block run these files in place of the default targets."""
+    before = self.files, self.has_default_targets
+    self.files, self.has_default_targets = files, False
+    try:
+      yield
+    finally:
+      self.files, self.has_default_targets = before
 
   def _runner(
     self,

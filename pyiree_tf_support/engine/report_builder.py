@@ -1,134 +1,59 @@
 """From each backend's recording to a report: judge it, diagnose it, and keep its artifacts."""
 
-import dataclasses
-import shutil
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pyiree_tf_support.diagnosis.budget import Undecided, Unfinished
-from pyiree_tf_support.diagnosis.fair_draw import FairDraw
 from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict
 from pyiree_tf_support.engine import (
-  artifacts,
   benchmark,
   call_results,
   judge,
-  reruns,
-  run_log,
   runner_notes,
 )
 from pyiree_tf_support.engine.call_results import CallResult
+from pyiree_tf_support.engine.report_store import REPRODUCER, ReportStore, Test
 from pyiree_tf_support.reports import comparison_facts as facts
-from pyiree_tf_support.reports import results
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.reports.words.sentences import sentence
-from pyiree_tf_support.support import folders, tf_internals, timeline
+from pyiree_tf_support.support import tf_internals, timeline
 from pyiree_tf_support.support.errors import BackendError, Status, summarize_exception
 from pyiree_tf_support.support.facts import Statement
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces import compare
-from pyiree_tf_support.traces.call import READ_VARIABLES, ModuleCall, describe_call
+from pyiree_tf_support.traces.call import ModuleCall, describe_call
 from pyiree_tf_support.traces.recording import CallRecord, Recording
-from pyiree_tf_support.traces.trace import Trace
-from pyiree_tf_support.values import text
 from pyiree_tf_support.values.tolerance import Tolerance
 
 if TYPE_CHECKING:  # These load TensorFlow.
   from pyiree_tf_support.backends.runner import Runner
   from pyiree_tf_support.engine.model_under_test import Runners
 
-# Folders inside that of a trace.
-OP_DUMP = "op_dump"
-_REPRODUCER = "reproducer"
-
-LONG_TRACE = 200  # With more calls, writing a folder for each takes longer than making them.
-_LOGGED_CALLS = 20  # The log of a long trace begins with so many, to show what it is like.
 _DIAGNOSED = (Status.MISMATCH, Status.ERROR, Status.CRASH, Status.TIMEOUT, Status.UNSUPPORTED)
 
 # Compiles a target's program for one of the reference's calls, and does not run it.
 CompileFor = Callable[[ModuleCall], CallRecord]
 
 
-def _no_excuse(backend_name: str, outcome: Outcome, calls: Sequence[CallResult]) -> list[str]:
-  return []
-
-
-@dataclasses.dataclass(frozen=True)
-class Test:
-  """The test or the command that a comparison belongs to.
-
-  Attributes:
-    origin: The file of the test or of the model, which tells apart tests of one name.
-    excuse: Marks an outcome on the backend of this name if it is a known failure. Returns warnings.
-    request: What was asked, if the calls that are compared do not say that.
-    draw: For a validation, the samples by which a diagnosis judges the data as a whole.
-    files: Which files a command was given, and how they are run.
-    is_made_up: The inputs were generated, and are not the user's.
-    requires_values: It fails if no call returns a value. Otherwise that is only a warning.
-  """
-
-  __test__ = False  # Despite its name, pytest has nothing to collect here.
-
-  name: str
-  origin: Path | None = None
-  excuse: Callable[[str, Outcome, Sequence[CallResult]], list[str]] = _no_excuse
-  request: str | None = None
-  draw: FairDraw | None = None
-  files: str = ""
-  is_made_up: bool = False
-  requires_values: bool = False
-
-  @property
-  def is_validation(self) -> bool:
-    return self.draw is not None
-
-
-class ReportBuilder:
+class ReportBuilder(ReportStore):
   """The report of one comparison, in the making: `begin`, `add` each target, `finish`, `publish`.
 
   Attributes:
-    reference, report: The reference's recording and the report so far, from `begin` on.
     calls: What became of each call, by the id of the target.
-    dumped: The id of the backend whose ops have just been dumped beside its trace.
   """
 
-  reference: Recording
-  report: Report
-
   def __init__(self, test: Test, runners: "Runners", settings: Settings) -> None:
-    self._test = test
+    super().__init__(test, runners.folder, [runner.id for runner in runners.targets], settings)
     self._runners = runners
-    self._settings = settings
-    self._request: str | None = None
-    self._trace_name: str | None = None  # That of the trace's folder, the same on every backend.
     self.calls: dict[str, Sequence[CallResult]] = {}
-    self.dumped: str | None = None
 
   def begin(self, reference: Recording) -> Report:
     """Starts the report with the reference's own outcome, and saves its trace."""
-    self.reference = reference
-    trace, test = reference.trace, self._test
-    self._request = reruns.request_of(test.name + test.files, test.request or trace, self._settings)
-    root = artifacts.root(self._settings)
-    self.report = Report(
-      test=test.name,
-      module=trace.module_name,
-      function=trace.function_name,
-      reference=judge.judge_reference(reference),
-      seed=self._settings.seed,
-      artifacts_dir=str(self._runners.folder),
-      function_location=judge.function_location(trace),
-      function_source=trace.function_source,
-      origin=str(test.origin) if test.origin else None,
-      request=self._request,
-      onednn=_uses_onednn(),
-      artifacts_root=str(root) if self._runners.folder.is_relative_to(root) else None,
-      methods=sorted({call.method for call in trace.calls} - {READ_VARIABLES}),
-    )
+    self.start_report(reference)
+    self.report.onednn = _uses_onednn()
     self._complete_and_save(self.report.reference, reference, wrong_calls=[])
     return self.report
 
@@ -180,7 +105,7 @@ class ReportBuilder:
     for name, reason in self._runners.skipped.items():
       report.outcomes[name] = Outcome(name, Status.SKIPPED, summary=reason)
     _suggest_one_tolerance(report)
-    if not targets:
+    if not targets and not self._test.only_records:
       report.problems.append(sentence(facts.NoTargetRan()))
     from_compiling = [sentence(each) for runner in targets for each in runner.executable.warnings]
     report.warnings = list(dict.fromkeys(from_compiling + report.warnings))
@@ -192,34 +117,6 @@ class ReportBuilder:
       requires_values=self._test.requires_values,
     )
     return report
-
-  def publish(self, quietly: bool = False) -> None:
-    """Saves the report beside the traces, and adds it to the run's summary and page."""
-    self.save()
-    run_log.current().add(self.report, self._settings, quietly)
-
-  def save(self) -> None:
-    results.save(self.report, self._result_file(str(self._trace_name)))
-
-  def trace_dir(self, trace: Trace) -> Path:
-    """Claims the folder for a trace. The first trace of the comparison settles the name for all."""
-    parent = self._runners.folder / text.file_name(trace.backend_id) / "traces"
-    owner = f"{self._test.origin} {self._test.name}"
-    if self._trace_name:
-      return artifacts.claim(parent, self._trace_name, owner)
-    folder = artifacts.claim(
-      parent, trace.function_name, owner, request=self._request, is_kept=self._holds_other_failure
-    )
-    self._trace_name = folder.name
-    return folder
-
-  def _holds_other_failure(self, trace_name: str) -> bool:
-    """Whether the traces of this name are of a failure that this run does not repeat."""
-    target_ids = [runner.id for runner in self._runners.targets]
-    return reruns.holds_other_failure(self._result_file(trace_name), self._request, target_ids)
-
-  def _result_file(self, trace_name: str) -> Path:
-    return self._runners.folder / "results" / f"{trace_name}{results.SUFFIX}"
 
   def _enter(self, runner: "Runner", outcome: Outcome, calls: Sequence[CallResult]) -> None:
     """Puts a target's outcome into the report, and lets the test excuse it."""
@@ -240,8 +137,7 @@ class ReportBuilder:
   ) -> None:
     """Saves a backend's trace, and adds its route, notes, timings and folder to its outcome.
 
-    Its warnings go into the report. In a long trace, only the first call and the `wrong_calls`
-    get a folder each.
+    Its warnings go into the report.
     """
     trace, runner = recording.trace, recording.runner
     outcome.notes += [sentence(note) for note in runner.executable.notes]
@@ -249,16 +145,7 @@ class ReportBuilder:
     self._add_warnings(outcome, list(recording.records.values()))
     if self._settings.benchmark:
       benchmark.measure(runner, trace, recording.steps, outcome)
-    folder = self.trace_dir(trace)
-    with timeline.span(f"save {runner.id}", "save"):
-      # These went with the trace that is being replaced.
-      shutil.rmtree(folder / _REPRODUCER, ignore_errors=True)
-      if runner.id != self.dumped:
-        shutil.rmtree(folder / OP_DUMP, ignore_errors=True)
-      _save_trace(trace, folder, wrong_calls, self._settings)
-    if self._settings.log_all_traces:
-      print(trace._format(self._settings.summarize), file=sys.stderr)
-    outcome.trace_dir = str(folder)
+    self.save_trace(trace, outcome, wrong_calls)
 
   def _add_warnings(self, outcome: Outcome, records: Sequence[CallRecord]) -> None:
     """Adds each warning of a backend's calls to the report once, under the backend's name."""
@@ -281,7 +168,7 @@ class ReportBuilder:
       from pyiree_tf_support.diagnosis.case import Case
       from pyiree_tf_support.diagnosis.inquiries.explain import explain
 
-      folder = Path(str(outcome.trace_dir), _REPRODUCER)
+      folder = Path(str(outcome.trace_dir), REPRODUCER)
       case = Case(
         self.reference,
         target,
@@ -342,19 +229,6 @@ def _records_to_show(recording: Recording, call_at_fault: int | None) -> list[Ca
   if call_at_fault is not None and call_at_fault < len(calls):
     calls = [calls[call_at_fault]]
   return [recording.records[id(call)] for call in calls]
-
-
-def _save_trace(trace: Trace, folder: Path, wrong_calls: Sequence[int], settings: Settings) -> None:
-  """Saves a trace and its log. In a long one, only the calls of interest get a folder each."""
-  call_count = len(trace.calls)
-  if call_count <= LONG_TRACE or settings.folder_for_each_call:
-    trace.serialize(folder)
-    trace.save_plaintext(folder, settings.summarize)
-    return
-  failing = [index for index in wrong_calls if index < call_count][:LONG_TRACE]
-  trace._save(folder, {0, *failing})
-  logged = {*range(_LOGGED_CALLS), *failing, call_count - 1}
-  folders.write_text(folder / "log.txt", trace._format(settings.summarize, logged) + "\n")
 
 
 def _suggest_one_tolerance(report: Report) -> None:

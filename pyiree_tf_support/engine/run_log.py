@@ -185,7 +185,7 @@ def current() -> RunLog:
 
 def _warn_of_untested_tensorflow() -> None:
   warning = tf_release.untested_warning()
-  if warning:
+  if warning and "tensorflow" in sys.modules:  # Compiled files are validated without it.
     _say(f"Warning: {warning}")
 
 

@@ -42,14 +42,25 @@ def reference(settings: Settings) -> NamedBackend:
   return NamedBackend.of(settings.reference_backend, f"{settings.reference_backend}_ref")
 
 
-def targets(settings: Settings, files: Sequence[NamedBackend] = ()) -> ChosenTargets:
+def targets(
+  settings: Settings, files: Sequence[NamedBackend] = (), has_defaults: bool = True
+) -> ChosenTargets:
   """Returns these files and the backends that the flags name, or the default ones if neither."""
   if settings.target_backends is not None:
     named = _named_targets(settings.target_backends, settings.compile_only)
     return ChosenTargets([*files, *named], skipped={})
-  if files:
+  if files or not has_defaults:
     return ChosenTargets(list(files), skipped={})
-  return _default_targets(settings.compile_only)
+  return _available(_default_names(), settings.compile_only)
+
+
+def prebuilt_targets(settings: Settings) -> ChosenTargets:
+  """Returns those of the backends that the flags choose which are compiled files."""
+  chosen = _default_names() if settings.target_backends is None else settings.target_backends
+  names = [name for name in chosen if registry.lookup(name).is_prebuilt]
+  if names and settings.target_backends:
+    return ChosenTargets(_named_targets(names, settings.compile_only), skipped={})
+  return _available(names, settings.compile_only)
 
 
 def _named_targets(names: Sequence[str], compile_only: bool) -> list[NamedBackend]:
@@ -63,9 +74,13 @@ def _named_targets(names: Sequence[str], compile_only: bool) -> list[NamedBacken
   return chosen
 
 
-def _default_targets(compile_only: bool) -> ChosenTargets:
-  """Returns the backends that run when none is named. One that cannot run here is skipped."""
-  names = backend_names(os.environ.get("IREE_AVAILABLE_BACKENDS")) or _registered_by_default()
+def _default_names() -> Sequence[str]:
+  """Returns the backends that run when none is named."""
+  return backend_names(os.environ.get("IREE_AVAILABLE_BACKENDS")) or _registered_by_default()
+
+
+def _available(names: Sequence[str], compile_only: bool) -> ChosenTargets:
+  """Returns the backends of these names. One that cannot run here is skipped."""
   if compile_only:
     return ChosenTargets(_with_ids(names), skipped={})
   reasons = {name: registry.lookup(name).unavailable_reason() for name in names}

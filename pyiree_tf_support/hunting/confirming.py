@@ -18,7 +18,8 @@ from pyiree_tf_support.engine import selection
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.comparison import Comparison, TraceFunction
 from pyiree_tf_support.engine.model_under_test import Runners
-from pyiree_tf_support.engine.report_builder import ReportBuilder, Test
+from pyiree_tf_support.engine.report_builder import ReportBuilder
+from pyiree_tf_support.engine.report_store import Test
 from pyiree_tf_support.hunting import bug_test_file, deviation
 from pyiree_tf_support.hunting.findings import FoundBug
 from pyiree_tf_support.hunting.miss import Miss

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.values import metrics
 
@@ -24,9 +25,10 @@ def formatted(metric: str, value: float, precise: bool = False) -> str:
   return f"{value:.6g}" if precise else f"{value:.3g}"
 
 
-def rows(outcomes: Iterable[Outcome]) -> list[list[str]]:
+def rows(outcomes: Iterable[Outcome], reference_kind: str | None = None) -> list[list[str]]:
   """Returns the headings and then the rows, less the columns that no row fills."""
-  found = [_cells(outcome, output) for outcome in outcomes for output in outcome.metrics]
+  reference = "source" if reference_kind in (None, ReferenceKind.MODEL) else "reference"
+  found = [_cells(outcome, output, reference) for outcome in outcomes for output in outcome.metrics]
   if not found:
     return []
   filled = dict.fromkeys(heading for cells in found for heading in cells)
@@ -40,7 +42,7 @@ def rows(outcomes: Iterable[Outcome]) -> list[list[str]]:
   return table
 
 
-def _cells(outcome: Outcome, output: str) -> dict[str, str]:
+def _cells(outcome: Outcome, output: str, reference: str) -> dict[str, str]:
   """Returns the row of one output of one target, by the headings of its columns."""
   values = outcome.metrics[output]
   cells = {"": outcome.backend_id, "output": output}
@@ -50,7 +52,9 @@ def _cells(outcome: Outcome, output: str) -> dict[str, str]:
     elif name not in metrics.NAMES:  # It is the user's own.
       cells[name] = formatted(name, value)
   if "accuracy" in values:
-    cells["accuracy"] = f"{values['accuracy']:.1%} (source {values['reference_accuracy']:.1%})"
+    cells["accuracy"] = f"{values['accuracy']:.1%}"
+  if "reference_accuracy" in values:
+    cells["accuracy"] += f" ({reference} {values['reference_accuracy']:.1%})"
   sample = outcome.worst_samples.get(output)
   if sample:
     error = f", off by {values['max_error']:.2g}" if "max_error" in values else ""

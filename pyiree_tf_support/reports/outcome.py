@@ -32,6 +32,7 @@ class Outcome:
     worst_samples: For each output that differs, its worst sample: `#<index>`, or a file's name.
     file_bytes: After a validation, the size of what was run.
     clipped_inputs: How many input values lay outside the range of a quantised input.
+    changes: For a retrained model, what has changed in each output that has labels.
     methods: After a check of several methods, the outcome of each.
   """
 
@@ -58,6 +59,7 @@ class Outcome:
   methods: dict[str, "Outcome"] = dataclasses.field(default_factory=dict)
   timing_setup: str | None = None
   stock_tools_refused: bool = False
+  changes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
   def __bool__(self) -> bool:
     excused = self.known_failure is not None or self.accepted

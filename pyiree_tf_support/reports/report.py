@@ -31,6 +31,7 @@ class Report(Mapping[str, Outcome]):
     onednn: Whether TensorFlow used oneDNN's kernels, whose answers differ on some edge values.
     artifacts_root: The run's `--artifacts_dir`. `artifacts_dir` is the module's folder in it.
     methods: The methods of the model that were called.
+    reference_kind: For a validation: `model`, `file`, `outputs`, `function` or `labels`.
   """
 
   test: str
@@ -52,6 +53,7 @@ class Report(Mapping[str, Outcome]):
   notes: list[str] = dataclasses.field(default_factory=list)
   artifacts_root: str | None = None
   methods: list[str] = dataclasses.field(default_factory=list)
+  reference_kind: str | None = None
 
   def __getitem__(self, backend_id: str) -> Outcome:
     return self.outcomes[backend_id]
@@ -101,12 +103,13 @@ def format_report(report: Report) -> str:
   if not report and report.artifacts_dir:  # Stored traces are judged with no seed and no folder.
     saved = f"Traces and logs: {report.artifacts_dir}"
     blocks.append(f"Inputs were seeded with --seed={report.seed}. {saved}")
-  return "\n\n".join(blocks)
+  return "\n\n".join(block for block in blocks if block)
 
 
 def _needs_explaining(outcome: Outcome) -> bool:
-  """Whether to print an outcome's details: it fails, is accepted as rounding, or shows a loss."""
-  return bool(outcome.details) and (not outcome or outcome.accepted or _is_lossy(outcome))
+  """Whether to print an outcome's details: it fails, is accepted, or shows a loss or a change."""
+  has_more_to_tell = outcome.accepted or _is_lossy(outcome) or bool(outcome.changes)
+  return bool(outcome.details) and (not outcome or has_more_to_tell)
 
 
 def _other_method_failures(outcomes: Sequence[Outcome]) -> list[Outcome]:
@@ -145,7 +148,7 @@ def _is_lossy(outcome: Outcome) -> bool:
 
 def format_metrics(report: Report) -> list[str]:
   """Returns a heading and a table for a validation, and nothing for a comparison."""
-  rows = metrics_table.rows(report.values())
+  rows = metrics_table.rows(report.values(), report.reference_kind)
   if not rows:
     return []
   return [metrics_heading(report), table([("", *row) for row in rows])]
@@ -157,6 +160,10 @@ def metrics_heading(report: Report) -> str:
   count = max(figures["samples"] for figures in outputs)
   samples = "sample" if count == 1 else "samples"
   return f"Against {report.module}, on {count:,} {samples} of {report.dataset}"
+
+
+def has_timings(report: Report) -> bool:
+  return any(outcome.timings for outcome in (report.reference, *report.values()))
 
 
 def format_timings(report: Report) -> str:

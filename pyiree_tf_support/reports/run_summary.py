@@ -1,7 +1,7 @@
 """What a run says of a comparison besides its failure message."""
 
 from pyiree_tf_support.reports import text
-from pyiree_tf_support.reports.report import Report, format_metrics, format_timings
+from pyiree_tf_support.reports.report import Report, format_metrics, format_timings, has_timings
 
 
 def labels_of(report: Report) -> list[tuple[str, str]]:
@@ -15,7 +15,7 @@ def text_of_a_pass(report: Report) -> list[str]:
   A failure gets only the timings, since its own message has the rest.
   """
   messages = _remarks_on_a_pass(report) if report else []
-  if report.reference.timings:
+  if has_timings(report):
     messages.append(f"Times of {report.test}:\n{format_timings(report)}")
   return messages
 
@@ -29,6 +29,8 @@ def _remarks_on_a_pass(report: Report) -> list[str]:
   for name, outcome in report.items():
     if outcome.accepted:
       messages.append(f"{report.test}: {name} {text.status_line(outcome)}")
+    elif outcome.changes:
+      messages.append(f"{report.test}: {text.explanation(outcome)}")
   detoured = [name for name, outcome in report.items() if text.matched_by_detour(outcome)]
   if detoured:
     messages.append(

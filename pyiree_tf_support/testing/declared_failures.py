@@ -10,7 +10,6 @@ import unittest
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from pyiree_tf_support.backends import registry
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.words import known_failures as facts
@@ -59,7 +58,7 @@ class DeclaredFailures:
     if self._is_ignoring:
       return []
     self._read_decorators()
-    backend = registry.canonical_name(backend_name)
+    backend = known_failure_file.backend_key(backend_name)
     self._calls.setdefault(backend, []).extend(calls)
     self._statuses.setdefault(backend, set()).add(outcome.status)
     entries = self._entries_in_force(backend)
@@ -98,7 +97,7 @@ class DeclaredFailures:
   def _read_decorators(self) -> None:
     """Stores what `@known_failure` declares. For one subject, a method's wins over its class's."""
     for entry in reversed(known_failures.declared_on(self._test_case)):
-      entry = dataclasses.replace(entry, backend=registry.canonical_name(entry.backend))
+      entry = dataclasses.replace(entry, backend=known_failure_file.backend_key(entry.backend))
       self._from_decorators[entry.subject] = entry
 
   def _entries_in_force(self, backend: str) -> list[KnownFailure]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyiree_tf_support.backends import registry
+from pyiree_tf_support.backends.prebuilt import readers
 from pyiree_tf_support.support import folders
 from pyiree_tf_support.support.errors import Stage, Status
 
@@ -182,7 +183,7 @@ def _parse_line(line: str, origin: str) -> KnownFailure | None:
     )
   return KnownFailure(
     test=_unescaped(test),
-    backend=registry.canonical_name(backend),
+    backend=backend_key(backend),
     status=expected["status"].lower(),
     reason=reason,
     stage=expected["stage"].lower() if expected["stage"] else None,
@@ -190,6 +191,16 @@ def _parse_line(line: str, origin: str) -> KnownFailure | None:
     origin=origin,
     method=_unescaped(expected["method"]) if expected["method"] else None,
   )
+
+
+def backend_key(name: str) -> str:
+  """Returns what a declaration calls a backend, or a file that was given with no registered name.
+
+  Such a file goes by its id, as in `model.tflite@npu`, with `_` for what would split a list.
+  """
+  if readers.is_compiled_file(name.strip().partition("@")[0]):
+    return re.sub(r"[\s,|\\]", "_", name.strip().lower())
+  return registry.canonical_name(name)
 
 
 def update(path: Path, names: Sequence[str], changes: dict[str, list[KnownFailure]]) -> None:

@@ -164,10 +164,14 @@ class UserMetricMeans:
     self._samples = 0
 
   def add(self, batch: OutputBatch) -> None:
+    self.add_rows(batch.given_expected, batch.given_actual)
+
+  def add_rows(self, expected: np.ndarray, actual: np.ndarray) -> None:
+    """Takes samples along the first axis."""
     for name, metric in self._metrics.items():
-      pairs = zip(batch.given_expected, batch.given_actual, strict=True)
-      self._sums[name] += sum(float(metric(expected, actual)) for expected, actual in pairs)
-    self._samples += batch.samples
+      pairs = zip(expected, actual, strict=True)
+      self._sums[name] += sum(float(metric(*pair)) for pair in pairs)
+    self._samples += len(actual)
 
   def results(self) -> dict[str, float]:
     return {name: total / self._samples for name, total in self._sums.items()}

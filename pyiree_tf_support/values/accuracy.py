@@ -5,38 +5,54 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from pyiree_tf_support.values import chance, classes, dtypes
+from pyiree_tf_support.values import chance, changes, classes, dtypes
 from pyiree_tf_support.values.accumulators import OutputTotals
+from pyiree_tf_support.values.changes import ChangeLog, OutputChanges, SampleNamer
+from pyiree_tf_support.values.classes import LostClass
 from pyiree_tf_support.values.output_batch import OutputBatch
 
 # Shuffled labels score this many standard deviations above their mean once in 200 times.
 _BETTER_THAN_CHANCE = 2.58
 # A sound int8 classifier loses about one point of accuracy. Twice that is large.
 LARGE_DROP = 0.02
-# A drop is significant if two equally good models would show it less often than this.
-_SIGNIFICANT = 0.01
 
 
 class Accuracy:
   """Counts of right answers by class, so its size does not grow with the samples.
 
   `expected` is always the reference's answer, and `actual` the target's.
+
+  Attributes:
+    latest_misses: For each sample of the latest batch, whether the target got it wrong.
   """
 
   def __init__(self) -> None:
+    self.latest_misses = np.zeros(0, bool)
+    self._log = ChangeLog()
     self._labelled = collections.Counter[Hashable]()
     self._reference_chose = collections.Counter[Hashable]()
+    self._target_chose = collections.Counter[Hashable]()
     self._reference_right = collections.Counter[Hashable]()
     self._target_right = collections.Counter[Hashable]()
     self._only_reference_right = 0
     self._only_target_right = 0
     self._one_below = 0  # Samples in which the reference chose the class before the label.
 
-  def add(self, expected: np.ndarray, actual: np.ndarray, labels: np.ndarray) -> None:
-    """Takes the class that each side chose for each sample."""
+  def add(
+    self,
+    expected: np.ndarray,
+    actual: np.ndarray,
+    labels: np.ndarray,
+    name_of: SampleNamer | None = None,
+  ) -> None:
+    """Takes the class that each side chose for each sample. `changes` needs `name_of`."""
     reference_is_right = expected == labels
     target_is_right = actual == labels
+    self.latest_misses = ~target_is_right
+    if name_of:
+      self._log.add(expected, actual, labels, name_of)
     self._labelled.update(labels.tolist())
+    self._target_chose.update(actual.tolist())
     self._reference_chose.update(expected.tolist())
     self._reference_right.update(labels[reference_is_right].tolist())
     self._target_right.update(labels[target_is_right].tolist())
@@ -61,14 +77,36 @@ class Accuracy:
     return (self._reference_right[label] - self._target_right[label]) / self._labelled[label]
 
   @property
+  def worst_class_accuracy(self) -> float:
+    return min(self._target_right[label] / count for label, count in self._labelled.items())
+
+  def never_right(self) -> list[LostClass]:
+    """Returns the classes that the target gets wrong in every sample, too often for chance."""
+    labels = sorted(self._labelled, key=changes.shown)
+    return classes.never_right(
+      names=[str(changes.shown(label)) for label in labels],
+      samples=[self._labelled[label] for label in labels],
+      right=[self._target_right[label] for label in labels],
+    )
+
+  def changes(self) -> OutputChanges:
+    return self._log.summary(self._labelled, self._reference_right)
+
+  @property
   def reference_is_near_chance(self) -> bool:
     """Whether the reference does no better than it might with the labels shuffled."""
-    right = self._reference_right.total()
+    return self._is_near_chance(self._reference_right.total(), self._reference_chose)
+
+  @property
+  def target_is_near_chance(self) -> bool:
+    return self._is_near_chance(self._target_right.total(), self._target_chose)
+
+  def _is_near_chance(self, right: int, choices: collections.Counter[Hashable]) -> bool:
     if right == self._labelled.total():
       # A perfect score never counts as chance. With very few samples, or with only one label, a
       # shuffle scores about as well, so the test below would wrongly say that it is.
       return False
-    chosen = np.array([self._reference_chose[label] for label in self._labelled])
+    chosen = np.array([choices[label] for label in self._labelled])
     labelled = np.array(list(self._labelled.values()))
     return chance.deviations_above_shuffling(right, chosen, labelled) < _BETTER_THAN_CHANCE
 
@@ -83,14 +121,10 @@ class Accuracy:
 
   @property
   def has_dropped(self) -> bool:
-    """Whether the target's accuracy is below the reference's by much, and by more than chance.
-
-    This is McNemar's exact test: if both were equally good, a sample that only one of them gets
-    right would go to either side as a coin does.
-    """
+    """Whether the target's accuracy is below the reference's by much, and by more than chance."""
     lost, gained = self._only_reference_right, self._only_target_right
     is_large = lost - gained > LARGE_DROP * self._labelled.total()
-    return is_large and chance.at_least(lost, lost + gained, rate=0.5) < _SIGNIFICANT
+    return is_large and changes.is_significant(lost, gained)
 
 
 class OutputAccuracy:
@@ -120,9 +154,9 @@ class OutputAccuracy:
       return
     if expected.dtype.kind != "f":
       # The output is the class itself. Each sample's row has one element, as was checked above.
-      self._add_classes(expected[:, 0], actual[:, 0], labels)
+      self._classes().add(expected[:, 0], actual[:, 0], labels, batch.name_of)
     elif batch.sample_size > 1:
-      self._add_classes(classes.top1(expected), classes.top1(actual), labels)
+      self._classes().add(classes.top1(expected), classes.top1(actual), labels, batch.name_of)
     else:
       _add_lone_score(self._as_logit, batch, labels, classes.LOGIT_THRESHOLD)
       _add_lone_score(self._as_probability, batch, labels, classes.PROBABILITY_THRESHOLD)
@@ -141,10 +175,10 @@ class OutputAccuracy:
     class_count = max(batch.sample_size, 2)  # A lone score decides between two.
     return bool(labels.max() < class_count)
 
-  def _add_classes(self, expected: np.ndarray, actual: np.ndarray, labels: np.ndarray) -> None:
+  def _classes(self) -> Accuracy:
     if self._without_threshold is None:
       self._without_threshold = Accuracy()
-    self._without_threshold.add(expected, actual, labels)
+    return self._without_threshold
 
   @property
   def counts(self) -> Accuracy | None:
@@ -165,4 +199,4 @@ def _add_lone_score(
   """Counts an output with one score for each sample, which means class 1 above `threshold`."""
   expected = np.where(batch.expected[:, 0] > threshold, 1, 0)
   actual = np.where(batch.actual[:, 0] > threshold, 1, 0)
-  accuracy.add(expected, actual, labels)
+  accuracy.add(expected, actual, labels, batch.name_of)

@@ -10,7 +10,7 @@ import collections
 import dataclasses
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -176,7 +176,7 @@ class Decisions:
     Args:
       clear_misses: For each class, the misses that were no near ties.
     """
-    limit = max(_FALSE_ALARMS / max(len(clear_misses), 1), _LEAST_SHARE)
+    limit = share_for_each(_FALSE_ALARMS, len(clear_misses))
     all_clear = sum(clear_misses.values())
     all_samples = int(self._samples.sum())
     lost = []
@@ -211,6 +211,26 @@ class Decisions:
       if chance.at_least(len(gone), len(group), share) < _FALSE_ALARMS / len(_RARE_SIZES):
         return gone
     return []
+
+
+def share_for_each(false_alarms: float, class_count: int) -> float:
+  """Returns the chance below which one class's misses count, if all share these false alarms."""
+  return max(false_alarms / max(class_count, 1), _LEAST_SHARE)
+
+
+def never_right(
+  names: Sequence[str], samples: Sequence[int], right: Sequence[int]
+) -> list[LostClass]:
+  """Returns the classes that are missed in every sample, if that is too often for chance.
+
+  Each argument has an item for each class. Against a label, every miss is a clear one.
+  """
+  decisions = Decisions(lambda number: f"class {names[number]}")
+  for number, (count, kept) in enumerate(zip(samples, right, strict=True)):
+    missed = np.arange(count)[:, None] >= kept
+    decisions.add(np.full(missed.shape, number), missed, clearness=np.ones(missed.shape))
+  lost = decisions.lost(decisions.chosen, near_tie=0.0, idle_tie=ANY_TIE)
+  return [each for each in lost if not each.kept]
 
 
 def _rate_by_chance(clear_misses: int, samples: int) -> float:

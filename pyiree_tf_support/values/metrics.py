@@ -15,6 +15,7 @@ from pyiree_tf_support.values.accumulators import (
   UserMetricMeans,
 )
 from pyiree_tf_support.values.accuracy import Accuracy, OutputAccuracy
+from pyiree_tf_support.values.changes import SampleNamer
 from pyiree_tf_support.values.channels import LostChannels
 from pyiree_tf_support.values.classes import LostClass
 from pyiree_tf_support.values.origin import UNKNOWN, Origin
@@ -24,11 +25,22 @@ from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
 from pyiree_tf_support.values.variety import ReferenceVariety
 
 # The metrics that need labels.
-ACCURACIES = ("accuracy", "reference_accuracy", "accuracy_drop", "worst_class_accuracy_drop")
+ACCURACIES = (
+  "accuracy",
+  "reference_accuracy",
+  "accuracy_drop",
+  "worst_class_accuracy_drop",
+  "worst_class_accuracy",
+)
 # Those that are a share of the whole, and so are at most 1.
 SHARES = ("top1_agreement", "agreement", "worst_class_agreement", *ACCURACIES)
 # Those of an output's worst channel or class.
-OF_PARTS = ("worst_channel_snr_db", "worst_class_agreement", "worst_class_accuracy_drop")
+OF_PARTS = (
+  "worst_channel_snr_db",
+  "worst_class_agreement",
+  "worst_class_accuracy_drop",
+  "worst_class_accuracy",
+)
 COUNTS = ("samples", "samples_out_of_tolerance")
 # Every built-in metric that a requirement may name.
 NAMES = (*COUNTS, "max_error", "snr_db", "cosine", *SHARES, "worst_channel_snr_db", "size_bytes")
@@ -67,10 +79,14 @@ class OutputMetrics:
 
   @np.errstate(all="ignore")
   def add(
-    self, expected: np.ndarray, actual: np.ndarray, labels: np.ndarray | None
+    self,
+    expected: np.ndarray,
+    actual: np.ndarray,
+    labels: np.ndarray | None,
+    name_of: SampleNamer | None = None,
   ) -> SampleErrors:
     """Takes samples along the first axis, and returns how far off each one is."""
-    batch = OutputBatch(expected, actual, labels, self._tolerance)
+    batch = OutputBatch(expected, actual, labels, self._tolerance, name_of)
     self._user_metrics.add(batch)  # First, so that nothing is counted if the user's code raises.
     self._totals.add(batch)  # The rest read the totals.
     self._variety.add(batch)

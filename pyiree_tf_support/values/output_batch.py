@@ -6,6 +6,7 @@ import functools
 import numpy as np
 
 from pyiree_tf_support.values import dtypes, elements
+from pyiree_tf_support.values.changes import SampleNamer
 from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
 
 
@@ -35,6 +36,7 @@ class OutputBatch:
     expected, actual: The same with a flat row for each sample, and floats in double precision.
     finite_expected, finite_actual: Those rows, with zeros where either side is not finite.
     labels: One for each sample, or None.
+    name_of: What names the samples, if those that change from right to wrong or back are wanted.
     samples: How many samples the batch has.
     sample_shape, sample_size: The shape of one sample's output, and its number of elements.
     uncompared: How many elements are NaN on both sides.
@@ -44,11 +46,17 @@ class OutputBatch:
   """
 
   def __init__(
-    self, expected: np.ndarray, actual: np.ndarray, labels: np.ndarray | None, tolerance: Tolerance
+    self,
+    expected: np.ndarray,
+    actual: np.ndarray,
+    labels: np.ndarray | None,
+    tolerance: Tolerance,
+    name_of: SampleNamer | None = None,
   ) -> None:
     self.given_expected = expected
     self.given_actual = actual
     self.labels = labels
+    self.name_of = name_of
     self.dtype = expected.dtype
     self.samples = len(expected)
     self.sample_shape = expected.shape[1:]

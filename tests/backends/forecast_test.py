@@ -10,7 +10,7 @@ import tensorflow as tf
 from pyiree_tf_support import module_utils
 from pyiree_tf_support.backends.forecast import TRUSTED_AFTER
 from pyiree_tf_support.backends.workers.worker import Worker
-from pyiree_tf_support.engine.report_builder import LONG_TRACE
+from pyiree_tf_support.engine.report_store import LONG_TRACE
 from tests.faulty_runtimes import DRIFTS, EXITS, HANGS, RAISES, SLOW, WRONG, Moody, with_runtime
 from tests.harness import compare, module_of, statuses
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from pyiree_tf_support import module_utils, trace_utils
 from pyiree_tf_support.engine import artifacts
-from pyiree_tf_support.engine.report_builder import LONG_TRACE
+from pyiree_tf_support.engine.report_store import LONG_TRACE
 from pyiree_tf_support.traces import storage
 from tests.harness import compare, module_of
 

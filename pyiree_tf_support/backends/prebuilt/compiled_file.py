@@ -1,11 +1,12 @@
 """Calling a compiled file as its source is called: in the source's order, dtypes and batches."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.backends.core.opened_file import FileCalls
+from pyiree_tf_support.backends.core.opened_file import FileCalls, FileFunction
 from pyiree_tf_support.backends.core.programs import Arrays, Instance, Job, Program
 from pyiree_tf_support.backends.prebuilt import fitting, matching
 from pyiree_tf_support.backends.prebuilt.fitting import Binding
@@ -16,6 +17,7 @@ from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader, 
 from pyiree_tf_support.backends.runtimes.runtime import Runtime
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.workers.program import WorkerInstance
+from pyiree_tf_support.backends.workers.worker import worker_for
 from pyiree_tf_support.support.errors import BackendError
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values import dtypes
@@ -54,6 +56,7 @@ class CompiledFile(Program):
       if described:
         self._take_hints(described)
     self._program = runtime.make_program(path, options)
+    self._running = self._program  # The same, in the worker that is to run it.
 
   def _take_hints(self, described: FileDescription) -> None:
     """Takes the functions' names and the order of their values from the file's description.
@@ -71,6 +74,13 @@ class CompiledFile(Program):
   def for_weights(self) -> Program:
     """Returns the file as a program whose weights can be read."""
     return self._reader.for_weights(self._program) if self._reader else self._program
+
+  def run_apart(self, name: str) -> None:
+    """Starts a worker for the files of this `name`, so that another's crash cannot end this one."""
+    program = copy.copy(self._program)
+    program.worker = (program.worker, name)
+    worker_for(program.runtime, program.worker, launcher=program.launcher)
+    self._running = program
 
   def bind(
     self,
@@ -152,8 +162,21 @@ class CompiledFile(Program):
     if others:  # Keep only this method's names. The rest may be meant for the other methods.
       given = {k: v for k, v in given.items() if matching.position_of(k, namings) is not None}
     ours, theirs = getattr(source, side), getattr(function, side)
-    order = interface[side].get(function.order, range(len(ours)))
-    return matching.pair(side, namings, ours, theirs, order, given)
+    order = interface[side].get(function.order or matching.OWN_ORDER, range(len(ours)))
+    has_names = interface[side].get("has_names", True)
+    return matching.pair(side, namings, ours, theirs, order, given, has_names=has_names)
+
+  def bound_function(self, key: str) -> FileFunction:
+    """Returns the function that a key from `bind` stands for."""
+    binding = self.bindings[key]
+    shapes = [tensor.shape for tensor in binding.takes_in_source_order]
+    return FileFunction(
+      program=self.for_weights(),
+      name=binding.function,
+      inputs=binding.inputs,
+      outputs=binding.outputs,
+      shapes=[None if shape is None else tuple(shape) for shape in shapes],
+    )
 
   def arguments(self, key: str, inputs: Arrays, record: CallRecord) -> list[Arrays]:
     """Returns the inputs of each call that the file needs for these, or raises `FileError`.
@@ -189,7 +212,7 @@ class CompiledFile(Program):
     return FileCalls(self._program, binding.function, calls, binding.inputs, binding.outputs)
 
   def load(self, job: Job) -> Instance:
-    loaded = self._program.load(job)
+    loaded = self._running.load(job)
     assert isinstance(loaded, WorkerInstance)
     return _FileInstance(self, loaded)
 

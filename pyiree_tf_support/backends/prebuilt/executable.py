@@ -76,19 +76,14 @@ class PrebuiltExecutable(Executable):
 
   def input_scales(self, graph: "Graph") -> dict[int, tuple[str, float, int]]:
     """Returns the dtype, scale and zero point of each quantised input, by its source position."""
-    binding = self.file.bindings[self.key_of(graph)]
-    return {
-      position: (str(tensor.dtype), *tensor.scale)
-      for position, tensor in enumerate(binding.takes_in_source_order)
-      if tensor.scale
-    }
+    return self.file.bindings[self.key_of(graph)].input_scales
 
   def file_calls(self, graph: "Graph", inputs: Arrays) -> FileCalls:
     return self.file.unquantized_calls(self.key_of(graph), inputs)
 
   def file_functions(self) -> dict["Graph", FileFunction]:
     """Returns the functions that have been called, and those of the source's other methods."""
-    by_graph = {graph: self._bound_function(key) for graph, key in self._keys.items()}
+    by_graph = {graph: self.file.bound_function(key) for graph, key in self._keys.items()}
     # A SavedModel may have a function under its own name and under a signature's. So the methods
     # whose names the file has are sorted to the front.
     methods = sorted(self.model.distinct_methods(), key=lambda m: m not in self.file.functions)
@@ -102,7 +97,7 @@ class PrebuiltExecutable(Executable):
         continue
       if graph := self._graph_for(method, function):
         try:
-          by_graph[graph] = self._bound_function(self._bind(graph))
+          by_graph[graph] = self.file.bound_function(self._bind(graph))
         except FileError:  # Its weights can be compared without knowing which input is which.
           by_graph[graph] = FileFunction(self.file.for_weights(), function)
     return by_graph
@@ -114,17 +109,6 @@ class PrebuiltExecutable(Executable):
     if matched.intersection(KERAS_EXPORTS):
       matched.update(KERAS_EXPORTS)
     return [name for name in matching.users_functions(self.file.functions) if name not in matched]
-
-  def _bound_function(self, key: str) -> FileFunction:
-    binding = self.file.bindings[key]
-    shapes = [tensor.shape for tensor in binding.takes_in_source_order]
-    return FileFunction(
-      program=self.file.for_weights(),
-      name=binding.function,
-      inputs=binding.inputs,
-      outputs=binding.outputs,
-      shapes=[None if shape is None else tuple(shape) for shape in shapes],
-    )
 
   def _function_for(self, method: str, is_first: bool) -> str | None:
     """Returns the file's function for a method, or None if it has none.

@@ -36,6 +36,15 @@ class Binding:
   def takes_in_source_order(self) -> list[Tensor]:
     return [self.takes[place] for place in self.inputs]
 
+  @property
+  def input_scales(self) -> dict[int, tuple[str, float, int]]:
+    """The dtype, scale and zero point of each quantised input, by its position in the source."""
+    return {
+      position: (str(tensor.dtype), *tensor.scale)
+      for position, tensor in enumerate(self.takes_in_source_order)
+      if tensor.scale
+    }
+
   def in_file_order(self, inputs: Arrays) -> list[np.ndarray]:
     return [inputs[self.inputs.index(place)] for place in range(len(inputs))]
 

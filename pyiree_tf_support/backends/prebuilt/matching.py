@@ -22,6 +22,8 @@ from pyiree_tf_support.values import dtypes, text
 NameOrPosition = Any
 # For each of the source's values, its position in the file, or None where that is not known.
 Guess = Sequence[int | None]
+# An interface's key for the order of a file that no importer has reordered.
+OWN_ORDER = "own"
 
 
 class FileError(BackendError, UsageError):
@@ -93,8 +95,9 @@ def pair(
   namings: Sequence[Sequence[str]],
   ours: Sequence[Tensor],
   theirs: Sequence[Tensor],
-  order: Sequence[int],
+  order: Sequence[int] | None,
   given: Mapping[NameOrPosition, NameOrPosition],
+  has_names: bool = True,
 ) -> list[int]:
   """Returns the position in the file of each of the source's tensors, or raises `ValueError`.
 
@@ -104,7 +107,9 @@ def pair(
     side: `inputs` or `outputs`.
     namings: The ways of naming the source's tensors.
     ours, theirs: The source's tensors, and the file's.
-    order: The source's positions, in the order that a file with no names should have them.
+    order: The source's positions, in the order that a file with no names should have them, or
+      None if that is not known.
+    has_names: False if the `namings` only count the source's tensors, as for those of a `.vmfb`.
   """
   # The file may have more outputs than the source, but it must have the very same inputs.
   if len(theirs) < len(ours) or side == "inputs" and len(theirs) > len(ours):
@@ -113,7 +118,10 @@ def pair(
       f"the source has {counted} where the file has {len(theirs)}: {_both_sides(ours, theirs)}"
     )
   chosen = _users_pairs(side, namings, ours, theirs, given)
-  for guess in _guesses(namings, ours, theirs, order):
+  guesses = _guesses(namings, ours, theirs, order)
+  if not has_names:  # A count says nothing in an unknown order, and less than the types in any.
+    guesses = [each for each in guesses if order is not None and _all_fit(ours, theirs, each)]
+  for guess in guesses:
     for position, place in enumerate(guess):
       if place is not None and position not in chosen and place not in chosen.values():
         chosen[position] = place
@@ -131,7 +139,7 @@ def _users_pairs(
 ) -> dict[int, int]:
   """Returns the user's mapping as `{position: place}`, or raises `ValueError`."""
   chosen: dict[int, int] = {}
-  their_namings = [[t.name for t in theirs], [_undecorated(t.name) for t in theirs]]
+  their_namings = [[t.name for t in theirs], [undecorated(t.name) for t in theirs]]
   for key, value in given.items():
     position, place = position_of(key, namings), position_of(value, their_namings)
     if position is None or place is None or place in chosen.values():
@@ -145,20 +153,20 @@ def _guesses(
   namings: Sequence[Sequence[str]],
   ours: Sequence[Tensor],
   theirs: Sequence[Tensor],
-  order: Sequence[int],
+  order: Sequence[int] | None,
 ) -> list[Guess]:
   """Returns the pairings that names and order suggest, the surest first.
 
   First come the namings that place every tensor, then the tools' order and numbering, and last
   the namings that place only some.
   """
-  their_names = [_undecorated(tensor.name) for tensor in theirs]
+  their_names = [undecorated(tensor.name) for tensor in theirs]
   by_name = [_by_name(naming, their_names) for naming in namings]
   guesses = [guess for guess in by_name if None not in guess]
   if len(ours) == len(theirs):
-    if not any(their_names):
+    if order is not None and not any(their_names):
       guesses.append(_by_order(ours, theirs, order))
-    guesses.append(_by_numbering(namings[0], their_names))
+    guesses.append(_by_numbering([undecorated(name) for name in namings[0]], their_names))
   for naming, guess in zip(namings, by_name, strict=True):
     guesses.append(_without_numbered(naming, guess))
   return guesses
@@ -172,19 +180,23 @@ def _by_name(naming: Sequence[str], their_names: Sequence[str | None]) -> Guess:
 def _by_order(ours: Sequence[Tensor], theirs: Sequence[Tensor], order: Sequence[int]) -> Guess:
   """Returns the order that the stock tools give, or nothing if a type does not fit it."""
   places = [list(order).index(position) for position in range(len(ours))]
-  do_all_fit = all(fits(tensor, theirs[place]) for tensor, place in zip(ours, places, strict=True))
-  return places if do_all_fit else []
+  return places if _all_fit(ours, theirs, places) else []
 
 
-def _by_numbering(our_names: Sequence[str], their_names: Sequence[str | None]) -> Guess:
+def _all_fit(ours: Sequence[Tensor], theirs: Sequence[Tensor], guess: Guess) -> bool:
+  pairs = zip(ours, guess, strict=False)
+  return all(place is None or fits(tensor, theirs[place]) for tensor, place in pairs)
+
+
+def _by_numbering(our_names: Sequence[str | None], their_names: Sequence[str | None]) -> Guess:
   """Pairs the lowest number of one side with that of the other, and so on, if both are numbered."""
-  our_order, their_order = _in_order_of_number(our_names), _in_order_of_number(their_names)
+  our_order, their_order = in_order_of_number(our_names), in_order_of_number(their_names)
   if not our_order or not their_order:
     return []
   return [their_order[our_order.index(position)] for position in range(len(our_names))]
 
 
-def _in_order_of_number(names: Sequence[str | None]) -> list[int] | None:
+def in_order_of_number(names: Sequence[str | None]) -> list[int] | None:
   """Returns the positions in order of number, if the names are `x`, `x_1`, `x_7` or the like."""
   stems, numbers = set(), []
   for name in names:
@@ -264,7 +276,7 @@ def _shapes_fit(ours: Sequence[int | None] | None, theirs: Sequence[int | None] 
   return all(a is None or b is None or a == b for a, b in zip(ours[1:], theirs[1:], strict=True))
 
 
-def _undecorated(name: str | None) -> str | None:
+def undecorated(name: str | None) -> str | None:
   """Returns a file's tensor name without what the converter has added to it.
 
   In a `.tflite` with no signatures, the input `x` is called `serving_default_x:0`, and the

@@ -11,9 +11,9 @@ from pyiree_tf_support.cli.console import Console
 from pyiree_tf_support.datasets import class_numbers
 from pyiree_tf_support.engine import run_log
 from pyiree_tf_support.engine.shipped_files import FileOptions
+from pyiree_tf_support.engine.validation.entry import file_validation
+from pyiree_tf_support.engine.validation.entry.given_files import CommandFiles
 from pyiree_tf_support.engine.validation.request import Request
-from pyiree_tf_support.engine.validation.tensorflow_model.command import FileValidation
-from pyiree_tf_support.models import model_files
 from pyiree_tf_support.support import flags
 from pyiree_tf_support.values import metrics
 
@@ -46,8 +46,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   for action in (None, "store"):  # None is the action of an option that names none.
     parser.register("action", action, _StoreOnce)
   options.add_model_file_arguments(parser)
-  parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="A .tflite or a .vmfb.")
+  parser.add_argument(
+    "files",
+    nargs="*",
+    type=Path,
+    metavar="FILE",
+    help="A .tflite or a .vmfb. One may also take the model's place, and then needs no TensorFlow.",
+  )
   _add_sample_arguments(parser)
+  _add_reference_arguments(parser)
   parser.add_argument(
     "--require",
     action="append",
@@ -118,6 +125,23 @@ def _add_sample_arguments(parser: argparse.ArgumentParser) -> None:
   )
 
 
+def _add_reference_arguments(parser: argparse.ArgumentParser) -> None:
+  reference = parser.add_argument_group("the right answers")
+  reference.add_argument(
+    "--expected",
+    metavar="PATH",
+    help="The right outputs, in place of a model: a .npy or .npz file, or file.py:function.",
+  )
+  reference.add_argument(
+    "--save_expected", metavar="FILE.npz", help="Record the reference's outputs, for --expected."
+  )
+  reference.add_argument(
+    "--retrained",
+    action="store_true",
+    help="The files have other weights, and must be as accurate as the reference on the labels.",
+  )
+
+
 def _request(arguments: argparse.Namespace) -> Request:
   return Request(
     dataset=arguments.dataset,
@@ -132,6 +156,9 @@ def _request(arguments: argparse.Namespace) -> Request:
     pixel_range=arguments.pixel_range,
     mean=arguments.mean,
     std=arguments.std,
+    expected=arguments.expected,
+    save_expected=arguments.save_expected,
+    retrained=arguments.retrained,
   ).for_methods(arguments.method)
 
 
@@ -149,9 +176,17 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
   options.require_new_test(arguments.write_test)
   with contextlib.closing(run_log.current()) as log:
     log.begin(settings)
-    model = model_files.locate(arguments.model, arguments.custom_objects, arguments.allow_code)
-    file_options = _file_options(arguments)
-    validation = FileValidation(model, arguments.files, file_options, _request(arguments), console)
+    request = _request(arguments)
+    files = CommandFiles.of(
+      arguments.model,
+      arguments.files,
+      _file_options(arguments),
+      request,
+      arguments.custom_objects,
+      arguments.allow_code,
+    )
+    file_validation.refuse_bad_use(request)
+    validation = file_validation.FileValidation(files.started(settings), request, console)
     try:
       report = validation.run(settings)
     except KeyboardInterrupt as interruption:
@@ -159,10 +194,9 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
         console.report(interruption.report)
       raise
     if arguments.write_test:
-      from pyiree_tf_support.testing import written_test
+      from pyiree_tf_support.testing import written_validation
 
-      written_test.write_validation(
-        arguments.write_test, validation, options.given_flags(arguments)
-      )
+      given_flags = options.given_flags(arguments)
+      written_validation.write(arguments.write_test, files, validation.request, given_flags)
       console.note(f"The same validation as a test: {arguments.write_test}")
   return console.report(report, names_artifacts=True)

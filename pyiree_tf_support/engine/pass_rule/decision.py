@@ -23,7 +23,14 @@ def record(outcome: Outcome, grounds: Grounds, remarks: Sequence[Fact] = ()) -> 
     why = _rejection(grounds, objections)
     outcome.values_compared = None
   else:
-    why = facts.Acceptance(grounds.verdict, grounds.weights, is_exact=grounds.is_exact)
+    is_retrained = grounds.basis == facts.Basis.RETRAINED
+    why = facts.Acceptance(
+      grounds.verdict,
+      grounds.weights,
+      is_exact=grounds.is_exact,
+      basis=grounds.basis,
+      has_dropped=is_retrained and bool(rule.significant_drops(grounds)),
+    )
     outcome.values_compared = sum(output.values for output in grounds.outputs.values())
     outcome.call = None
   outcome.status = rule.status_of(objections)

@@ -151,7 +151,8 @@ def require_computable(stated: Sequence[Requirement], figures: Figures) -> None:
       raise UsageError(f"There is no output {each.output!r}. There are: {', '.join(figures)}.")
     if not each.outputs(figures):
       have = "; ".join(f"{name} has {', '.join(values)}" for name, values in figures.items())
-      needs_labels = each.metric in metrics.ACCURACIES
+      has_labels = any("accuracy" in values for values in figures.values())
+      needs_labels = each.metric in metrics.ACCURACIES and not (has_labels and not each.output)
       fix = "Give labels that fit an output" if needs_labels else "Require one of those"
       raise UsageError(f"{each.metric} cannot be computed: {have}. {fix}.")
 

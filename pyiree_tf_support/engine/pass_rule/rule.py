@@ -9,11 +9,13 @@ it is within that only by being tiny.
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
+from pyiree_tf_support.diagnosis import reference_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, Weights
-from pyiree_tf_support.diagnosis.validation_facts import Objection
+from pyiree_tf_support.diagnosis.validation_facts import Basis, Objection
 from pyiree_tf_support.engine.pass_rule.requirements import Figures, Requirement, unmet
 from pyiree_tf_support.support.errors import Status
+from pyiree_tf_support.values.accuracy import Accuracy
 from pyiree_tf_support.values.channel_sums import CENTRED_FROM
 from pyiree_tf_support.values.metrics import OF_PARTS, OutputMetrics
 
@@ -42,6 +44,7 @@ class Grounds:
     diagnosis: What the examination found, if there was anything to examine.
     of_the_run: What the way in which it was run has shown, or has left in doubt.
     is_made_up: The inputs were generated, so they are no ground for blaming a file's precision.
+    basis: What it is held to. With other weights, or no reference, labels decide lines 4 and 5.
   """
 
   outputs: Mapping[str, OutputMetrics]
@@ -51,6 +54,7 @@ class Grounds:
   diagnosis: Diagnosis | None = None
   of_the_run: Sequence[Objection] = ()
   is_made_up: bool = False
+  basis: Basis = Basis.SAME_MODEL
 
   @property
   def verdict(self) -> Verdict | None:
@@ -69,6 +73,11 @@ class Grounds:
   def is_exact(self) -> bool:
     return not any(output.inexact for output in self.outputs.values())
 
+  @property
+  def labelled(self) -> dict[str, Accuracy]:
+    """The counts of each output that the labels fit."""
+    return {name: output.accuracy for name, output in self.outputs.items() if output.accuracy}
+
   def requirements_on(self, name: str) -> list[Requirement]:
     """Returns those that limit this output's error, or its task's metric."""
     stated = [each for each in self.requirements if name in each.outputs(self.metrics)]
@@ -83,6 +92,11 @@ def objections(grounds: Grounds) -> list[Objection]:
     *requirements_hold(grounds),
     *grounds.of_the_run,
   ]
+  if grounds.basis == Basis.LABELS:
+    return found + list(it_is_accurate_enough(grounds))
+  if grounds.basis == Basis.RETRAINED:
+    drops = significant_drops(grounds)
+    return found + [each for each in drops if not grounds.requirements_on(each.output)]
   losses: list[Objection] = []
   for name, output in grounds.outputs.items():
     # With the right weights and every sample within the tolerance, lines 4 and 5 have nothing to
@@ -144,7 +158,7 @@ def no_part_is_lost(grounds: Grounds, name: str) -> Iterator[Objection]:
 
   A requirement on the worst class or channel takes the place of this check.
   """
-  if any(each.metric in OF_PARTS and not each.is_own for each in grounds.requirements_on(name)):
+  if _has_a_requirement_on_parts(grounds, name):
     return
   output = grounds.outputs[name]
   lost_classes = output.lost_classes()
@@ -181,6 +195,33 @@ def it_clears_the_floors(grounds: Grounds, name: str) -> Iterator[Objection]:
       accuracy=grounds.metrics[name]["accuracy"],
       may_be_replaced=may_be_replaced,
     )
+
+
+def it_is_accurate_enough(grounds: Grounds) -> Iterator[Objection]:
+  """Lines 4 and 5 with labels alone: objects to a class that is never right, or no requirement."""
+  labelled = grounds.labelled
+  for name, accuracy in labelled.items():
+    lost = accuracy.never_right()
+    if lost and not _has_a_requirement_on_parts(grounds, name):
+      yield reference_facts.ClassesNeverRight(name, tuple(lost))
+  if labelled and not any(grounds.requirements_on(name) for name in labelled):
+    first = next(iter(labelled))
+    yield reference_facts.AccuracyNotRequired(first, grounds.metrics[first]["accuracy"])
+
+
+def significant_drops(grounds: Grounds) -> list[reference_facts.WorseThanBefore]:
+  """Lines 4 and 5 for a retrained model: each output that is worse, overall or in a class."""
+  found = []
+  for name, accuracy in grounds.labelled.items():
+    changes = accuracy.changes()
+    drops = tuple(each for each in (changes.overall, *changes.classes) if each.has_dropped)
+    if drops:
+      found.append(reference_facts.WorseThanBefore(name, drops))
+  return found
+
+
+def _has_a_requirement_on_parts(grounds: Grounds, name: str) -> bool:
+  return any(each.metric in OF_PARTS and not each.is_own for each in grounds.requirements_on(name))
 
 
 def _was_compared(output: OutputMetrics) -> bool:

@@ -9,9 +9,9 @@ from pyiree_tf_support.diagnosis.validation_facts import ArraysNotUsed
 from pyiree_tf_support.engine.validation import shaping
 from pyiree_tf_support.engine.validation.calls import Key
 from pyiree_tf_support.engine.validation.notes import NoteList
-from pyiree_tf_support.engine.validation.specs import MethodSpecs, describe_inputs
+from pyiree_tf_support.engine.validation.specs import MethodSpecs, describe_inputs, is_float
 from pyiree_tf_support.support.errors import UsageError
-from pyiree_tf_support.values import text
+from pyiree_tf_support.values import dtypes, text
 
 ArraysByKey = Mapping[Key, np.ndarray]
 
@@ -21,12 +21,14 @@ class Assigner:
 
   Attributes:
     keys: The key of each input's array, in the latest part.
+    keys_as_given: All the keys of that part, in its own order.
   """
 
   def __init__(self, specs: MethodSpecs, notes: NoteList) -> None:
     self._specs = specs
     self._notes = notes
     self.keys: list[Key] = []
+    self.keys_as_given: list[Key] = []
     self._chosen_among: set[Key] | None = None
 
   def arrays_of(self, part: Part, dataset_name: str) -> list[np.ndarray]:
@@ -41,6 +43,7 @@ class Assigner:
       # The choice is made again only when a part has other keys than the last one.
       self.keys = self._choose_keys(part.values, dataset_name)
       self._chosen_among = set(part.values)
+      self.keys_as_given = list(part.values)
     missing = set(self.keys) - set(part.values)
     if missing:
       raise UsageError(
@@ -55,7 +58,11 @@ class Assigner:
     unnamed = [position for position in range(len(inputs)) if position not in chosen]
     if unnamed:
       free = {key: array for key, array in arrays.items() if key not in chosen.values()}
-      keys = _keys_in_order(inputs, free, len(unnamed))
+      keys = None
+      if self._specs.goes_by_shape:
+        keys = _keys_by_shape([inputs[position] for position in unnamed], free)
+      if keys is None and self._specs.has_order:
+        keys = _keys_in_order(inputs, free, len(unnamed))
       if keys is None:
         raise UsageError(
           f"Cannot tell which array is {describe_inputs([inputs[unnamed[0]]])}: {dataset_name} has "
@@ -80,6 +87,20 @@ def _keys_by_name(inputs: Sequence[Wanted], arrays: ArraysByKey) -> dict[int, Ke
       if key is not None and key not in chosen.values():
         chosen[position] = key
   return chosen
+
+
+def _keys_by_shape(inputs: Sequence[Wanted], free: ArraysByKey) -> list[Key] | None:
+  """Returns the key of the only array that fits each input, or None if there is no such array."""
+  keys = []
+  for wanted in inputs:
+    fitting = [key for key, array in free.items() if shaping.could_fit(array, wanted)]
+    if len(fitting) > 1:  # Ids and a float mask may have one shape.
+      takes_floats = is_float(wanted.dtype)
+      fitting = [key for key in fitting if dtypes.is_float(free[key].dtype) == takes_floats]
+    if len(fitting) != 1 or fitting[0] in keys:
+      return None
+    keys += fitting
+  return keys
 
 
 def _keys_in_order(inputs: Sequence[Wanted], free: ArraysByKey, count: int) -> list[Key] | None:

@@ -39,10 +39,14 @@ class Call:
     """Returns the same call, with inputs that may be written to."""
     return dataclasses.replace(self, inputs=[np.array(array) for array in self.inputs])
 
+  def has_rows(self, output: np.ndarray) -> bool:
+    """Whether an output has a first axis with a row for each of the call's."""
+    return not self.samples.whole and output.shape[:1] == (self.size,)
+
   def rows(self, name: str, array: np.ndarray) -> np.ndarray:
     """Returns an output with one row for each sample, less those that only filled the batch."""
     count = len(self.samples)
-    if not self.samples.whole and array.shape[:1] == (self.size,):
+    if self.has_rows(array):
       return array[:count]
     # With one sample, an output that has no batch axis belongs to that sample as a whole.
     if count == 1:
@@ -51,6 +55,16 @@ class Call:
       f"For {self.size} samples, {name} is {text.describe(array)}, so it has no row for each. "
       "Use a batch size of 1."
     )
+
+  def filled(self, rows: np.ndarray) -> np.ndarray:
+    """Returns a row for each sample, with the last repeated until the batch is full."""
+    if len(rows) == self.size:
+      return rows
+    return rows[np.minimum(np.arange(self.size), len(rows) - 1)]
+
+  def input_rows(self) -> list[np.ndarray]:
+    """Returns each input with one row for each sample."""
+    return [array[None] if self.samples.whole else self.unfilled(array) for array in self.inputs]
 
   def unfilled(self, array: np.ndarray) -> np.ndarray:
     """Returns an input less the rows that only filled the batch."""

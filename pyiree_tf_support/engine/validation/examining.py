@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pyiree_tf_support.diagnosis.result import Weights
-from pyiree_tf_support.diagnosis.validation_facts import StreamStartSaved, WorstSamplesSaved
+from pyiree_tf_support.diagnosis.validation_facts import Basis, StreamStartSaved, WorstSamplesSaved
 from pyiree_tf_support.engine.pass_rule import rule
 from pyiree_tf_support.engine.validation.batches import Samples, in_batches
 from pyiree_tf_support.engine.validation.calls import Call
@@ -44,10 +44,12 @@ def examine(
       distinct[_indices(call)] = call
   worst = list(distinct.values()) or [stream.feeder.call_of(first)]
   too_lossy = []
+  # Only a target that is to give the reference's own outputs can be said to lose any of them.
+  copies = [score for score in stream.scores if score.basis == Basis.SAME_MODEL]
   if not is_made_up:
-    too_lossy = [score.target.id for score in stream.scores if _is_too_lossy(score)]
+    too_lossy = [score.target.id for score in copies if _is_too_lossy(score)]
   of_lost_classes = {
-    score.target.id: _as_calls(stream, _samples_of_lost_classes(score)) for score in stream.scores
+    score.target.id: _as_calls(stream, _samples_of_lost_classes(score)) for score in copies
   }
   to_examine = CallsToExamine(
     worst=worst,
@@ -130,6 +132,8 @@ def _recurs(stream: Stream, score: Score, sample: WorstSample, alone: Call) -> b
   It runs the sample on both sides. If the target fails on it, that counts as going wrong, and is
   kept in `score.stop`.
   """
+  if score.basis == Basis.LABELS:  # There is no error to measure.
+    return True
   expected = stream.expected_afresh(alone)
   answer = score.answer(alone)
   if answer is None or not score.check_types(alone, expected, answer.outputs):

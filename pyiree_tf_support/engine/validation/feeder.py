@@ -13,11 +13,12 @@ import numpy.typing as npt
 
 from pyiree_tf_support.datasets.dataset import Dataset, Part, Wanted
 from pyiree_tf_support.datasets.reading import Decoder
+from pyiree_tf_support.diagnosis.reference_facts import TakenAsOwnIntegers
 from pyiree_tf_support.diagnosis.validation_facts import LabelsAreNoClasses
 from pyiree_tf_support.engine.validation import casting, integer_samples, labels
 from pyiree_tf_support.engine.validation.assigning import Assigner
 from pyiree_tf_support.engine.validation.batches import Samples
-from pyiree_tf_support.engine.validation.calls import Call
+from pyiree_tf_support.engine.validation.calls import Call, Key
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
 from pyiree_tf_support.engine.validation.notes import NoteList
 from pyiree_tf_support.engine.validation.request import Request
@@ -71,6 +72,7 @@ class Feeder:
     self._shaper = Shaper(specs)
     self.fixed_size = self._shaper.fixed_size
     self._scales: dict[int, set[InputScale]] = {}
+    self._own_scales: dict[int, InputScale] = {}
     # Labels that come unasked, as in a pair `(x, y)`, may just as well be for a regression.
     self._needs_labels = request.labels is not None
 
@@ -78,6 +80,20 @@ class Feeder:
     """Notes the scale of each input that one target takes quantised, by the input's position."""
     for position, scale in scales.items():
       self._scales.setdefault(position, set()).add(scale)
+
+  def allow_own_integers(self, sides: Sequence[Mapping[int, InputScale]]) -> None:
+    """Lets integer samples go unchanged to an input that all these sides quantise in one way.
+
+    No side then takes floats, so the samples can only be what an app gives the files.
+    """
+    for position, scale in sides[0].items():
+      if all(side.get(position) == scale for side in sides):
+        self._own_scales[position] = scale
+
+  @property
+  def keys_as_given(self) -> Sequence[Key]:
+    """What the data set calls its arrays, in its own order."""
+    return self._assigner.keys_as_given
 
   def begin(self, data: OpenedData) -> Feed:
     """Starts to read a data set, and raises if it is empty. The feed still has every sample."""
@@ -191,10 +207,19 @@ class Feeder:
       if scaling and position in pixels:
         array = integer_samples.scaled(name, array, scaling, self.notes)
       elif takes_floats[position]:
-        for file_scale in sorted(self._scales.get(position, ())):
-          integer_samples.require_plain_meaning(name, array.dtype, file_scale)
+        array = self._as_real_values(name, position, array)
       scaled_arrays.append(array)
     return scaled_arrays
+
+  def _as_real_values(self, name: str, position: int, array: np.ndarray) -> np.ndarray:
+    """Returns what an array with no stated scaling stands for, or raises if that is unclear."""
+    own = self._own_scales.get(position)
+    if own and array.dtype == own.dtype and not integer_samples.has_plain_meaning(array.dtype, own):
+      self.notes.add(TakenAsOwnIntegers(name, own.dtype))
+      return dtypes.dequantize(array, own.scale, own.zero_point)
+    for file_scale in sorted(self._scales.get(position, ())):
+      integer_samples.require_plain_meaning(name, array.dtype, file_scale)
+    return array
 
 
 def _labels_from(all_labels: np.ndarray, start: int, count: int) -> np.ndarray:

@@ -31,20 +31,23 @@ class InputScale(NamedTuple):
   zero_point: int
 
 
-def require_plain_meaning(name: str, dtype: np.dtype, taken: InputScale) -> None:
-  """Raises if integer samples for a float input could be read in two ways.
+def has_plain_meaning(dtype: np.dtype, taken: InputScale) -> bool:
+  """Whether integer samples for a float input can be read in only one way.
 
   Say a file takes uint8 with a scale of 1/255. A sample of 255 could then be the real value 255,
   or the file's own integer, which stands for 1.0. A scale of about 1 leaves no such doubt.
   """
   keeps_size = abs(taken.scale - 1) <= _SCALE_SLACK
   if dtype == np.uint8:
-    is_unambiguous = keeps_size
-  elif dtype in _SIGNED and dtype.name == taken.dtype:
-    is_unambiguous = keeps_size and taken.zero_point == 0
-  else:
-    is_unambiguous = True
-  if is_unambiguous:
+    return keeps_size
+  if dtype in _SIGNED and dtype.name == taken.dtype:
+    return keeps_size and taken.zero_point == 0
+  return True
+
+
+def require_plain_meaning(name: str, dtype: np.dtype, taken: InputScale) -> None:
+  """Raises if integer samples for a float input could be read in two ways."""
+  if has_plain_meaning(dtype, taken):
     return
   limits = np.iinfo(dtype)
   raise UsageError(

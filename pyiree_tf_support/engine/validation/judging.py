@@ -3,13 +3,15 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
+from pyiree_tf_support.diagnosis import reference_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
-from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict
+from pyiree_tf_support.diagnosis.validation_facts import Basis
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.pass_rule import decision, identity
 from pyiree_tf_support.engine.pass_rule.rule import Grounds
 from pyiree_tf_support.engine.validation import outcomes
-from pyiree_tf_support.engine.validation.scoring import Score
+from pyiree_tf_support.engine.validation.scoring import Score, Stop
 from pyiree_tf_support.engine.validation.stream import Stream
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
@@ -39,6 +41,7 @@ class Judge:
     stop = self._stream.reference_stop
     if stop:
       report.problems.append(sentences.sentence(facts.ReferenceFailedOnSamples(stop.call.span)))
+      _leave_unjudged(report, stop)
     if stop or not report.reference:
       return
     judged_ids = []
@@ -63,10 +66,11 @@ class Judge:
   def _decide(self, outcome: Outcome, score: Score, saved: Sequence[Fact]) -> list[Fact]:
     """Writes the pass rule's decision into `outcome`, and returns any warnings about a pass."""
     remarks: list[Fact] = []
-    for name, kept in score.worst.items():
-      worst = kept.by_error[0]
-      if worst.error:
-        remarks.append(facts.FurthestOff(output=name, sample=worst.name, error=worst.error))
+    if score.basis == Basis.RETRAINED:
+      outcome.diagnosis = _unless_about_the_weights(outcome.diagnosis)
+      remarks += outcomes.add_changes(outcome, score)
+    elif score.basis == Basis.SAME_MODEL:
+      remarks += _furthest_off(score)
     grounds = self._grounds(score, outcome.diagnosis)
     decision.record(outcome, grounds, [*remarks, *saved])
     if outcome.status != Status.MATCH:
@@ -86,7 +90,7 @@ class Judge:
     compared = None
     weights = None
     examiner = self._reference.examiner
-    if examiner and examiner.has_weights:
+    if examiner and examiner.has_weights and score.basis == Basis.SAME_MODEL:
       compared = examiner.compare_weights(score.target.id)
       weights = identity.weights_of(traits, outputs, compared, examined)
       if identity.answers_say_nothing(traits, outputs):
@@ -99,6 +103,7 @@ class Judge:
       diagnosis=identity.joined(compared, examined),
       of_the_run=of_the_run,
       is_made_up=self._is_made_up,
+      basis=score.basis,
     )
     if self._is_made_up and traits.has_quantized_activations:
       # Such a file is accurate only on data like that which it was calibrated on.
@@ -124,8 +129,41 @@ class Judge:
   def _notes(self, report: Report, judged_ids: Sequence[str]) -> list[Statement]:
     reference = self._reference
     notes: list[Statement] = []
-    if not reference.has_weights:
+    is_same_model = any(score.basis == Basis.SAME_MODEL for score in self._stream.scores)
+    if is_same_model and not reference.has_weights:
       notes.append(facts.NoWeightsToCompare(reference.name))
+    if self._stream.is_stateful and not reference.shows_state:
+      notes.append(reference_facts.StateOfTheFileAlone())
     if reference.examiner:
       notes += reference.examiner.notes_on(report, judged_ids)
     return notes
+
+
+def _leave_unjudged(report: Report, stop: Stop) -> None:
+  """Records the reference's failure if it did not recur. No target has had all the samples."""
+  if not report.reference:
+    return
+  outcomes.record_failure(report.reference, stop)
+  unjudged = sentences.sentence(facts.TargetLeftUnjudged(was_interrupted=False))
+  for target_id, outcome in report.items():
+    if outcome.status != Status.SKIPPED:
+      report.outcomes[target_id] = Outcome(target_id, Status.INCONCLUSIVE, summary=unjudged)
+
+
+def _furthest_off(score: Score) -> list[Fact]:
+  worst = {name: kept.by_error[0] for name, kept in score.worst.items()}
+  return [
+    facts.FurthestOff(output=name, sample=sample.name, error=sample.error)
+    for name, sample in worst.items()
+    if sample.error
+  ]
+
+
+def _unless_about_the_weights(examined: Diagnosis | None) -> Diagnosis | None:
+  """Returns a retrained target's diagnosis if it found a fault, or could not look for one.
+
+  Any other would explain differences that are expected.
+  """
+  if examined and (examined.verdict == Verdict.FAULT or examined.unfinished):
+    return examined
+  return None

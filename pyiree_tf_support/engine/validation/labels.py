@@ -111,6 +111,17 @@ def require_learnt(outputs: Mapping[str, OutputMetrics], stated: Sequence[Requir
         raise UsageError(f"A requirement on {requirement.metric} would say nothing. {why}")
 
 
+def require_one_has_learnt(outputs: Mapping[str, OutputMetrics]) -> None:
+  """Raises if a retrained model and the old one both do no better than chance.
+
+  The labels are then likely to be wrong, and even a ruined model would be as good as the old one.
+  """
+  for name, output in outputs.items():
+    guessing = near_chance(name, output)
+    if guessing and output.accuracy and output.accuracy.target_is_near_chance:
+      raise UsageError(f"--retrained would say nothing. {sentences.sentence(guessing)}")
+
+
 def near_chance(name: str, output: OutputMetrics) -> ReferenceNearChance | None:
   """Returns a finding if the reference is no better than it would be with shuffled labels."""
   accuracy = output.accuracy

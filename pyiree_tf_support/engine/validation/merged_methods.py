@@ -49,11 +49,14 @@ def _merged_outcome(by_method: Mapping[str, Outcome]) -> Outcome:
   methods = {method: _under_its_name(outcome, method) for method, outcome in by_method.items()}
   metrics = {}
   worst_samples = {}
+  changes = {}
   for method, outcome in methods.items():
     for output, figures in outcome.metrics.items():
       metrics[f"{method}/{output}"] = figures
     for output, sample in outcome.worst_samples.items():
       worst_samples[f"{method}/{output}"] = sample
+    for output, changed in outcome.changes.items():
+      changes[f"{method}/{output}"] = changed
   gravest = max(methods.values(), key=_gravity)
   compared = sum(outcome.values_compared or 0 for outcome in given)
   return dataclasses.replace(
@@ -62,6 +65,7 @@ def _merged_outcome(by_method: Mapping[str, Outcome]) -> Outcome:
     values_compared=compared if gravest.values_compared else None,
     metrics=metrics,
     worst_samples=worst_samples,
+    changes=changes,
     methods=methods,
   )
 
@@ -81,7 +85,7 @@ def _gravity(outcome: Outcome) -> _Gravity:
     return _Gravity.INCONCLUSIVE if outcome.status == Status.INCONCLUSIVE else _Gravity.FAILED
   if outcome.status != Status.MATCH:
     return _Gravity.EXCUSED
-  return _Gravity.DIAGNOSED_PASS if outcome.diagnosis else _Gravity.PLAIN_PASS
+  return _Gravity.DIAGNOSED_PASS if outcome.diagnosis or outcome.changes else _Gravity.PLAIN_PASS
 
 
 def _under_its_name(outcome: Outcome, method: str) -> Outcome:

@@ -1,7 +1,11 @@
 """Putting a target's score into its outcome, which so far tells only of the worst samples."""
 
+import dataclasses
+
+from pyiree_tf_support.diagnosis import reference_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.result import Verdict, Weights, undetermined
+from pyiree_tf_support.engine.pass_rule import rule
 from pyiree_tf_support.engine.pass_rule.rule import Grounds
 from pyiree_tf_support.engine.validation import labels
 from pyiree_tf_support.engine.validation.scoring import Score, Stop
@@ -27,6 +31,17 @@ def add_figures(outcome: Outcome, score: Score) -> None:
   # All targets share one saved trace, which begins with the first target's worst sample. So the map
   # that came from it may show a sample that is not this target's worst.
   outcome.error_map = _error_map_of_the_worst(score)
+
+
+def add_changes(outcome: Outcome, score: Score) -> list[Fact]:
+  """Adds which samples a retrained target now gets right or wrong, and returns that as facts."""
+  found: list[Fact] = []
+  for name, output in score.outputs.items():
+    if output.accuracy:
+      changes = output.accuracy.changes()
+      outcome.changes[name] = dataclasses.asdict(changes)
+      found.append(reference_facts.WhatChanged(name, changes))
+  return found
 
 
 def _error_map_of_the_worst(score: Score) -> dict | None:
@@ -56,7 +71,9 @@ def warnings(outcome: Outcome, score: Score) -> list[Fact]:
     found.append(facts.GivenSingleSamples(outcome.backend_id, score.batch_failure))
   for name, output in score.outputs.items():
     guessing = labels.near_chance(name, output)
-    if guessing:
+    if guessing and score.basis == facts.Basis.LABELS:
+      found.append(dataclasses.replace(guessing, target=outcome.backend_id))
+    elif guessing:
       found.append(guessing)
   return found
 
@@ -88,6 +105,8 @@ def _fail(outcome: Outcome, failure: Failure) -> None:
 
 def caveats(target_id: str, grounds: Grounds) -> list[Fact]:
   """Returns what the owner of a file that passes should still know."""
+  if grounds.basis != facts.Basis.SAME_MODEL:
+    return _caveats_on_labels(target_id, grounds)
   diagnosis = grounds.diagnosis
   if grounds.verdict == Verdict.CALIBRATION:
     return [facts.PassedBadlyCalibrated(target_id)]
@@ -98,3 +117,19 @@ def caveats(target_id: str, grounds: Grounds) -> list[Fact]:
   if not diagnosis and not grounds.is_exact and grounds.weights == Weights.CONFIRMED:
     return [facts.PassedUndiagnosed(target_id)]
   return []
+
+
+def _caveats_on_labels(target_id: str, grounds: Grounds) -> list[Fact]:
+  """Returns what the labels have left unjudged, and the drops that a requirement has let pass."""
+  found: list[Fact] = []
+  unjudged = [
+    name
+    for name in grounds.outputs
+    if name not in grounds.labelled and not grounds.requirements_on(name)
+  ]
+  if unjudged:
+    found.append(reference_facts.OutputsWithoutLabels(target_id, tuple(unjudged)))
+  if grounds.basis == facts.Basis.RETRAINED:
+    drops = rule.significant_drops(grounds)
+    found += [reference_facts.PassedThoughWorse(target_id, drop) for drop in drops]
+  return found

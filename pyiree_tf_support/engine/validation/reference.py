@@ -2,15 +2,32 @@
 
 import abc
 import dataclasses
+import enum
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
 from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
-from pyiree_tf_support.engine.validation.specs import MethodSpecs
+from pyiree_tf_support.engine.validation.integer_samples import InputScale
+from pyiree_tf_support.engine.validation.specs import Interface, MethodSpecs
 from pyiree_tf_support.reports.report import Report
+from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.facts import Statement
 from pyiree_tf_support.values.origin import Origin
+
+
+class BadReferenceError(UsageError):
+  """The reference does not go with these samples or these files, so no target can be blamed."""
+
+
+class StateSeen(enum.StrEnum):
+  """What is known of a reference's state."""
+
+  NONE = "none"
+  WRITTEN = "written"  # Its calls write some.
+  CHANGES = "changes"  # Its answer to a repeated call changes.
+  UNKNOWN = "unknown"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,20 +76,29 @@ class Reference(abc.ABC):
   Attributes:
     id: Its name among a report's outcomes.
     name: The model's name.
+    kind: What sort of thing it is.
     specs: What it takes and gives.
     examiner: With none, a target is judged on its figures alone.
     may_reuse_arrays: It may write to its inputs, or to what it has returned, so both are copied.
+    may_refuse_batches: It may fail on a batch, although its batch size is open.
+    shows_state: A repeated call shows whether it has state, and `reset` undoes that call. If not,
+      it is taken to have state just where a target has.
+    changed_when_repeated: It is a recording of a reference whose answer to a repeated call changed.
   """
 
   id: str
   name: str
   specs: MethodSpecs
+  kind = ReferenceKind.FUNCTION
   examiner: ReferenceExaminer | None = None
   may_reuse_arrays = True
+  may_refuse_batches = False
+  shows_state = True
+  changed_when_repeated = False
 
   @abc.abstractmethod
   def answer(self, call: Call) -> Outputs:
-    """Runs one call. Whatever it raises is the reference's failure."""
+    """Runs one call. Whatever it raises is its failure, except for a `BadReferenceError`."""
 
   def reset(self) -> None:  # noqa: B027
     """Goes back to the initial state."""
@@ -89,6 +115,22 @@ class Reference(abc.ABC):
   def origins(self) -> Mapping[str, Origin]:
     """Returns what kind of thing each output of the last call is, as far as that is known."""
     return {}
+
+  def interface(self) -> Interface:
+    """Returns what a file may call the method of the last call, and its values."""
+    raise NotImplementedError(f"{self.name} cannot be matched to a file.")
+
+  def input_scales(self) -> Mapping[int, InputScale]:
+    """Returns how it reads each input that it takes quantised, by position."""
+    return {}
+
+  def observe(  # noqa: B027
+    self, target_id: str, call: Call, expected: Outputs, actual: Outputs
+  ) -> None:
+    """Sees a target's answer to each batch, before it is scored. It may raise as `check_use`."""
+
+  def check_use(self, samples: int, carries_state: bool) -> None:  # noqa: B027
+    """Raises `BadReferenceError` if it does not go with the stream that has just ended."""
 
   @property
   def has_weights(self) -> bool:

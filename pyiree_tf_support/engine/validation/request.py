@@ -1,6 +1,7 @@
 """What a validation is asked to do."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,11 @@ from pyiree_tf_support.engine.pass_rule.requirements import Requirement
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values.accumulators import Metric
 from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
+
+RETRAINED_NEEDS_LABELS = (
+  "--retrained compares the accuracy of two models. Give samples and their classes, with --dataset "
+  "and --labels."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +41,9 @@ class Request:
   pixel_range: Sequence[float] | None = None
   mean: float | Sequence[float] | None = None
   std: float | Sequence[float] | None = None
+  expected: object = None
+  save_expected: str | os.PathLike[str] | None = None
+  retrained: bool = False
 
   @property
   def is_made_up(self) -> bool:
@@ -52,6 +61,10 @@ class Request:
       raise UsageError(f"The batch size must be a whole number above zero, not {size!r}.")
     if self.is_made_up and self.labels is not None:
       raise UsageError("There are labels, so inputs cannot be generated. Give a data set.")
+    if self.is_made_up and self.retrained:
+      raise UsageError(RETRAINED_NEEDS_LABELS)
+    if self.is_made_up and self.save_expected is not None:
+      raise UsageError("--save_expected records the outputs for your samples. Give a data set.")
 
   def for_methods(self, given: str | Sequence[str] | None) -> "Request":
     """Returns this request for one method, for several, or with None for the model's usual one."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pyiree_tf_support.diagnosis.validation_facts import (
+  Basis,
   Objection,
   OutputNotGiven,
   OutputOfAnotherType,
@@ -20,6 +21,7 @@ from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values import dtypes, text
 from pyiree_tf_support.values.metrics import OutputMetrics
 from pyiree_tf_support.values.origin import UNKNOWN, Origin
+from pyiree_tf_support.values.output_batch import SampleErrors
 from pyiree_tf_support.values.tolerance import BY_DTYPE
 
 
@@ -34,6 +36,7 @@ class Score:
   """What one target has done so far. It is asked nothing more after its first failure.
 
   Attributes:
+    basis: What the target is held to.
     requirements: Those that were stated, and any tolerance as one more.
     origins: What kind of thing each output is, as far as the reference knows.
     stop: Where and how it failed, if it did.
@@ -48,6 +51,7 @@ class Score:
     self, target: ValidationTarget, request: Request, stated: Sequence[Requirement]
   ) -> None:
     self.target = target
+    self.basis = Basis.RETRAINED if request.retrained else Basis.SAME_MODEL
     self._own_metrics = request.metrics
     self.tolerance = request.tolerance.otherwise(target.traits.tolerance)
     self.requirements = list(stated)
@@ -134,6 +138,7 @@ class Score:
       return
     self.clipped_values += answer.clipped_values
     self.quantized_values += answer.quantized_values
+    name_of = call.samples.name if self.basis == Basis.RETRAINED else None
     for name in expected:
       if name not in self.outputs:
         origin = self.origins.get(name, UNKNOWN)
@@ -141,22 +146,30 @@ class Score:
         self.worst[name] = WorstSamples(name)
       expected_rows = call.rows(name, expected[name])
       actual_rows = call.rows(name, answer.outputs[name])
-      errors = self.outputs[name].add(expected_rows, actual_rows, call.samples.labels)
+      errors = self.outputs[name].add(expected_rows, actual_rows, call.samples.labels, name_of)
+      errors = self._ranked(name, errors)
       self.worst[name].add(call.samples, errors, expected_rows, actual_rows)
       if self.first_wrong is None and errors.is_wrong.any():
         self.first_wrong = self.samples
     self.samples += len(call.samples)
 
+  def _ranked(self, name: str, errors: SampleErrors) -> SampleErrors:
+    """Returns the errors of an output's latest batch, by which its worst samples are chosen."""
+    return errors
+
+  def _figures_of(self, name: str) -> dict[str, float]:
+    return self.outputs[name].results()
+
   def results(self) -> dict[str, dict[str, float]]:
     """Returns the value of each metric, by output."""
-    figures = {name: output.results() for name, output in self.outputs.items()}
+    figures = {name: self._figures_of(name) for name in self.outputs}
     file_bytes = self.target.file_bytes()
     if file_bytes:
       for values in figures.values():
         values.setdefault("size_bytes", file_bytes)
     # Any vector has a largest element, but that is shown only for class scores, or when asked for.
     for asked in self.requirements:
-      if asked.metric != "top1_agreement" or asked.outputs(figures):
+      if asked.metric != "top1_agreement" or asked.outputs(figures) or self.basis == Basis.LABELS:
         continue
       for name, output in self.outputs.items():
         if asked.may_be_for(name) and output.top1_agreement is not None:

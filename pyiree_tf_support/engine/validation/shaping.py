@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyiree_tf_support.datasets.dataset import Part, Wanted
+from pyiree_tf_support.engine.validation import channel_order
 from pyiree_tf_support.engine.validation.specs import MethodSpecs, Sizes, describe_inputs, fits
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values import text
@@ -91,8 +92,8 @@ class Shaper:
       return None
     shaped = []
     for rows, wanted in zip(all_rows, self._specs.inputs, strict=True):
-      sizes = wanted.shape if guess.whole else _less_the_batch(wanted.shape)
-      shape = _fitting_shape(rows.shape[1:], sizes, loosely)
+      sizes = wanted.shape if guess.whole else less_the_batch(wanted.shape)
+      shape = fitting_shape(rows.shape[1:], sizes, loosely)
       if shape is None:
         return None
       shaped.append(rows.reshape(len(rows), *shape))
@@ -107,6 +108,11 @@ class Shaper:
     given_sizes = [sorted(rows.shape[1:]) for rows in _as_rows(arrays, bool(part.many))]
     wanted_sizes = [_sorted_sample_sizes(wanted) for wanted in inputs]
     fix = "Transpose them" if given_sizes == wanted_sizes else "Reshape them"
+    for array, wanted in zip(arrays, inputs, strict=True):
+      sizes = less_the_batch(wanted.shape)
+      at = channel_order.of_misfit(array.shape[-len(sizes or ()) :], sizes)
+      if at:
+        fix = f"They have {at.against('it')}. Transpose them, as {at.move} does"
     subject = "The samples are" if part.many else f"Sample {part.name or first_index} is"
     given = ", ".join(text.describe(array) for array in arrays)
     return UsageError(
@@ -118,8 +124,8 @@ class Shaper:
 def could_fit(array: np.ndarray, wanted: Wanted) -> bool:
   """Whether an array could be for this input, with or without a batch axis on either side."""
   for shape in (array.shape, array.shape[1:]):
-    for sizes in (wanted.shape, _less_the_batch(wanted.shape)):
-      if fits(shape, sizes) or _fitting_shape(shape, sizes, loosely=True) is not None:
+    for sizes in (wanted.shape, less_the_batch(wanted.shape)):
+      if fits(shape, sizes) or fitting_shape(shape, sizes, loosely=True) is not None:
         return True
   return False
 
@@ -145,12 +151,12 @@ def _first_axes(shapes: Sequence[Sizes]) -> set[tuple[int | None, ...]]:
   return {tuple(shape[:1]) for shape in shapes if shape is not None}
 
 
-def _less_the_batch(sizes: Sizes) -> Sizes:
+def less_the_batch(sizes: Sizes) -> Sizes:
   return None if sizes is None else sizes[1:]
 
 
 def _sorted_sample_sizes(wanted: Wanted) -> list[int]:
-  sizes = _less_the_batch(wanted.shape) or ()
+  sizes = less_the_batch(wanted.shape) or ()
   return sorted(size or 0 for size in sizes)
 
 
@@ -158,7 +164,7 @@ def _as_rows(arrays: list[np.ndarray], are_many: bool) -> list[np.ndarray]:
   return arrays if are_many else [array[None] for array in arrays]
 
 
-def _fitting_shape(shape: Shape, sizes: Sizes, loosely: bool) -> Shape | None:
+def fitting_shape(shape: Shape, sizes: Sizes, loosely: bool) -> Shape | None:
   """Returns the shape to give a sample so that it fits, or None if there is none."""
   candidates = _loose_shapes(shape, sizes) if loosely and sizes is not None else [shape]
   for candidate in candidates:

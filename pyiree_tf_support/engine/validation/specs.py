@@ -2,11 +2,15 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 from pyiree_tf_support.datasets.dataset import Wanted
 
 # The size of each axis, with None for one that is open. It is None itself if the rank is open too.
 Sizes = Sequence[int | None] | None
+# What a file may call a method and its values, as plain data. `models/interfaces.py` has its keys.
+# Here it also has `others`, the names of the model's other methods.
+Interface = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,12 +30,17 @@ class MethodSpecs:
     inputs: Empty if they are not known. The samples' arrays then go in as they are.
     outputs: Empty if they are not known until a call is made.
     own_name: What the method calls itself, if it has several names.
+    has_order: Its inputs are in an order that a user can know, so arrays may go by position.
+    goes_by_shape: Its inputs' names may be unknown to a user, so an array that has none of them
+      goes to the only input that it fits.
   """
 
   name: str
   inputs: Sequence[Wanted] = ()
   outputs: Sequence[OutputSpec] = ()
   own_name: str | None = None
+  has_order: bool = True
+  goes_by_shape: bool = False
 
   @property
   def shown_name(self) -> str:

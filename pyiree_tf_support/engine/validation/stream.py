@@ -6,7 +6,7 @@ changes, which shows state. "The app resets" means that the request has `reset_s
 
 import concurrent.futures
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -14,13 +14,15 @@ from pyiree_tf_support.diagnosis.validation_facts import AnswersAtRandom, KeepsS
 from pyiree_tf_support.engine.validation.batches import Reservoir, Samples, in_batches
 from pyiree_tf_support.engine.validation.calls import Call, Outputs, copies_of
 from pyiree_tf_support.engine.validation.feeder import Feed, Feeder
-from pyiree_tf_support.engine.validation.reference import Reference
+from pyiree_tf_support.engine.validation.recorder import Recorder
+from pyiree_tf_support.engine.validation.reference import BadReferenceError, Reference, StateSeen
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.scoring import Score, Stop
 from pyiree_tf_support.engine.validation.state import StreamStart, UnchangingInputs
 from pyiree_tf_support.engine.validation.target import TargetAnswer
 from pyiree_tf_support.support.errors import Failure, UsageError
 from pyiree_tf_support.values.compare import first_difference
+from pyiree_tf_support.values.origin import Origin
 from pyiree_tf_support.values.tolerance import BY_DTYPE
 
 # Each target's answer to one call, in the order of the scores. None is for one that has failed.
@@ -30,8 +32,12 @@ Answers = list[TargetAnswer | None]
 class Stream:
   """The run of all the samples, in their order. Each side keeps its state unless the app resets it.
 
+  Args:
+    recorder: What saves the reference's answers, if they are to be saved.
+
   Attributes:
     reference_stop: Where and how the reference failed, if it did.
+    reference_batch_failure: Why the reference takes one sample at a time, if it fails on a batch.
     is_stateful: The reference's answer depends on the samples before.
     start: The first samples, if it is stateful.
     drawn: A fair draw of the samples.
@@ -39,15 +45,25 @@ class Stream:
   """
 
   def __init__(
-    self, reference: Reference, scores: Sequence[Score], feeder: Feeder, request: Request
+    self,
+    reference: Reference,
+    scores: Sequence[Score],
+    feeder: Feeder,
+    request: Request,
+    recorder: Recorder | None = None,
   ) -> None:
     self.reference = reference
     self.scores = scores
     self.feeder = feeder
     self._asked_batch_size = request.batch_size
     self._app_resets = request.reset_state
-    self._output_names: list[str] = []  # Those of the reference's first answer.
+    self._recorder = recorder
+    self._first_expected: Outputs = {}  # The reference's first answer to the probe.
+    self._origins: Mapping[str, Origin] = {}
+    self._state_seen = StateSeen.UNKNOWN
+    self._sample_count = 0
     self.reference_stop: Stop | None = None
+    self.reference_batch_failure: Failure | None = None
     self.is_stateful = False
     self.start = StreamStart()
     self.drawn = Reservoir()
@@ -70,12 +86,13 @@ class Stream:
     first_answers = self._look_for_state(probe)
     if first_answers is None:
       return
-    has_ended = self._score_batches(self._batches(feed.samples), after_batch)
-    if has_ended and not self.is_stateful:
-      # A first sample such as zeros may leave a target's state as it was, and so hide it. The other
-      # samples have changed any state by now, so the probe is made once more.
-      self._reset_if_the_app_does()
-      self._repeat_on_targets(probe, first_answers, reference_changes=False)
+    if not self._score_batches(self._batches(feed.samples), after_batch):
+      return
+    self.reference.check_use(self._sample_count, self.carries_state)
+    if self.reference.shows_state and not self.is_stateful:
+      self._look_for_hidden_state(probe, first_answers)
+    if self._recorder and not self.reference_stop:
+      self._recorder.end_method(self._origins, self._state_seen, feed.data.dataset)
 
   def _look_for_state(self, probe: Call) -> Answers | None:
     """Makes one call twice. Returns the targets' first answers, or None if the reference fails.
@@ -88,21 +105,55 @@ class Stream:
     if not expected:
       method = self.reference.specs.name
       raise UsageError(f"{method} returns nothing to compare. Choose another method.")
-    self._output_names = list(expected)
-    origins = self.reference.origins()
+    self._first_expected = expected
+    self._origins = self.reference.origins()
     writes_state = self.reference.writes_state()
     first_answers = []
     for score in self.scores:
-      score.origins = origins
+      score.origins = self._origins
       first_answers.append(_first_answer(score, probe))
+    if not self.reference.shows_state:
+      self._look_for_state_in_the_targets(probe, first_answers)
+      return first_answers
     self._reset_if_the_app_does()
     expected_again = self._expected(probe)
     if expected_again is None:
       return None
-    reference_changes = _differ(expected, expected_again)
+    reference_changes = self.reference.changed_when_repeated or _differ(expected, expected_again)
     self._repeat_on_targets(probe, first_answers, reference_changes)
     self.is_stateful = reference_changes or (writes_state and not self._app_resets)
+    if reference_changes:
+      self._state_seen = StateSeen.CHANGES
+    else:
+      self._state_seen = StateSeen.WRITTEN if writes_state else StateSeen.NONE
     return first_answers
+
+  def _look_for_state_in_the_targets(self, probe: Call, first_answers: Answers) -> None:
+    """Sets `is_stateful` for a reference that cannot show its state. The figures then decide."""
+    if self._app_resets:
+      self._reset()
+      self._repeat_on_targets(probe, first_answers, reference_changes=False)
+      return
+    for score, before in zip(self.scores, first_answers, strict=True):
+      after = score.answer(probe)
+      if (
+        before and after and (_differ(before.outputs, after.outputs) or score.target.writes_state())
+      ):
+        self.is_stateful = True
+
+  def _look_for_hidden_state(self, probe: Call, first_answers: Answers) -> None:
+    """Makes the probe once more, now that the other samples have changed any state.
+
+    A first sample such as zeros may leave a state as it was, and so hide it.
+    """
+    self._reset_if_the_app_does()
+    expected = self._expected(probe)
+    if expected is None:
+      return
+    if _differ(self._first_expected, expected):  # As for a `.vmfb`, whose state cannot be read.
+      self._state_seen = StateSeen.WRITTEN
+    else:
+      self._repeat_on_targets(probe, first_answers, reference_changes=False)
 
   def _repeat_on_targets(
     self, probe: Call, first_answers: Answers, reference_changes: bool
@@ -151,11 +202,22 @@ class Stream:
     if len(first) == 1:
       return batches
     call = self.feeder.call_of(first)
+    if self.reference.may_refuse_batches:
+      self._try_a_batch_on_the_reference(call)
     for score in self.scores:
       score.try_a_batch(call)
-    if any(score.batch_failure for score in self.scores):
+    if self.reference_batch_failure or any(score.batch_failure for score in self.scores):
       return in_batches(batches, 1)
     return batches
+
+  def _try_a_batch_on_the_reference(self, call: Call) -> None:
+    try:
+      self._asked(self.reference.answer, call)
+    except BadReferenceError:
+      raise
+    except Exception as error:  # If one sample is the cause, it fails again on its own.
+      self.reference_batch_failure = Failure.of(error)
+      self.reference.reset()
 
   def _score_batches(
     self, batches: Iterator[Samples], after_batch: Callable[[Samples], None]
@@ -168,6 +230,7 @@ class Stream:
           self.start.add(batch)
         if not self._score_batch(self.feeder.call_of(batch), thread):
           return False
+        self._sample_count += len(batch)
         self.drawn.add(batch)
         self.inputs.add(batch)
         after_batch(batch)
@@ -178,7 +241,7 @@ class Stream:
   def _score_batch(self, call: Call, thread: concurrent.futures.Executor) -> bool:
     """Runs one call on every side, and scores the targets that have not failed.
 
-    Returns False once the reference or every target has failed.
+    Returns False once the reference has failed, or every target has and nothing is recorded.
     """
     self._reset_if_the_app_does()
     live = [score for score in self.scores if not score.stop]
@@ -189,17 +252,23 @@ class Stream:
     expected = self._expected(call)
     if expected is None:
       return False
+    if self._recorder:
+      self._recorder.add(self.reference, call, expected)
     for score in live:
       answer = under_way[score].result() if score in under_way else score.answer(call)
-      if answer is not None:
-        score.add(call, expected, answer)
-    return any(not score.stop for score in live)
+      if answer is None:
+        continue
+      self.reference.observe(score.target.id, call, expected, answer.outputs)
+      score.add(call, expected, answer)
+    return bool(self._recorder) or any(not score.stop for score in live)
 
   def _expected(self, call: Call) -> Outputs | None:
     """Returns the reference's answer. If that fails, it sets `reference_stop` and returns None."""
     try:
       expected = self._asked(self.reference.answer, call)
       self._require_every_output(expected)
+    except BadReferenceError:
+      raise
     except Exception as error:
       self.reference_stop = Stop(call, Failure.of(error))
       return None
@@ -222,7 +291,7 @@ class Stream:
     """Raises if the reference has dropped an output, since a target could then give anything."""
     if not self.reference.specs.inputs:  # With no signature, other shapes may give other outputs.
       return
-    missing = [name for name in self._output_names if name not in expected]
+    missing = [name for name in self._first_expected if name not in expected]
     if missing:
       raise ValueError(f"its answer has no {missing[0]}, which its first answer had")
 

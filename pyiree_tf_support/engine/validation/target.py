@@ -2,8 +2,11 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+import numpy as np
+
+from pyiree_tf_support.backends.file_ranges import FileRanges
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
@@ -23,6 +26,28 @@ class TargetAnswer:
   quantized_values: int = 0
   clipped_values: int = 0
 
+  @classmethod
+  def counted(
+    cls, outputs: Outputs, call: Call, masks: Sequence[np.ndarray], ranges: FileRanges
+  ) -> "TargetAnswer":
+    """Returns a file's answer, with the input values that were quantised and clipped on the way.
+
+    Args:
+      masks: For each input that the file takes as integers, the values that were out of range.
+    """
+    quantized = 0
+    clipped = 0
+    for mask in masks:
+      is_outside = call.unfilled(mask)
+      quantized += is_outside.size
+      clipped += int(is_outside.sum())
+    for position, input_range in ranges.inputs.items():
+      if input_range.takes_floats:  # An op inside the file makes the integers.
+        values = call.unfilled(call.inputs[position])
+        quantized += values.size
+        clipped += input_range.clipped(values)
+    return cls(outputs, quantized_values=quantized, clipped_values=clipped)
+
 
 class ValidationTarget(abc.ABC):
   """A file or a backend that answers batches. One with no state needs only `id` and `answer`.
@@ -41,6 +66,10 @@ class ValidationTarget(abc.ABC):
 
   def reset(self) -> None:  # noqa: B027
     """Goes back to the initial state."""
+
+  def writes_state(self) -> bool:
+    """Whether it is known to write state, even if no answer has shown that."""
+    return False
 
   def input_scales(self) -> Mapping[int, InputScale]:
     """Returns how it reads each input that it takes quantised, by position."""

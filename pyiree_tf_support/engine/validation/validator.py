@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 
 from pyiree_tf_support.diagnosis import validation_facts as facts
+from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
+from pyiree_tf_support.diagnosis.validation_facts import Basis
 from pyiree_tf_support.engine.pass_rule import requirements
 from pyiree_tf_support.engine.validation import examining, labels, outcomes
 from pyiree_tf_support.engine.validation.batches import Samples
 from pyiree_tf_support.engine.validation.examining import ExaminedSamples
 from pyiree_tf_support.engine.validation.feeder import Feed, Feeder
 from pyiree_tf_support.engine.validation.judging import Excuse, Judge
+from pyiree_tf_support.engine.validation.label_scoring import LabelScore
+from pyiree_tf_support.engine.validation.recorder import Recorder
 from pyiree_tf_support.engine.validation.reference import Reference
-from pyiree_tf_support.engine.validation.request import Request
+from pyiree_tf_support.engine.validation.request import RETRAINED_NEEDS_LABELS, Request
 from pyiree_tf_support.engine.validation.scoring import Score
 from pyiree_tf_support.engine.validation.stream import Stream
 from pyiree_tf_support.engine.validation.target import ValidationTarget
@@ -62,6 +66,7 @@ class Validator:
   Args:
     name: The test's or the command's, for the report.
     excuse: What marks a known failure.
+    recorder: What saves the reference's answers. With one, there need be no targets.
   """
 
   def __init__(
@@ -75,6 +80,7 @@ class Validator:
     feed: Feed,
     progress: Progress,
     excuse: Excuse | None = None,
+    recorder: Recorder | None = None,
   ) -> None:
     self._name = name
     self._reference = reference
@@ -83,8 +89,16 @@ class Validator:
     self._notes = feeder.notes
     self._progress = progress
     self._stated = request.requirements()
-    self._scores = [Score(target, request, self._stated) for target in targets]
-    self._stream = Stream(reference, self._scores, feeder, request)
+    if request.retrained and feed.first.labels is None:
+      raise UsageError(RETRAINED_NEEDS_LABELS)
+    if not targets and recorder and (self._stated or request.retrained):
+      raise UsageError(
+        f"The outputs of {reference.name} are only recorded, so there is nothing to hold to "
+        "--require or --retrained. Leave that out, or add a file to validate."
+      )
+    score_class = LabelScore if reference.kind == ReferenceKind.LABELS else Score
+    self._scores = [score_class(target, request, self._stated) for target in targets]
+    self._stream = Stream(reference, self._scores, feeder, request, recorder)
     self._judge = Judge(self._stream, request.is_made_up, excuse)
 
   def run(self) -> Report:
@@ -120,15 +134,20 @@ class Validator:
     for score in self._scores:
       labels.choose_outputs(score.outputs)
       self._require_computable(score)
-      if not score.stop and not self._stream.reference_stop:
+      if score.stop or self._stream.reference_stop:
+        continue
+      if score.basis == Basis.SAME_MODEL:
         labels.require_learnt(score.outputs, self._stated)
+      elif score.basis == Basis.RETRAINED:
+        labels.require_one_has_learnt(score.outputs)
 
   def _require_computable(self, score: Score) -> None:
     """Refuses labels and requirements that fit none of a target's outputs."""
     figures = score.results()
     if figures:
       were_asked_for = self._request.labels is not None and self._feed.first.labels is not None
-      labels.require_used(score.outputs, self._feed.data.dataset, were_asked_for)
+      are_needed = were_asked_for or score.basis != Basis.SAME_MODEL
+      labels.require_used(score.outputs, self._feed.data.dataset, are_needed)
       requirements.require_computable(self._stated, figures)
 
   def _examine(self) -> ExaminedSamples:
@@ -140,13 +159,7 @@ class Validator:
 
   def _unexamined_report(self) -> Report:
     """Returns a report that holds nothing against any target, for the judge to settle."""
-    stop = self._stream.reference_stop
-    if stop:
-      unjudged = sentences.sentence(facts.TargetLeftUnjudged(was_interrupted=False))
-      report = self._blank_report(Status.INCONCLUSIVE, unjudged)
-      outcomes.record_failure(report.reference, stop)
-    else:
-      report = self._blank_report(Status.MATCH, summary="")
+    report = self._blank_report(Status.MATCH, summary="")
     report.methods = [self._reference.specs.name]
     return report
 
@@ -176,11 +189,16 @@ class Validator:
     if has_labels and outputs and not any(output.accuracy for output in outputs):
       self._notes.add(facts.LabelsFitNoOutput())
     report.dataset = self._feed.data.dataset.name
+    report.reference_kind = self._reference.kind
     report.notes = [sentences.sentence(note) for note in self._notes] + report.notes
     for score in self._scores:
       outcome = report[score.target.id]
       outcomes.add_figures(outcome, score)
       report.warnings += sentences.lines_of(outcomes.warnings(outcome, score))
+    batch_failure = self._stream.reference_batch_failure
+    if batch_failure and report.reference:
+      alone = facts.GivenSingleSamples(self._reference.name, batch_failure)
+      report.warnings.append(sentences.sentence(alone))
     if self._request.is_made_up:
       report.warnings.append(sentences.sentence(facts.NoDataSetGiven()))
     report.warnings = list(dict.fromkeys(report.warnings))

@@ -73,7 +73,7 @@ def of_report(report: Report, time: float, read: BugReportReader = bug_report_in
 def _optional_fields(report: Report, short: paths.ShortPaths) -> dict[str, Any]:
   """Returns the fields of an entry that are left out when they are empty."""
   has_details = any(outcome.details for outcome in (report.reference, *report.values()))
-  rows = metrics_table.rows(report.values())
+  rows = metrics_table.rows(report.values(), report.reference_kind)
   source = None
   if has_details and report.function_source and not report.dataset:  # A validation's is our own.
     source = textwrap.dedent(report.function_source[:_MAX_TEXT])

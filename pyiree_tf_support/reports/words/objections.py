@@ -129,7 +129,7 @@ def _unmet_requirements(fact: facts.UnmetRequirements) -> Iterator[str]:
 @words_for.register
 def _lost_classes(fact: facts.OutputLostClasses) -> Iterator[str]:
   named = [f"{each.name} (kept in {each.kept:,} of {each.samples:,} samples)" for each in fact.lost]
-  yield f"{fact.output} has lost {_first_few(named)}"
+  yield f"{fact.output} has lost {first_few(named)}"
 
 
 @words_for.register
@@ -140,7 +140,7 @@ def _lost_channels(fact: facts.OutputLostChannels) -> Iterator[str]:
     yield f"{fact.output} is lost: it has {figures}"
     return
   noun = "element" if lost.axis is None else "channel"
-  which = _first_few([str(channel) for channel in lost.channels])
+  which = first_few([str(channel) for channel in lost.channels])
   if lost.axis is not None and fact.rank > 1:
     which += f" along axis {lost.axis + 1}"
   if len(lost.channels) == 1:
@@ -217,7 +217,7 @@ def _missed_limit(missed: facts.MissedLimit) -> str:
   return f"{metric} of {missed.output} is {value}, and must be at {side} {limit}"
 
 
-def _first_few(items: Sequence[str]) -> str:
+def first_few(items: Sequence[str]) -> str:
   named = ", ".join(items[:_MAX_NAMED])
   if len(items) > _MAX_NAMED:
     return f"{named} and {len(items) - _MAX_NAMED:,} more"

@@ -39,7 +39,11 @@ def _ruling(fact: facts.Ruling) -> Iterator[str]:
 
 @words_for.register
 def _acceptance(fact: facts.Acceptance) -> Iterator[str]:
-  if fact.is_exact:
+  if fact.basis == facts.Basis.LABELS or fact.has_dropped:
+    yield "the stated requirements hold"
+  elif fact.basis == facts.Basis.RETRAINED:
+    yield "it is as good as the old model: there is no significant drop, overall or in any class"
+  elif fact.is_exact:
     yield "every element is within the default tolerance"
   elif fact.verdict in (Verdict.ROUNDING, Verdict.QUANTIZATION):
     yield f"{fact.verdict} explains the differences"
@@ -180,8 +184,9 @@ def _near_chance(fact: facts.ReferenceNearChance) -> Iterator[str]:
       "that the inputs are scaled as in training, and that there are enough samples of several "
       "classes."
     )
+  subject = f"In {fact.target}," if fact.target else "The reference's own"
   yield (
-    f"The reference's own {fact.output} is right on {fact.accuracy:.1%} of the samples, which is "
+    f"{subject} {fact.output} is right on {fact.accuracy:.1%} of the samples, which is "
     f"near chance: no better than with the labels shuffled. {cause}"
   )
 

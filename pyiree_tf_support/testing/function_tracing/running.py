@@ -12,7 +12,7 @@ from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.engine.comparison import Comparison
 from pyiree_tf_support.engine.model_under_test import Runners
-from pyiree_tf_support.engine.report_builder import Test
+from pyiree_tf_support.engine.report_store import Test
 from pyiree_tf_support.reports.report import ComparisonError, Report
 from pyiree_tf_support.support.errors import BackendError, Failure, Status
 from pyiree_tf_support.support.settings import Settings

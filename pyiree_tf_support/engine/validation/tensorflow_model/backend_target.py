@@ -48,18 +48,7 @@ class BackendTarget(ValidationTarget):
     """Runs one call, and counts the input values that were quantised and clipped on the way."""
     record = CallRecord()
     outputs = self._method.run(self._runner, call, record)
-    quantized = 0
-    clipped = 0
-    for mask in record.clipped:  # The file takes integers, which the backend has made.
-      is_outside = call.unfilled(mask)
-      quantized += is_outside.size
-      clipped += int(is_outside.sum())
-    for position, input_range in self._ranges.inputs.items():
-      if input_range.takes_floats:  # An op inside the file makes them.
-        values = call.unfilled(call.inputs[position])
-        quantized += values.size
-        clipped += input_range.clipped(values)
-    return TargetAnswer(outputs, quantized_values=quantized, clipped_values=clipped)
+    return TargetAnswer.counted(outputs, call, record.clipped, self._ranges)
 
   def reset(self) -> None:
     self._runner.reinitialize()

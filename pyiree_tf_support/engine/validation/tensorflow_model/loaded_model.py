@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.engine.model_under_test import ModelUnderTest
-from pyiree_tf_support.engine.report_builder import Test
+from pyiree_tf_support.engine.report_store import Test
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.tensorflow_model.methods import choose_method
-from pyiree_tf_support.engine.validation.tensorflow_model.several_methods import validation_of
+from pyiree_tf_support.engine.validation.tensorflow_model.model_validation import validation_of
+from pyiree_tf_support.engine.validation.whole_validation import WholeValidation
 from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.models.model_files import ModelFile
-from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
@@ -23,13 +23,10 @@ class LoadedModel:
     methods: Those that were named, or else the usual one.
   """
 
-  def __init__(
-    self, file: ModelFile, methods: Sequence[str], targets: Sequence[NamedBackend]
-  ) -> None:
-    self._file = file
+  def __init__(self, file: ModelFile, request: Request, targets: Sequence[NamedBackend]) -> None:
     try:
       subject = ModelUnderTest(file.source(), may_change=False)
-      self.methods = _traced_methods(subject.model, methods)
+      self.methods = _traced_methods(subject.model, request.methods)
     except UsageError:
       raise
     except (Exception, SystemExit) as error:  # A script's own exit code must not become ours.
@@ -37,18 +34,13 @@ class LoadedModel:
     if not targets and len(subject.model.distinct_methods()) > 1:  # Compile no other methods.
       subject = ModelUnderTest(subject.model.source, self.methods, may_change=False)
     subject.files = targets
+    subject.has_default_targets = request.save_expected is None
     self._subject = subject
 
-  def validate(
-    self, request: Request, settings: Settings, files_identity: str, progress: Progress
-  ) -> Report:
-    """Runs the validation, and saves its report."""
-    name = f"validate {self._file} {' '.join(request.methods)}"
-    test = Test(name, self._file.path.absolute(), files=files_identity)
-    validation = validation_of(request, self._subject, settings, test, progress)
-    report = validation.run()
-    validation.builder.publish(quietly=True)
-    return report
+  def validation(
+    self, request: Request, settings: Settings, test: Test, progress: Progress
+  ) -> WholeValidation:
+    return validation_of(request, self._subject, settings, test, progress)
 
 
 def _traced_methods(model: Model, asked: Sequence[str]) -> list[str]:

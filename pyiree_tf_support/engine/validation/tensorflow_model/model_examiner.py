@@ -12,7 +12,8 @@ from pyiree_tf_support.diagnosis.weights import check
 from pyiree_tf_support.engine.comparison import Comparison
 from pyiree_tf_support.engine.model_under_test import Runners
 from pyiree_tf_support.engine.pass_rule import file_weights
-from pyiree_tf_support.engine.report_builder import ReportBuilder, Test
+from pyiree_tf_support.engine.report_builder import ReportBuilder
+from pyiree_tf_support.engine.report_store import Test
 from pyiree_tf_support.engine.validation.calls import Call
 from pyiree_tf_support.engine.validation.reference import CallsToExamine
 from pyiree_tf_support.engine.validation.tensorflow_model.backend_target import tolerance_of

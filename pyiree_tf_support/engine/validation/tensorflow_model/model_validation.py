@@ -12,14 +12,16 @@ from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.file_ranges import FileRanges
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.diagnosis.weights import check
-from pyiree_tf_support.engine import reruns, run_log
+from pyiree_tf_support.engine import run_log
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.model_under_test import ModelUnderTest, Runners
-from pyiree_tf_support.engine.report_builder import ReportBuilder, Test
+from pyiree_tf_support.engine.report_builder import ReportBuilder
+from pyiree_tf_support.engine.report_store import Test
 from pyiree_tf_support.engine.validation import calibration
 from pyiree_tf_support.engine.validation.batches import Samples
 from pyiree_tf_support.engine.validation.feeder import Feed, Feeder
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
+from pyiree_tf_support.engine.validation.recorder import Recorder
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.sample_source import OpenedData
 from pyiree_tf_support.engine.validation.tensorflow_model import generated, methods
@@ -28,18 +30,36 @@ from pyiree_tf_support.engine.validation.tensorflow_model.methods import MethodC
 from pyiree_tf_support.engine.validation.tensorflow_model.model_examiner import ModelExaminer
 from pyiree_tf_support.engine.validation.tensorflow_model.model_reference import ModelReference
 from pyiree_tf_support.engine.validation.validator import Validator
+from pyiree_tf_support.engine.validation.whole_validation import WholeValidation, rerun_identity
 from pyiree_tf_support.models import interfaces, seeds
 from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.op_dumps import instrumentation
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
+from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.facts import Statement
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
-from pyiree_tf_support.values import structure
 
-# The fields of a request that are a part of `_rerun_identity` only when they are given.
-_READING_OPTIONS = ("reset_state", "columns", "class_order", "pixel_range", "mean", "std")
+
+def validation_of(
+  request: Request,
+  subject: ModelUnderTest | Runners,
+  settings: Settings,
+  test: Test,
+  progress: Progress,
+) -> WholeValidation:
+  """Returns the validation of the one method that a request names, or of all that it does."""
+
+  def of_method(request: Request, test: Test, recorder: Recorder | None) -> ModelValidation:
+    return ModelValidation(request, subject, settings, test, progress, recorder)
+
+  def output_names(name: str) -> Sequence[str]:
+    model = model_of(subject)
+    graph = methods.declared_graph(model, methods.choose_method(model, name))
+    return interfaces.output_names(graph.template) if graph else ()
+
+  return WholeValidation(request, test, of_method, output_names)
 
 
 def model_of(subject: ModelUnderTest | Runners) -> Model:
@@ -67,6 +87,7 @@ class ModelValidation:
     settings: Settings,
     test: Test,
     progress: Progress,
+    recorder: Recorder | None = None,
   ) -> None:
     request.check()
     self._request = request
@@ -74,6 +95,7 @@ class ModelValidation:
     self._settings = settings
     self._test = test
     self._progress = progress
+    self._recorder = recorder
 
   @instrumentation.paused()
   def run(self) -> Report:
@@ -98,6 +120,7 @@ class ModelValidation:
         feed=self._feed,
         progress=self._progress,
         excuse=self._excuse,
+        recorder=self._recorder,
       )
       if self._settings.compile_only:
         report = validator.run_without_scoring()
@@ -139,7 +162,8 @@ class ModelValidation:
     return Feeder(
       self._method.specs,
       self._request,
-      decoder=_decode_as_keras_does,
+      # A recording is compared where there is no TensorFlow, and needs the same pixels there.
+      decoder=None if self._recorder else _decode_as_keras_does,
       other_methods={name: methods.wanted_by(model, name) for name in others},
     )
 
@@ -180,6 +204,10 @@ class ModelValidation:
   def _calibrate(self) -> None:
     """Replaces each target that needs samples with one that has them."""
     if self._request.calibration is None:
+      if self._recorder:
+        raise UsageError(
+          "--save_expected needs every sample, so none can go to calibration. Give --calibration."
+        )
       chosen, self._feed = calibration.hold_out(self._feeder, self._feed)
     else:
       chosen = calibration.given_samples(self._feeder)
@@ -203,7 +231,10 @@ class ModelValidation:
   def _test_of_the_worst_samples(self) -> Test:
     """Returns the `Test` under which the examiner runs the worst samples again."""
     test = dataclasses.replace(
-      self._test, request=self._rerun_identity(), is_made_up=self._request.is_made_up
+      self._test,
+      request=rerun_identity(self._method.name, self._request, self._feed, self._settings),
+      is_made_up=self._request.is_made_up,
+      only_records=self._recorder is not None and not self._runners.skipped,
     )
     if self._settings.compile_only:
       return test
@@ -214,25 +245,6 @@ class ModelValidation:
   def _excuse(self, outcome: Outcome, result: CallResult) -> Sequence[Statement]:
     names = {runner.id: runner.named.name for runner in self._runners.targets}
     return self._test.excuse(names[outcome.backend_id], outcome, [result])
-
-  def _rerun_identity(self) -> str:
-    """Returns a text that is the same when this very validation is run again.
-
-    It has the method, the data set and the options. The worst samples are left out, since a
-    mended file has other ones.
-    """
-    request = self._request
-    first = self._feed.first
-    dataset = self._feed.data.dataset
-    first_arrays = [reruns.described(leaf) for leaf in structure.leaves(first.arrays)]
-    asked = [request.requirements(), request.tolerance, request.batch_size, first.labels is None]
-    if not self._settings.diagnose:  # A diagnosis can fail a file that would pass without.
-      asked.append("no diagnosis")
-    for name in _READING_OPTIONS:
-      value = getattr(request, name)
-      if value is not None and value is not False:
-        asked.append((name, value))
-    return repr((self._method.name, dataset.name, dataset.size, first_arrays, tuple(asked)))
 
 
 def _decode_as_keras_does(content: bytes, channels: int) -> np.ndarray | None:

@@ -11,51 +11,51 @@ a `MatMul` or a convolution. `inputs` are those of the graph's inputs. Axes coun
 import math
 from collections.abc import Sequence
 
-import tensorflow as tf
-
 Axes = tuple[int, ...]
-# The sizes of one sample's output.
-SampleSizes = list[int | None]
+# The size of each axis, with None for an open one.
+KnownRank = list[int | None]
+# It is None itself if the rank is open too.
+GraphShape = KnownRank | None
 
 
-def is_from_a_vector(shape: tf.TensorShape, products: Sequence[tf.TensorShape]) -> bool:
+def is_from_a_vector(shape: GraphShape, products: Sequence[GraphShape]) -> bool:
   """Whether each element of an output can have come from a dense layer's unit of its own.
 
   For example, 136 units may be reshaped to 68 landmarks of `[x, y]`. One unit can then be lost
   while its row and its column still look right, so such an output is also judged element by
   element.
   """
-  if not shape.rank or not products or any(product.rank != 2 for product in products):
+  matrices = [product for product in products if product and len(product) == 2]
+  if not shape or None in shape[1:] or not products or len(matrices) < len(products):
     return False
-  size = shape[1:].num_elements()
-  units = sum(product[1] or 0 for product in products)
-  return size is not None and size <= units
+  units = sum(matrix[1] or 0 for matrix in matrices)
+  return math.prod(size or 0 for size in shape[1:]) <= units
 
 
 def position_axes(
-  shape: tf.TensorShape, products: Sequence[tf.TensorShape], inputs: Sequence[tf.TensorShape]
+  shape: GraphShape, products: Sequence[GraphShape], inputs: Sequence[GraphShape]
 ) -> Axes:
   """Returns the axes of an output that are rows, columns or steps, or `()` if none is known.
 
   For example, a convolution's output `[batch, 28, 28, 8]` gives `(-3, -2)`. An output that has
   the shape of an input is taken for an image.
   """
-  if not shape.rank or shape.rank < 2:
+  if not shape or len(shape) < 2:
     return ()
-  sample = shape.as_list()[1:]
+  sample = shape[1:]
   if shape in inputs and len(sample) > 1:
     return _axes_of_an_image(sample)
   for product in products:
-    if not product.rank or product[-1] is None:
+    if not product or product[-1] is None:
       continue
     for grid in _grids(product, inputs):
-      axes = _axes_of_a_grid(sample, positions=grid.as_list()[1:-1], channels=product[-1])
+      axes = _axes_of_a_grid(sample, positions=grid[1:-1], channels=product[-1])
       if axes:
         return axes
   return ()
 
 
-def _axes_of_an_image(sample: SampleSizes) -> Axes:
+def _axes_of_an_image(sample: KnownRank) -> Axes:
   """Returns an image's rows and columns, taking two last axes of one size for a square picture.
 
   `[28, 28]` and `[3, 28, 28]` give `(-2, -1)`. Otherwise the last axis is taken for the channels,
@@ -68,16 +68,16 @@ def _axes_of_an_image(sample: SampleSizes) -> Axes:
   return tuple(range(-len(sample), -1))
 
 
-def _grids(product: tf.TensorShape, inputs: Sequence[tf.TensorShape]) -> list[tf.TensorShape]:
+def _grids(product: KnownRank, inputs: Sequence[GraphShape]) -> list[KnownRank]:
   """Returns the shapes that may show a layer's positions, as `[batch, *positions, channels]`."""
-  if product.rank > 2:
+  if len(product) > 2:
     return [product]
   # Keras 2 applies a dense layer to a sequence by folding its steps into the batch. The product is
   # then `[batch * steps, units]`, and only an input's shape still shows the steps.
-  return [shape for shape in inputs if shape.rank and shape.rank > 2]
+  return [shape for shape in inputs if shape and len(shape) > 2]
 
 
-def _axes_of_a_grid(sample: SampleSizes, positions: SampleSizes, channels: int) -> Axes:
+def _axes_of_a_grid(sample: KnownRank, positions: KnownRank, channels: int) -> Axes:
   """Returns where a layer's `positions` lie among a sample's axes, or `()` if they do not.
 
   The layer's result may have been reshaped or transposed on its way to the output. With the

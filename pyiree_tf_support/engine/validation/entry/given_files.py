@@ -1,0 +1,160 @@
+"""Telling which of the files that a validation is given is its reference, and which its targets."""
+
+import dataclasses
+import os
+import typing
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from pyiree_tf_support.backends import registry
+from pyiree_tf_support.backends.compiling.backend import Backend
+from pyiree_tf_support.backends.prebuilt import readers
+from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
+from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.engine import selection, shipped_files
+from pyiree_tf_support.engine.shipped_files import FileOptions
+from pyiree_tf_support.engine.validation.request import Request
+from pyiree_tf_support.models import model_files
+from pyiree_tf_support.models.model_files import ModelFile
+from pyiree_tf_support.support.errors import UsageError
+from pyiree_tf_support.support.settings import Settings
+
+# A compiled file, as a path or with options of its own.
+OneFile = str | os.PathLike[str] | PrebuiltBackend
+# One file, several, or several by the ids that their results are to have.
+Files = OneFile | Sequence[OneFile] | Mapping[str, OneFile]
+
+TWO_REFERENCES = "{} and --expected would both give the right answers. Leave out one of them."
+
+
+@dataclasses.dataclass(frozen=True)
+class GivenFiles:
+  """A validation's files. With neither a `model` nor a `reference`, its request has the answers.
+
+  Attributes:
+    model: The reference, if that is a TensorFlow model.
+    reference: The reference, if that is a compiled file.
+    skipped: Why each other target cannot run here, by its id.
+    identity: A text that tells a rerun on these files from a run on others.
+  """
+
+  model: ModelFile | None
+  reference: NamedBackend | None
+  targets: Sequence[NamedBackend]
+  identity: str
+  skipped: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class CommandFiles:
+  """The paths on a command line, by what each is for."""
+
+  model: ModelFile | None
+  reference: Path | None
+  targets: Sequence[Path]
+  options: FileOptions
+
+  @classmethod
+  def of(
+    cls,
+    first: str,
+    others: Sequence[Path],
+    options: FileOptions,
+    request: Request,
+    custom_objects: Sequence[str] = (),
+    allow_code: bool = False,
+  ) -> "CommandFiles":
+    """The first is the reference, unless there is `--expected`, or it is a file on its own."""
+    if not readers.is_compiled_file(first):
+      return cls(model_files.locate(first, custom_objects, allow_code), None, others, options)
+    if custom_objects:
+      raise UsageError(f"Custom objects are for a .keras or .h5 file. Leave them out for {first}.")
+    is_alone = not others and request.save_expected is None
+    if request.expected is not None or is_alone:
+      return cls(None, None, [Path(first), *others], options)
+    return cls(None, Path(first), others, options)
+
+  def started(self, settings: Settings) -> GivenFiles:
+    """Returns the files with their workers started. The options are for the targets alone."""
+    if not self.model and (settings.target_backends or settings.reference_backend != "tf"):
+      flag = "--target_backends" if settings.target_backends else "--reference_backend"
+      raise UsageError(f"{flag} needs a TensorFlow model. Leave it out, or give the source first.")
+    targets = shipped_files.targets(self.targets, self.options)
+    reference = _reference_of(self.reference, targets) if self.reference else None
+    return GivenFiles(
+      self.model, reference, targets, shipped_files.identity(self.targets, self.options)
+    )
+
+
+def of_arguments(
+  reference: OneFile | None, files: Files | None, request: Request, settings: Settings
+) -> GivenFiles:
+  """Returns a test's files. With none, they are the prebuilt backends that the flags choose."""
+  skipped: Mapping[str, str] = {}
+  if files is None:
+    targets, skipped = selection.prebuilt_targets(settings)
+  else:
+    targets = targets_of(files)
+  has_answers = reference is not None or request.expected is not None
+  if not has_answers and registry.lookup(settings.reference_backend).is_prebuilt:
+    named = selection.reference(settings)
+    targets = [target for target in targets if target.name != named.name or files is not None]
+    return _checked(GivenFiles(None, named, targets, _identity(targets), skipped), request)
+  model, file = None, None
+  if isinstance(reference, (str, os.PathLike)) and not readers.is_compiled_file(reference):
+    model = model_files.locate(os.fspath(reference))
+  elif reference is not None:
+    file = _reference_of(reference, targets)
+  return _checked(GivenFiles(model, file, targets, _identity(targets), skipped), request)
+
+
+def _checked(given: GivenFiles, request: Request) -> GivenFiles:
+  only_records = request.save_expected is not None and (given.model or given.reference)
+  if not given.targets and (given.skipped or not only_records):
+    reasons = "".join(f" Cannot run {name}: {why}." for name, why in given.skipped.items())
+    raise UsageError(
+      "There is no compiled file to validate. Give files=, or register a PrebuiltBackend that "
+      f"--target_backends chooses.{reasons}"
+    )
+  return given
+
+
+def targets_of(files: Files) -> list[NamedBackend]:
+  """Returns a target for each file, under the file's name unless it is given one."""
+  if isinstance(files, Mapping):
+    return [NamedBackend(name, name, _backend_of(file)) for name, file in files.items()]
+  if isinstance(files, str) or not isinstance(files, Iterable):
+    files = [files]
+  backends = [_backend_of(file) for file in files]
+  names = [backend.path.name for backend in backends]
+  if len(set(names)) < len(names):  # Two files of one name go by their paths.
+    names = [os.path.relpath(backend.path) for backend in backends]
+  if len(set(names)) < len(names):
+    raise UsageError("A file is given twice. Give a dict, with a name for each way of running it.")
+  return [NamedBackend(name, name, each) for name, each in zip(names, backends, strict=True)]
+
+
+def _backend_of(file: OneFile) -> PrebuiltBackend:
+  """Returns a file's backend, with its worker started. Raises if it cannot run."""
+  if isinstance(file, (str, os.PathLike)):
+    (named,) = shipped_files.targets([Path(file)], FileOptions())
+    return typing.cast(PrebuiltBackend, named.backend)
+  if not isinstance(file, Backend) or not file.is_prebuilt:
+    raise UsageError(f"Give a compiled file as its path or a PrebuiltBackend, not {file!r:.80}.")
+  reason = file.unavailable_reason()
+  if reason:
+    raise UsageError(f"Cannot run {file.path}: {reason}.")
+  return file
+
+
+def _reference_of(file: OneFile, targets: Sequence[NamedBackend]) -> NamedBackend:
+  """Returns a file as the reference. It goes by its path if a target has its name."""
+  backend = _backend_of(file)
+  name = backend.path.name
+  is_taken = any(target.name == name for target in targets)
+  return NamedBackend(os.path.relpath(backend.path) if is_taken else name, f"{name}_ref", backend)
+
+
+def _identity(targets: Sequence[NamedBackend]) -> str:
+  paths = [typing.cast(PrebuiltBackend, target.backend).path for target in targets]
+  return shipped_files.identity(paths, FileOptions())

@@ -1,0 +1,185 @@
+"""A compiled file that is called as the reference's method is, and that file as a target."""
+
+import copy
+import dataclasses
+import functools
+import os
+import typing
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from pyiree_tf_support.backends import file_ranges
+from pyiree_tf_support.backends.compiling import abilities
+from pyiree_tf_support.backends.core.programs import Instance, Job
+from pyiree_tf_support.backends.file_ranges import FileOutline, FileRanges
+from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
+from pyiree_tf_support.backends.prebuilt.compiled_file import CompiledFile
+from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.backends.runtimes.file_reader import DeclaredFunction, Tensor
+from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
+from pyiree_tf_support.engine.validation import channel_order
+from pyiree_tf_support.engine.validation.calls import Call, Outputs
+from pyiree_tf_support.engine.validation.integer_samples import InputScale
+from pyiree_tf_support.engine.validation.no_source import file_ends
+from pyiree_tf_support.engine.validation.no_source.file_ends import MethodEnds
+from pyiree_tf_support.engine.validation.shaping import less_the_batch
+from pyiree_tf_support.engine.validation.target import TargetAnswer, ValidationTarget
+from pyiree_tf_support.support import timeline
+from pyiree_tf_support.support.errors import UsageError
+from pyiree_tf_support.traces.recording import CallRecord
+from pyiree_tf_support.values.origin import Origin
+from pyiree_tf_support.values.tolerance import Tolerance
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadFile:
+  """A compiled file that has been read, under the name and the id that its results have."""
+
+  name: str
+  id: str
+  backend: PrebuiltBackend
+  compiled: CompiledFile
+
+  @classmethod
+  def of(cls, named: NamedBackend) -> "ReadFile":
+    backend = typing.cast(PrebuiltBackend, named.backend)
+    return cls(named.name, named.id, backend, backend.read())
+
+  def choose_method(self, asked: str | None) -> str:
+    return file_ends.choose_method(self.compiled, self.name, asked)
+
+  def own_ends(self, asked: str | None) -> MethodEnds:
+    return file_ends.of_file(self.compiled, self.name, self.choose_method(asked))
+
+
+class BoundFile:
+  """One function of a file, matched to a method's `ends`, with a copy of the state to itself.
+
+  Attributes:
+    binding: Which of the function's values is which of the method's.
+    function: The same, in the terms that a file's ops and weights are read in.
+  """
+
+  def __init__(self, file: ReadFile, ends: MethodEnds, job: Job) -> None:
+    self.file = file
+    self.ends = ends
+    self.job = job
+    specs, interface = ends
+    inputs = [Tensor(each.names[0], each.dtype, each.shape) for each in specs.inputs]
+    outputs = [
+      Tensor(name, spec.dtype, spec.shape)
+      for name, spec in zip(ends.output_names, specs.outputs, strict=True)
+    ]
+    source = DeclaredFunction(inputs, outputs)
+    self._key = file.compiled.bind(interface, source, specs.name, others=interface["others"])
+    self.binding = file.compiled.bindings[self._key]
+    self.function = file.compiled.bound_function(self._key)
+    self._instance: Instance | None = None
+    self._refuse_other_channels("takes", inputs, self.binding.takes_in_source_order)
+    self._refuse_other_channels("gives", outputs, self.returns)
+
+  def _refuse_other_channels(
+    self, verb: str, ours: Sequence[Tensor], theirs: Sequence[Tensor]
+  ) -> None:
+    for our, their in zip(ours, theirs, strict=True):
+      at = channel_order.of_misfit(less_the_batch(their.shape), less_the_batch(our.shape))
+      if at:
+        raise UsageError(
+          f"{self.file.name} {verb} {our.name} as {their.type}, with "
+          f"{at.against('the reference')}, as {our.type}. Give --expected a function that turns "
+          "them, or convert it again."
+        )
+
+  @property
+  def returns(self) -> list[Tensor]:
+    """The file's own tensor for each of the method's outputs."""
+    return [self.binding.returns[place] for place in self.binding.outputs]
+
+  def run(self, inputs: Sequence[np.ndarray], record: CallRecord) -> Outputs:
+    with timeline.span(f"{self.ends.specs.name} on {self.file.id}", "call"):
+      if self._instance is None:
+        self._instance = self.file.compiled.load(self.job)
+      outputs = self._instance.call(self._key, inputs, record)
+    return dict(zip(self.ends.output_names, outputs, strict=True))
+
+  def reset(self) -> None:
+    self._instance = None
+
+  def on_threads(self, threads: int) -> "BoundFile":
+    """Returns the same function in its initial state, to be timed on this many threads."""
+    other = copy.copy(self)
+    other.job = dataclasses.replace(self.job, threads=threads)
+    other.reset()
+    return other
+
+  def input_scales(self) -> dict[int, InputScale]:
+    return {position: InputScale(*each) for position, each in self.binding.input_scales.items()}
+
+  @functools.cached_property
+  def is_quantized(self) -> bool:
+    return self.file.compiled.functions[self.binding.function].is_quantized
+
+  @functools.cached_property
+  def ranges(self) -> FileRanges:
+    if self.file.backend.shows_tensors and self.is_quantized:
+      return file_ranges.of_function(self.function)
+    return FileRanges()
+
+  @functools.cached_property
+  def outline(self) -> FileOutline:
+    if self.file.backend.shows_tensors:
+      return file_ranges.outline_of(self.function)
+    return FileOutline()
+
+
+def origins_in(files: Sequence[BoundFile]) -> dict[str, Origin]:
+  """Returns what kind of thing each output is, by the first of these files that can be read."""
+  for file in files:
+    if file.outline.origins:
+      return dict(zip(file.ends.output_names, file.outline.origins, strict=True))
+  return {}
+
+
+class FileTarget(ValidationTarget):
+  """A compiled file that is put to the test."""
+
+  may_reuse_arrays = False
+
+  def __init__(self, bound: BoundFile) -> None:
+    self.bound = bound
+    backend = bound.file.backend
+    self.id = bound.file.id
+    self.traits = TargetTraits(
+      tolerance=Tolerance(backend.rtol, backend.atol),
+      is_prebuilt=True,
+      can_be_read=backend.shows_tensors,
+      quantizes=bound.is_quantized,
+      has_quantized_activations=bound.ranges.has_quantized_activations,
+      runs_apart=True,
+    )
+
+  def answer(self, call: Call) -> TargetAnswer:
+    record = CallRecord()
+    outputs = self.bound.run(call.inputs, record)
+    return TargetAnswer.counted(outputs, call, record.clipped, self.bound.ranges)
+
+  def reset(self) -> None:
+    self.bound.reset()
+
+  def writes_state(self) -> bool:
+    return self.bound.outline.writes_state
+
+  def input_scales(self) -> Mapping[int, InputScale]:
+    return self.bound.input_scales()
+
+  def file_bytes(self) -> int | None:
+    return os.path.getsize(self.bound.function.program.file)
+
+  def without_delegate(self) -> ValidationTarget | None:
+    file = self.bound.file
+    undelegated = abilities.without_delegate(file.backend)
+    if not undelegated:
+      return None
+    again = ReadFile.of(NamedBackend(file.name, file.id, undelegated))
+    return FileTarget(BoundFile(again, self.bound.ends, self.bound.job))

@@ -1,0 +1,199 @@
+"""Running a validation's worst samples again with no TensorFlow, to save and to diagnose them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pyiree_tf_support.diagnosis import reference_facts
+from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
+from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.engine import benchmark, judge
+from pyiree_tf_support.engine.report_store import REPRODUCER, ReportStore
+from pyiree_tf_support.engine.validation.calls import Call, Outputs
+from pyiree_tf_support.engine.validation.no_source import file_diagnosis, file_ends
+from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile
+from pyiree_tf_support.engine.validation.no_source.file_diagnosis import FileCase
+from pyiree_tf_support.engine.validation.reference import CallsToExamine, Reference
+from pyiree_tf_support.reports.comparison_facts import ComparisonPrevented, Hindrance, TimingStopped
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.report import Report
+from pyiree_tf_support.reports.words import sentences
+from pyiree_tf_support.support.errors import Status, summarize_exception
+from pyiree_tf_support.support.facts import Statement
+from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.traces import compare
+from pyiree_tf_support.traces.recording import CallRecord, Recording
+from pyiree_tf_support.traces.trace import Trace
+from pyiree_tf_support.values.tolerance import BY_DTYPE
+
+
+class FileExaminer:
+  """The `ReferenceExaminer` of each reference that is no TensorFlow model.
+
+  Args:
+    reference_file: The file behind the reference, if it is one.
+    methods_run: All the methods that this run validates, if they were named.
+  """
+
+  def __init__(
+    self,
+    reference: Reference,
+    reference_file: BoundFile | None,
+    targets: Sequence[BoundFile],
+    store: ReportStore,
+    settings: Settings,
+    methods_run: Sequence[str],
+  ) -> None:
+    self._reference = reference
+    self._reference_file = reference_file
+    self._targets = {target.file.id: target for target in targets}
+    self._store = store
+    self._settings = settings
+    self._methods_run = methods_run
+    self.has_weights = file_diagnosis.has_weights(reference_file)
+
+  def examine(self, calls: CallsToExamine) -> Report:
+    """Makes the worst calls on each side, saves their traces, and diagnoses each target."""
+    reference = self._reference
+    side = _TracedSide(reference, reference.id, reference.answer, self._reference_file)
+    expected = side.recorded(calls, reference.reset)
+    report = self._store.start_report(expected)
+    self._save(expected.trace, report.reference, self._reference_file, wrong_calls=[])
+    for target_id, target in self._targets.items():
+      if self._settings.compile_only:
+        not_run = sentences.sentence(ComparisonPrevented(Hindrance.COMPILE_ONLY))
+        report.outcomes[target_id] = Outcome(target_id, Status.SKIPPED, summary=not_run)
+      else:
+        report.outcomes[target_id] = self._outcome_of(target, calls, expected)
+    if reference.kind != ReferenceKind.LABELS:
+      judge.add_remarks(report, expected.trace, [BY_DTYPE], tolerance_decides=False)
+    return report
+
+  def _outcome_of(self, target: BoundFile, calls: CallsToExamine, expected: Recording) -> Outcome:
+    def answer(call: Call) -> Outputs:
+      return target.run(call.inputs, CallRecord())
+
+    side = _TracedSide(self._reference, target.file.id, answer, target)
+    actual = side.recorded(calls, target.reset)
+    findings = list(compare.findings(expected.trace, actual.trace))
+    outcome = judge.judge_target(expected, actual, findings)
+    self._save(actual.trace, outcome, target, [finding.index for finding in findings])
+    if outcome.status == Status.MISMATCH:
+      case = FileCase(
+        reference=self._reference_file,
+        target=target,
+        calls=calls,
+        expected=expected.trace,
+        actual=actual.trace,
+        folder=Path(str(outcome.trace_dir), REPRODUCER),
+        settings=self._settings,
+      )
+      diagnosis = file_diagnosis.diagnose(case)
+      outcome.diagnosis = sentences.explained(diagnosis) if diagnosis else None
+    return outcome
+
+  def _save(
+    self, trace: Trace, outcome: Outcome, file: BoundFile | None, wrong_calls: Sequence[int]
+  ) -> None:
+    if file and self._settings.benchmark:
+      _time(file, trace, outcome)
+    self._store.save_trace(trace, outcome, wrong_calls)
+
+  def compare_weights(self, target_id: str) -> Diagnosis | None:
+    assert self._reference_file
+    target = self._targets[target_id]
+    return file_diagnosis.compare_weights(self._reference_file, target, self._settings)
+
+  def notes_on(self, report: Report, judged_ids: Sequence[str]) -> list[Statement]:
+    """Returns a note on each target that has functions which were not run."""
+    notes: list[Statement] = []
+    for target_id in judged_ids:
+      target = self._targets[target_id]
+      file = target.file.compiled
+      run = [file.names.functions.get(method, method) for method in self._methods_run]
+      others = file_ends.other_functions(file, [target.binding.function, *run])
+      if others:
+        notes.append(reference_facts.FunctionsNotValidated(target_id, tuple(others)))
+    return notes
+
+
+@dataclasses.dataclass
+class _TracedSide:
+  """The reference or a target, as a `Recording` calls it."""
+
+  reference: Reference
+  id: str
+  answer: Callable[[Call], Outputs]
+  file: BoundFile | None
+  _call: Call | None = None
+
+  def recorded(self, calls: CallsToExamine, reset: Callable[[], None]) -> Recording:
+    """Makes the worst calls from the initial state, up to the first that fails."""
+    recording = Recording(self, Trace(self, self.worst_samples))
+    try:
+      self.worst_samples(recording, calls, reset)
+    except Exception as error:
+      recording.error = error
+      recording.fatal_call = len(recording.trace.calls) - 1
+    return recording
+
+  def worst_samples(
+    self, recording: Recording, calls: CallsToExamine, reset: Callable[[], None]
+  ) -> None:
+    reset()
+    for number, call in enumerate(calls.worst):
+      if number > 0 and calls.resets_between:
+        reset()
+        recording.note_reset()
+      self._call = call
+      recording.call(self.reference.specs.name, call.inputs, {})
+
+  def has_method(self, name: str) -> bool:
+    return name == self.reference.specs.name
+
+  def invoke(
+    self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any], record: CallRecord
+  ) -> Any:
+    """Answers the call that `args` are from. A reference may need to know its samples too."""
+    assert self._call
+    outputs = self.answer(self._call)
+    if self.reference.kind != ReferenceKind.LABELS:
+      # By these names, `replay` matches the trace to a file.
+      names = [wanted.names[0] for wanted in self.reference.specs.inputs]
+      places = [[position, name] for position, name in enumerate(names)]
+      record.interface = {**self.reference.interface(), "places": places}
+    return outputs if len(outputs) > 1 else next(iter(outputs.values()))
+
+  def compile_facts(self) -> tuple[dict[str, str] | None, dict[str, float]]:
+    paths = {self.reference.specs.name: str(self.file.file.compiled.path)} if self.file else None
+    return paths, {}
+
+  def trace_fields(self) -> dict[str, Any]:
+    return {
+      "module_name": self.reference.name,
+      "backend_name": self.file.file.name if self.file else self.reference.name,
+      "backend_id": self.id,
+      "backend_driver": self.file.file.backend.driver if self.file else None,
+    }
+
+
+def _time(file: BoundFile, trace: Trace, outcome: Outcome) -> None:
+  """Times each call of a trace, up to the first that failed, on a copy of the file."""
+  threads = benchmark.thread_count()
+  timed = file.on_threads(threads)
+  outcome.timing_setup = file.file.backend.timing_setup(file.job.settings, threads)
+  try:
+    for index, call in enumerate(trace.calls):
+      if not call.failure:
+        time_once = functools.partial(_seconds_of, timed, call.inputs)
+        benchmark.add_timing(trace, outcome, index, benchmark.repeated(time_once))
+  except Exception as error:
+    outcome.notes.append(sentences.sentence(TimingStopped(summarize_exception(error))))
+
+
+def _seconds_of(file: BoundFile, inputs: Sequence[Any]) -> float:
+  record = CallRecord()
+  file.run(inputs, record)
+  return record.seconds or 0.0
