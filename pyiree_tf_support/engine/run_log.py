@@ -6,13 +6,11 @@ import os
 import shlex
 import sys
 import time
-import unittest
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pyiree_tf_support.reports import text
 from pyiree_tf_support.reports.comparison_facts import RunCutShort, RunLostComparison, RunStillGoing
-from pyiree_tf_support.reports.page import document, entries
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.run_summary import labels_of, text_of_a_pass
 from pyiree_tf_support.reports.words.sentences import sentence
@@ -52,6 +50,8 @@ class _Page:
 
     `ending` says why the run has not reached its end, and is None if it has.
     """
+    from pyiree_tf_support.reports.page import document, entries  # They are slow to import.
+
     start = time.monotonic()
     run = document.Writer(_this_command(), self.began, sentence(ending) if ending else None)
     found = [entries.of_report(report, ended) for report, ended in self.reports]
@@ -92,6 +92,8 @@ class RunLog:
     It raises if either cannot be written, so that no time is spent on the run first.
     """
     if settings.report and settings.report not in self._pages:
+      from pyiree_tf_support.reports.page import document
+
       path = Path(settings.report).expanduser().absolute()
       document.check_destination(path)
       document.read(path)  # Raises if it cannot be added to.
@@ -121,6 +123,8 @@ class RunLog:
       self.interrupted = True
       raise
     except Exception as error:
+      import unittest  # It is slow to import.
+
       if page and not page.lost and not isinstance(error, unittest.SkipTest):
         page.lost = RunLostComparison(type(error).__name__)
       raise
@@ -185,7 +189,7 @@ def current() -> RunLog:
 
 def _warn_of_untested_tensorflow() -> None:
   warning = tf_release.untested_warning()
-  if warning:
+  if warning and "tensorflow" in sys.modules:  # Compiled files are validated without it.
     _say(f"Warning: {warning}")
 
 

@@ -1,6 +1,8 @@
 """The program that a worker runs. It loads runtimes and calls them as it is asked."""
 
+import contextlib
 import faulthandler
+import importlib
 import mmap
 import os
 import pkgutil
@@ -39,17 +41,24 @@ class Server:
       self._instances.pop(key, None)
     return getattr(self, request.action)(*request.arguments)
 
-  def start(self) -> bool:
-    """Imports the runtime, and returns whether its class is marked `SUPERVISED`.
+  def start(self, imports: Sequence[str] = ()) -> bool:
+    """Imports the runtime and `imports`, and returns whether its class is marked `SUPERVISED`.
 
     Requests for such a class are served by a forked child, which is replaced if it crashes.
     """
     with large_imports.collector_paused():
+      for name in imports:
+        with contextlib.suppress(Exception):  # The request that needs it fails, and says why.
+          importlib.import_module(name)
       return getattr(self._runtime_class(), "SUPERVISED", False) is True
 
   def ask(self, method: str, options: dict[str, Any]) -> Any:
     """Runs a static method of the runtime class."""
     return getattr(self._runtime_class(), method)(**options)
+
+  def run(self, function: str, options: dict[str, Any]) -> Any:
+    """Runs any function, which is given as `"module:name"`."""
+    return pkgutil.resolve_name(function)(**options)
 
   def convert(self, method: str, options: dict[str, Any], log: str) -> Any:
     """Runs a converter. What it prints, from C++ too and up to a crash, goes to `log`."""

@@ -44,6 +44,9 @@ class _WaitOptions(NamedTuple):
 class Worker:
   """A process that runs one runtime class. Once it has died, every request raises the reason.
 
+  Args:
+    imports: Modules that it loads as it starts, so that no request has to wait for them.
+
   Attributes:
     death: That reason.
     released: The keys of loaded programs that are no longer needed. The next request takes them.
@@ -57,6 +60,7 @@ class Worker:
     runtime: str,
     environment: Mapping[str, str] | None = None,
     launcher: Launcher = LOCAL,
+    imports: Sequence[str] = (),
   ) -> None:
     self.death: Failure | None = None
     self.released: list[int] = []
@@ -71,7 +75,7 @@ class Worker:
     self._child = self._link.child
     self._is_starting = True
     with contextlib.suppress(OSError):  # If it has gone already, the first request says why.
-      self._link.send(WorkerRequest(START))
+      self._link.send(WorkerRequest(START, (imports,)))
 
   @property
   def alive(self) -> bool:
@@ -266,6 +270,7 @@ def worker_for(
   environment: Mapping[str, str] | None = None,
   launcher: Launcher = LOCAL,
   lane: object = None,
+  imports: Sequence[str] = (),
 ) -> Worker:
   """Returns the live worker with this key and launcher, or starts one without waiting for it.
 
@@ -278,7 +283,7 @@ def worker_for(
     if worker.alive:
       return worker
     worker.stop()
-  worker = Worker(runtime, environment, launcher)
+  worker = Worker(runtime, environment, launcher, imports)
   workers[runtime, variant] = worker
   return worker
 

@@ -8,12 +8,12 @@ from typing import Any, cast
 
 from pyiree_tf_support.backends.core.opened_file import FileReader
 from pyiree_tf_support.backends.runtimes.runtime import RuntimeProgram
+from pyiree_tf_support.backends.workers import parsing_worker
 from pyiree_tf_support.backends.workers.program import WorkerProgram
-from pyiree_tf_support.backends.workers.worker import Worker, worker_for
+from pyiree_tf_support.backends.workers.worker import Worker
 from pyiree_tf_support.diagnosis.budget import Budget, Undecided, Unfinished
 from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
 
-_LOADER = "pyiree_tf_support.diagnosis.files.loader:load"
 # A worker's failure begins with the type of the exception that it raised.
 _OUT_OF_MEMORY = "MemoryError"
 _NOT_READABLE = "NotImplementedError: "
@@ -21,7 +21,7 @@ _NOT_READABLE = "NotImplementedError: "
 
 def start() -> Worker:
   """Starts the worker without waiting for it."""
-  return worker_for(_LOADER, None)
+  return parsing_worker.start()
 
 
 def reader_of(program: RuntimeProgram, budget: Budget) -> FileReader:

@@ -15,7 +15,8 @@ from pyiree_tf_support.engine.validation.batches import Reservoir, Samples, in_b
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.feeder import Feed, Feeder
 from pyiree_tf_support.engine.validation.lanes import CallUnderWay
-from pyiree_tf_support.engine.validation.reference import Reference
+from pyiree_tf_support.engine.validation.recorder import Recorder
+from pyiree_tf_support.engine.validation.reference import BadReferenceError, Reference, StateSeen
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.scoring import Score, Stop
 from pyiree_tf_support.engine.validation.sides import Side
@@ -23,6 +24,7 @@ from pyiree_tf_support.engine.validation.state import StreamStart, UnchangingInp
 from pyiree_tf_support.engine.validation.target import TargetAnswer
 from pyiree_tf_support.support.errors import Failure, UsageError
 from pyiree_tf_support.values.compare import first_difference
+from pyiree_tf_support.values.origin import Origin
 from pyiree_tf_support.values.tolerance import BY_DTYPE
 
 # Each target's answer to one call, in the order of the scores. None is for one that has failed.
@@ -32,8 +34,12 @@ Answers = list[TargetAnswer | None]
 class Stream:
   """The run of all the samples, in their order. Each side keeps its state unless the app resets it.
 
+  Args:
+    recorder: What saves the reference's answers, if they are to be saved.
+
   Attributes:
     reference_stop: Where and how the reference failed, if it did.
+    reference_batch_failure: Why the reference takes one sample at a time, if it fails on a batch.
     is_stateful: The reference's answer depends on the samples before.
     start: The first samples, if it is stateful.
     drawn: A fair draw of the samples.
@@ -41,16 +47,26 @@ class Stream:
   """
 
   def __init__(
-    self, reference: Reference, scores: Sequence[Score], feeder: Feeder, request: Request
+    self,
+    reference: Reference,
+    scores: Sequence[Score],
+    feeder: Feeder,
+    request: Request,
+    recorder: Recorder | None = None,
   ) -> None:
     self.reference = reference
     self.scores = scores
     self.feeder = feeder
     self._asked_batch_size = request.batch_size
     self._app_resets = request.reset_state
+    self._recorder = recorder
+    self._first_expected: Outputs = {}  # The reference's first answer to the probe.
+    self._origins: Mapping[str, Origin] = {}
+    self._state_seen = StateSeen.UNKNOWN
+    self._sample_count = 0
     self._jobs = request.jobs
-    self._output_names: list[str] = []  # Those of the reference's first answer.
     self.reference_stop: Stop | None = None
+    self.reference_batch_failure: Failure | None = None
     self.is_stateful = False
     self.start = StreamStart()
     self.drawn = Reservoir()
@@ -77,12 +93,13 @@ class Stream:
     first_answers = self._look_for_state(probe)
     if first_answers is None:
       return
-    has_ended = self._score_batches(self._batches(feed.samples), feed.expected_count, after_batch)
-    if has_ended and not self.is_stateful:
-      # A first sample such as zeros may leave a target's state as it was, and so hide it. The other
-      # samples have changed any state by now, so the probe is made once more.
-      self._reset_if_the_app_does()
-      self._repeat_on_targets(probe, first_answers, reference_changes=False)
+    if not self._score_batches(self._batches(feed.samples), feed.expected_count, after_batch):
+      return
+    self.reference.check_use(self._sample_count, self.carries_state)
+    if self.reference.shows_state and not self.is_stateful:
+      self._look_for_hidden_state(probe, first_answers)
+    if self._recorder and not self.reference_stop:
+      self._recorder.end_method(self._origins, self._state_seen, feed.data.dataset)
 
   def _look_for_state(self, probe: Call) -> Answers | None:
     """Makes one call twice. Returns the targets' first answers, or None if the reference fails.
@@ -95,21 +112,55 @@ class Stream:
     if not expected:
       method = self.reference.specs.name
       raise UsageError(f"{method} returns nothing to compare. Choose another method.")
-    self._output_names = list(expected)
-    origins = self.reference.origins()
+    self._first_expected = expected
+    self._origins = self.reference.origins()
     writes_state = self.reference.writes_state()
     first_answers = []
     for score in self.scores:
-      score.origins = origins
+      score.origins = self._origins
       first_answers.append(_first_answer(score, probe))
+    if not self.reference.shows_state:
+      self._look_for_state_in_the_targets(probe, first_answers)
+      return first_answers
     self._reset_if_the_app_does()
     expected_again = self._expected(probe)
     if expected_again is None:
       return None
-    reference_changes = _differ(expected, expected_again)
+    reference_changes = self.reference.changed_when_repeated or _differ(expected, expected_again)
     self._repeat_on_targets(probe, first_answers, reference_changes)
     self.is_stateful = reference_changes or (writes_state and not self._app_resets)
+    if reference_changes:
+      self._state_seen = StateSeen.CHANGES
+    else:
+      self._state_seen = StateSeen.WRITTEN if writes_state else StateSeen.NONE
     return first_answers
+
+  def _look_for_state_in_the_targets(self, probe: Call, first_answers: Answers) -> None:
+    """Sets `is_stateful` for a reference that cannot show its state. The figures then decide."""
+    if self._app_resets:
+      self._reset()
+      self._repeat_on_targets(probe, first_answers, reference_changes=False)
+      return
+    for score, before in zip(self.scores, first_answers, strict=True):
+      after = score.answer(probe)
+      if (
+        before and after and (_differ(before.outputs, after.outputs) or score.target.writes_state())
+      ):
+        self.is_stateful = True
+
+  def _look_for_hidden_state(self, probe: Call, first_answers: Answers) -> None:
+    """Makes the probe once more, now that the other samples have changed any state.
+
+    A first sample such as zeros may leave a state as it was, and so hide it.
+    """
+    self._reset_if_the_app_does()
+    expected = self._expected(probe)
+    if expected is None:
+      return
+    if _differ(self._first_expected, expected):  # As for a `.vmfb`, whose state cannot be read.
+      self._state_seen = StateSeen.WRITTEN
+    else:
+      self._repeat_on_targets(probe, first_answers, reference_changes=False)
 
   def _repeat_on_targets(
     self, probe: Call, first_answers: Answers, reference_changes: bool
@@ -157,11 +208,22 @@ class Stream:
     if len(first) == 1:
       return batches
     call = self.feeder.call_of(first)
+    if self.reference.may_refuse_batches:
+      self._try_a_batch_on_the_reference(call)
     for score in self.scores:
       score.try_a_batch(call)
-    if any(score.batch_failure for score in self.scores):
+    if self.reference_batch_failure or any(score.batch_failure for score in self.scores):
       return in_batches(batches, 1)
     return batches
+
+  def _try_a_batch_on_the_reference(self, call: Call) -> None:
+    try:
+      sides.outputs_of(self.reference, self.reference.answer, call)
+    except BadReferenceError:
+      raise
+    except Exception as error:  # If one sample is the cause, it fails again on its own.
+      self.reference_batch_failure = Failure.of(error)
+      self.reference.reset()
 
   def _score_batches(
     self,
@@ -169,7 +231,7 @@ class Stream:
     expected_count: int | None,
     after_batch: Callable[[Samples], None],
   ) -> bool:
-    """Scores each batch. Returns False if the reference or all the targets failed on the way.
+    """Scores each batch. Returns False if the reference fails, or all the targets with no recorder.
 
     However many lanes answer them, the batches are the same, and are scored in their order.
     """
@@ -186,11 +248,12 @@ class Stream:
         answers = self._score_batch(under_way, reference, targets)
         for side in under_way.answers.keys() - answers.keys():
           lanes.drop(side)
-        if answers.keys() <= {reference}:
+        if not answers or (len(answers) == 1 and not self._recorder):
           return False
         # Until the samples have varied, they may have left a hidden state as it was.
         if self.inputs.have_varied and not keeps_order:
           sharer.share(under_way.call, answers)
+        self._sample_count += len(batch)
         self.drawn.add(batch)
         self.inputs.add(batch)
         after_batch(batch)
@@ -204,12 +267,15 @@ class Stream:
     expected = self._expected_from(call, lambda: under_way.answers[reference]().outputs)
     if expected is None:
       return {}
+    if self._recorder:
+      self._recorder.add(self.reference, call, expected)
     answers = {reference: expected}
     for side, score in targets.items():
       if score.stop:
         continue
       answer = score.collect(call, under_way.answers[side])
       if answer is not None:
+        self.reference.observe(score.target.id, call, expected, answer.outputs)
         score.add(call, expected, answer)
         if not score.stop:
           answers[side] = answer.outputs
@@ -224,6 +290,8 @@ class Stream:
     try:
       expected = answer()
       self._require_every_output(expected)
+    except BadReferenceError:
+      raise
     except Exception as error:
       self.reference_stop = Stop(call, Failure.of(error))
       return None
@@ -237,7 +305,7 @@ class Stream:
     """Raises if the reference has dropped an output, since a target could then give anything."""
     if not self.reference.specs.inputs:  # With no signature, other shapes may give other outputs.
       return
-    missing = [name for name in self._output_names if name not in expected]
+    missing = [name for name in self._first_expected if name not in expected]
     if missing:
       raise ValueError(f"its answer has no {missing[0]}, which its first answer had")
 

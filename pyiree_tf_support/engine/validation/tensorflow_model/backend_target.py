@@ -3,14 +3,19 @@
 import dataclasses
 import os
 
+from pyiree_tf_support.backends import file_ranges
 from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.backends.file_ranges import FileRanges
+from pyiree_tf_support.backends.prebuilt.executable import PrebuiltExecutable
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.engine.validation.calls import Call
 from pyiree_tf_support.engine.validation.target import TargetAnswer, ValidationTarget
-from pyiree_tf_support.engine.validation.tensorflow_model.methods import ValidatedMethod
+from pyiree_tf_support.engine.validation.tensorflow_model.methods import (
+  ValidatedMethod,
+  declared_graph,
+)
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values.tolerance import Tolerance
 
@@ -42,27 +47,33 @@ class BackendTarget(ValidationTarget):
       has_quantized_activations=ranges.has_quantized_activations,
       # With no input signature, any call may have to be traced, and that needs TensorFlow.
       runs_apart=backend.is_prebuilt and bool(method.specs.inputs),
+      takes_one_core=backend.runtime is not None and backend.runtime.takes_one_core,
     )
 
   def answer(self, call: Call) -> TargetAnswer:
     """Runs one call, and counts the input values that were quantised and clipped on the way."""
     record = CallRecord()
     outputs = self._method.run(self._runner, call, record)
-    quantized = 0
-    clipped = 0
-    for mask in record.clipped:  # The file takes integers, which the backend has made.
-      is_outside = call.unfilled(mask)
-      quantized += is_outside.size
-      clipped += int(is_outside.sum())
-    for position, input_range in self._ranges.inputs.items():
-      if input_range.takes_floats:  # An op inside the file makes them.
-        values = call.unfilled(call.inputs[position])
-        quantized += values.size
-        clipped += input_range.clipped(values)
-    return TargetAnswer(outputs, quantized_values=quantized, clipped_values=clipped)
+    return TargetAnswer.counted(outputs, call, record.clipped, self._ranges)
 
   def reset(self) -> None:
     self._runner.reinitialize()
+
+  def writes_state(self) -> bool:
+    executable = self._runner.executable
+    if not (isinstance(executable, PrebuiltExecutable) and self.traits.can_be_read):
+      return False
+    graph = declared_graph(executable.model, self._method.name)
+    if graph is None:
+      return False
+    function = executable.file.bound_function(executable.key_of(graph))
+    return file_ranges.outline_of(function).writes_state
+
+  def copy_for(self, lane: object) -> ValidationTarget:
+    executable = self._runner.executable
+    job = dataclasses.replace(executable.job, lane=lane)
+    runner = Runner(executable.model, self._runner.named, job)
+    return BackendTarget(runner, self._method, self._ranges)
 
   def file_bytes(self) -> int | None:
     paths = set(self._runner.executable.paths.values())
