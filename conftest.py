@@ -30,6 +30,7 @@ CI_TIER = (
   "tests/bazel/",
   "tests/cli/first_try_test.py",
   "tests/cli/install_test.py",
+  "tests/cli/jobs_test.py",
   "tests/cli/light_install_test.py",
   "tests/cli/manual_test.py",
   "tests/diagnosis/allowance_test.py",

@@ -1,6 +1,7 @@
 """`--jobs` on real files: the same figures, no sample lost in silence, and no process left."""
 
 import os
+import pathlib
 import select
 import signal
 
@@ -8,6 +9,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from pyiree_tf_support.backends.iree import vmfb
+from pyiree_tf_support.backends.litert import tflite
+from pyiree_tf_support.backends.runtimes.runtime import Runtime
 from pyiree_tf_support.backends.workers.worker import Workers
 from pyiree_tf_support.support.run import RUN
 from tests import harness
@@ -116,6 +120,19 @@ def test_a_killed_worker_loses_no_sample_in_silence(
   assert f"#{metrics['samples']} to #{metrics['samples'] + 31}" in ran.out and "SIGKILL" in ran.out
   assert (outcome["diagnosis"] or {}).get("verdict") in (None, "undetermined")
   assert added_workers and not any(worker.alive for worker in added_workers)
+
+
+def test_a_written_test_has_the_jobs(cli, files):
+  words = [files / "float.tflite", files / "int8.tflite", f"--dataset={files}/x.npy"]
+  assert cli("validate", *words, "--jobs=1", "--write_test=shipped_test.py").code == 0
+  assert "jobs=1" in pathlib.Path("shipped_test.py").read_text()
+  cli("validate", *words, "--jobs=0").refused("from 1 to 128, not 0")
+
+
+def test_only_our_own_runtimes_on_one_core_run_side_by_side_by_default():
+  assert tflite.on_cpu().takes_one_core and vmfb.on("local-sync").takes_one_core
+  others = [tflite.on_cpu(delegate="libnpu.so"), vmfb.on(), vmfb.on("vulkan"), Runtime()]
+  assert not any(runtime.takes_one_core for runtime in others)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

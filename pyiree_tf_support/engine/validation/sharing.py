@@ -76,7 +76,11 @@ class Sharer:
   def _lanes_to_add(self, call: Call, answers: Mapping[Side, Outputs]) -> dict[Side, int]:
     apart = [side for side in answers if side in self._lanes.of]
     if self._jobs:
-      wanted = {side: self._jobs - 1 for side in apart if side not in self._settled}
+      count = self._jobs - 1
+      left = self._samples_after(call)
+      if left is not None:  # More lanes than calls would have nothing to do.
+        count = min(count, math.ceil(left / len(call.samples)))
+      wanted = {side: count for side in apart if side not in self._settled}
       self._settled.update(wanted)
       return wanted
     if self._lanes.seconds_waited < self._next_choice:
@@ -86,12 +90,17 @@ class Sharer:
       return {}
     return self._within_the_memory(self._to_fill_the_cores(apart))
 
+  def _samples_after(self, call: Call) -> int | None:
+    """Returns how many samples seem to follow this call, or None if that is not known."""
+    left = (self._expected_count or 0) - _samples_up_to(call)
+    return left if left >= 0 else None
+
   def _seconds_of_waiting_ahead(self, call: Call) -> float:
     """Returns an estimate. A stream of unknown length is taken to be half way through."""
-    done = int(call.samples.indices[-1]) + 1
-    if self._expected_count is None or self._expected_count < done:
+    left = self._samples_after(call)
+    if left is None:
       return self._lanes.seconds_waited
-    return self._lanes.seconds_waited * (self._expected_count - done) / done
+    return self._lanes.seconds_waited * left / _samples_up_to(call)
 
   def _to_fill_the_cores(self, sides: Sequence[Side]) -> dict[Side, int]:
     """Returns how many lanes each side lacks, if the cores are shared out by the sides' times."""
@@ -134,6 +143,10 @@ class Sharer:
     self._settled.add(tried.side)
     if self._jobs:
       self._note(CopyNotUsed(tried.side.id, Failure.of(error) if error else None))
+
+
+def _samples_up_to(call: Call) -> int:
+  return int(call.samples.indices[-1]) + 1
 
 
 def _are_the_same(first: Outputs, second: Outputs) -> bool:
