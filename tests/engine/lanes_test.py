@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
-from pyiree_tf_support.engine.validation import sharing
+from pyiree_tf_support.engine.validation import lanes, sharing
 from pyiree_tf_support.engine.validation.target import TargetAnswer, ValidationTarget
+from pyiree_tf_support.engine.validation.validator import Interrupted
 from pyiree_tf_support.support import machine
 from pyiree_tf_support.support.errors import UsageError
 from tests.engine.numpy_references import FunctionReference, detect, run, with_noise
@@ -75,14 +76,14 @@ def lanes_always_pay(monkeypatch):
 
 
 def test_the_figures_are_the_same_bit_for_bit():
-  outcomes = []
+  outcomes, threads_before = [], set(threading.enumerate())
   for jobs in (1, 2, 5):
     watch = Watch()
     outcomes.append(run(Copyable(noisy, watch), dataset=X, jobs=jobs)["file"])
     assert len(watch.lanes) == jobs and watch.most_at_once <= jobs
   assert outcomes[0].metrics["output"]["samples"] == len(X) and outcomes[0].worst_samples
   assert outcomes[0] == outcomes[1] == outcomes[2]
-  assert not [thread for thread in threading.enumerate() if thread.name == "validation"]
+  assert "validation" not in {each.name for each in set(threading.enumerate()) - threads_before}
 
 
 @pytest.mark.parametrize("jobs", [1, 4])
@@ -161,6 +162,27 @@ def test_by_default_a_short_run_starts_no_further_worker(lanes_always_pay, monke
   monkeypatch.setattr(sharing, "_WAIT_WORTH_A_LANE", 1e6)
   watch = Watch()
   assert run(Copyable(noisy, watch), dataset=X) and len(watch.lanes) == 1
+
+
+def test_ctrl_c_keeps_the_figures_so_far_and_waits_for_no_file_that_hangs(monkeypatch):
+  monkeypatch.setattr(lanes, "_GRACE_SECONDS", 0.5)
+  released = threading.Event()
+
+  class Hangs(Copyable):
+    def answer(self, call):
+      if call.samples.indices[0] == 96:
+        released.wait()
+      return super().answer(call)
+
+  def samples():
+    yield from X[:130]
+    raise KeyboardInterrupt
+
+  with pytest.raises(Interrupted) as raised:
+    run(Hangs(noisy, Watch()), dataset=samples(), jobs=1)
+  released.set()
+  assert not raised.value.report
+  assert raised.value.report["file"].metrics["output"]["samples"] in (64, 96)
 
 
 @pytest.mark.parametrize("jobs", [0, -1, 129, 1.5, "2"])

@@ -21,13 +21,21 @@ from pyiree_tf_support.engine.validation.target import TargetAnswer
 
 # So many calls for each lane are read ahead: one to run, and one to go on with.
 _CALLS_AHEAD = 2
+# After Ctrl-C, the calls that were read get this many seconds. It is short, since a file may hang.
+_GRACE_SECONDS = 2.0
 
 
 class CallUnderWay(NamedTuple):
-  """A call, and for each side what returns its answer, or raises what the side raised."""
+  """A call that has been started.
+
+  Attributes:
+    answers: For each side, what returns its answer, or raises what the side raised.
+    in_lanes: Those of the answers that are being worked out in other threads.
+  """
 
   call: Call
   answers: Mapping[Side, Callable[[], TargetAnswer]]
+  in_lanes: Sequence[concurrent.futures.Future[TargetAnswer]]
 
 
 @dataclasses.dataclass(eq=False)
@@ -118,6 +126,9 @@ class Lanes:
     except Exception:  # A sample that cannot be read comes after any failure on those before it.
       yield from started
       raise
+    except KeyboardInterrupt:
+      yield from _answered_in_time(started)
+      raise
     yield from started
 
   def try_copy(self, side: Side, call: Call) -> TriedCopy | None:
@@ -154,6 +165,7 @@ class Lanes:
 
   def _start(self, call: Call) -> CallUnderWay:
     answers: dict[Side, Callable[[], TargetAnswer]] = {}
+    in_lanes = []
     with self._changed:
       for side in self._sides:
         if side not in self.of:
@@ -161,9 +173,10 @@ class Lanes:
         elif not self.of[side].is_dropped:
           task = _Task(self.of[side], call, concurrent.futures.Future())
           self._waiting.append(task)
+          in_lanes.append(task.answer)
           answers[side] = functools.partial(self._wait_for, task)
       self._changed.notify_all()
-    return CallUnderWay(call, answers)
+    return CallUnderWay(call, answers, in_lanes)
 
   def _wait_for(self, task: _Task) -> TargetAnswer:
     start = time.perf_counter()
@@ -221,3 +234,13 @@ class Lanes:
   def _stop_added_workers(self) -> None:
     for key in self._keys:
       worker.stop_workers_of(key)
+
+
+def _answered_in_time(started: Sequence[CallUnderWay]) -> Iterator[CallUnderWay]:
+  """Yields the calls that end soon after Ctrl-C, so that they count among the figures so far."""
+  deadline = time.monotonic() + _GRACE_SECONDS
+  for under_way in started:
+    concurrent.futures.wait(under_way.in_lanes, timeout=max(0, deadline - time.monotonic()))
+    if time.monotonic() >= deadline:
+      return
+    yield under_way
