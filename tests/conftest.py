@@ -31,3 +31,11 @@ def pytest_runtest_makereport():
   report = yield
   vars(report).pop("pyiree_tf_results", None)
   return report
+
+
+@pytest.fixture(scope="session")
+def small(tmp_path_factory):
+  """The folder of `tests/small_files.py`, which is shared. No test may write to it."""
+  from tests import small_files
+
+  return small_files.made_in(tmp_path_factory.mktemp("small"))

@@ -113,8 +113,8 @@ def _checked(given: GivenFiles, request: Request) -> GivenFiles:
   if not given.targets and (given.skipped or not only_records):
     reasons = "".join(f" Cannot run {name}: {why}." for name, why in given.skipped.items())
     raise UsageError(
-      "There is no compiled file to validate. Give files=, or register a PrebuiltBackend that "
-      f"--target_backends chooses.{reasons}"
+      "There is no compiled file to validate, and no model to compile. Give files=, register a "
+      f"PrebuiltBackend that --target_backends chooses, or give compiled modules.{reasons}"
     )
   return given
 

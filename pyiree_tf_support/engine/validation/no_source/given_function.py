@@ -31,6 +31,8 @@ _MAX_KEPT_SAMPLES = 2000
 _ROUNDING_SHARE = 1e-3
 # In a batch it may change by this share, since a quantised model may scale the batch as a whole.
 _BATCH_SHARE = 0.1
+# So many samples of the first batch are tried alone too. One may have a sure answer either way.
+_TRIED_ALONE = 8
 _FOR_INFERENCE = (
   "Turn off dropout and the statistics of each batch, as model.eval() does in PyTorch"
 )
@@ -56,6 +58,7 @@ class GivenFunction(GivenOutputs):
     self._first = first
     self._kept: dict[int, RowsByKey] = {}
     self._kept_bytes = 0
+    self._has_had_a_batch = False
 
   def rows(self, call: Call) -> RowsByKey:
     index = int(call.samples.indices[0])
@@ -66,12 +69,21 @@ class GivenFunction(GivenOutputs):
     if is_alone and index < _MAX_KEPT_SAMPLES and self._kept_bytes < _MAX_KEPT_BYTES:
       self._kept[index] = rows
       self._kept_bytes += sum(array.nbytes for array in rows.values())
-    elif index == 0 and 0 in self._kept and _differ(self._kept[0], rows, _BATCH_SHARE):
-      raise BadReferenceError(
-        f"{self.name} gives the first sample another answer in a batch than alone. "
-        f"{_FOR_INFERENCE}, and keep the samples along the first axis."
-      )
+    if not is_alone and not self._has_had_a_batch and self._first.size == 1:
+      self._has_had_a_batch = True
+      self._require_the_same_alone(call, rows)
     return rows
+
+  def _require_the_same_alone(self, batch: Call, rows: RowsByKey) -> None:
+    """Raises if a few samples of a batch get other answers on their own."""
+    for row in range(min(len(batch.samples), _TRIED_ALONE)):
+      one = slice(row, row + 1)
+      alone = Call(batch.samples[one], [array[one] for array in batch.inputs], batch.keys, size=1)
+      if _differ(self.rows_afresh(alone), rows, row, _BATCH_SHARE):
+        raise BadReferenceError(
+          f"{self.name} gives sample {alone.samples.name(0)} another answer in a batch than alone. "
+          f"{_FOR_INFERENCE}, and keep the samples along the first axis."
+        )
 
   def rows_afresh(self, call: Call) -> RowsByKey:
     """Calls the function, on copies of the inputs. The result shares no memory with it."""
@@ -95,17 +107,17 @@ class GivenFunction(GivenOutputs):
   def check_use(self, samples: int, carries_state: bool) -> None:
     if carries_state:
       return
-    if _differ(self.rows(self._first), self.rows_afresh(self._first), _ROUNDING_SHARE):
+    if _differ(self.rows(self._first), self.rows_afresh(self._first), 0, _ROUNDING_SHARE):
       raise BadReferenceError(
         f"{self.name} gives another answer when a call is repeated, and no file does. "
         f"{_FOR_INFERENCE}. If the model has state, the file lacks it."
       )
 
 
-def _differ(alone: RowsByKey, again: RowsByKey, share: float) -> bool:
-  """Whether two answers to the first sample differ by more than a share of their size."""
+def _differ(alone: RowsByKey, again: RowsByKey, row: int, share: float) -> bool:
+  """Whether a sample's answer differs from a row of another by more than a share of its size."""
   for key in alone.keys() & again.keys():
-    first, second = alone[key][0].ravel(), again[key][0].ravel()
+    first, second = alone[key][0].ravel(), again[key][row].ravel()
     if dtypes.is_inexact(first.dtype) and first.shape == second.shape:
       size = float(np.abs(again[key][np.isfinite(again[key])]).max(initial=0))
       if first_difference(first, second, Tolerance(rtol=0, atol=share * size), ""):

@@ -62,7 +62,10 @@ class FirstAnswers:
         again = self._run_again(at.reread)
       except BackendError:
         return None
-      if _explains(pairs, _pairs(again)):
+      after = _pairs(again)
+      # A model that takes its channels there may well give them there too.
+      both_turned = [(at.reread(expected), actual) for expected, actual in after]
+      if _explains(pairs, after) or _explains(pairs, both_turned):
         return at
     return None
 

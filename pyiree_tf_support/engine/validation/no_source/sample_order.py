@@ -13,7 +13,7 @@ import numpy as np
 from pyiree_tf_support.engine.validation.calls import Call
 from pyiree_tf_support.values import dtypes, sketch
 
-# The first so many samples are kept, which takes 8 MB for each output.
+# The first so many samples are kept, which takes 16 MB for each output.
 _MAX_SAMPLES = 1 << 16
 # A known order explains the errors if it leaves at most this share of them: 10 dB less.
 _LEFT_BY_AN_ORDER = 0.1
@@ -140,6 +140,9 @@ def _is_a_shuffle(actual: np.ndarray, expected: np.ndarray, spread: float) -> bo
   whose classes are in another order has the same values too, but each follows from its sample.
   """
   if _errors(np.sort(actual, axis=0), np.sort(expected, axis=0)).mean() > _SAME_VALUES * spread:
+    return False
+  nearest = [_errors(expected, probe).min() for probe in actual[:_MAX_PROBES]]
+  if np.median(nearest) > _SOUND_SHARE * spread:  # The values are the same, and the rows are not.
     return False
   known = np.column_stack([expected, np.ones(len(expected))])
   weights, _, rank, _ = np.linalg.lstsq(known, actual, rcond=1e-6)
