@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import pyiree_tf_support
-from pyiree_tf_support.backends.workers import launchers
+from pyiree_tf_support.backends.workers import launchers, parsing_worker
 from pyiree_tf_support.cli.console import Console
 from pyiree_tf_support.support import installs, large_imports
 from pyiree_tf_support.support.errors import UsageError
@@ -35,7 +35,7 @@ _PASSED = 0  # The exit code when everything matched.
 _FAILED = 1  # The exit code when a backend failed.
 _BAD_USE = 2  # The exit code when the command could not do its job.
 _SIGNALLED = 128  # A shell adds the number of a signal to this.
-# Each validation needs one worker to run its files, and another to examine them.
+# Each file runs in a worker of its own, and most validations have one file or two.
 _SPARE_WORKERS = 2
 
 
@@ -149,6 +149,7 @@ def _set_up_process(command: str | None) -> None:
   os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
   if command == "validate":
     with contextlib.suppress(OSError):  # The launch of a worker that is needed will report it.
+      parsing_worker.start()
       launchers.LOCAL.start_spares(_SPARE_WORKERS)
 
 

@@ -11,8 +11,6 @@ import numpy as np
 
 from pyiree_tf_support.datasets import (
   class_numbers,
-  csv_files,
-  csv_table,
   folders,
   in_memory,
   input_files,
@@ -28,16 +26,14 @@ from pyiree_tf_support.support import python_files
 from pyiree_tf_support.support.errors import UsageError, summarize_exception
 from pyiree_tf_support.values import structure
 
-_SUFFIXES = (".npy", ".npz", *csv_table.SUFFIXES)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_SUFFIXES = (".npy", ".npz", *_TABLE_SUFFIXES)
 _FORMS = "Give a .npy, .npz or .csv file, a folder of arrays or images, or file.py:name."
 
 
 def locate(given: str | os.PathLike[str]) -> tuple[Path, str]:
   """Returns the path of a data set, and the `name` of `file.py:name` or else an empty string."""
-  path, name = Path(given).expanduser(), ""
-  if not path.exists() and ".py:" in str(given):
-    file, _, name = str(given).rpartition(":")
-    path = Path(file).expanduser()
+  path, name = path_and_name(given)
   if not str(given):
     raise UsageError(f"The data set does not exist. {_FORMS}")
   if not path.exists():
@@ -45,6 +41,15 @@ def locate(given: str | os.PathLike[str]) -> tuple[Path, str]:
   if not name and not path.is_dir() and path.suffix.lower() not in _SUFFIXES:
     raise UsageError(f"{path} is not a data set. {_FORMS}")
   return path, name
+
+
+def path_and_name(given: str | os.PathLike[str]) -> tuple[Path, str]:
+  """Splits `file.py:name`. Any other path gets an empty name."""
+  path = Path(given).expanduser()
+  if path.exists() or ".py:" not in str(given):
+    return path, ""
+  file, _, name = str(given).rpartition(":")
+  return Path(file).expanduser(), name
 
 
 def labels_file(labels: Any) -> Path | None:
@@ -69,7 +74,7 @@ def open_dataset(
   reading = Reading(wanted, note, **options)
   path = labels_file(labels)
   if path is not None:
-    return _open_with_file(data, label_files.read(path, reading.note), reading)
+    return _open_with_file(data, _labels_in(path, reading.note), reading)
   apart = None
   if isinstance(labels, (str, os.PathLike)):  # It is no file, so it names a column or an array.
     reading = dataclasses.replace(reading, label_key=os.fspath(labels))
@@ -88,20 +93,26 @@ def _open_with_file(
   )
   dataset = _open(data, reading, file.path)
   file = file.without_header(dataset.size, reading.note)
-  may_hold_batches = dataset.part_count is not None and not dataset.holds_images
-  if not may_hold_batches:  # The size counts a batch as one, so it may not be the sample count.
-    file.refuse_series_header(dataset.size)
+  file.refuse_series_header(dataset.sample_count)
   dataset, labels = class_numbers.for_names(dataset, file.labels, reading)
   if file.ids is None or labels is None:
     return dataset, labels  # With no ids, the labels go by the samples' order.
   return sample_ids.matched(dataset, file, labels, reading)
 
 
+def _labels_in(path: Path, note: Note) -> LabelFile:
+  if path.suffix.lower() not in _TABLE_SUFFIXES:
+    return label_files.read(path)
+  from pyiree_tf_support.datasets import label_tables  # It is slow to import.
+
+  return label_tables.read(path, note)
+
+
 def is_table(data: Any) -> bool:
   """Whether `data` is the path of a CSV file or the like."""
   if not isinstance(data, (str, os.PathLike)):
     return False
-  return Path(data).suffix.lower() in csv_table.SUFFIXES
+  return Path(data).suffix.lower() in _TABLE_SUFFIXES
 
 
 def _open(data: Any, reading: Reading, labels_path: Path | None = None) -> Dataset:
@@ -114,6 +125,8 @@ def _open(data: Any, reading: Reading, labels_path: Path | None = None) -> Datas
   if path.is_dir():
     return folders.dataset_of(path, reading, labels_path)
   if is_table(path):
+    from pyiree_tf_support.datasets import csv_files  # It is slow to import.
+
     return csv_files.dataset_of(path, reading)
   if attribute:
     return _from_python(path, attribute, reading)
@@ -144,20 +157,20 @@ def _call_if_function(data: Any) -> Any:
 
 def _from_python(path: Path, name: str, reading: Reading) -> Dataset:
   """Opens `file.py:name`. The user's code runs now, and again as the samples are read."""
-  with _running_users_code(path, name):
+  with running_users_code(path, name):
     data = _call_if_function(python_files.take(path.absolute(), name))
     dataset = in_memory.dataset_of(data, reading, f"{path.name}:{name}")
 
   def parts() -> Iterator[Part]:
-    with _running_users_code(path, name):
+    with running_users_code(path, name):
       yield from dataset.parts()
 
   return dataclasses.replace(dataset, parts=parts)
 
 
 @contextlib.contextmanager
-def _running_users_code(path: Path, name: str) -> Iterator[None]:
-  """Turns whatever the block raises into a `UsageError` that names the data set."""
+def running_users_code(path: Path, name: str) -> Iterator[None]:
+  """Turns whatever the block raises into a `UsageError` that names `file.py:name`."""
   try:
     yield
   except UsageError:

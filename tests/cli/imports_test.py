@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from pyiree_tf_support.backends.workers import parsing_worker
+
 NEVER_AT_THE_START = {"tensorflow", "keras", "scipy", "h5py", "PIL", "tqdm", "psutil", "ml_dtypes"}
 
 
@@ -24,8 +26,14 @@ def test_the_process_is_set_up_before_numpy_loads():
 def test_validate_loads_no_runtime_and_no_words_that_a_pass_does_not_need():
   runtimes = {"ai_edge_litert", "iree"}
   words = {f"reports.words.{name}" for name in ("comparisons", "models", "searches")}
+  rarely_needed = {"unittest", "reports.page.document", "datasets.csv_table"}
   loaded = loaded_by("cli.commands.validate", "engine.validation.validator")
-  assert loaded & {*NEVER_AT_THE_START, *runtimes, *words} == set()
+  assert loaded & {*NEVER_AT_THE_START, *runtimes, *words, *rarely_needed} == set()
+
+
+def test_what_the_parsing_worker_loads_ahead_exists_and_needs_no_tensorflow():
+  names = [name.removeprefix("pyiree_tf_support.") for name in parsing_worker.IMPORTS]
+  assert "tensorflow" not in loaded_by(*names)
 
 
 @pytest.mark.parametrize("runtime", ["iree", "litert"])

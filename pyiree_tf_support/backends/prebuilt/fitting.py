@@ -1,7 +1,6 @@
 """Fitting a call's values to a file's function, and its results back: dtypes and batch sizes."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -35,6 +34,15 @@ class Binding:
   @property
   def takes_in_source_order(self) -> list[Tensor]:
     return [self.takes[place] for place in self.inputs]
+
+  @property
+  def input_scales(self) -> dict[int, tuple[str, float, int]]:
+    """The dtype, scale and zero point of each quantised input, by its position in the source."""
+    return {
+      position: (str(tensor.dtype), *tensor.scale)
+      for position, tensor in enumerate(self.takes_in_source_order)
+      if tensor.scale
+    }
 
   def in_file_order(self, inputs: Arrays) -> list[np.ndarray]:
     return [inputs[self.inputs.index(place)] for place in range(len(inputs))]
@@ -116,10 +124,11 @@ def _can_be_split(binding: Binding, total: int, size: int) -> bool:
 
 def _cut(arrays: Arrays, batched: set[int], total: int, size: int) -> list[Arrays]:
   """Returns each call's inputs: `size` rows of the `batched` arrays, and the others whole."""
-  call_count = math.ceil(total / size)
-  rows_by_call = np.minimum(np.arange(call_count * size), total - 1).reshape(call_count, size)
   calls: list[Arrays] = []
-  for rows in rows_by_call:
+  for start in range(0, total, size):
+    rows: slice | np.ndarray = slice(start, start + size)  # A slice copies nothing.
+    if start + size > total:
+      rows = np.minimum(np.arange(start, start + size), total - 1)
     calls.append([array[rows] if i in batched else array for i, array in enumerate(arrays)])
   return calls
 

@@ -44,6 +44,9 @@ class _WaitOptions(NamedTuple):
 class Worker:
   """A process that runs one runtime class. Once it has died, every request raises the reason.
 
+  Args:
+    imports: Modules that it loads as it starts, so that no request has to wait for them.
+
   Attributes:
     death: That reason.
     released: The keys of loaded programs that are no longer needed. The next request takes them.
@@ -57,6 +60,7 @@ class Worker:
     runtime: str,
     environment: Mapping[str, str] | None = None,
     launcher: Launcher = LOCAL,
+    imports: Sequence[str] = (),
   ) -> None:
     self.death: Failure | None = None
     self.released: list[int] = []
@@ -71,7 +75,7 @@ class Worker:
     self._child = self._link.child
     self._is_starting = True
     with contextlib.suppress(OSError):  # If it has gone already, the first request says why.
-      self._link.send(WorkerRequest(START))
+      self._link.send(WorkerRequest(START, (imports,)))
 
   @property
   def alive(self) -> bool:
@@ -241,6 +245,7 @@ class _WorkerVariant(NamedTuple):
 
   key: object
   launcher: Launcher
+  lane: object = None
 
 
 class Workers(dict[tuple[str, _WorkerVariant], Worker]):
@@ -264,18 +269,31 @@ def worker_for(
   key: object,
   environment: Mapping[str, str] | None = None,
   launcher: Launcher = LOCAL,
+  lane: object = None,
+  imports: Sequence[str] = (),
 ) -> Worker:
-  """Returns the live worker with this key and launcher, or starts one without waiting for it."""
+  """Returns the live worker with this key and launcher, or starts one without waiting for it.
+
+  A `lane` has workers of its own, which last until `stop_workers_of` is called for it.
+  """
   workers = RUN.part(Workers)
-  variant = _WorkerVariant(key, launcher)
+  variant = _WorkerVariant(key, launcher, lane)
   worker = workers.get((runtime, variant))
   if worker is not None:
     if worker.alive:
       return worker
     worker.stop()
-  worker = Worker(runtime, environment, launcher)
+  worker = Worker(runtime, environment, launcher, imports)
   workers[runtime, variant] = worker
   return worker
+
+
+def stop_workers_of(lane: object) -> None:
+  """Ends a lane's workers. A call that another thread is making in one of them fails."""
+  workers = RUN.part(Workers)
+  for runtime, variant in list(workers):
+    if variant.lane is lane and (worker := workers.pop((runtime, variant), None)):
+      worker.stop()
 
 
 def ask_once(runtime: str, method: str, **options: Any) -> Any:

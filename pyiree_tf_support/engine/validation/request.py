@@ -1,6 +1,7 @@
 """What a validation is asked to do."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,13 @@ from pyiree_tf_support.engine.pass_rule.requirements import Requirement
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values.accumulators import Metric
 from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
+
+# Each job is a process for each file, with a few open files of ours. Many more would run out.
+_MAX_JOBS = 128
+RETRAINED_NEEDS_LABELS = (
+  "--retrained compares the accuracy of two models. Give samples and their classes, with --dataset "
+  "and --labels."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +43,10 @@ class Request:
   pixel_range: Sequence[float] | None = None
   mean: float | Sequence[float] | None = None
   std: float | Sequence[float] | None = None
+  expected: object = None
+  save_expected: str | os.PathLike[str] | None = None
+  retrained: bool = False
+  jobs: int | None = None
 
   @property
   def is_made_up(self) -> bool:
@@ -50,8 +62,21 @@ class Request:
     size = self.batch_size
     if size is not None and not (hasattr(size, "__index__") and size > 0):
       raise UsageError(f"The batch size must be a whole number above zero, not {size!r}.")
+    self.check_jobs()
     if self.is_made_up and self.labels is not None:
       raise UsageError("There are labels, so inputs cannot be generated. Give a data set.")
+    if self.is_made_up and self.retrained:
+      raise UsageError(RETRAINED_NEEDS_LABELS)
+    if self.is_made_up and self.save_expected is not None:
+      raise UsageError("--save_expected records the outputs for your samples. Give a data set.")
+
+  def check_jobs(self) -> None:
+    jobs = self.jobs
+    if jobs is not None and not (hasattr(jobs, "__index__") and 0 < jobs <= _MAX_JOBS):
+      raise UsageError(
+        f"The number of jobs must be a whole number from 1 to {_MAX_JOBS}, not {jobs!r:.40}. Leave "
+        "it out to use the cores when that pays."
+      )
 
   def for_methods(self, given: str | Sequence[str] | None) -> "Request":
     """Returns this request for one method, for several, or with None for the model's usual one."""

@@ -1,10 +1,11 @@
 """One target's answers, batch by batch: its metrics, its worst samples, and what stopped it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from pyiree_tf_support.diagnosis.validation_facts import (
+  Basis,
   Objection,
   OutputNotGiven,
   OutputOfAnotherType,
@@ -20,6 +21,7 @@ from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values import dtypes, text
 from pyiree_tf_support.values.metrics import OutputMetrics
 from pyiree_tf_support.values.origin import UNKNOWN, Origin
+from pyiree_tf_support.values.output_batch import SampleErrors
 from pyiree_tf_support.values.tolerance import BY_DTYPE
 
 
@@ -34,6 +36,7 @@ class Score:
   """What one target has done so far. It is asked nothing more after its first failure.
 
   Attributes:
+    basis: What the target is held to.
     requirements: Those that were stated, and any tolerance as one more.
     origins: What kind of thing each output is, as far as the reference knows.
     stop: Where and how it failed, if it did.
@@ -48,6 +51,7 @@ class Score:
     self, target: ValidationTarget, request: Request, stated: Sequence[Requirement]
   ) -> None:
     self.target = target
+    self.basis = Basis.RETRAINED if request.retrained else Basis.SAME_MODEL
     self._own_metrics = request.metrics
     self.tolerance = request.tolerance.otherwise(target.traits.tolerance)
     self.requirements = list(stated)
@@ -70,10 +74,14 @@ class Score:
 
     If the target fails, this sets `stop` and returns None, as it then does for every later call.
     """
+    return self.collect(call, lambda: answer_of(self.target, call))
+
+  def collect(self, call: Call, answer: Callable[[], TargetAnswer]) -> TargetAnswer | None:
+    """As `answer`, for a call that may be under way. `answer()` gives or raises what came of it."""
     if self.stop:
       return None
     try:
-      return _answer_of(self.target, call)
+      return answer()
     except UsageError:
       raise
     except Exception as error:
@@ -110,7 +118,7 @@ class Score:
     if not undelegated or not self.stop:
       return
     try:
-      _answer_of(undelegated, self.stop.call)
+      answer_of(undelegated, self.stop.call)
     except Exception:  # So the delegate is not the cause, and the first failure stands.
       return
     self.target = undelegated
@@ -134,6 +142,7 @@ class Score:
       return
     self.clipped_values += answer.clipped_values
     self.quantized_values += answer.quantized_values
+    name_of = call.samples.name if self.basis == Basis.RETRAINED else None
     for name in expected:
       if name not in self.outputs:
         origin = self.origins.get(name, UNKNOWN)
@@ -141,22 +150,30 @@ class Score:
         self.worst[name] = WorstSamples(name)
       expected_rows = call.rows(name, expected[name])
       actual_rows = call.rows(name, answer.outputs[name])
-      errors = self.outputs[name].add(expected_rows, actual_rows, call.samples.labels)
+      errors = self.outputs[name].add(expected_rows, actual_rows, call.samples.labels, name_of)
+      errors = self._ranked(name, errors)
       self.worst[name].add(call.samples, errors, expected_rows, actual_rows)
       if self.first_wrong is None and errors.is_wrong.any():
         self.first_wrong = self.samples
     self.samples += len(call.samples)
 
+  def _ranked(self, name: str, errors: SampleErrors) -> SampleErrors:
+    """Returns the errors of an output's latest batch, by which its worst samples are chosen."""
+    return errors
+
+  def _figures_of(self, name: str) -> dict[str, float]:
+    return self.outputs[name].results()
+
   def results(self) -> dict[str, dict[str, float]]:
     """Returns the value of each metric, by output."""
-    figures = {name: output.results() for name, output in self.outputs.items()}
+    figures = {name: self._figures_of(name) for name in self.outputs}
     file_bytes = self.target.file_bytes()
     if file_bytes:
       for values in figures.values():
         values.setdefault("size_bytes", file_bytes)
     # Any vector has a largest element, but that is shown only for class scores, or when asked for.
     for asked in self.requirements:
-      if asked.metric != "top1_agreement" or asked.outputs(figures):
+      if asked.metric != "top1_agreement" or asked.outputs(figures) or self.basis == Basis.LABELS:
         continue
       for name, output in self.outputs.items():
         if asked.may_be_for(name) and output.top1_agreement is not None:
@@ -164,7 +181,7 @@ class Score:
     return figures
 
 
-def _answer_of(target: ValidationTarget, call: Call) -> TargetAnswer:
+def answer_of(target: ValidationTarget, call: Call) -> TargetAnswer:
   """Asks a target so that it shares no memory with the reference, or with its next answer."""
   if not target.may_reuse_arrays:
     return target.answer(call)
