@@ -1,4 +1,4 @@
-"""Examining each function of a file op by op, and joining the findings into one diagnosis.
+"""Examining each function of a file op by op, against its TensorFlow source.
 
 A file here is a compiled model that can show its inner tensors, such as a `.tflite` file.
 """
@@ -12,14 +12,13 @@ from pyiree_tf_support.diagnosis.case import Case
 from pyiree_tf_support.diagnosis.files import file_worker
 from pyiree_tf_support.diagnosis.graph import history
 from pyiree_tf_support.diagnosis.graph.history import TracedCall
-from pyiree_tf_support.diagnosis.inquiries.file_facts import InOtherFunction
-from pyiree_tf_support.diagnosis.quantization import reproducer
-from pyiree_tf_support.diagnosis.quantization.departures import Departure
-from pyiree_tf_support.diagnosis.quantization.examination import Examination
+from pyiree_tf_support.diagnosis.inquiries import function_findings
+from pyiree_tf_support.diagnosis.inquiries.function_findings import FunctionFinding, ReproducerOrder
+from pyiree_tf_support.diagnosis.quantization import source_original
 from pyiree_tf_support.diagnosis.quantization.file_verdict import FileVerdict
-from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
-from pyiree_tf_support.diagnosis.reproducers.reproducer_facts import NoReproducer
-from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, gravest_first
+from pyiree_tf_support.diagnosis.quantization.original import OpDifference
+from pyiree_tf_support.diagnosis.quantization.source_conversion import FreshConversion
+from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.models.method import BoundCall
 
 
@@ -32,17 +31,8 @@ class InsideView:
   """
 
   diagnosis: Diagnosis
-  differences: Sequence[Departure]
+  differences: Sequence[OpDifference]
   is_quantized: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class _FunctionFinding:
-  """What was found in one function. `wrong` is a kernel that is at fault on its own."""
-
-  diagnosis: Diagnosis
-  examination: Examination
-  wrong: WrongKernel | None
 
 
 def with_layer_table(diagnosis: Diagnosis, case: Case, budget: Budget) -> Diagnosis:
@@ -67,31 +57,16 @@ def look_inside(case: Case, fresh_build: Backend | None, budget: Budget) -> Insi
   findings = _examine_functions(case, fresh_build, budget)
   if not findings:
     raise Undecided("the two sides return different structures")
-  findings.sort(key=lambda finding: gravest_first(finding.diagnosis.verdict))
-  gravest, *others = findings
-  examination = gravest.examination
-
-  diagnosis = gravest.diagnosis
-  if gravest.wrong and fresh_build:
-    diagnosis = _add_reproducer(diagnosis, examination, gravest.wrong, case)
-  for other in others:
-    # A function that only loses to quantisation, with no op to name, is not worth a mention.
-    if other.diagnosis.verdict != Verdict.QUANTIZATION or other.diagnosis.op_name:
-      function = other.examination.calls[0].graph.name
-      diagnosis = diagnosis.ending_with(InOtherFunction(function, other.diagnosis.facts))
-  diagnosis = dataclasses.replace(
-    diagnosis,
-    call=history.first_differing(examination.calls).number if diagnosis.op_name else None,
-    causes=_causes(findings, diagnosis.verdict),
-    unfinished=any(finding.diagnosis.unfinished for finding in findings),
-  )
-  differences = list(examination.source.differences.values())
+  job = case.target.runner.executable.job
+  order = ReproducerOrder(job, case.folder, case.in_words) if fresh_build else None
+  diagnosis, examination = function_findings.joined(findings, order)
+  differences = list(examination.original.differences.values())
   return InsideView(diagnosis, differences, examination.graph.is_quantized)
 
 
 def _examine_functions(
   case: Case, fresh_build: Backend | None, budget: Budget
-) -> list[_FunctionFinding]:
+) -> list[FunctionFinding]:
   """Examines each method that has a call that differs."""
   runner = case.target.runner
   drawn = []
@@ -112,35 +87,19 @@ def _examine(
   drawn: Sequence[BoundCall],
   fresh_build: Backend | None,
   budget: Budget,
-) -> _FunctionFinding:
+) -> FunctionFinding:
   """Examines one function, on the trace's calls and on those of a validation's fair draw."""
   runner = case.target.runner
-  examination = Examination(runner.executable, calls, budget)
+  examination = source_original.examination_of(runner.executable, calls, budget)
   examination.doubts += [finding.message for finding in case.findings_beyond_outputs]
   examination.has_lost_samples = bool(case.draw and case.draw.lost.get(runner.id))
   # None outside a validation, where nothing is required of the file's figures.
   is_too_lossy = runner.id in case.draw.too_lossy if case.draw else None
-  verdict = FileVerdict(examination, fresh_build, runner.backend.is_prebuilt, case.is_made_up)
+  converter = None
+  if fresh_build:
+    converter = FreshConversion(fresh_build, runner.executable, calls[0].step, budget)
+  verdict = FileVerdict(examination, converter, runner.backend.is_prebuilt, case.is_made_up)
   diagnosis = verdict.reach([call.inputs for call in drawn], is_too_lossy)
-  return _FunctionFinding(diagnosis, examination, verdict.wrong)
-
-
-def _add_reproducer(
-  diagnosis: Diagnosis, examination: Examination, wrong: WrongKernel, case: Case
-) -> Diagnosis:
-  """Writes a reproducer of a wrong kernel, and adds its offer to the diagnosis, or why not."""
-  try:
-    offer = reproducer.write(examination, wrong, case.in_words(diagnosis.facts), case.folder)
-  except Undecided as error:
-    return diagnosis.ending_with(NoReproducer(str(error)))
-  return dataclasses.replace(diagnosis.ending_with(offer), reproducer=str(case.folder))
-
-
-def _causes(findings: Sequence[_FunctionFinding], verdict: str) -> tuple[str, ...]:
-  """Returns the causes in all the functions. Quantisation counts only where nothing is graver."""
-  causes: set[str] = set()
-  for finding in findings:
-    causes.update(finding.diagnosis.causes)
-  if verdict != Verdict.QUANTIZATION:
-    causes.discard(Verdict.QUANTIZATION)
-  return tuple(sorted(causes, key=gravest_first))
+  if diagnosis.op_name:
+    diagnosis = dataclasses.replace(diagnosis, call=history.first_differing(calls).number)
+  return FunctionFinding(calls[0].graph.name, diagnosis, examination, verdict.wrong)

@@ -25,8 +25,8 @@ from pyiree_tf_support.diagnosis.inquiries.file_facts import (
   UnfollowedRewrite,
 )
 from pyiree_tf_support.diagnosis.inquiries.file_ops import InsideView
-from pyiree_tf_support.diagnosis.quantization.departures import Departure
-from pyiree_tf_support.diagnosis.quantization.examination import Examination
+from pyiree_tf_support.diagnosis.quantization import source_original
+from pyiree_tf_support.diagnosis.quantization.original import OpDifference
 from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, Weights, undetermined
 from pyiree_tf_support.support.errors import BackendError
 from pyiree_tf_support.traces import compare
@@ -145,7 +145,7 @@ def _has_float64(case: Case) -> bool:
 
 
 def _seems_to_differ_too(
-  fresh: Recording, differences: Sequence[Departure], case: Case, budget: Budget
+  fresh: Recording, differences: Sequence[OpDifference], case: Case, budget: Budget
 ) -> bool:
   """Whether the fresh build also seems to depart from the source at each of the file's ops.
 
@@ -155,12 +155,12 @@ def _seems_to_differ_too(
   differing = [call for call in history.calls_in(case) if call.differing]
   calls = [call for call in differing if call.graph is differing[0].graph]
   try:
-    examination = Examination(fresh.runner.executable, calls, budget)
+    examination = source_original.examination_of(fresh.runner.executable, calls, budget)
     examination.check_worst_calls()
   except (BackendError, Undecided):
     return False
-  return _op_names(differences) <= _op_names(examination.source.differences.values())
+  return _op_names(differences) <= _op_names(examination.original.differences.values())
 
 
-def _op_names(differences: Iterable[Departure]) -> set[str | None]:
-  return {each.node.name if each.node else None for each in differences}
+def _op_names(differences: Iterable[OpDifference]) -> set[str | None]:
+  return {each.place.op.name if each.place else None for each in differences}

@@ -26,7 +26,7 @@ from pyiree_tf_support.diagnosis.inquiries.model_facts import (
   StepFailed,
 )
 from pyiree_tf_support.diagnosis.obstacles import Hindered, Obstacle
-from pyiree_tf_support.diagnosis.reproducers import folder
+from pyiree_tf_support.diagnosis.reproducers import bug_script, folder
 from pyiree_tf_support.diagnosis.reproducers.reproducer_facts import NoReproducer
 from pyiree_tf_support.diagnosis.reproducers.trial_run import TrialRun
 from pyiree_tf_support.diagnosis.result import (
@@ -41,6 +41,7 @@ from pyiree_tf_support.diagnosis.search import describing
 from pyiree_tf_support.diagnosis.search.evidence import Evidence
 from pyiree_tf_support.diagnosis.search.search_facts import WrongOutput
 from pyiree_tf_support.diagnosis.search.target import Target
+from pyiree_tf_support.diagnosis.search.wrong_value import wrong_output
 from pyiree_tf_support.support.errors import BackendError, Status, summarize_exception
 from pyiree_tf_support.support.facts import Fact, Statement
 
@@ -157,7 +158,7 @@ class Inquiry(abc.ABC):
     else:
       self._report_several_ops(evidence.nodes or (), ops_checked)
     if evidence.wrong:
-      self._add_facts(describing.wrong_output(evidence.wrong))
+      self._add_facts(wrong_output(evidence.wrong))
 
   def _report_several_ops(self, nodes: Sequence[Node], ops_checked: bool) -> None:
     """Reports a fault that takes all of these ops, or the whole module if there are none."""
@@ -212,7 +213,7 @@ class Inquiry(abc.ABC):
       failure=attempt.failure,
       wrong=evidence.wrong,
       expected=evidence.expected,
-      script=folder.script_of(attempt, self._target, evidence.wrong),
+      script=bug_script.script_of(attempt, self._target, evidence.wrong),
       op_types=[node.type for node in evidence.nodes or () if node.type != "Const"],
       explains_the_value=any(_shows_a_wrong_value(fact) for fact in facts),
     )

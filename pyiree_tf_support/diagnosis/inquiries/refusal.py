@@ -24,7 +24,7 @@ from pyiree_tf_support.diagnosis.inquiries.refusal_facts import (
   UnconfirmedOps,
 )
 from pyiree_tf_support.diagnosis.obstacles import Hindered, Obstacle
-from pyiree_tf_support.diagnosis.reproducers import folder
+from pyiree_tf_support.diagnosis.reproducers import bug_script, folder
 from pyiree_tf_support.diagnosis.reproducers.reproducer_facts import NoReproducer, ReproducerOffer
 from pyiree_tf_support.diagnosis.reproducers.trial_run import TrialRun
 from pyiree_tf_support.diagnosis.result import Because, Diagnosis, Scope, Verdict, undetermined
@@ -229,7 +229,7 @@ class _RefusalInquiry:
         target.settings,
         explanation=self._case.in_words(explanation),
         failure=attempt.failure,
-        script=folder.script_of(attempt, target, wrong=None),
+        script=bug_script.script_of(attempt, target, wrong=None),
         op_types=[node.type for node in refused.ops],
       )
       return folder.write(standalone, bug, trial, self._budget, self._case.folder)

@@ -24,13 +24,14 @@ from pyiree_tf_support.diagnosis.result import PassingTolerance, Scope, Verdict
 from pyiree_tf_support.diagnosis.rounding import whole_trace
 from pyiree_tf_support.diagnosis.rounding.measures import PerElement, magnitude
 from pyiree_tf_support.diagnosis.search import added_state, controls, describing, static_shapes
-from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.search.evidence import Evidence
 from pyiree_tf_support.diagnosis.search.mismatches import (
   LargestErrors,
   MismatchSearch,
   SearchResult,
 )
 from pyiree_tf_support.diagnosis.search.tipping import Tip
+from pyiree_tf_support.diagnosis.search.wrong_value import WrongValue, wrong_output
 from pyiree_tf_support.support.facts import Fact, Statement
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.values import dtypes
@@ -136,7 +137,7 @@ class WrongValueInquiry(Inquiry):
     self._set(verdict=Verdict.FAULT, call=call.number, scope=Scope.MODULE)
     self._add_facts(NotRounding())
     self._add_reason(NoOpBlamed(AddedState(str(call))))
-    self._add_facts(describing.wrong_output(evidence.wrong))
+    self._add_facts(wrong_output(evidence.wrong))
     return evidence
 
   def _report_quantisation(self, evidence: Evidence) -> None:

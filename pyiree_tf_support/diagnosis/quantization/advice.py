@@ -1,33 +1,26 @@
 """What to do when a sound file loses too much, tried by converting the source in that way.
 
-The "culprits" are the ops whose quantisation causes most of the loss. `fresh_build` is a backend
-that converts the source again.
+The "culprits" are the ops whose quantisation causes most of the loss. With no source, a way to lose
+less can only be simulated, so no gain is promised.
 """
 
-import collections
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.compiling.abilities import Remedy
-from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.backends.core.opened_file import FileGraph, FileOp
-from pyiree_tf_support.backends.core.programs import Arrays, Job
-from pyiree_tf_support.backends.registry import NamedBackend
-from pyiree_tf_support.backends.runner import Runner
-from pyiree_tf_support.diagnosis.budget import Budget, Undecided
-from pyiree_tf_support.diagnosis.files import margins
+from pyiree_tf_support.backends.core.programs import Arrays
+from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
-from pyiree_tf_support.diagnosis.quantization.loss_facts import ConversionAdvice, NoConversionAdvice
-from pyiree_tf_support.models import interfaces
-from pyiree_tf_support.models.graph import Graph
-from pyiree_tf_support.models.model import Model
-from pyiree_tf_support.models.variables import to_array
+from pyiree_tf_support.diagnosis.quantization.loss_facts import (
+  ConversionAdvice,
+  NoConversionAdvice,
+  UntriedAdvice,
+)
 from pyiree_tf_support.support.errors import BackendError, Status
-from pyiree_tf_support.traces.recording import CallRecord
 
 # Half of the error's energy. A smaller gain is not worth a new conversion.
 WORTHWHILE_DB = 3.0
@@ -35,16 +28,26 @@ WORTHWHILE_DB = 3.0
 _INT4_STEPS = 16
 # At most one sample in so many is scored, so that most are left to calibrate on.
 _SAMPLES_FOR_EACH_SCORED = 4
-# Of the time that is left. A conversion may take this much, and scoring it takes the rest.
-_SHARE_OF_TIME = 0.8
 
 
 @dataclasses.dataclass(frozen=True)
 class Advice:
   """What to tell the user, and the names of the ops for `denylisted_nodes`."""
 
-  fact: ConversionAdvice | NoConversionAdvice
+  fact: ConversionAdvice | UntriedAdvice | NoConversionAdvice
   in_float: Sequence[str] = ()
+
+
+class SourceConverter(Protocol):
+  """What converts a file's source again."""
+
+  def code_for(self, remedy: Remedy) -> str | None:
+    """Returns the Python that converts in this way, or None if there is no such advice."""
+
+  def measure(
+    self, remedy: Remedy, calibration: Sequence[Arrays], scored: Sequence[Arrays]
+  ) -> float:
+    """Converts the source, and returns the signal-to-noise ratio of its worst output."""
 
 
 class _Way(NamedTuple):
@@ -55,7 +58,7 @@ class _Way(NamedTuple):
 
 
 def advise(
-  examination: Examination, culprits: Sequence[FileOp], fresh_build: Backend, snr_db: float
+  examination: Examination, culprits: Sequence[FileOp], converter: SourceConverter, snr_db: float
 ) -> Advice:
   """Returns the least drastic way to convert that does notably better than the file's `snr_db`.
 
@@ -71,12 +74,11 @@ def advise(
   for remedy, simulated_snr_db in _ways(examination, culprits):
     if simulated_snr_db is not None and simulated_snr_db < needed_db:
       continue
-    offer = abilities.with_less_loss(fresh_build, remedy)
-    if not offer:  # The backend gives no advice on quantisation.
+    code = converter.code_for(remedy)
+    if code is None:  # The backend gives no advice on quantisation.
       break
-    _, code = offer
     try:
-      measured_db = _convert_and_measure(examination, remedy, fresh_build, calibration, scored)
+      measured_db = converter.measure(remedy, calibration, scored)
     except (BackendError, Undecided) as error:
       if isinstance(error, BackendError) and error.failure.status != Status.TIMEOUT:
         continue  # The converter does not take it.
@@ -90,18 +92,29 @@ def advise(
   return Advice(NoConversionAdvice())
 
 
-def recalibrated(examination: Examination, fresh_build: Backend) -> float | None:
+def untried(examination: Examination, culprits: Sequence[FileOp], snr_db: float) -> Advice:
+  """Returns the least drastic way that no simulation rules out, for a file with no source."""
+  has_integers = any(op.arithmetic != "float" for op in examination.graph.ops)
+  for remedy, simulated_snr_db in _ways(examination, culprits):
+    is_ruled_out = simulated_snr_db is not None and simulated_snr_db < snr_db + WORTHWHILE_DB
+    may_be_no_change = remedy.scheme == "float16" and not has_integers
+    if not is_ruled_out and not may_be_no_change:
+      return Advice(UntriedAdvice(remedy.scheme, tuple(remedy.in_float)), remedy.in_float)
+  return Advice(NoConversionAdvice())
+
+
+def recalibrated(examination: Examination, converter: SourceConverter) -> float | None:
   """Converts the source to int8, calibrated on the samples, and returns that file's SNR in dB.
 
   That is None if the conversion fails or the backend has none, and for an int16 file, whose loss an
   int8 one says nothing about.
   """
   remedy = Remedy("int8")
-  if examination.graph.has_dtype("int16") or not abilities.with_less_loss(fresh_build, remedy):
+  if examination.graph.has_dtype("int16") or converter.code_for(remedy) is None:
     return None
   scored = examination.samples[: examination.simulated]
   try:
-    return _convert_and_measure(examination, remedy, fresh_build, examination.samples, scored)
+    return converter.measure(remedy, examination.samples, scored)
   except (BackendError, Undecided):
     return None
 
@@ -170,47 +183,3 @@ def _has_coarse_weights(examination: Examination) -> bool:
       if np.all(np.abs(stored.values) <= _INT4_STEPS * stored.step):
         return True
   return False
-
-
-def _convert_and_measure(
-  examination: Examination,
-  remedy: Remedy,
-  fresh_build: Backend,
-  calibration: Sequence[Arrays],
-  scored: Sequence[Arrays],
-) -> float:
-  """Converts the source, and returns the signal-to-noise ratio of its worst output."""
-  budget = examination.budget
-  budget.begin("converting the source as the advice says")
-  step = examination.calls[0].step
-  # The model has only this method, since each signature would need samples of its own.
-  model = Model(examination.executable.model.source, [step.method])
-  graph = model.bind(step.method, step.inputs, step.kwargs).graph
-  names = interfaces.input_names(graph, model.instance)[0]
-  samples = [(graph.name, dict(zip(names, inputs, strict=True))) for inputs in calibration]
-  offer = abilities.with_less_loss(fresh_build, dataclasses.replace(remedy, samples=samples))
-  assert offer
-  backend, _ = offer
-  settings = examination.executable.job.settings
-  limit = min(settings.compile_timeout, budget.remaining * _SHARE_OF_TIME)
-  job = Job(dataclasses.replace(settings, compile_timeout=limit), "advice")
-  runner = Runner(model, NamedBackend("advice", "advice", backend), job)
-  return _worst_snr(runner, graph, scored, budget)
-
-
-def _worst_snr(runner: Runner, graph: Graph, samples: Sequence[Arrays], budget: Budget) -> float:
-  """Runs the samples, and returns the SNR of the worst float output against the source."""
-  session = runner.session
-  signals: dict[int, float] = collections.defaultdict(float)
-  errors: dict[int, float] = collections.defaultdict(float)
-  for inputs in samples:
-    budget.check()
-    expected_outputs = [to_array(tensor) for tensor in graph.function(*inputs)]
-    outputs = session.call(graph, inputs, CallRecord())
-    for position, (actual, expected) in enumerate(zip(outputs, expected_outputs, strict=True)):
-      if expected.dtype.kind == "f" and actual.shape == expected.shape:
-        signals[position] += margins.energy(expected)
-        errors[position] += margins.energy(actual - expected)
-  if not signals:
-    raise Undecided("no output is a float")
-  return min(margins.decibels(signals[position], errors[position]) for position in signals)

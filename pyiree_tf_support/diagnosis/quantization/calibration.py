@@ -39,8 +39,8 @@ def report(loss: Loss) -> bool:
   examination, findings = loss.examination, loss.findings
   recalibrated_snr_db = None
   # A file of another model would gain from a new conversion whatever its ranges are.
-  if loss.fresh_build and not findings.causes:
-    recalibrated_snr_db = advice.recalibrated(examination, loss.fresh_build)
+  if loss.converter and not findings.causes:
+    recalibrated_snr_db = advice.recalibrated(examination, loss.converter)
   if recalibrated_snr_db is None:
     if not any(_is_off(loss, index) for index in findings.measured):
       return False
@@ -87,7 +87,7 @@ def _blame_the_worst_range(loss: Loss, fact: BadCalibration, cause: Cause) -> Ba
   """Returns a copy of the fact with the range that is most to blame, and its likely cause.
 
   That is the range of an input if one is off, and otherwise that of one of the costliest ops. It
-  also sets `cause.node`, and marks the op in `loss.findings`.
+  also sets `cause.place`, and marks the op in `loss.findings`.
   """
   inputs = _inputs_that_are_off(loss)
   input_name = None
@@ -111,7 +111,7 @@ def _blame_the_worst_range(loss: Loss, fact: BadCalibration, cause: Cause) -> Ba
     likely_cause = LikelySlip(CalibrationSlip.LACKS_THE_LOST_CLASS)
   if fact.recalibrated_snr_db is None:  # Otherwise calibrating again was seen to help.
     likely_cause = loss.inherited_range(op) or likely_cause
-  cause.node = loss.examination.place_of(op.index)
+  cause.place = loss.examination.original.place_of(op.index)
   loss.findings.marks.setdefault(op.index, "range")
   misfit = RangeMisfit(
     input_name=input_name,

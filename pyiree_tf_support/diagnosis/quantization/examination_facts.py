@@ -1,13 +1,24 @@
 """What the examination of a file finds on its kernels, and what it has to leave in doubt.
 
-A `place` is None for an op of the file that has no counterpart in the source.
+A `place` is None for an op of the file that has no counterpart in the source. With no source,
+it is the file's own op.
 """
 
 import dataclasses
 import enum
 
+from pyiree_tf_support.diagnosis.files.differences import CompiledOp
 from pyiree_tf_support.diagnosis.graph.graph_facts import SourceOp
 from pyiree_tf_support.support.facts import Fact, Statement
+
+
+class HeldTo(enum.Enum):
+  """What a file is examined against."""
+
+  SOURCE = enum.auto()  # A TensorFlow model.
+  FILE = enum.auto()  # Another file, whose weights and ops can be read.
+  ANSWERS = enum.auto()  # Only the outputs that it should give.
+  NOTHING = enum.auto()  # As with labels alone.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,7 +26,7 @@ class PlacedOp:
   """The type of an op of the file, and the op of the source that it stands for."""
 
   type: str
-  place: SourceOp | None
+  place: SourceOp | CompiledOp | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +106,7 @@ class OpHindrance(enum.Enum):
 
   HIDES_ITS_STEPS = enum.auto()
   WEIGHTS_UNEXPLAINED = enum.auto()
+  WEIGHTS_UNLIKE_THE_REFERENCES = enum.auto()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,3 +135,21 @@ class ExcusedKernel(Fact):
 
   op: PlacedOp
   excuse: ExtremeScales | DelegateInHalfPrecision
+
+
+@dataclasses.dataclass(frozen=True)
+class TwinIsNotReference(Fact):
+  """The file's ops in float32 give an `output` that is further off than rounding explains."""
+
+  output: str
+  held_to: HeldTo
+
+
+@dataclasses.dataclass(frozen=True)
+class OnlyKernelsChecked(Fact):
+  """Each op of a file is right, and nothing in it explains how its answers or figures differ."""
+
+
+@dataclasses.dataclass(frozen=True)
+class OpsOnlyRound(Fact):
+  """Each op of a float file is right, and its answers are off only as far as rounding goes."""

@@ -4,12 +4,12 @@ import dataclasses
 from typing import Literal
 
 from pyiree_tf_support.backends.core.opened_file import FileOp
-from pyiree_tf_support.diagnosis.files.source_names import SourceNames
-from pyiree_tf_support.diagnosis.graph.dataflow import Node
+from pyiree_tf_support.diagnosis.files.differences import CompiledOp
 from pyiree_tf_support.diagnosis.graph.graph_facts import SourceOp
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.examination_facts import PlacedOp
 from pyiree_tf_support.diagnosis.quantization.examiner import Measured
+from pyiree_tf_support.diagnosis.quantization.original import OpPlace
 from pyiree_tf_support.diagnosis.result import Verdict
 from pyiree_tf_support.support.facts import Fact
 
@@ -19,11 +19,11 @@ OpMark = Literal["fault", "differs", "range", "loss"]
 
 @dataclasses.dataclass
 class Cause:
-  """One reason for a file's error, with its explanation and its place in the source."""
+  """One reason for a file's error, with its explanation and its place."""
 
   verdict: Verdict
   facts: list[Fact]
-  node: Node | None = None
+  place: OpPlace | None = None
 
 
 class FileFindings:
@@ -39,25 +39,23 @@ class FileFindings:
 
   def __init__(self, examination: Examination) -> None:
     self.examination = examination
-    self.names = SourceNames(examination.executable.model)
     self.causes: list[Cause] = []
     self.measured: dict[int, Measured] = {}
     self.shares: dict[int, float] = {}
     self.marks: dict[int, OpMark] = {}
     self.in_float: tuple[str, ...] = ()
 
-  def place(self, op: FileOp) -> SourceOp | None:
-    """Returns the source's op for one of the file's, as a fact holds it."""
-    node = self.examination.place_of(op.index)
-    return self.names.op(node) if node else None
+  def place(self, op: FileOp) -> SourceOp | CompiledOp | None:
+    """Returns what a user calls an op of the file, as a fact holds it."""
+    place = self.examination.original.place_of(op.index)
+    return place.op if place else None
 
   def placed(self, op: FileOp) -> PlacedOp:
     """Returns the type of a file's op together with its `place`."""
     return PlacedOp(op.type, self.place(op))
 
   def input_names(self) -> dict[int, str]:
-    """Returns the source's name for each of the file's input tensors."""
+    """Returns the original's name for each of the file's input tensors."""
     examination = self.examination
-    interface = examination.executable.model.interface(examination.calls[0].graph)
-    names = interface["inputs"]["names"][0]
+    names = examination.original.input_names
     return dict(zip(examination.graph.inputs, names, strict=True))

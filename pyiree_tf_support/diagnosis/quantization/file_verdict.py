@@ -3,20 +3,22 @@
 import dataclasses
 from collections.abc import Sequence
 
-from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.backends.core.programs import Arrays
 from pyiree_tf_support.diagnosis.budget import Undecided, Unfinished
 from pyiree_tf_support.diagnosis.files.differences import FilePlace, ModelDiffers
+from pyiree_tf_support.diagnosis.graph.graph_facts import SourceOp
 from pyiree_tf_support.diagnosis.quantization import (
   calibration,
   kernel_evidence,
   layer_rows,
   ordinary_loss,
 )
+from pyiree_tf_support.diagnosis.quantization.advice import SourceConverter
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   ExaminationDoubt,
   ExcusedKernel,
+  HeldTo,
   KernelFault,
   KernelOnItsOwn,
   OpHindrance,
@@ -26,6 +28,7 @@ from pyiree_tf_support.diagnosis.quantization.examination_facts import (
 from pyiree_tf_support.diagnosis.quantization.file_findings import Cause, FileFindings
 from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
 from pyiree_tf_support.diagnosis.quantization.loss import Loss
+from pyiree_tf_support.diagnosis.quantization.original import OpPlace
 from pyiree_tf_support.diagnosis.result import (
   BackendPart,
   Because,
@@ -45,7 +48,7 @@ class FileVerdict:
   A step that cannot be finished leaves a doubt, and keeps what the earlier ones found.
 
   Args:
-    fresh_build: Converts the source again, to try what is advised.
+    converter: Converts the source again, to try what is advised, if there is a source.
     is_made_up: The inputs were generated, so they say nothing of the file's ranges.
 
   Attributes:
@@ -54,11 +57,11 @@ class FileVerdict:
   """
 
   def __init__(
-    self, found: Examination, fresh_build: Backend | None, is_prebuilt: bool, is_made_up: bool
+    self, found: Examination, converter: SourceConverter | None, is_prebuilt: bool, is_made_up: bool
   ) -> None:
     self.found = found
     self.wrong: WrongKernel | None = None
-    self._fresh_build = fresh_build
+    self._converter = converter
     self._is_prebuilt = is_prebuilt
     self._is_made_up = is_made_up
     self._findings = FileFindings(found)
@@ -96,7 +99,7 @@ class FileVerdict:
     """Adds the error that has stopped a step as a doubt, and notes if it is an `Unfinished`."""
     if isinstance(error, Unfinished):
       self._is_unfinished = True
-    self.found.doubt(str(error))
+    self.found.original.doubt(str(error))
 
   def _diagnosis(self) -> Diagnosis:
     """Returns the diagnosis: the verdict and place of the gravest cause, and the facts of all."""
@@ -122,33 +125,33 @@ class FileVerdict:
       has_wrong_kernel = "fault" in findings.marks.values()
       at_fault = BackendPart.RUNTIME if has_wrong_kernel else BackendPart.CONVERTER
       diagnosis = dataclasses.replace(diagnosis, scope=scope, at_fault=at_fault)
-    return findings.names.blaming(gravest.node, diagnosis)
+    return _blaming(gravest.place, diagnosis)
 
   def _report_differences(self) -> None:
-    """Adds a cause if some ops differ from the source. In our own conversion, that is a fault."""
+    """Adds a cause if some ops differ from the original. If we converted it, that is a fault."""
     found, findings = self.found, self._findings
-    by_op = found.source.differences
+    by_op = found.original.differences
     if not by_op:
       return
-    for departure in by_op.values():
-      findings.marks[departure.op.index] = "differs"
+    for index in by_op:
+      findings.marks[index] = "differs"
     first, *later = (by_op[index] for index in sorted(by_op))
-    other_layers = findings.names.layers(each.node for each in later)
+    other_layers = tuple(dict.fromkeys(each.place.layer for each in later if each.place))
     fact = ModelDiffers(
       is_prebuilt=self._is_prebuilt,
-      place=FilePlace(findings.names.op(first.node) if first.node else None),
-      how=first.difference,
+      place=FilePlace(first.place.op if first.place else None),
+      how=first.how,
       all_layers=self._count_if_all_layers_differ(),
       other_layers=other_layers,
       is_rest_confirmed=not other_layers and not found.doubts,
     )
     verdict = Verdict.DIFFERENT_MODEL if self._is_prebuilt else Verdict.FAULT
-    findings.causes.append(Cause(verdict, [fact], first.node))
+    findings.causes.append(Cause(verdict, [fact], first.place))
 
   def _count_if_all_layers_differ(self) -> int | None:
     """Returns the number of ops with weights, if there are several and each has other ones."""
     layers = {op.index for op in self.found.graph.ops if op.weights is not None}
-    if len(layers) > 1 and layers.issubset(self.found.source.stale_ops):
+    if len(layers) > 1 and layers.issubset(self.found.original.stale_ops):
       return len(layers)
     return None
 
@@ -161,7 +164,7 @@ class FileVerdict:
       findings.marks[kernel.op.index] = "fault"
     first, *others = faulty
     fault = KernelFault(findings.placed(first.op), kernel_evidence.of(first, self.found.graph))
-    cause = Cause(Verdict.FAULT, [fault], self.found.place_of(first.op.index))
+    cause = Cause(Verdict.FAULT, [fault], self.found.original.place_of(first.op.index))
     findings.causes.insert(0, cause)  # It stands even if the next step cannot be finished.
     cause.facts.append(self._run_alone(first))
     if others:
@@ -187,8 +190,11 @@ class FileVerdict:
     """Adds a doubt for each of the first few ops whose kernel or weights could not be checked."""
     found = self.found
     unexamined = [(op, OpHindrance.HIDES_ITS_STEPS) for op in found.graph.ops if op.hides_steps]
-    if not found.source.differences:  # Once the file is known to differ, these change nothing.
-      unexamined += [(op, OpHindrance.WEIGHTS_UNEXPLAINED) for op in found.source.uncompared]
+    if not found.original.differences:  # Once the file is known to differ, these change nothing.
+      why = OpHindrance.WEIGHTS_UNLIKE_THE_REFERENCES
+      if found.original.kind == HeldTo.SOURCE:
+        why = OpHindrance.WEIGHTS_UNEXPLAINED
+      unexamined += [(op, why) for op in found.original.uncompared]
     for op, why in unexamined[:_MAX_UNEXAMINED_OPS]:
       found.doubts.append(OpNotExamined(self._findings.placed(op), why))
 
@@ -199,7 +205,7 @@ class FileVerdict:
     loss is called ordinary only if nothing else was found and nothing is in doubt.
     """
     found, findings = self.found, self._findings
-    loss = Loss(findings, self._fresh_build, self._is_made_up)
+    loss = Loss(findings, self._converter, self._is_made_up)
     if calibration.report(loss):
       return
     for kernel in kernels:
@@ -207,3 +213,14 @@ class FileVerdict:
         found.doubts.append(ExcusedKernel(findings.placed(kernel.op), kernel.excuse))
     if not findings.causes and not found.doubts:
       ordinary_loss.report(loss, is_too_lossy)
+
+
+def _blaming(place: OpPlace | None, diagnosis: Diagnosis) -> Diagnosis:
+  """Returns a copy of a diagnosis that names this place, if there is one."""
+  if not place:
+    return diagnosis
+  op = place.op
+  line = op.source if isinstance(op, SourceOp) else None
+  return dataclasses.replace(
+    diagnosis, op_type=op.type, op_name=op.name, layer=place.layer, source=line
+  )

@@ -44,17 +44,17 @@ def _row(
   examination = findings.examination
   tensor = examination.graph.tensors[result]
   measured = findings.measured[result]
-  node = examination.place_of(op.index)
+  place = examination.original.place_of(op.index)
   if op.role == "converts" and op.inputs and op.inputs[0] in input_names:
     layer = f"input {input_names[op.inputs[0]]!r}" if len(input_names) > 1 else "input"
   else:
-    layer = findings.names.layer(node) if node else tensor.name
-  # The source itself clips to a range that it has learnt in training, so that is no loss.
-  is_calibrated = tensor.range and result not in examination.source.trained
+    layer = place.layer if place else tensor.name
+  # The original itself clips to a range that it has learnt in training, so that is no loss.
+  is_calibrated = tensor.range and result not in examination.original.trained
   return {
     "layer": layer,
     "op": op.type,
-    "op_name": node.name if node else None,
+    "op_name": place.op.name if place else None,
     "tensor": tensor.name,
     "quantized": op.is_quantized,
     "own_snr_db": measured.own_snr_db,

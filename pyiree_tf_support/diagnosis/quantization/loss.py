@@ -1,7 +1,7 @@
 """What is known of a quantised file's loss, whether that is from its calibration or is ordinary."""
 
-from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.backends.core.opened_file import FileOp
+from pyiree_tf_support.diagnosis.quantization.advice import SourceConverter
 from pyiree_tf_support.diagnosis.quantization.file_findings import FileFindings
 from pyiree_tf_support.diagnosis.quantization.loss_facts import InheritedRange, QuantizedIds
 
@@ -25,16 +25,18 @@ class Loss:
   """The loss of a file whose ops have been measured. Making one runs a simulation.
 
   Attributes:
-    fresh_build: Converts the source again, to try what is advised.
+    converter: Converts the source again, to try what is advised, if there is a source.
     is_made_up: The inputs were generated, so they say nothing of the file's ranges.
     simulated: What calibrating on the samples would give, if it is scored on those very samples.
   """
 
-  def __init__(self, findings: FileFindings, fresh_build: Backend | None, is_made_up: bool) -> None:
+  def __init__(
+    self, findings: FileFindings, converter: SourceConverter | None, is_made_up: bool
+  ) -> None:
     self.findings = findings
     self.examination = findings.examination
     self.graph = self.examination.graph
-    self.fresh_build = fresh_build
+    self.converter = converter
     self.is_made_up = is_made_up
     self.examination.budget.begin("simulating a calibration on the samples")
     self.simulated = self.examination.examiner.recalibration(self.examination.simulated)

@@ -1,13 +1,16 @@
 """What is found on a quantised file's loss: bad calibration, ordinary loss, and advice.
 
-A `place` is None for an op of the file that has no counterpart in the source.
+A `place` is None for an op of the file that has no counterpart in the source. With no source,
+it is the file's own op.
 """
 
 import dataclasses
 import enum
 
 from pyiree_tf_support.backends.core.opened_file import Span
+from pyiree_tf_support.diagnosis.files.differences import CompiledOp
 from pyiree_tf_support.diagnosis.graph.graph_facts import SourceOp
+from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo
 from pyiree_tf_support.support.facts import Fact
 
 
@@ -79,7 +82,7 @@ class RangeMisfit:
   """
 
   input_name: str | None
-  place: SourceOp | None
+  place: SourceOp | CompiledOp | None
   stored: Span
   needed: Span
   clipped: float
@@ -113,7 +116,7 @@ class QuantizedIds(Fact):
   An id that is off by one reads an unrelated row of the table, so no such error is small.
   """
 
-  place: SourceOp | None
+  place: SourceOp | CompiledOp | None
   step: float
 
 
@@ -123,6 +126,7 @@ class OrdinaryLoss(Fact):
 
   calls: int
   were_ranges_checked: bool
+  held_to: HeldTo = HeldTo.SOURCE
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,7 +139,7 @@ class CostlyOp:
   """
 
   share: float
-  place: SourceOp | None
+  place: SourceOp | CompiledOp | None
   is_at_input: bool
   span: Span | None
   inherited: InheritedRange | None
@@ -164,6 +168,19 @@ class ConversionAdvice(Fact):
   snr_db: float
   advised_snr_db: float | None = None
   error: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class UntriedAdvice(Fact):
+  """A way to convert that may lose less. With no source, it cannot be tried.
+
+  Attributes:
+    scheme: That of a `Remedy`.
+    in_float: The names of the results of the ops to keep in float.
+  """
+
+  scheme: str
+  in_float: tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from pyiree_tf_support.backends.core.opened_file import FileOp
 from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.quantization import advice
+from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo, OnlyKernelsChecked
 from pyiree_tf_support.diagnosis.quantization.file_findings import Cause
 from pyiree_tf_support.diagnosis.quantization.loss import Loss
 from pyiree_tf_support.diagnosis.quantization.loss_facts import (
@@ -23,8 +24,13 @@ def report(loss: Loss, is_too_lossy: bool | None) -> None:
   `is_too_lossy` is None if the user requires nothing of the file. `_FLOOR_DB` then decides, unless
   the inputs were made up.
   """
+  original = loss.examination.original
+  if original.kind == HeldTo.NOTHING and is_too_lossy and loss.simulated.snr_db >= _FLOOR_DB:
+    # The file loses little, and with no right answers its ops in float may be just as bad.
+    original.doubt(OnlyKernelsChecked())
+    return
   calls = len(loss.examination.samples)
-  fact = OrdinaryLoss(calls, were_ranges_checked=loss.can_judge_ranges)
+  fact = OrdinaryLoss(calls, were_ranges_checked=loss.can_judge_ranges, held_to=original.kind)
   cause = Cause(Verdict.QUANTIZATION, [fact, *loss.quantized_ids()])
   loss.findings.causes.append(cause)
   if is_too_lossy is None:
@@ -37,17 +43,21 @@ def report(loss: Loss, is_too_lossy: bool | None) -> None:
 
 
 def _add_advice(loss: Loss, cause: Cause) -> None:
-  """Adds the costliest ops to a cause, and a better way to convert if there is a converter."""
+  """Adds the costliest ops to a cause, and a better way to convert."""
   culprits = loss.costliest_ops(ranges_only=False)
   if culprits:
-    cause.node = loss.examination.place_of(culprits[0].index)
+    cause.place = loss.examination.original.place_of(culprits[0].index)
   for op in culprits:
     loss.findings.marks[op.index] = "loss"
   cause.facts.append(SourcesOfLoss(tuple(_costly_op(loss, op) for op in culprits)))
-  if loss.fresh_build:
-    given = advice.advise(loss.examination, culprits, loss.fresh_build, loss.simulated.snr_db)
-    cause.facts.append(given.fact)
-    loss.findings.in_float = tuple(given.in_float)
+  if loss.converter:
+    given = advice.advise(loss.examination, culprits, loss.converter, loss.simulated.snr_db)
+  elif loss.examination.original.kind != HeldTo.SOURCE:
+    given = advice.untried(loss.examination, culprits, loss.simulated.snr_db)
+  else:  # Only the table of layers is wanted.
+    return
+  cause.facts.append(given.fact)
+  loss.findings.in_float = tuple(given.in_float)
 
 
 def _costly_op(loss: Loss, op: FileOp) -> CostlyOp:

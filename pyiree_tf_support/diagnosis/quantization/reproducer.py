@@ -5,24 +5,24 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from pyiree_tf_support.backends.core.programs import Job
 from pyiree_tf_support.backends.runtimes.standalone import Standalone, copy_runtime
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
-from pyiree_tf_support.diagnosis.reproducers import bug_script
+from pyiree_tf_support.diagnosis.reproducers import file_script
 from pyiree_tf_support.diagnosis.reproducers import folder as folders
 from pyiree_tf_support.diagnosis.reproducers.reproducer_facts import ReproducerOffer
 from pyiree_tf_support.diagnosis.reproducers.trial_run import TrialRun
-from pyiree_tf_support.diagnosis.search.evidence import WrongValue
+from pyiree_tf_support.diagnosis.search.wrong_value import WrongValue
 from pyiree_tf_support.support import scratch
 
 
 def write(
-  found: Examination, wrong: WrongKernel, explanation: Sequence[str], folder: Path
+  found: Examination, wrong: WrongKernel, explanation: Sequence[str], job: Job, folder: Path
 ) -> ReproducerOffer:
   """Writes the reproducer of a wrong kernel into a folder, and returns what offers it."""
   runtime = StorableRuntime.of(found.made.program)
-  job = found.executable.job
   value = WrongValue(wrong.position, wrong.actual, wrong.expected, wrong.limit, wrong.actual.dtype)
   with (
     tempfile.TemporaryDirectory(dir=scratch.root()) as staging,
@@ -33,7 +33,7 @@ def write(
     code = None
     script = runtime.script()
     if script:
-      code = bug_script.of_file(path.read_bytes(), wrong.inputs, value, script)
+      code = file_script.of_file(path.read_bytes(), wrong.inputs, value, script)
     bug = folders.Bug(
       job.backend_id, job.settings, explanation, wrong=value, script=code, op_types=[wrong.op.type]
     )

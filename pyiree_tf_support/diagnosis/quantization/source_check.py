@@ -47,11 +47,6 @@ class SourceCheck:
     self._weights.blame_stale_layers()
 
   @property
-  def stale_ops(self) -> list[int]:
-    """The indices of the ops whose constants are not the source's."""
-    return [index for index, departure in self.differences.items() if departure.is_in_weights]
-
-  @property
   def uncompared(self) -> list[FileOp]:
     """The ops whose weights could not be held to the source's, though they should have been."""
     return self._weights.uncompared()

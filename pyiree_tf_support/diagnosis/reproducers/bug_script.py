@@ -1,26 +1,30 @@
 """A small program as a Python script that needs nothing of this library, for a bug tracker."""
 
-import base64
 import inspect
 import itertools
-import zlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
 
+from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.core.programs import MadeCall
 from pyiree_tf_support.diagnosis.graph import history, kernels
 from pyiree_tf_support.diagnosis.graph.dataflow import LOOPS, Contents, Dataflow, Node, Value
-from pyiree_tf_support.diagnosis.search.evidence import WrongValue
+from pyiree_tf_support.diagnosis.reproducers.file_script import ArrayWriter, Unwritable
+from pyiree_tf_support.diagnosis.rounding.measures import distance, magnitude
+from pyiree_tf_support.diagnosis.search.target import Attempt, Target
+from pyiree_tf_support.diagnosis.search.wrong_value import WrongValue
 from pyiree_tf_support.values import text
 
-# A script with more elements than this, in all of its arrays, is too long to paste.
-_MAX_ELEMENTS = 2000
-# The same for its ops.
+# A script with more ops than this is too long to paste.
 _MAX_OPS = 60
-# The same for the characters of a packed file, which take about as much room as those elements.
-_MAX_PACKED = 4 * _MAX_ELEMENTS
+# A script's rtol and atol when there is no wrong element to go by, as with a crash.
+_DEFAULT_TOLERANCE = 1e-4
+# Otherwise they are this share of the error, so that the script fails clearly.
+_SHARE_OF_THE_ERROR = 1 / 4
+# They are never more than this, which is well beyond rounding already.
+_LOOSEST_TOLERANCE = 1e-2
 _SCRIPT = """\
 import numpy as np
 import tensorflow as tf
@@ -41,22 +45,33 @@ for theirs, ours in zip(got, expected, strict=True):
   assert theirs.shape == ours.shape, (theirs.shape, ours.shape)
   np.testing.assert_allclose(theirs, ours, rtol={tolerance:g}, atol={tolerance:g})
 """
-_OF_A_FILE = """\
-import base64, zlib
-import numpy as np
-
-content = zlib.decompress(base64.b64decode("{content}"))
-inputs = [{inputs}]
-{backend}
-expected = {expected}
-print("expected", expected, "got", got[{position}], sep="\\n")
-assert got[{position}].shape == expected.shape
-np.testing.assert_allclose(got[{position}], expected, rtol=0, atol={tolerance:g})
-"""
 
 
-class _Unwritable(Exception):
-  """The program is too large to read, or has what a script cannot say."""
+def script_of(attempt: Attempt, target: Target, wrong: WrongValue | None) -> str | None:
+  """Returns a script that repeats an attempt with the bare tools, if one can."""
+  if not isinstance(target.backend, abilities.WritesScripts):
+    return None
+  call = attempt.steps[-1]
+  code = target.backend.script(attempt.executable.job.settings, call.record.route)
+  if not code or len(attempt.steps) > 1:  # A script makes only one call.
+    return None
+  if attempt.executable.rewritten(call.graph) is not call.graph:
+    return None  # This library changed the graph before compiling it, which a script would not.
+  return of_call(call, code, _tolerance_that_shows(wrong))
+
+
+def _tolerance_that_shows(wrong: WrongValue | None) -> float:
+  """Returns an rtol and atol at which a script fails clearly on the wrong value.
+
+  It is a share of the largest error, rounded to one digit. Anything but real numbers gets 0.
+  """
+  if not wrong or wrong.actual.shape != wrong.expected.shape:
+    return _DEFAULT_TOLERANCE
+  if wrong.expected.dtype.kind not in "biuf":
+    return 0.0
+  errors = distance(wrong.actual, wrong.expected) / (1 + magnitude(wrong.expected.astype(complex)))
+  tolerance = min(np.max(errors, initial=0) * _SHARE_OF_THE_ERROR, _LOOSEST_TOLERANCE)
+  return float(f"{tolerance:.0e}")
 
 
 def of_call(call: MadeCall, backend_code: str, tolerance: float) -> str | None:
@@ -77,7 +92,7 @@ def of_call(call: MadeCall, backend_code: str, tolerance: float) -> str | None:
     inputs = [writer.array(array) for array in call.inputs]
     variables = [writer.capture(value, array) for value, array in captures.items()]
     function = list(writer.function("f", program, program.inputs[:count], len(graph.output_specs)))
-  except _Unwritable:
+  except Unwritable:
     return None
   resets = []
   if graph.written:  # The backend's run may have changed the variables.
@@ -96,52 +111,19 @@ def of_call(call: MadeCall, backend_code: str, tolerance: float) -> str | None:
   )
 
 
-def of_file(
-  content: bytes, inputs: Sequence[np.ndarray], wrong: WrongValue, code: str
-) -> str | None:
-  """Returns a script that holds a compiled file, which `code` runs. None if that is too large."""
-  packed = base64.b64encode(zlib.compress(content)).decode()
-  if len(packed) > _MAX_PACKED or wrong.actual.shape != wrong.expected.shape:
-    return None
-  writer = _SourceWriter()
-  try:
-    given = [writer.array(array) for array in inputs]
-    expected = writer.array(wrong.expected)
-  except _Unwritable:
-    return None
-  limit = float(np.broadcast_to(wrong.limit, wrong.expected.shape)[wrong.worst()])
-  return _OF_A_FILE.format(
-    content=packed,
-    inputs=", ".join(given),
-    backend=code.strip(),
-    expected=expected,
-    position=wrong.position,
-    tolerance=limit,
-  )
-
-
-class _SourceWriter:
-  """Writes a program as Python that calls `tf.raw_ops`. It raises `_Unwritable` if it cannot.
+class _SourceWriter(ArrayWriter):
+  """Writes a program as Python that calls `tf.raw_ops`. It raises `Unwritable` if it cannot.
 
   Attributes:
     attributes: The attribute of the script's module that holds each captured value.
   """
 
   def __init__(self) -> None:
+    super().__init__()
     self.attributes: dict[Value, str] = {}
     self._expressions: dict[Value, str] = {}
     self._numbers = itertools.count()  # These keep the script's names apart.
-    self._elements = 0
     self._ops = 0
-
-  def array(self, array: Contents) -> str:
-    """Returns an expression for an array, and counts its elements towards the script's limit."""
-    if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
-      raise _Unwritable
-    self._elements += array.size
-    if self._elements > _MAX_ELEMENTS:
-      raise _Unwritable
-    return text.as_code(array)
 
   def capture(self, value: Value, array: Contents) -> str:
     """Returns the line that gives the module a variable, or a constant."""
@@ -174,7 +156,7 @@ class _SourceWriter:
       return
     self._ops += 1
     if self._ops > _MAX_OPS or not _can_be_written(node):
-      raise _Unwritable
+      raise Unwritable
     given = [self._expressions[value] for value in node.inputs]
     number = next(self._numbers)
     result = f"t{number}"

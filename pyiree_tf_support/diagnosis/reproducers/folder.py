@@ -12,17 +12,11 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.backends.building import toolchain
-from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.runtimes.standalone import Standalone
 from pyiree_tf_support.diagnosis.budget import Budget
-from pyiree_tf_support.diagnosis.graph import kernels
-from pyiree_tf_support.diagnosis.reproducers import bug_script
 from pyiree_tf_support.diagnosis.reproducers.reproducer_facts import ReproducerOffer
 from pyiree_tf_support.diagnosis.reproducers.trial_run import TrialRun
-from pyiree_tf_support.diagnosis.rounding.measures import distance, magnitude
-from pyiree_tf_support.diagnosis.search import describing
-from pyiree_tf_support.diagnosis.search.evidence import WrongValue
-from pyiree_tf_support.diagnosis.search.target import Attempt, Target
+from pyiree_tf_support.diagnosis.search.wrong_value import WrongValue, wrong_output
 from pyiree_tf_support.support.errors import Failure, Stage, Status
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import dtypes, npy
@@ -31,12 +25,6 @@ from pyiree_tf_support.values import dtypes, npy
 _TITLED_OPS = 4
 # `check.py` knows an error by this many of its first words. Another error is another bug.
 _WORDS_OF_AN_ERROR = 3
-# A script's rtol and atol when there is no wrong element to go by, as with a crash.
-_DEFAULT_TOLERANCE = 1e-4
-# Otherwise they are this share of the error, so that the script fails clearly.
-_SHARE_OF_THE_ERROR = 1 / 4
-# They are never more than this, which is well beyond rounding already.
-_LOOSEST_TOLERANCE = 1e-2
 # The folders of an absolute path, which would mean nothing to a reader on another machine.
 _FOLDERS = re.compile(r"(?<= )/\S*/")
 
@@ -141,33 +129,6 @@ def write(
   return ReproducerOffer(str(folder / "run.sh"), needs_tensorflow="tensorflow" in to_install)
 
 
-def script_of(attempt: Attempt, target: Target, wrong: WrongValue | None) -> str | None:
-  """Returns a script that repeats an attempt with the bare tools, if one can."""
-  if not isinstance(target.backend, abilities.WritesScripts):
-    return None
-  call = attempt.steps[-1]
-  code = target.backend.script(attempt.executable.job.settings, call.record.route)
-  if not code or len(attempt.steps) > 1:  # A script makes only one call.
-    return None
-  if attempt.executable.rewritten(call.graph) is not call.graph:
-    return None  # This library changed the graph before compiling it, which a script would not.
-  return bug_script.of_call(call, code, _tolerance_that_shows(wrong))
-
-
-def _tolerance_that_shows(wrong: WrongValue | None) -> float:
-  """Returns an rtol and atol at which a script fails clearly on the wrong value.
-
-  It is a share of the largest error, rounded to one digit. Anything but real numbers gets 0.
-  """
-  if not wrong or wrong.actual.shape != wrong.expected.shape:
-    return _DEFAULT_TOLERANCE
-  if wrong.expected.dtype.kind not in "biuf":
-    return 0.0
-  errors = distance(wrong.actual, wrong.expected) / (1 + magnitude(wrong.expected.astype(complex)))
-  tolerance = min(np.max(errors, initial=0) * _SHARE_OF_THE_ERROR, _LOOSEST_TOLERANCE)
-  return float(f"{tolerance:.0e}")
-
-
 def _readme(bug: Bug, standalone: Standalone, packages: Sequence[str]) -> str:
   readme = _README.format(
     title=bug.title,
@@ -187,7 +148,7 @@ def _report(bug: Bug, packages: Sequence[str]) -> str:
     got = f"{bug.failure.status}: {bug.failure.summary}"
     explanation += f"\n\nExpected a result, as TensorFlow gives. Got {got}"
   elif bug.wrong and not bug.explains_the_value:
-    explanation += f"\n\nGot {describing.wrong_output(bug.wrong)}"
+    explanation += f"\n\nGot {wrong_output(bug.wrong)}"
   needed = list(packages)
   steps = "```sh\n./run.sh  # In the attached folder.\n```"
   if bug.script:
@@ -240,7 +201,10 @@ def _first_words(failure: Failure) -> list[str]:
 
 def _save_right_value(wrong: WrongValue, folder: Path) -> dict[str, Any]:
   """Saves the right value and its limit, and returns the entry that `check.compare` reads."""
-  expected = _save(kernels.widen(wrong.expected), folder, f"expected_{wrong.position}")
+  right = wrong.expected
+  if dtypes.is_inexact(right.dtype):
+    right = dtypes.widen(right)
+  expected = _save(right, folder, f"expected_{wrong.position}")
   limit = _save(np.asarray(wrong.limit, np.float64), folder, f"limit_{wrong.position}")
   return {
     **expected,

@@ -1,6 +1,7 @@
 """Measuring arrays and their errors, where they may hold NaN or an infinity."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -13,6 +14,8 @@ PerElement = np.ndarray | float
 FLOAT32_ROUNDOFF = 2.0**-24
 # Only the roundoff of float64, which is 2**-53, lies below this.
 _FLOAT64_ROUNDOFF_BELOW = 2.0**-50
+# Ten to a lower power than this is too near zero for a float64.
+_LEAST_EXPONENT = -320
 
 
 def roundoff(dtype: np.dtype) -> float:
@@ -68,3 +71,20 @@ def _float_distance(actual: np.ndarray, exact: np.ndarray) -> np.ndarray:
 def is_identical(first: np.ndarray, second: np.ndarray) -> bool:
   """Whether no element differs. NaN is the same as NaN."""
   return not distance(first, second).any()
+
+
+def least_tolerance(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> float:
+  """Returns the least rtol and atol, of two digits, that each actual and expected float passes."""
+  least = 0.0
+  for actual, expected in pairs:
+    if dtypes.is_inexact(expected.dtype):
+      needed = distance(actual, expected) / (1 + magnitude(dtypes.widen(expected)))
+      least = max(least, float(needed.max(initial=0)))
+  return _next_with_two_digits(least) if 0 < least < math.inf else least
+
+
+def _next_with_two_digits(number: float) -> float:
+  """Returns the next number above that has two significant digits: 0.0013 for 0.00123."""
+  second_digit = 10.0 ** max(math.floor(math.log10(number)) - 1, _LEAST_EXPONENT)
+  rounded_up = (math.floor(number / second_digit) + 1) * second_digit
+  return float(f"{rounded_up:.2g}")

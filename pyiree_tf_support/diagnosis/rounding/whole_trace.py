@@ -6,7 +6,6 @@ float64 result that rounding can reach. A `stepped` result is what the backend g
 its ops was checked, which keeps it from fusing them.
 """
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -21,6 +20,7 @@ from pyiree_tf_support.diagnosis.rounding import noisy_replays
 from pyiree_tf_support.diagnosis.rounding.measures import (
   distance,
   is_identical,
+  least_tolerance,
   magnitude,
   roundoff,
   smallest_normal,
@@ -47,8 +47,6 @@ _MUCH_NEARER = 1000
 _DIGITS_LEFT = 1 / 3
 # A relative error beyond this is too much in any precision.
 _MOST_RELATIVE_ERROR = 0.25
-# Ten to a lower power than this is too near zero for a float64.
-_LEAST_EXPONENT = -320
 
 
 class Float64Run:
@@ -248,18 +246,5 @@ def coarse_ops(call: TracedCall) -> Iterator[OpDoubt]:
 
 def passing_tolerance(calls: Iterable[TracedCall]) -> float:
   """Returns the least value of two digits that passes every float, as both rtol and atol."""
-  least = 0.0
-  for call in calls:
-    for output in call.outputs:
-      if output.is_comparable and dtypes.is_inexact(output.expected.dtype):
-        size = magnitude(dtypes.widen(output.expected))
-        needed = distance(output.actual, output.expected) / (1 + size)
-        least = max(least, float(needed.max(initial=0)))
-  return _next_with_two_digits(least) if 0 < least < math.inf else least
-
-
-def _next_with_two_digits(number: float) -> float:
-  """Returns the next number above that has two significant digits: 0.0013 for 0.00123."""
-  second_digit = 10.0 ** max(math.floor(math.log10(number)) - 1, _LEAST_EXPONENT)
-  rounded_up = (math.floor(number / second_digit) + 1) * second_digit
-  return float(f"{rounded_up:.2g}")
+  outputs = [output for call in calls for output in call.outputs if output.is_comparable]
+  return least_tolerance((output.actual, output.expected) for output in outputs)

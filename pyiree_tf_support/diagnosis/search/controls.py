@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from pyiree_tf_support.diagnosis.graph import kernels
 from pyiree_tf_support.diagnosis.rounding.measures import distance
-from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.search.evidence import Evidence
 from pyiree_tf_support.diagnosis.search.target import Attempt, Target
+from pyiree_tf_support.diagnosis.search.wrong_value import WrongValue
 
 # The simplest programs. There are two, since either may be the very op that fails.
 _SIMPLEST = (tf.negative, tf.abs)

@@ -9,16 +9,16 @@ from pyiree_tf_support.diagnosis.graph.dataflow import Contents, Node
 from pyiree_tf_support.diagnosis.graph.graph_facts import SourceOp
 from pyiree_tf_support.diagnosis.graph.op_kinds import OpKind
 from pyiree_tf_support.diagnosis.graph.source_lines import source_op
-from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.search.evidence import Evidence
 from pyiree_tf_support.diagnosis.search.search_facts import (
   BlamedOp,
   OpaqueOperand,
   OperandElement,
   OperandStart,
   ShownOperand,
-  WrongOutput,
 )
-from pyiree_tf_support.values import dtypes, text
+from pyiree_tf_support.diagnosis.search.wrong_value import WrongValue, printed, wrong_output
+from pyiree_tf_support.values import text
 
 # The elements of an operand that are shown. More would not fit on a line.
 _SHOWN_ELEMENTS = 6
@@ -41,21 +41,6 @@ def blamed_op(evidence: Evidence, layer: str | None = None) -> BlamedOp:
     was_probed=evidence.probed,
     operands=_operands(node, evidence.inputs, evidence.wrong),
     output=wrong_output(evidence.wrong) if evidence.wrong else None,
-  )
-
-
-def wrong_output(wrong: WrongValue) -> WrongOutput:
-  """Describes a wrong result by its worst element, or by its type and shape if those are wrong."""
-  actual, expected = wrong.actual, wrong.expected
-  if actual.shape != expected.shape or actual.dtype != wrong.dtype:
-    shape = ",".join(str(size) for size in expected.shape)
-    return WrongOutput(text.describe(actual), expected=f"{dtypes.dtype_name(wrong.dtype)}[{shape}]")
-  index = wrong.worst()
-  return WrongOutput(
-    text.describe(actual),
-    expected=_printed(expected.astype(actual.dtype)[index]),
-    got=_printed(actual[index]),
-    index=index,
   )
 
 
@@ -89,17 +74,11 @@ def _is_elementwise(node: Node, inputs: Sequence[Contents], result: np.ndarray) 
 def _element_of(array: Contents, shape: tuple[int, ...], index: tuple[int, ...]) -> ShownOperand:
   if not isinstance(array, np.ndarray):
     return OpaqueOperand(array.dtype.name)
-  return OperandElement(text.describe(array), _printed(np.broadcast_to(array, shape)[index]))
+  return OperandElement(text.describe(array), printed(np.broadcast_to(array, shape)[index]))
 
 
 def _start_of(array: Contents) -> ShownOperand:
   if not isinstance(array, np.ndarray):
     return OpaqueOperand(array.dtype.name)
-  elements = tuple(_printed(element) for element in array.flat[:_SHOWN_ELEMENTS])
+  elements = tuple(printed(element) for element in array.flat[:_SHOWN_ELEMENTS])
   return OperandStart(text.describe(array), elements, has_more=array.size > _SHOWN_ELEMENTS)
-
-
-def _printed(element: object) -> str:
-  if isinstance(element, np.float16):  # Numpy prints the float16 2048 as 2.048e+03.
-    return f"{float(element):.5g}"
-  return f"{element!s:.40}"

@@ -7,40 +7,8 @@ import numpy as np
 
 from pyiree_tf_support.diagnosis.graph.dataflow import Contents, Node
 from pyiree_tf_support.diagnosis.graph.graph_facts import Nesting
-from pyiree_tf_support.diagnosis.rounding.measures import PerElement, distance
 from pyiree_tf_support.diagnosis.search.target import Attempt
-from pyiree_tf_support.values import dtypes
-
-# Stands in for a limit of zero, to divide by.
-_LEAST_LIMIT = 1e-150
-
-
-@dataclasses.dataclass(frozen=True)
-class WrongValue:
-  """An output, which is wrong if an element is further than `limit` from `expected`.
-
-  Attributes:
-    position: Its place among the program's outputs.
-    dtype: The type that it should have. `expected` may be wider.
-  """
-
-  position: int
-  actual: np.ndarray
-  expected: np.ndarray
-  limit: PerElement
-  dtype: np.dtype
-
-  @property
-  def is_wrong(self) -> bool:
-    if dtypes.dtype_name(self.actual.dtype) != dtypes.dtype_name(self.dtype):
-      return True
-    return bool(np.any(distance(self.actual, self.expected) > self.limit))
-
-  def worst(self) -> tuple[int, ...]:
-    """Returns the index of the element whose error is the most times its limit."""
-    error = distance(self.actual, self.expected)
-    excess = np.where(error > self.limit, error / np.maximum(self.limit, _LEAST_LIMIT), 0.0)
-    return tuple(int(i) for i in np.unravel_index(np.argmax(excess), error.shape))
+from pyiree_tf_support.diagnosis.search.wrong_value import WrongValue
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,8 +13,9 @@ from pyiree_tf_support.diagnosis.graph.replay import Replay, Values
 from pyiree_tf_support.diagnosis.rounding import noisy_replays
 from pyiree_tf_support.diagnosis.rounding.measures import PerElement, distance, magnitude
 from pyiree_tf_support.diagnosis.search import shrinking
-from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.search.evidence import Evidence
 from pyiree_tf_support.diagnosis.search.target import Target
+from pyiree_tf_support.diagnosis.search.wrong_value import WrongValue
 
 # An error is a fault only beyond this many times that of a run that is known to be sound.
 _MARGIN = 4

@@ -28,10 +28,11 @@ from pyiree_tf_support.diagnosis.rounding.measures import distance, is_identical
 from pyiree_tf_support.diagnosis.rounding.noisy_replays import Envelope
 from pyiree_tf_support.diagnosis.rounding.rounding_facts import VariableDoubt
 from pyiree_tf_support.diagnosis.search import fusion_faults, tipping
-from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.search.evidence import Evidence
 from pyiree_tf_support.diagnosis.search.search_facts import OpsUnchecked, is_in_a_loop
 from pyiree_tf_support.diagnosis.search.stepping import Stepper
 from pyiree_tf_support.diagnosis.search.target import Target
+from pyiree_tf_support.diagnosis.search.wrong_value import WrongValue
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.traces.recording import CallRecord
 

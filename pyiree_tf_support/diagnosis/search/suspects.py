@@ -26,8 +26,9 @@ from pyiree_tf_support.diagnosis.rounding import noisy_replays, op_checks
 from pyiree_tf_support.diagnosis.rounding.measures import distance, magnitude, roundoff
 from pyiree_tf_support.diagnosis.rounding.op_checks import Grade, OpCheck
 from pyiree_tf_support.diagnosis.rounding.rounding_facts import OpDoubt, OpTrouble
-from pyiree_tf_support.diagnosis.search.evidence import Evidence, WrongValue
+from pyiree_tf_support.diagnosis.search.evidence import Evidence
 from pyiree_tf_support.diagnosis.search.target import Attempt, Target
+from pyiree_tf_support.diagnosis.search.wrong_value import WrongValue
 
 # A fused op may use its operand before that is rounded, which moves it by a few roundings.
 _SLIGHT_ROUNDINGS = 32

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pyiree_tf_support.backends.core.opened_file import Span
+from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo
 from pyiree_tf_support.diagnosis.quantization.loss_facts import (
   BadCalibration,
   CalibratedOnOtherScaling,
@@ -18,6 +19,7 @@ from pyiree_tf_support.diagnosis.quantization.loss_facts import (
   QuantizedIds,
   RangeMisfit,
   SourcesOfLoss,
+  UntriedAdvice,
   UsualScaling,
 )
 from pyiree_tf_support.reports.words.file_differences import op_words
@@ -57,6 +59,22 @@ _SCHEMES = {
   "dynamic_range": "Use int8 weights, and quantise nothing else (dynamic range)",
   "float16": "Use float16 weights",
   "float32": "Do not quantise",
+}
+# Each goes on with "is right for its precision".
+_ORDINARY = {
+  HeldTo.SOURCE: (
+    "Ordinary loss from quantisation, and no bug. The weights are the source's, and every op"
+  ),
+  HeldTo.FILE: (
+    "Ordinary loss from quantisation, and no bug. The weights are the reference's, and every op"
+  ),
+  HeldTo.ANSWERS: (
+    "Ordinary loss from quantisation. In float32 its ops give the reference's answers, as nearly "
+    "as rounded weights can, and every op"
+  ),
+  HeldTo.NOTHING: (
+    "The file loses only what quantisation must, against its own ops in float32. Every op"
+  ),
 }
 
 
@@ -157,8 +175,8 @@ def _ordinary_loss(fact: OrdinaryLoss) -> Iterator[str]:
   if fact.were_ranges_checked:
     ranges = ", and calibrating on these samples would gain little"
   yield (
-    "Ordinary loss from quantisation, and no bug. The weights are the source's, and every op is "
-    f"right for its precision{ranges} (examined on {text.count(fact.calls, 'call')})."
+    f"{_ORDINARY[fact.held_to]} is right for its precision{ranges} "
+    f"(examined on {text.count(fact.calls, 'call')})."
   )
 
 
@@ -196,6 +214,14 @@ def _advice(fact: ConversionAdvice) -> Iterator[str]:
       f"Converted that way, it gave {fact.advised_snr_db:.1f} dB in place of {fact.snr_db:.1f}. "
       "That is on a few of the samples, so validate the new file on all of them."
     )
+
+
+@words_for.register
+def _untried_advice(fact: UntriedAdvice) -> Iterator[str]:
+  yield f"{_SCHEMES[fact.scheme]}{':' if fact.in_float else '.'}"
+  for name in fact.in_float:
+    yield f"  {name!r}"
+  yield "With no source to convert, what that gains is not known. Validate the new file."
 
 
 @words_for.register

@@ -7,16 +7,20 @@ from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   ExaminationDoubt,
   ExcusedKernel,
   ExtremeScales,
+  HeldTo,
   KernelFault,
   KernelGivesOtherShape,
   KernelGivesOtherValue,
   KernelOnItsOwn,
   NonFiniteOnOneSide,
+  OnlyKernelsChecked,
   OpHindrance,
   OpNotExamined,
+  OpsOnlyRound,
   OtherKernelFaults,
   ShownTensorsChangeAnswers,
   SourceIsNotReference,
+  TwinIsNotReference,
 )
 from pyiree_tf_support.reports.words import file_loss  # noqa: F401  Importing it fills the table.
 from pyiree_tf_support.reports.words.file_differences import SHOWN_PLACES, op_words
@@ -27,6 +31,7 @@ _HINDRANCES = {
   OpHindrance.WEIGHTS_UNEXPLAINED: (
     "its weights are not the source's as they stand, and no folding explains that"
   ),
+  OpHindrance.WEIGHTS_UNLIKE_THE_REFERENCES: "its weights are not the reference's as they stand",
 }
 
 
@@ -78,6 +83,14 @@ def _doubt(fact: ExaminationDoubt) -> Iterator[str]:
   yield f"Undetermined: {sentence(fact.why)}"
 
 
+@words_for.register
+def _only_rounds(_: OpsOnlyRound) -> Iterator[str]:
+  yield (
+    "Explained by rounding: each op is right, and the answers are as near the reference's as "
+    "float32 rounding leaves them."
+  )
+
+
 # The rest are clauses, which a doubt and `Diagnosis.reason` put into their sentences.
 
 
@@ -114,3 +127,19 @@ def _extreme_scales(fact: ExtremeScales) -> Iterator[str]:
 @words_for.register
 def _half_precision(_: DelegateInHalfPrecision) -> Iterator[str]:
   yield "the delegate seems to compute it in half precision"
+
+
+@words_for.register
+def _twin_is_not_reference(fact: TwinIsNotReference) -> Iterator[str]:
+  words = (
+    f"even in float32, the file's ops do not give the reference's {fact.output}, and rounding "
+    "does not explain that"
+  )
+  if fact.held_to == HeldTo.ANSWERS:
+    words += ". It may be of another version of the model, or take its inputs in another form"
+  yield words
+
+
+@words_for.register
+def _only_kernels(_: OnlyKernelsChecked) -> Iterator[str]:
+  yield "every op is right for its precision, and nothing more can be told from the file itself"

@@ -1,0 +1,81 @@
+"""Converting a file's source again, to measure what a way to lose less would gain."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+
+from pyiree_tf_support.backends.compiling import abilities
+from pyiree_tf_support.backends.compiling.abilities import Remedy
+from pyiree_tf_support.backends.compiling.backend import Backend
+from pyiree_tf_support.backends.core.executable import Executable
+from pyiree_tf_support.backends.core.programs import Arrays, Job
+from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.backends.runner import Runner
+from pyiree_tf_support.diagnosis.budget import Budget, Undecided
+from pyiree_tf_support.diagnosis.files import margins
+from pyiree_tf_support.models import interfaces
+from pyiree_tf_support.models.graph import Graph
+from pyiree_tf_support.models.model import Model
+from pyiree_tf_support.models.variables import to_array
+from pyiree_tf_support.traces.call import ModuleCall
+from pyiree_tf_support.traces.recording import CallRecord
+
+# Of the time that is left. A conversion may take this much, and scoring it takes the rest.
+_SHARE_OF_TIME = 0.8
+
+
+@dataclasses.dataclass(frozen=True)
+class FreshConversion:
+  """The `SourceConverter` for one method of a TensorFlow model.
+
+  Attributes:
+    fresh_build: The backend that converts the source again.
+    executable: The file, with its model.
+    step: Any call of the method.
+  """
+
+  fresh_build: Backend
+  executable: Executable
+  step: ModuleCall
+  budget: Budget
+
+  def code_for(self, remedy: Remedy) -> str | None:
+    offer = abilities.with_less_loss(self.fresh_build, remedy)
+    return offer[1] if offer else None
+
+  def measure(
+    self, remedy: Remedy, calibration: Sequence[Arrays], scored: Sequence[Arrays]
+  ) -> float:
+    budget, step = self.budget, self.step
+    budget.begin("converting the source as the advice says")
+    # The model has only this method, since each signature would need samples of its own.
+    model = Model(self.executable.model.source, [step.method])
+    graph = model.bind(step.method, step.inputs, step.kwargs).graph
+    names = interfaces.input_names(graph, model.instance)[0]
+    samples = [(graph.name, dict(zip(names, inputs, strict=True))) for inputs in calibration]
+    offer = abilities.with_less_loss(self.fresh_build, dataclasses.replace(remedy, samples=samples))
+    assert offer
+    backend, _ = offer
+    settings = self.executable.job.settings
+    limit = min(settings.compile_timeout, budget.remaining * _SHARE_OF_TIME)
+    job = Job(dataclasses.replace(settings, compile_timeout=limit), "advice")
+    runner = Runner(model, NamedBackend("advice", "advice", backend), job)
+    return _worst_snr(runner, graph, scored, budget)
+
+
+def _worst_snr(runner: Runner, graph: Graph, samples: Sequence[Arrays], budget: Budget) -> float:
+  """Runs the samples, and returns the SNR of the worst float output against the source."""
+  session = runner.session
+  signals: dict[int, float] = collections.defaultdict(float)
+  errors: dict[int, float] = collections.defaultdict(float)
+  for inputs in samples:
+    budget.check()
+    expected_outputs = [to_array(tensor) for tensor in graph.function(*inputs)]
+    outputs = session.call(graph, inputs, CallRecord())
+    for position, (actual, expected) in enumerate(zip(outputs, expected_outputs, strict=True)):
+      if expected.dtype.kind == "f" and actual.shape == expected.shape:
+        signals[position] += margins.energy(expected)
+        errors[position] += margins.energy(actual - expected)
+  if not signals:
+    raise Undecided("no output is a float")
+  return min(margins.decibels(signals[position], errors[position]) for position in signals)
