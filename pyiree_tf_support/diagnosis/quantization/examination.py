@@ -50,6 +50,7 @@ class Examination:
     original_of: Returns what the opened file is to be held to.
 
   Attributes:
+    file: As it is opened in a worker.
     made: The first of the calls as calls of the file, with the program and function that take them.
     examiner: Runs the file and its twin, in a worker.
     graph: The file's ops and tensors.
@@ -71,12 +72,12 @@ class Examination:
     self.samples: list[Arrays] = []
     self.has_lost_samples = False
     self._work_of_a_call = 0  # In elements.
-    self._file = FileUnderExamination(file_calls, calls[0].inputs, budget)
-    self.made = self._file.made
-    self.examiner = self._file.examiner
-    self.graph = self._file.graph
+    self.file = FileUnderExamination(file_calls, calls[0].inputs, budget)
+    self.made = self.file.made
+    self.examiner = self.file.examiner
+    self.graph = self.file.graph
     self.calls = [call.dequantized(self.graph) for call in calls]
-    self.original = original_of(self._file)
+    self.original = original_of(self.file)
     self.doubts = self.original.doubts
 
   def check_worst_calls(self) -> None:
@@ -128,7 +129,7 @@ class Examination:
     It raises if that would take too much memory, and stores the work in `_work_of_a_call`.
     """
     graph = self.graph
-    batches = self._file.batches_of(inputs)
+    batches = self.file.batches_of(inputs)
     # Where the file leaves a size open, all of its tensors are taken to grow as its inputs do.
     declared = sum(graph.tensors[index].size for index in graph.inputs) or 1
     growth = max(1, sum(array.size for array in batches[0]) // declared)

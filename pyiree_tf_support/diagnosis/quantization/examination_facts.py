@@ -152,4 +152,16 @@ class OnlyKernelsChecked(Fact):
 
 @dataclasses.dataclass(frozen=True)
 class OpsOnlyRound(Fact):
-  """Each op of a float file is right, and its answers are off only as far as rounding goes."""
+  """A float file's answers are off only as far as rounding goes."""
+
+
+@dataclasses.dataclass(frozen=True)
+class LossIsTheReferences(Fact):
+  """A float file is right, and differs only because its reference is quantised."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RuntimeDepartsFromTwin(Fact):
+  """A float file's ops give the right `output`, and a user's runtime gives another."""
+
+  output: str

@@ -119,10 +119,24 @@ class FileExaminer:
 
   def run_twin(self, inputs: Arrays) -> list[np.ndarray]:
     """Returns the twin's results for a call."""
-    tensors = self._twin.run(inputs)
-    if any(index not in tensors for index in self._graph.outputs):  # No op makes a constant output.
-      tensors = self._run_file(inputs, checks_kernels=False) | tensors
-    return [tensors[index] for index in self._graph.outputs]
+    return self._picked(self._graph.outputs, self._twin.run(inputs), inputs)
+
+  def run_unrounded(self, inputs: Arrays, wanted: Sequence[int]) -> list[np.ndarray]:
+    """Returns these tensors of the twin for a call, in which not even a trained one is rounded."""
+    given = dict(zip(self._graph.inputs, inputs, strict=True))
+    return self._picked(wanted, self._twin.run_part(self._graph.ops, given), inputs)
+
+  def run_shaken(
+    self, inputs: Arrays, wanted: Sequence[int], dithered: Collection[int], seed: int
+  ) -> list[np.ndarray]:
+    """Does the same with the random errors of `FloatTwin.run_part_shaken`."""
+    given = dict(zip(self._graph.inputs, inputs, strict=True))
+    tensors = self._twin.run_part_shaken(self._graph.ops, given, dithered, seed)
+    return self._picked(wanted, tensors, inputs)
+
+  def run_file(self, inputs: Arrays) -> list[np.ndarray]:
+    """Returns the file's results for a call."""
+    return self._picked(self._graph.outputs, {}, inputs)
 
   def check_kernels(self, inputs: Arrays) -> list[np.ndarray]:
     """Checks each kernel on one call, and returns the file's results."""
@@ -198,6 +212,12 @@ class FileExaminer:
 
   def _ops_at(self, indices: Sequence[int]) -> list[FileOp]:
     return [self._graph.ops[index] for index in indices]
+
+  def _picked(self, wanted: Sequence[int], tensors: Tensors, inputs: Arrays) -> list[np.ndarray]:
+    """Returns some tensors of a call. The file gives any that is lacking, as a constant output is."""
+    if any(index not in tensors for index in wanted):
+      tensors = self._run_file(inputs, checks_kernels=False) | tensors
+    return [tensors[index] for index in wanted]
 
   def _run_file(self, inputs: Arrays, checks_kernels: bool) -> Tensors:
     """Makes a call on the real runtime, and returns the values that its tensors stand for."""

@@ -18,7 +18,7 @@ from pyiree_tf_support.diagnosis.quantization import layer_names
 from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo
 from pyiree_tf_support.diagnosis.quantization.remote import FileUnderExamination
 from pyiree_tf_support.diagnosis.quantization.worst_calls import BatchesByCall
-from pyiree_tf_support.support.facts import Fact, Statement
+from pyiree_tf_support.support.facts import Statement
 from pyiree_tf_support.values import dtypes
 
 # The most calls on which the twin strays that are held to the original, op by op.
@@ -44,7 +44,7 @@ class OpDifference:
 
   op: FileOp
   place: OpPlace | None
-  how: Fact
+  how: Statement
   is_in_weights: bool = False
 
 
@@ -132,7 +132,7 @@ class RunnableOriginal(Original):
 
     A difference may show on few samples.
     """
-    if self.differences:  # The file is known to differ already.
+    if self.differences or not samples:  # With a difference, the file is known to differ already.
       return
     strays = []  # A row for each call, and a column for each output.
     for ours, theirs in zip(twin_answers, self._answers(samples), strict=True):

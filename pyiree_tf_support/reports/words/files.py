@@ -12,12 +12,14 @@ from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   KernelGivesOtherShape,
   KernelGivesOtherValue,
   KernelOnItsOwn,
+  LossIsTheReferences,
   NonFiniteOnOneSide,
   OnlyKernelsChecked,
   OpHindrance,
   OpNotExamined,
   OpsOnlyRound,
   OtherKernelFaults,
+  RuntimeDepartsFromTwin,
   ShownTensorsChangeAnswers,
   SourceIsNotReference,
   TwinIsNotReference,
@@ -85,9 +87,22 @@ def _doubt(fact: ExaminationDoubt) -> Iterator[str]:
 
 @words_for.register
 def _only_rounds(_: OpsOnlyRound) -> Iterator[str]:
+  yield ("Explained by rounding: the answers are as near the reference's as float32 leaves them.")
+
+
+@words_for.register
+def _loss_of_the_reference(_: LossIsTheReferences) -> Iterator[str]:
   yield (
-    "Explained by rounding: each op is right, and the answers are as near the reference's as "
-    "float32 rounding leaves them."
+    "The loss is the reference's, which is quantised. This file is the same model in float32, and "
+    "every op of it is right."
+  )
+
+
+@words_for.register
+def _runtime_departs(fact: RuntimeDepartsFromTwin) -> Iterator[str]:
+  yield (
+    f"On this runtime, {fact.output} is further off than rounding goes. On cpu, the file's ops give "
+    "the reference's answers."
   )
 
 

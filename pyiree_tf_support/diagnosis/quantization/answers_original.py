@@ -1,0 +1,42 @@
+"""The right answers alone as what a file is held to, or not even those, as with labels."""
+
+from collections.abc import Sequence
+
+from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo, TwinIsNotReference
+from pyiree_tf_support.diagnosis.quantization.original import Original
+from pyiree_tf_support.diagnosis.quantization.remote import FileUnderExamination
+from pyiree_tf_support.diagnosis.quantization.rounding_reach import Reach, RoundingReach
+from pyiree_tf_support.diagnosis.quantization.worst_calls import BatchesByCall
+
+
+class AnswersOriginal(Original):
+  """An original that has no weights to give, so that the twin has the file's own.
+
+  A twin that does not give the answers leaves a doubt, and is never called another model: the
+  answers may as well be of other preprocessing, or of a model in half precision.
+  """
+
+  def __init__(
+    self, file: FileUnderExamination, input_names: Sequence[str], has_answers: bool
+  ) -> None:
+    super().__init__(file, input_names)
+    self.kind = HeldTo.ANSWERS if has_answers else HeldTo.NOTHING
+
+  def check_worst_calls(self, calls: BatchesByCall) -> None:
+    """Adds a doubt unless the rounding of the file's constants explains the twin's errors."""
+    if self.kind == HeldTo.NOTHING:
+      return
+    self._file.budget.begin("holding the file's ops in float32 to the right answers")
+    dithered = [op.index for op in self._file.graph.ops if op.rounds_constants]
+    for call, batches in calls.items():
+      reach = RoundingReach(self._file, batches, dithered)
+      for output in call.differing:
+        if (
+          output.expected is None or reach.of_twin(output.position, output.expected) == Reach.WITHIN
+        ):
+          continue
+        # After quantisation-aware training the reference rounds its tensors as the file does. The
+        # file's own answer is then the nearer one.
+        if reach.of(output.position, output.actual, output.expected) != Reach.WITHIN:
+          self.doubt(TwinIsNotReference(output.name, self.kind))
+          return
