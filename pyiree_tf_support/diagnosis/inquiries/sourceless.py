@@ -53,9 +53,10 @@ class SourcelessCase:
 
   Attributes:
     reference: The file whose weights it should have, if there is one.
-    worst: The calls on which it is furthest off, each with all its outputs. There is at least one.
+    worst: The calls on which it is furthest off, each with all its outputs. At least one
+      output is marked as differing.
     drawn: The inputs of a fair draw of the samples.
-    of_lost_classes: Those of samples of a class that it has lost, which may be too rare to be drawn.
+    of_lost_classes: Those of samples of a class that it has lost, which a draw may lack.
     is_too_lossy: It fails on its figures even if it is sound, and so needs advice.
     is_made_up: The inputs were generated, and are not the user's.
     reproducer: None to write none.

@@ -214,7 +214,7 @@ class FileExaminer:
     return [self._graph.ops[index] for index in indices]
 
   def _picked(self, wanted: Sequence[int], tensors: Tensors, inputs: Arrays) -> list[np.ndarray]:
-    """Returns some tensors of a call. The file gives any that is lacking, as a constant output is."""
+    """Returns some tensors of a call. The file gives those that are lacking, such as constants."""
     if any(index not in tensors for index in wanted):
       tensors = self._run_file(inputs, checks_kernels=False) | tensors
     return [tensors[index] for index in wanted]

@@ -101,8 +101,8 @@ def _loss_of_the_reference(_: LossIsTheReferences) -> Iterator[str]:
 @words_for.register
 def _runtime_departs(fact: RuntimeDepartsFromTwin) -> Iterator[str]:
   yield (
-    f"On this runtime, {fact.output} is further off than rounding goes. On cpu, the file's ops give "
-    "the reference's answers."
+    f"On this runtime, {fact.output} is further off than rounding goes. On cpu, the file's ops "
+    "give the reference's answers."
   )
 
 
