@@ -265,13 +265,19 @@ class FileStep:
   Values and constants are known by numbers, which the file's reader gives them.
 
   Attributes:
-    type: The op's, or `VARIABLE` for the first value of one, or `LOOP` for one that a loop takes.
+    type: The op's, or `VARIABLE` for the first value of one, or `LOOP` for one that a loop takes,
+      or `PART` for one of the several results of an op.
     name: That of its result.
     inputs, outputs: The values that change from call to call, less those whose shape alone is read.
     constants: Its floats, quantised or not, and the integers and strings that it computes with.
     is_reversed: The constant is its first operand, as in `1 - x`.
     weights, bias, channel_axis, rotation: As a `FileOp` has them.
     scale: The step between the integers of its result, if that is quantised.
+    range: The values that its result can hold, if that is quantised.
+    shape: That of its result, with None for an open size.
+    options: What else decides its result, by name: such as strides, axes and paddings.
+    result: The index of its result in the `FileGraph`, unless it is only a part of an op there.
+    tensors: The index there of each of its real constants, by the constant's number.
   """
 
   type: str
@@ -285,6 +291,11 @@ class FileStep:
   channel_axis: int = 0
   rotation: int = 0
   scale: float | None = None
+  range: Span | None = None
+  shape: tuple[int | None, ...] = ()
+  options: Mapping[str, object] = dataclasses.field(default_factory=dict)
+  result: int | None = None
+  tensors: Mapping[int, int] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -296,6 +307,7 @@ class FileSteps:
     arguments: All of its inputs.
     unassigned: The variables that it reads, and that nothing in the file assigns.
     largest: The most elements that one of its constants has.
+    input_scales: The step of each of its inputs that is quantised.
   """
 
   steps: Sequence[FileStep]
@@ -304,6 +316,7 @@ class FileSteps:
   arguments: Sequence[int]
   unassigned: Sequence[str]
   largest: int
+  input_scales: Sequence[float] = ()
 
 
 class FileReader(Protocol):

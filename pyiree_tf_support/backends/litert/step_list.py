@@ -7,13 +7,13 @@ from call to call. Constants have numbers of their own, from `FileConstants`.
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from pyiree_tf_support.backends.core.opened_file import Constant, FileStep
-from pyiree_tf_support.backends.litert import flatbuffer
+from pyiree_tf_support.backends.litert import flatbuffer, step_options
 from pyiree_tf_support.backends.litert.flatbuffer import indices, is_real, is_scaled
 from pyiree_tf_support.backends.litert.step_operands import (
   AppliedOperator,
@@ -78,9 +78,18 @@ class StepList:
     inputs: Sequence[int],
     constants: Sequence[int] = (),
     weights: int | None = None,
+    options: Mapping[str, object] | None = None,
   ) -> int:
     value = self.new_value()
-    step = FileStep(op_type, name, tuple(inputs), (value,), tuple(constants), weights=weights)
+    step = FileStep(
+      op_type,
+      name,
+      tuple(inputs),
+      (value,),
+      tuple(constants),
+      weights=weights,
+      options=options or {},
+    )
     self.all.append(step)
     return value
 
@@ -91,6 +100,10 @@ class StepList:
     """
     constants = () if operand.constant is None else (operand.constant,)
     return self.add(op_type, name, values_of([operand]), constants)
+
+  def add_part(self, op: AppliedOperator, whole: int, position: int) -> StepOperand:
+    """Adds a step for one of an op's results, given the value that stands for them all."""
+    return StepOperand(self.add("PART", op.name, [whole], options={"result": position}))
 
   def add_op(self, op: AppliedOperator, rotation: int = 0) -> int:
     """Adds an op as it stands, and then the activation that is fused into it."""
@@ -110,7 +123,10 @@ class StepList:
     kernel = self._constants.derive(_stack_gates, *op.operands[_KERNELS])
     recurrent_kernel = self._constants.derive(_stack_gates, *op.operands[_RECURRENT_KERNELS])
     bias = self._constants.derive(_stack_gates, *op.operands[_BIASES])
-    of_input = self.add(op.type, op.name, values_of([op.operands[0]]), weights=kernel)
+    options = step_options.of_lstm(op)
+    of_input = self.add(
+      op.type, op.name, values_of([op.operands[0]]), weights=kernel, options=options
+    )
     state = _first_state(op)
     of_state = self.add(op.type, op.name, inputs=(), constants=state, weights=recurrent_kernel)
     total = self.add("ADD", op.name, [of_input, of_state], constants=[bias])
@@ -132,10 +148,18 @@ class StepList:
       outputs=(self.new_value(),),
       is_reversed=not op.operands or op.operands[0].is_constant,
       scale=float(op.results[0].quantization.scale[0]) if is_quantized else None,
+      range=step_options.range_of(op.results[0]) if is_quantized else None,
+      shape=step_options.shape_of(op.results[0]) if op.results else (),
+      result=int(op.operator.outputs[0]) if op.results and not op.is_nested else None,
+      tensors={number: index for index, number in constants.items() if is_real(op.tensors[index])},
     )
     product = flatbuffer.product_operands(
       op.type, op.operator, lambda index: index in constants and is_real(op.tensors[index])
     )
+    options = step_options.of_op(op, product, without=_OPTIONS.get(op.type, {}))
+    if reads_values:
+      options |= self._size_operands(op, computed_with=constants)
+    step = dataclasses.replace(step, options=options)
     if product:  # Its weights and its bias are not among its other constants.
       weights = constants.pop(product.weights)
       bias = None if product.bias is None else constants.pop(product.bias)
@@ -161,6 +185,15 @@ class StepList:
         found[index] = self._constants.derive(limited, operand)
       elif is_inexact or op.type in _COMPUTING:
         found[index] = operand.constant
+    return found
+
+  def _size_operands(self, op: AppliedOperator, computed_with: Container[int]) -> dict[str, object]:
+    """Returns the values of an op's other constants, which are sizes, axes and the like."""
+    found: dict[str, object] = {}
+    for position, index in enumerate(indices(op.operator.inputs)):
+      number = op.operands[position].constant
+      if number is not None and index not in computed_with:
+        found[f"operand {position}"] = self._constants.decode(number).values.ravel().tolist()
     return found
 
   def _option_constants(self, op: AppliedOperator) -> list[int]:

@@ -42,12 +42,20 @@ def are_constant(operands: Iterable[StepOperand]) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class AppliedOperator:
-  """An operator of the file, with what it is given. `tensors` are those of its subgraph."""
+  """An operator of the file, with what it is given.
+
+  Attributes:
+    tensors: Those of its subgraph.
+    custom_code: The name of a custom op.
+    is_nested: It is inside a loop, a branch or a composite op.
+  """
 
   type: str
   operator: schema.OperatorT
   tensors: Sequence[schema.TensorT]
   operands: Sequence[StepOperand]
+  custom_code: bytes | None = None
+  is_nested: bool = False
 
   @property
   def options(self) -> Any:

@@ -33,7 +33,9 @@ class StepWalk:
     self.steps = StepList(constants)
     self.state = StateInFunction(stored, constants, self.steps)
 
-  def through(self, subgraph: int, arguments: Sequence[StepOperand]) -> list[StepOperand]:
+  def through(
+    self, subgraph: int, arguments: Sequence[StepOperand], is_nested: bool = False
+  ) -> list[StepOperand]:
     """Adds the steps of a subgraph, and returns its results."""
     graph = self._file.model.subgraphs[subgraph]
     known = dict(zip(indices(graph.inputs), arguments, strict=True))
@@ -47,7 +49,14 @@ class StepWalk:
 
     for operator in graph.operators or ():
       operands = [operand(index) for index in indices(operator.inputs)]
-      op = AppliedOperator(self._file.type_of(operator), operator, graph.tensors, operands)
+      op = AppliedOperator(
+        self._file.type_of(operator),
+        operator,
+        graph.tensors,
+        operands,
+        custom_code=self._file.model.operatorCodes[operator.opcodeIndex].customCode,
+        is_nested=is_nested,
+      )
       if operator in rotated.operators:
         # A quantiser's rotation has no step. It is noted on the layer whose weights were rotated.
         results = [operands[0]]
@@ -72,7 +81,9 @@ class StepWalk:
     if result:
       return [result]
     value = self.steps.add_op(op, rotation)
-    return [StepOperand(value) for _ in op.results]
+    if len(op.results) == 1:
+      return [StepOperand(value)]
+    return [self.steps.add_part(op, value, position) for position in range(len(op.results))]
 
   def _add_control_flow(self, op: AppliedOperator) -> list[StepOperand] | None:
     """Adds the steps inside a loop, a branch or a composite op, and returns that op's results.
@@ -86,7 +97,7 @@ class StepWalk:
     if op.type == "STABLEHLO_CASE":
       return self._add_branches(op, indices(op.options.branchSubgraphIndices))
     if op.type == "STABLEHLO_COMPOSITE":
-      return self.through(op.options.decompositionSubgraphIndex, op.operands)
+      return self.through(op.options.decompositionSubgraphIndex, op.operands, is_nested=True)
     if list(self._file.bodies(op.operator)):
       raise NotImplementedError(f"the file has a {op.type} with ops inside it")
     return None
@@ -108,7 +119,7 @@ class StepWalk:
     """Adds the steps of one turn of a loop, and returns the loop's results.
 
     An operand that the body passes on unchanged, such as a weight, stays what it was. Each of the
-    others becomes a new value, and they all come out as one joined value.
+    others becomes a new value, and they all come out as parts of one joined value.
     """
     body = self._file.model.subgraphs[op.options.bodySubgraphIndex]
     taken, returned = indices(body.inputs), indices(body.outputs)
@@ -121,13 +132,13 @@ class StepWalk:
     for position in changing:
       arguments[position] = StepOperand(self.steps.hand_on("LOOP", op.name, arguments[position]))
     state_before = dict(self.state.assigned)
-    inside = self.through(op.options.condSubgraphIndex, arguments)
-    inside += self.through(op.options.bodySubgraphIndex, arguments)
+    inside = self.through(op.options.condSubgraphIndex, arguments, is_nested=True)
+    inside += self.through(op.options.bodySubgraphIndex, arguments, is_nested=True)
     made_inside = [each for each in inside if each not in arguments]
     joined = self._join(op, made_inside, arguments, state_before)
     results = list(arguments)
     for position in changing:
-      results[position] = joined
+      results[position] = self.steps.add_part(op, joined, position)
     return results
 
   def _add_branches(self, op: AppliedOperator, subgraphs: Sequence[int]) -> list[StepOperand]:
@@ -138,11 +149,11 @@ class StepWalk:
     results = []
     for subgraph in subgraphs:
       self.state.assigned = dict(state_before)
-      results += self.through(subgraph, arguments)
+      results += self.through(subgraph, arguments, is_nested=True)
       state_after |= self.state.changed_since(state_before)
     self.state.assigned = state_after
     joined = self._join(op, results, op.operands, state_before)
-    return [joined] * max(1, len(op.results))
+    return [self.steps.add_part(op, joined, each) for each in range(max(1, len(op.results)))]
 
   def _join(
     self,
@@ -150,7 +161,7 @@ class StepWalk:
     results: Sequence[StepOperand],
     arguments: Sequence[StepOperand],
     state_before: Mapping[str, StepOperand],
-  ) -> StepOperand:
+  ) -> int:
     """Adds a step that depends on all that goes into and comes out of a loop or a branch.
 
     Its one value is returned, and is also assigned to each variable that was changed inside.
@@ -158,8 +169,8 @@ class StepWalk:
     changed = self.state.changed_since(state_before)
     values = [self.steps.hand_on("RESULT", op.name, each) for each in results]
     values += values_of([*arguments, *changed.values()])
-    joined = StepOperand(self.steps.add(op.type, op.name, values))
-    self.state.assigned.update(dict.fromkeys(changed, joined))
+    joined = self.steps.add(op.type, op.name, values)
+    self.state.assigned.update(dict.fromkeys(changed, StepOperand(joined)))
     return joined
 
 

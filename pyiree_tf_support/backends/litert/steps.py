@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyiree_tf_support.backends.core.opened_file import Constant, FileSteps
-from pyiree_tf_support.backends.litert.flatbuffer import Flatbuffer, indices
+from pyiree_tf_support.backends.litert.flatbuffer import Flatbuffer, indices, is_scaled, scale_of
 from pyiree_tf_support.backends.litert.step_operands import FileConstants, StepOperand
 from pyiree_tf_support.backends.litert.step_state import StoredState
 from pyiree_tf_support.backends.litert.step_walk import StepWalk
@@ -39,6 +39,7 @@ class TfliteReader:
     results = {}
     for index, operand in zip(indices(graph.outputs), operands, strict=True):
       results[index] = walk.steps.hand_on("RESULT", "", operand)
+    tensors = [graph.tensors[index] for index in arguments]
     return FileSteps(
       walk.steps.all,
       inputs=[arguments[takes[position]] for position in inputs],
@@ -46,6 +47,7 @@ class TfliteReader:
       arguments=list(arguments.values()),
       unassigned=walk.state.unassigned,
       largest=self._constants.largest,
+      input_scales=[scale_of(each).step for each in tensors if is_scaled(each)],
     )
 
   def constant(self, number: int) -> Constant:

@@ -17,7 +17,8 @@ from pyiree_tf_support.diagnosis.quantization.examiner import FileExaminer
 from pyiree_tf_support.diagnosis.quantization.source_graph import SourceGraph
 from pyiree_tf_support.diagnosis.weights import closeness, folding
 from pyiree_tf_support.diagnosis.weights.folding import Folding, Product
-from pyiree_tf_support.diagnosis.weights.layers import LayerFit, Pairing, StoredWeights
+from pyiree_tf_support.diagnosis.weights.layers import LayerFit, Pairing, pairings_of
+from pyiree_tf_support.diagnosis.weights.stored_weights import StoredWeights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,7 +121,7 @@ class TwinWeights:
       is_next = not (source.before([pairing.product.data]) & untaken_ops)
       return pairing.is_similar, is_next, pairing.product.is_named_in(result_name)
 
-    best = max(stored.pairings(untaken), key=signs, default=None)
+    best = max(pairings_of(stored, untaken), key=signs, default=None)
     return best if best and any(signs(best)) else None
 
   def _record_fit(self, op: FileOp, pairing: Pairing, values: Values) -> None:

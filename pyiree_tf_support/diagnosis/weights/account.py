@@ -10,14 +10,12 @@ import math
 from pyiree_tf_support.backends.core.opened_file import Constant, FileReader, FileSteps
 from pyiree_tf_support.diagnosis.budget import Budget
 from pyiree_tf_support.diagnosis.graph.dataflow import Node
-from pyiree_tf_support.diagnosis.weights import constants
+from pyiree_tf_support.diagnosis.weights import closeness, constants
 from pyiree_tf_support.diagnosis.weights.constant_matching import ConstantMatching
-from pyiree_tf_support.diagnosis.weights.constants import Use, UsedConstant
+from pyiree_tf_support.diagnosis.weights.constants import UsedConstant
 from pyiree_tf_support.diagnosis.weights.layer_pairing import LayerPairing
 from pyiree_tf_support.diagnosis.weights.source import FlatSource
-
-# Of a scale. The converter takes it from a learnt range, in another precision.
-_SAME_SCALE = 1e-4
+from pyiree_tf_support.diagnosis.weights.uses import Use
 
 
 class Account:
@@ -94,4 +92,4 @@ class Account:
     if not learnt:  # Its range cannot be read or is empty, so the file cannot be seen to have it.
       return True
     scales = (step.scale for step in self.file.steps if step.scale)
-    return not any(math.isclose(scale, learnt, rel_tol=_SAME_SCALE) for scale in scales)
+    return not any(math.isclose(scale, learnt, rel_tol=closeness.SAME_SCALE) for scale in scales)

@@ -1,23 +1,24 @@
 """The way in: whether a backend's file has its source's weights. Neither of the two is run."""
 
-import dataclasses
-from collections.abc import Collection, Iterable
+import functools
+from collections.abc import Collection
 
 from pyiree_tf_support.backends.core.opened_file import KERAS_EXPORTS, FileFunction
 from pyiree_tf_support.backends.runner import Runner
-from pyiree_tf_support.diagnosis.budget import Budget, Undecided, Unfinished
+from pyiree_tf_support.diagnosis.budget import Budget, Undecided
 from pyiree_tf_support.diagnosis.files import file_worker
-from pyiree_tf_support.diagnosis.result import Diagnosis, Weights, undetermined
+from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.diagnosis.undisturbed import undisturbed
-from pyiree_tf_support.diagnosis.weights import control
+from pyiree_tf_support.diagnosis.weights import conclusion, control
 from pyiree_tf_support.diagnosis.weights.account import Account
-from pyiree_tf_support.diagnosis.weights.conclusion import ComparedFunction, WeightsConclusion
-from pyiree_tf_support.diagnosis.weights.findings import WeightFinding, findings_of
+from pyiree_tf_support.diagnosis.weights.conclusion import ComparedFunction, WeightFinding
+from pyiree_tf_support.diagnosis.weights.findings import findings_of
 from pyiree_tf_support.diagnosis.weights.source import FlatSource
+from pyiree_tf_support.diagnosis.weights.source_conclusion import SourceConclusion
 from pyiree_tf_support.diagnosis.weights.weight_facts import MethodNotTraced, NoSuchMethod
 from pyiree_tf_support.models.graph import Graph
 from pyiree_tf_support.models.variables import Variable
-from pyiree_tf_support.support.errors import BackendError, summarize_exception
+from pyiree_tf_support.support.errors import BackendError
 
 
 def start(runner: Runner) -> None:
@@ -53,48 +54,26 @@ def compare_weights(runner: Runner, budget: Budget) -> Diagnosis:
 
   The result's `weights` is `confirmed`, `different` or `unconfirmed`.
   """
-  try:
+
+  def compare_all() -> Diagnosis:
     with undisturbed(budget):
       return _compare_all(runner, budget)
-  except Unfinished as error:
-    return _not_compared(str(error), unfinished=True)
-  except (Undecided, BackendError) as error:
-    return _not_compared(str(error), unfinished=False)
-  except Exception as error:  # A bug of ours must neither end the validation nor pass the file.
-    return _not_compared(f"the comparison crashed ({summarize_exception(error)})", unfinished=True)
 
-
-def _not_compared(message: str, unfinished: bool) -> Diagnosis:
-  """Returns the diagnosis for a comparison that an error with this message has stopped."""
-  found = undetermined(Undecided(f"its weights were not compared: {message}"))
-  return dataclasses.replace(found, weights=Weights.UNCONFIRMED, unfinished=unfinished)
+  return conclusion.whatever_happens(compare_all)
 
 
 def _compare_all(runner: Runner, budget: Budget) -> Diagnosis:
   """Compares each function of the file. One that matches no method of the source is a doubt."""
   model = runner.executable.model
-  compared = _gravest_by_name(_compare_functions(runner, budget))
+  compared = _compare_functions(runner, budget)
   for name in runner.executable.unmatched_functions():
     why = MethodNotTraced() if name in model.methods else NoSuchMethod()
     compared[name] = ComparedFunction(name, [WeightFinding(why)])
-  conclusion = WeightsConclusion(model, runner.backend.is_prebuilt, has_several=len(compared) > 1)
-  return conclusion.diagnosis(list(compared.values()))
+  drawn = SourceConclusion(model, runner.backend.is_prebuilt, has_several=len(compared) > 1)
+  return drawn.diagnosis(list(compared.values()))
 
 
-def _gravest_by_name(functions: Iterable[ComparedFunction]) -> dict[str, ComparedFunction]:
-  """Returns the compared functions by name, with the two names of Keras's export as one.
-
-  Of two comparisons that then share a name, the one with the graver findings is kept.
-  """
-  kept: dict[str, ComparedFunction] = {}
-  for function in functions:
-    name = KERAS_EXPORTS[0] if function.name in KERAS_EXPORTS else function.name
-    if name not in kept or function.gravity > kept[name].gravity:
-      kept[name] = function
-  return kept
-
-
-def _compare_functions(runner: Runner, budget: Budget) -> list[ComparedFunction]:
+def _compare_functions(runner: Runner, budget: Budget) -> dict[str, ComparedFunction]:
   """Compares each function of the file that stands for a method of the source."""
   functions = runner.executable.file_functions()
   if not functions:
@@ -102,20 +81,11 @@ def _compare_functions(runner: Runner, budget: Budget) -> list[ComparedFunction]
   written: set[Variable] = set()
   for graph in functions:
     written.update(graph.written)
-  compared = []
-  for graph, function in functions.items():
-    try:
-      compared.append(_compare(runner, graph, function, written, budget))
-    except Unfinished:
-      if any(each.differences for each in _gravest_by_name(compared).values()):
-        break  # A difference has been found, which the other functions cannot undo.
-      raise
-    except Undecided as error:
-      if len(functions) == 1:
-        raise
-      # This function stays a doubt, and the others may still show a difference.
-      compared.append(ComparedFunction(graph.name, [WeightFinding(str(error))]))
-  return compared
+  comparisons = [
+    (graph.name, functools.partial(_compare, runner, graph, function, written, budget))
+    for graph, function in functions.items()
+  ]
+  return conclusion.compare_each(comparisons)
 
 
 def _compare(

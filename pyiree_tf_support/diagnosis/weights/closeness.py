@@ -23,6 +23,8 @@ Key = TypeVar("Key")
 
 # Of a value's size. Folding in float32, in another order than ours, stays within this.
 FLOAT = 1e-5
+# Of a scale. The converter takes it from a learnt range, in another precision.
+SAME_SCALE = 1e-4
 # Keeps a margin or a step above zero.
 _TINY = 1e-30
 # In steps. Rounding to the nearest integer, with a margin for a tie that float32 tips.
@@ -201,6 +203,14 @@ def bias_fits(stored: Constant | None, expected: np.ndarray, terms: np.ndarray) 
   low, high = bias.limits
   expected = _finite(expected.clip(np.ravel(low), np.ravel(high)))
   return bool(np.all(np.abs(expected - _finite(bias.values.ravel())) <= allowed))
+
+
+def unknown_terms(offset: np.ndarray) -> np.ndarray:
+  """Returns a guess at the `terms` of `bias_fits`, for an offset of which only the value is known.
+
+  Each channel's value may be what is left of terms as large as the largest channel's value.
+  """
+  return np.abs(offset) + np.abs(offset).max(initial=0, where=np.isfinite(offset))
 
 
 def _finite(array: np.ndarray) -> np.ndarray:

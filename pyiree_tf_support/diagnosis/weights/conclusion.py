@@ -1,12 +1,21 @@
 """From the findings on each function of a file to the diagnosis of its weights."""
 
+import abc
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-from pyiree_tf_support.diagnosis.files.differences import CompiledOp, FilePlace, ModelDiffers
-from pyiree_tf_support.diagnosis.files.source_names import SourceNames
-from pyiree_tf_support.diagnosis.result import BackendPart, Because, Diagnosis, Verdict, Weights
-from pyiree_tf_support.diagnosis.weights.findings import WeightFinding
+from pyiree_tf_support.backends.core.opened_file import KERAS_EXPORTS, FileStep
+from pyiree_tf_support.diagnosis.budget import Undecided, Unfinished
+from pyiree_tf_support.diagnosis.files.differences import CompiledOp, FilePlace
+from pyiree_tf_support.diagnosis.result import (
+  BackendPart,
+  Because,
+  Diagnosis,
+  Verdict,
+  Weights,
+  undetermined,
+)
 from pyiree_tf_support.diagnosis.weights.weight_facts import (
   FirstWeightDoubt,
   VariablesUnassigned,
@@ -14,8 +23,26 @@ from pyiree_tf_support.diagnosis.weights.weight_facts import (
   WeightsLost,
   WeightsNotConfirmed,
 )
-from pyiree_tf_support.models.model import Model
-from pyiree_tf_support.support.facts import Fact
+from pyiree_tf_support.support.errors import BackendError, summarize_exception
+from pyiree_tf_support.support.facts import Fact, Statement
+
+if TYPE_CHECKING:
+  from pyiree_tf_support.diagnosis.graph.dataflow import Node
+
+
+@dataclasses.dataclass(frozen=True)
+class WeightFinding:
+  """Something that keeps a file's weights from being confirmed.
+
+  Attributes:
+    node, step: Where it is in the source and in the file, as far as each has it.
+    is_different: It shows that they are not the source's. Otherwise it is only a doubt.
+  """
+
+  what: Statement
+  node: "Node | None" = None
+  step: FileStep | None = None
+  is_different: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +50,7 @@ class ComparedFunction:
   """What was found in one function of a file.
 
   Attributes:
-    name: That of the source's method.
+    name: That of the source's method, or of the file's signature.
     layers: How many of its ops have weights.
     unassigned: The variables that it reads, and that nothing assigns.
   """
@@ -53,15 +80,73 @@ class ComparedFunction:
     return self.layers > 1 and len(differing) == self.layers
 
 
-class WeightsConclusion:
+FunctionComparison = Callable[[], ComparedFunction]
+
+
+def whatever_happens(compare: Callable[[], Diagnosis]) -> Diagnosis:
+  """Returns what a comparison finds. If it raises, the weights are unconfirmed."""
+  try:
+    return compare()
+  except Unfinished as error:
+    return _not_compared(str(error), unfinished=True)
+  except (Undecided, BackendError) as error:
+    return _not_compared(str(error), unfinished=False)
+  except Exception as error:  # A bug of ours must neither end the validation nor pass the file.
+    return _not_compared(f"the comparison crashed ({summarize_exception(error)})", unfinished=True)
+
+
+def _not_compared(message: str, unfinished: bool) -> Diagnosis:
+  """Returns the diagnosis for a comparison that an error with this message has stopped."""
+  found = undetermined(Undecided(f"its weights were not compared: {message}"))
+  return dataclasses.replace(found, weights=Weights.UNCONFIRMED, unfinished=unfinished)
+
+
+def compare_each(
+  comparisons: Sequence[tuple[str, FunctionComparison]],
+) -> dict[str, ComparedFunction]:
+  """Makes the comparison of each function, and returns them by `one_name`.
+
+  Of two that then share a name, the one with the graver findings is kept.
+  """
+  kept: dict[str, ComparedFunction] = {}
+  for name, compare in comparisons:
+    try:
+      function = compare()
+    except Unfinished:
+      if any(each.differences for each in kept.values()):
+        break  # A difference has been found, which the other functions cannot undo.
+      raise
+    except Undecided as error:
+      if len(comparisons) == 1:
+        raise
+      # This function stays a doubt, and the others may still show a difference.
+      function = ComparedFunction(name, [WeightFinding(str(error))])
+    key = one_name(name)
+    if key not in kept or function.gravity > kept[key].gravity:
+      kept[key] = function
+  return kept
+
+
+def one_name(function: str) -> str:
+  """Returns a function's name, with the two names of Keras's export as one."""
+  return KERAS_EXPORTS[0] if function in KERAS_EXPORTS else function
+
+
+def short_name(step: FileStep) -> str:
+  """Returns the name of an op's result. A fused op has those of all its parts, and gets the first."""
+  return step.name.partition(";")[0]
+
+
+class WeightsConclusion(abc.ABC):
   """Draws the conclusion for one file.
 
   Args:
     has_several: The file has more than one function, so a place must say which it is in.
   """
 
-  def __init__(self, model: Model, is_prebuilt: bool, has_several: bool) -> None:
-    self._names = SourceNames(model)
+  is_against_file = False
+
+  def __init__(self, has_several: bool, is_prebuilt: bool = True) -> None:
     self._is_prebuilt = is_prebuilt
     self._has_several = has_several
 
@@ -79,7 +164,10 @@ class WeightsConclusion:
     for function in functions:
       doubts += [WeightDoubt(self._place(each, function), each.what) for each in function.findings]
     if doubts:
-      facts = (WeightsNotConfirmed(tuple(doubts)), Because(FirstWeightDoubt(doubts[0])))
+      facts = (
+        WeightsNotConfirmed(tuple(doubts), self.is_against_file),
+        Because(FirstWeightDoubt(doubts[0])),
+      )
       return Diagnosis(facts=facts, weights=Weights.UNCONFIRMED)
     return Diagnosis(weights=Weights.CONFIRMED)
 
@@ -97,27 +185,13 @@ class WeightsConclusion:
       weights=Weights.DIFFERENT,
     )
 
+  @abc.abstractmethod
   def _diagnose_differences(self, functions: Sequence[ComparedFunction]) -> Diagnosis:
     """Describes the first difference in full, and names the places of the others."""
-    function, *other_functions = functions
-    first, *later = function.differences
-    fact = ModelDiffers(
-      is_prebuilt=self._is_prebuilt,
-      place=self._place(first, function),
-      how=first.what,
-      all_layers=function.layers if function.do_all_layers_differ else None,
-      other_layers=self._names.layers(each.node for each in later),
-      is_rest_confirmed=not other_functions and len(function.findings) == 1,
-      other_functions=tuple(self._place(each.differences[0], each) for each in other_functions),
-    )
-    return self._names.blaming(first.node, self._failure(fact))
 
   def _place(self, finding: WeightFinding, function: ComparedFunction) -> FilePlace:
-    """Returns where a finding is: at the source's op, else the file's, else the function."""
+    """Returns where a finding is: at the file's op, or else in the function."""
     signature = function.name if self._has_several else None
-    if finding.node:
-      return FilePlace(self._names.op(finding.node), signature)
     if finding.step:
-      first_name, _, _ = finding.step.name.partition(";")  # A fused op has those of all its parts.
-      return FilePlace(CompiledOp(finding.step.type, first_name), signature)
+      return FilePlace(CompiledOp(finding.step.type, short_name(finding.step)), signature)
     return FilePlace(signature=function.name)

@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from pyiree_tf_support.backends.core.opened_file import FileStep
 from pyiree_tf_support.diagnosis.files.differences import OpUnlike, Unlikeness
-from pyiree_tf_support.diagnosis.weights import constants, places
-from pyiree_tf_support.diagnosis.weights.constants import Use, UsedConstant
+from pyiree_tf_support.diagnosis.weights import places, uses
+from pyiree_tf_support.diagnosis.weights.constants import UsedConstant
 from pyiree_tf_support.diagnosis.weights.places import Ancestry, Op, Place
+from pyiree_tf_support.diagnosis.weights.uses import Use
 from pyiree_tf_support.support.facts import Fact
 
 
@@ -113,7 +114,7 @@ class ConstantMatching:
     """Pairs a constant with an equal one of the source, and returns whether there was one."""
     free = self._free_like(in_file)
     for in_source in free:
-      is_equal = constants.difference(in_file.constant, in_source.constant.values) is None
+      is_equal = uses.difference(in_file.constant, in_source.constant.values) is None
       if is_equal and self._keeps_order(in_file, in_source):
         free.remove(in_source)
         self._pairs[self.place(in_file)].append(_EqualConstants(in_file, in_source))
@@ -164,7 +165,7 @@ class ConstantMatching:
 
     in_source = min(candidates, key=unlikeness)
     free.remove(in_source)
-    difference = constants.difference(in_file.constant, in_source.constant.values)
+    difference = uses.difference(in_file.constant, in_source.constant.values)
     if not difference:  # They are equal, so only their order kept `_take_equal` from pairing them.
       return Unmatched(in_file, in_source, OpUnlike(Unlikeness.CONSTANT_IN_ANOTHER_ORDER))
     is_reordered = not self._keeps_order(in_file, in_source)

@@ -1,7 +1,6 @@
 """The constants that are no layer's weights: scalars, norms, first values and lookup tables."""
 
 import dataclasses
-import enum
 import math
 from collections.abc import Iterator
 
@@ -9,17 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from pyiree_tf_support.backends.core.opened_file import Constant, FileStep, table_constant
-from pyiree_tf_support.diagnosis.files.differences import (
-  CountDiffers,
-  Counted,
-  OpUnlike,
-  Unlikeness,
-)
 from pyiree_tf_support.diagnosis.graph.dataflow import Node
-from pyiree_tf_support.diagnosis.weights import closeness, folding
+from pyiree_tf_support.diagnosis.weights import closeness, folding, uses
 from pyiree_tf_support.diagnosis.weights.source import FlatSource
+from pyiree_tf_support.diagnosis.weights.uses import Use
 from pyiree_tf_support.models.variables import to_array
-from pyiree_tf_support.support.facts import Fact
 
 # The integers of other ops are sizes, axes and the like, which a converter is free to rewrite.
 _COMPUTING = """
@@ -30,12 +23,6 @@ _COMPUTING = """
 """.split()  # noqa: SIM905
 # For some of those ops, the position of an input that is such an axis or size all the same.
 _LAYOUT = {"GatherV2": 2, "ConcatV2": -1, "PadV2": 1, "OneHot": 1, "UnsortedSegmentSum": 2}
-# In these, the names in capitals are a file's, and the others TensorFlow's.
-_ADDING = ("Add", "AddV2", "BiasAdd", "AssignAddVariableOp", "ADD")
-_SUBTRACTING = ("Sub", "AssignSubVariableOp", "SUB")
-# A file's `SOFTMAX` has a constant, beta, by which it multiplies its input.
-_MULTIPLYING = ("Mul", "MUL", "SOFTMAX")
-_DIVIDING = ("RealDiv", "DIV")
 # The attributes of the source's ops that are constants of the model.
 _ATTRIBUTES = {
   "LeakyRelu": ("alpha",),
@@ -47,15 +34,6 @@ _ATTRIBUTES = {
 FAKE_QUANTIZATION = ("FakeQuant", "QuantizeAndDequantize")
 # The exponents for which a converter puts these ops in the place of a `Pow`.
 _POWERS = {"GELU": (3,), "MUL": (2,), "SQUARE": (2,), "SQRT": (0.5,), "RSQRT": (-0.5,)}
-
-
-class Use(enum.Enum):
-  """What is done with a constant. `x - 2` has the term -2, and `x / 2` has the factor 0.5."""
-
-  TERM = enum.auto()
-  FACTOR = enum.auto()
-  FIRST_VALUE = enum.auto()
-  OTHER = enum.auto()
 
 
 # The constants that are built into an op of a file, by the use that the source spells out for them.
@@ -100,12 +78,7 @@ class UsedConstant:
 
   @property
   def is_neutral(self) -> bool:
-    """Whether a converter may drop it or add it, as with `x * 1`, or `max(x, 0)` for a ReLU."""
-    values = self.constant.values
-    if values.dtype == object:
-      return False
-    neutral = 1 if self.use == Use.FACTOR else 0
-    return bool(np.all(values == neutral))
+    return uses.is_neutral(self.use, self.constant)
 
   @property
   def is_whole_number(self) -> bool:
@@ -133,31 +106,7 @@ class UsedConstant:
 
 
 def _with_its_use(op: Node | FileStep, constant: Constant, is_first_operand: bool) -> UsedConstant:
-  """Returns a constant with its use, in a form that a converter's choice of op does not change.
-
-  `x - 2` and `x + -2` both have the term -2, and `x / 2` and `x * 0.5` the factor 0.5. That does
-  not work for `2 - x`, `2 / x`, an unsigned term or an integer divisor, whose use is `OTHER`.
-  """
-  values = constant.values
-  if op.type in _ADDING:
-    return UsedConstant(op, Use.TERM, constant)
-  if op.type in _SUBTRACTING and not is_first_operand and values.dtype.kind != "u":
-    return UsedConstant(op, Use.TERM, Constant(-values, constant.step))
-  if op.type in _MULTIPLYING:
-    return UsedConstant(op, Use.FACTOR, constant)
-  if op.type in _DIVIDING and not is_first_operand and values.dtype.kind == "f":
-    return UsedConstant(op, Use.FACTOR, _reciprocal(constant))
-  if op.type == "VARIABLE":
-    return UsedConstant(op, Use.FIRST_VALUE, constant)
-  return UsedConstant(op, Use.OTHER, constant)
-
-
-def _reciprocal(divisor: Constant) -> Constant:
-  """Returns `1 / divisor`. Its step is how far that moves when the divisor moves by one step."""
-  sizes = np.abs(divisor.values)
-  one_step_less = np.maximum(sizes - divisor.step, sizes / 2)
-  step = np.nan_to_num(divisor.step / sizes / one_step_less)
-  return Constant(np.asarray(1 / divisor.values), step)
+  return UsedConstant(op, *uses.use_of(op.type, constant, is_first_operand))
 
 
 def of_step(step: FileStep, constant: Constant) -> UsedConstant:
@@ -245,24 +194,6 @@ def learnt_step(node: Node, source: FlatSource) -> float | None:
   if node.op.get_attr("narrow_range"):  # The least integer is left out.
     steps -= 1
   return (high - low) / steps
-
-
-def difference(stored: Constant, expected: np.ndarray) -> Fact | None:
-  """Returns how a file's constant differs from the source's, which it may hold in another shape."""
-  values = stored.values
-  holds_objects = values.dtype == object  # As a table does, or a string.
-  if holds_objects != (expected.dtype == object):
-    return OpUnlike(Unlikeness.CONSTANT_OF_ANOTHER_TYPE)
-  if holds_objects and values.shape != expected.shape:
-    return CountDiffers(Counted.TABLE_ENTRIES, in_file=len(values), in_source=len(expected))
-  if values.size == expected.size:
-    return closeness.constant_difference(stored, expected.reshape(values.shape))
-  try:  # A converter may spread a constant out, or store a uniform one as a scalar.
-    shape = np.broadcast_shapes(values.shape, expected.shape)
-  except ValueError:
-    return CountDiffers(Counted.CONSTANTS, in_file=values.size, in_source=expected.size)
-  spread = stored.rearranged(lambda array: np.broadcast_to(array, shape))
-  return closeness.constant_difference(spread, np.broadcast_to(expected, shape))
 
 
 def forms_of(array: np.ndarray, like: np.ndarray) -> Iterator[np.ndarray]:

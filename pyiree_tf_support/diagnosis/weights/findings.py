@@ -9,10 +9,8 @@ has.
 A layer is "stale" if it was made from weights that are near the source's, but are others.
 """
 
-import dataclasses
 from collections.abc import Callable, Iterator
 
-from pyiree_tf_support.backends.core.opened_file import FileStep
 from pyiree_tf_support.diagnosis.files.differences import (
   BiasDiffers,
   CountDiffers,
@@ -20,32 +18,17 @@ from pyiree_tf_support.diagnosis.files.differences import (
   OpUnlike,
   Unlikeness,
 )
-from pyiree_tf_support.diagnosis.graph.dataflow import Node
-from pyiree_tf_support.diagnosis.weights import closeness, constants, weight_facts
+from pyiree_tf_support.diagnosis.weights import closeness, uses, weight_facts
 from pyiree_tf_support.diagnosis.weights.account import Account
 from pyiree_tf_support.diagnosis.weights.closeness import Closeness
+from pyiree_tf_support.diagnosis.weights.conclusion import WeightFinding
 from pyiree_tf_support.diagnosis.weights.constant_matching import Unmatched
-from pyiree_tf_support.diagnosis.weights.constants import Use, UsedConstant
+from pyiree_tf_support.diagnosis.weights.constants import UsedConstant
 from pyiree_tf_support.diagnosis.weights.layer_pairing import FileLayer
 from pyiree_tf_support.diagnosis.weights.places import Op
 from pyiree_tf_support.diagnosis.weights.rewrites import ControlFit, Rewrites
+from pyiree_tf_support.diagnosis.weights.uses import Use
 from pyiree_tf_support.diagnosis.weights.weight_facts import InnocentCause, MayBeInnocent
-from pyiree_tf_support.support.facts import Statement
-
-
-@dataclasses.dataclass(frozen=True)
-class WeightFinding:
-  """Something that keeps a file's weights from being confirmed.
-
-  Attributes:
-    node, step: Where it is in the source and in the file, as far as each has it.
-    is_different: It shows that they are not the source's. Otherwise it is only a doubt.
-  """
-
-  what: Statement
-  node: Node | None = None
-  step: FileStep | None = None
-  is_different: bool = False
 
 
 def findings_of(account: Account, get_control: Callable[[], Account | None]) -> list[WeightFinding]:
@@ -199,7 +182,7 @@ class _WeightJudge:
     node = instead.node if instead else None
     in_control = self._rewrites.take_of_same_op(in_file)
     if in_control:
-      difference = constants.difference(in_file.constant, in_control.constant.values)
+      difference = uses.difference(in_file.constant, in_control.constant.values)
       assert difference  # An equal one has been taken already.
       return WeightFinding(difference, node, step, is_different=True)
     what = unmatched.difference

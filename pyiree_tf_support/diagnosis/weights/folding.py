@@ -15,6 +15,7 @@ import numpy as np
 from pyiree_tf_support.diagnosis.files.source_flow import RESHAPES, SourceFlow
 from pyiree_tf_support.diagnosis.graph.dataflow import Node, Value
 from pyiree_tf_support.diagnosis.graph.replay import Values
+from pyiree_tf_support.diagnosis.weights import closeness
 
 _LOOKUPS = ("GatherV2", "ResourceGather")
 # These two hold the beginnings of types, so that `Conv` stands for `Conv2D` and its like.
@@ -195,17 +196,9 @@ def _terms_of(value: Value, values: Values) -> np.ndarray:
   if maker.type in RESHAPES:
     return _terms_of(maker.inputs[0], values).reshape(size.shape)
   if maker.type not in ("Add", "AddV2", "Sub", "Mul"):
-    return unknown_terms(size)
+    return closeness.unknown_terms(size)
   first, second = (_terms_of(each, values) for each in maker.inputs)
   return first * second if maker.type == "Mul" else first + second
-
-
-def unknown_terms(offset: np.ndarray) -> np.ndarray:
-  """Returns a guess at `Affine.terms` for an offset of which only the value is known.
-
-  Each channel's value may be what is left of terms as large as the largest channel's value.
-  """
-  return np.abs(offset) + np.abs(offset).max(initial=0, where=np.isfinite(offset))
 
 
 def _affine_constants(node: Node, values: Values, channels: int | None) -> list[np.ndarray] | None:

@@ -17,9 +17,10 @@ from pyiree_tf_support.backends.core.opened_file import (
 from pyiree_tf_support.diagnosis.budget import Budget
 from pyiree_tf_support.diagnosis.weights import folding, places
 from pyiree_tf_support.diagnosis.weights.folding import Product
-from pyiree_tf_support.diagnosis.weights.layers import LayerFit, Pairing, StoredWeights
+from pyiree_tf_support.diagnosis.weights.layers import LayerFit, Pairing, pairings_of
 from pyiree_tf_support.diagnosis.weights.places import Marks, Place
 from pyiree_tf_support.diagnosis.weights.source import FlatSource
+from pyiree_tf_support.diagnosis.weights.stored_weights import StoredWeights
 
 # How many float32 arrays of a layer's size are held to see whether rounding explains its weights.
 _COPIES_TO_CONFIRM = 3
@@ -87,10 +88,7 @@ class LayerPairing:
     self._find_places()
 
   def stored(self, step: FileStep) -> StoredWeights:
-    """Reads the weights and the bias of an op of the file."""
-    assert step.weights is not None
-    bias = None if step.bias is None else self._reader.constant(step.bias)
-    return StoredWeights(step, self._reader.constant(step.weights), bias)
+    return StoredWeights.of_step(step, self._reader)
 
   def mark_of(self, layer: FileLayer) -> int:
     """Returns the mark that a layer shares with its product, or 0 if it has no product."""
@@ -228,10 +226,10 @@ def _likely_pairings(
   """
   same_size = [product for product in candidates if product.weights.size == stored.rows.values.size]
   if not same_size:
-    return [each for each in stored.pairings(untaken) if each.is_similar]
+    return [each for each in pairings_of(stored, untaken) if each.is_similar]
   fewest_skipped = min(candidates[product] for product in same_size)
   nearest = [product for product in same_size if candidates[product] == fewest_skipped]
-  pairings = list(stored.pairings(nearest))
+  pairings = list(pairings_of(stored, nearest))
   similar = [each for each in pairings if each.is_similar]
   if similar:
     return similar

@@ -5,91 +5,31 @@ channel.
 """
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pyiree_tf_support.backends.core.opened_file import Constant, FileOp, FileStep, hadamard_matrix
+from pyiree_tf_support.backends.core.opened_file import Constant
 from pyiree_tf_support.diagnosis.files import margins
 from pyiree_tf_support.diagnosis.files.differences import BiasDiffers, FactorDiffers
 from pyiree_tf_support.diagnosis.graph.dataflow import Node
 from pyiree_tf_support.diagnosis.weights import closeness
 from pyiree_tf_support.diagnosis.weights.closeness import Closeness, WeightFit
 from pyiree_tf_support.diagnosis.weights.folding import Folding, Product
+from pyiree_tf_support.diagnosis.weights.stored_weights import (
+  GLANCE,
+  SIMILAR,
+  StoredWeights,
+  few_rows,
+)
 from pyiree_tf_support.support.facts import Fact
 
-# The cosine from which two rows are alike. Rounding to 4 bits leaves about 0.99.
-_SIMILAR = 0.98
-# The quantile of the rows' cosines that stands for a layer, so that some rows may be unlike.
-_LIKENESS_QUANTILE = 0.6
-# How many rows are looked at to choose among layouts, products and foldings.
-_GLANCE = 32
 # How many weights are compared at a time. That many stay in the processor's cache.
 _CHUNK = 1 << 16
 # Times the least squared error. Within this, the weights do not say which folding was made.
 _AS_GOOD = 1.5
 # The beginnings of the types of the ops that give each channel a factor.
 _SCALING = ("Mul", "RealDiv", "Fused")
-
-
-def _few_rows(count: int) -> slice:
-  """Returns a slice that picks a few of `count` rows, evenly spread."""
-  return slice(None, None, max(1, count // _GLANCE))
-
-
-class StoredWeights:
-  """The weights of one op of a file, with a row for each output channel, and its bias."""
-
-  def __init__(self, op: FileOp | FileStep, weights: Constant, bias: Constant | None) -> None:
-    self.bias = bias
-    self._axis = op.channel_axis
-    self._rotation = op.rotation
-    self._shape = np.moveaxis(weights.values, self._axis, 0).shape
-    self.rows = weights.rearranged(self._as_rows)
-
-  def _as_rows(self, array: np.ndarray) -> np.ndarray:
-    return np.moveaxis(array, self._axis, 0).reshape(self._shape[0], -1)
-
-  def as_stored(self, rows: np.ndarray) -> np.ndarray:
-    """Returns rows in the shape that the file has its weights in."""
-    return np.ascontiguousarray(np.moveaxis(rows.reshape(self._shape), 0, self._axis))
-
-  def rotated(self, rows: np.ndarray) -> np.ndarray:
-    """Returns the source's rows with the same Hadamard rotation as the file's, if any.
-
-    Some quantisers rotate the weights before rounding them, to spread the few large ones out.
-    """
-    if not self._rotation:
-      return rows
-    return (rows.reshape(-1, self._rotation) @ self._matrix).reshape(rows.shape)
-
-  @functools.cached_property
-  def _matrix(self) -> np.ndarray:
-    return hadamard_matrix(self._rotation)
-
-  def likeness(self, rows: np.ndarray) -> float:
-    """Returns a cosine that is near 1 when many rows differ from the file's only by a factor.
-
-    Folding multiplies each row by a factor, so this recognises a layer before its folding is known.
-    """
-    few = _few_rows(len(rows))
-    in_file = np.float64(self.rows.values[few])
-    in_source = np.float64(self.rotated(rows[few]))
-    lengths = np.sqrt((in_file**2).sum(axis=1) * (in_source**2).sum(axis=1))
-    cosines = np.abs((in_file * in_source).sum(axis=1)) / lengths
-    cosines = np.sort(cosines[np.isfinite(cosines)])
-    if not cosines.size:
-      return 0.0
-    return float(cosines[int(_LIKENESS_QUANTILE * cosines.size)])
-
-  def pairings(self, products: Sequence[Product]) -> Iterator["Pairing"]:
-    """Yields one for each product that has as many weights, in the layout that is most alike."""
-    for product in products:
-      if product.weights.size == self.rows.values.size:
-        layouts = [(self.likeness(rows), rows) for rows in product.layouts(self._shape[0])]
-        likeness, rows = max(layouts, key=lambda each: each[0])
-        yield Pairing(self, product, rows, is_similar=likeness > _SIMILAR)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,7 +84,7 @@ class Pairing:
     """Whether the file's weights and bias are the source's, folded in this way and then rounded."""
     if not self._bias_fits(folding):
       return False
-    rows_at_a_time = max(_GLANCE, _CHUNK // self.rows.shape[1])
+    rows_at_a_time = max(GLANCE, _CHUNK // self.rows.shape[1])
     for start in range(0, len(self.rows), rows_at_a_time):
       chunk = slice(start, start + rows_at_a_time)
       if not closeness.is_rounded(self._stored_rows(chunk), self.weights(folding, chunk)):
@@ -175,7 +115,7 @@ class Pairing:
 
   def _best_by_weights(self, foldings: Sequence[Folding]) -> list[Folding]:
     """Returns the foldings that bring a few rows about as near to the file's as any does."""
-    few = _few_rows(len(self.rows))
+    few = few_rows(len(self.rows))
     stored = self._stored_rows(few)
     errors = [
       margins.energy(closeness.error_within_range(stored, self.weights(folding, few)))
@@ -221,3 +161,13 @@ class Pairing:
     least = np.where(rows == 0, -np.inf, np.minimum(one_end, other_end)).max(axis=1)
     greatest = np.where(rows == 0, np.inf, np.maximum(one_end, other_end)).min(axis=1)
     return bool(np.all(least <= greatest))
+
+
+def pairings_of(stored: StoredWeights, products: Sequence[Product]) -> Iterator[Pairing]:
+  """Yields one for each product that has as many weights, in the layout that is most alike."""
+  channels = len(stored.rows.values)
+  for product in products:
+    if product.weights.size == stored.rows.values.size:
+      layouts = [(stored.likeness(rows), rows) for rows in product.layouts(channels)]
+      likeness, rows = max(layouts, key=lambda each: each[0])
+      yield Pairing(stored, product, rows, is_similar=likeness > SIMILAR)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pyiree_tf_support.diagnosis.weights import closeness, constants, folding
+from pyiree_tf_support.diagnosis.weights import closeness, uses
 from pyiree_tf_support.diagnosis.weights.account import Account
 from pyiree_tf_support.diagnosis.weights.closeness import WeightFit
 from pyiree_tf_support.diagnosis.weights.constants import UsedConstant
@@ -88,13 +88,13 @@ class Rewrites:
         continue
       weights = closeness.weight_fit(in_file.rows, in_file.rotated(rows))
       bias = in_control.bias.values.ravel() if in_control.bias else np.zeros(len(rows))
-      has_same_bias = closeness.bias_fits(in_file.bias, bias, folding.unknown_terms(bias))
+      has_same_bias = closeness.bias_fits(in_file.bias, bias, closeness.unknown_terms(bias))
       yield ControlFit(other, weights, has_same_bias)
 
   def _take_equal(self, in_file: UsedConstant) -> bool:
     """Takes an equal constant of the control, and returns whether there was one."""
     for in_control in self._constants_like(in_file):
-      if not constants.difference(in_file.constant, in_control.constant.values):
+      if not uses.difference(in_file.constant, in_control.constant.values):
         self._free_constants.remove(in_control)
         return True
     return False

@@ -17,9 +17,10 @@ class WeightDoubt:
 
 @dataclasses.dataclass(frozen=True)
 class WeightsNotConfirmed(Fact):
-  """The weights were compared, and that left some doubts."""
+  """The weights were compared, and that left some doubts. The reference may be another file."""
 
   doubts: tuple[WeightDoubt, ...]
+  is_against_file: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

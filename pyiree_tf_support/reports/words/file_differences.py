@@ -18,16 +18,19 @@ from pyiree_tf_support.diagnosis.files.differences import (
   WeightsDiffer,
 )
 from pyiree_tf_support.diagnosis.graph.graph_facts import SourceOp
+from pyiree_tf_support.diagnosis.weights.pair_facts import ReferenceDiffers
 from pyiree_tf_support.reports.words.table import sentence, words_for
+from pyiree_tf_support.support.facts import Statement
 
 # How many places a message names. More would bury the first, which matters most.
 SHOWN_PLACES = 4
 
+_SOURCE = "the source"
 _COUNTS = {
-  Counted.WEIGHTS: "it has {:,} weights in the file, and {:,} in the source",
-  Counted.CONSTANTS: "it has {:,} constants in the file, and {:,} in the source",
-  Counted.TABLE_ENTRIES: "its table has {:,} entries in the file, and {:,} in the source",
-  Counted.RESULT_VALUES: "it gives {} values where the source gives {}",
+  Counted.WEIGHTS: "it has {:,} weights in the file, and {:,} in {other}",
+  Counted.CONSTANTS: "it has {:,} constants in the file, and {:,} in {other}",
+  Counted.TABLE_ENTRIES: "its table has {:,} entries in the file, and {:,} in {other}",
+  Counted.RESULT_VALUES: "it gives {} values where {other} gives {}",
 }
 _UNLIKENESSES = {
   Unlikeness.CONSTANT_OF_ANOTHER_TYPE: "its constant is of another type",
@@ -74,6 +77,15 @@ def _model_differs(fact: ModelDiffers) -> Iterator[str]:
     heading = "A different model: this file is not what the source compiles to today"
   else:
     heading = "The converter has changed the model"
+  yield from difference_lines(fact, heading, _SOURCE)
+  if fact.is_prebuilt:
+    yield "  Convert the source again, or give the one that the file was made from."
+
+
+def difference_lines(
+  fact: ModelDiffers | ReferenceDiffers, heading: str, other: str
+) -> Iterator[str]:
+  """Yields where and how a file differs from the `other` side, such as "the source"."""
   yield f"{heading}. It first differs in {place_words(fact.place)}"
   how = sentence(fact.how)
   yield f"  {how[0].upper()}{how[1:]}."
@@ -82,11 +94,20 @@ def _model_differs(fact: ModelDiffers) -> Iterator[str]:
   elif fact.other_layers:
     yield f"  It also differs in {some_of(fact.other_layers)}."
   elif fact.is_rest_confirmed:
-    yield "  The rest of the file is the source's."
+    yield f"  The rest of the file is {other}'s."
   for place in fact.other_functions:
     yield f"  It also differs in {place_words(place)}"
-  if fact.is_prebuilt:
-    yield "  Convert the source again, or give the one that the file was made from."
+
+
+def difference_words(how: Statement, other: str) -> str:
+  """Returns a difference as a clause, with another name for the side that the file is held to."""
+  if isinstance(how, ScalarDiffers):
+    return (
+      f"its constant is {_scalar(how.in_file)} in the file, and {_scalar(how.in_source)} in {other}"
+    )
+  if isinstance(how, CountDiffers):
+    return _COUNTS[how.of].format(how.in_file, how.in_source, other=other)
+  return sentence(how)
 
 
 # The rest are clauses, which other facts put into their sentences.
@@ -113,8 +134,7 @@ def _bias_differs(fact: BiasDiffers) -> Iterator[str]:
 
 @words_for.register
 def _scalar_differs(fact: ScalarDiffers) -> Iterator[str]:
-  in_file, in_source = _scalar(fact.in_file), _scalar(fact.in_source)
-  yield f"its constant is {in_file} in the file, and {in_source} in the source"
+  yield difference_words(fact, _SOURCE)
 
 
 def _scalar(value: complex | bytes) -> str:
@@ -134,7 +154,7 @@ def _result_differs(fact: ResultDiffers) -> Iterator[str]:
 
 @words_for.register
 def _count_differs(fact: CountDiffers) -> Iterator[str]:
-  yield _COUNTS[fact.of].format(fact.in_file, fact.in_source)
+  yield difference_words(fact, _SOURCE)
 
 
 @words_for.register

@@ -29,7 +29,8 @@ _INNOCENT_CAUSES = {
 
 @words_for.register
 def _not_confirmed(fact: WeightsNotConfirmed) -> Iterator[str]:
-  yield "Undetermined: the file's weights could not be confirmed as the source's."
+  other = "reference" if fact.is_against_file else "source"
+  yield f"Undetermined: the file's weights could not be confirmed as the {other}'s."
   for doubt in fact.doubts[:SHOWN_PLACES]:
     yield f"  In {_where_and_what(doubt)}."
   if len(fact.doubts) > SHOWN_PLACES:

@@ -1,0 +1,198 @@
+"""How near the constants of two files are, either of which may be quantised.
+
+`closeness.py` holds a stored constant to exact values. Here the coarser of the two is the stored
+one. The other's values are first moved towards it by as much as their own rounding can have moved
+them away, and then serve as the exact ones.
+"""
+
+import copy
+import dataclasses
+
+import numpy as np
+
+from pyiree_tf_support.backends.core.opened_file import Constant
+from pyiree_tf_support.diagnosis.files import margins
+from pyiree_tf_support.diagnosis.files.differences import BiasDiffers, CountDiffers
+from pyiree_tf_support.diagnosis.weights import closeness, uses
+from pyiree_tf_support.diagnosis.weights.closeness import Closeness, WeightFit
+from pyiree_tf_support.diagnosis.weights.pair_flow import HeldConstant
+from pyiree_tf_support.diagnosis.weights.stored_weights import StoredWeights
+from pyiree_tf_support.diagnosis.weights.uses import Use
+from pyiree_tf_support.support.facts import Fact
+
+# Times a row's step. A rotation adds up the errors of many weights, so the largest is several
+# times that of one. Half of this is 7 times their RMS value.
+_ROTATED_STEP = 4
+# Of a layer's weights. Two quantisers may round a weight that lies halfway between two integers in
+# opposite directions. In float32 about one in 100,000 lies that near.
+_TIES = 1e-4
+# In bits. A float16 has more than any integer weight but an int16, and a float32 more than all.
+_FLOAT16_BITS = 15
+_FLOAT32_BITS = 32
+# Times a typical channel's bias. A larger one, such as a mask, says nothing of the others' terms.
+_MAX_TERMS = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerLikeness:
+  """How a layer of the target compares with one of the reference that has the same shape.
+
+  Attributes:
+    bias: How the biases differ, if they do.
+    is_excusable: The weights are `NEAR` in a way that two quantisers of one model may leave them,
+      even in this layer alone.
+  """
+
+  weights: WeightFit
+  bias: BiasDiffers | None
+  is_excusable: bool = False
+
+  @property
+  def is_confirmed(self) -> bool:
+    return self.weights.is_explained and not self.bias
+
+
+def compare_layers(reference: StoredWeights, target: StoredWeights) -> LayerLikeness:
+  bias = _bias_difference(reference, target)
+  if reference.rotation == target.rotation and np.array_equal(
+    reference.rows.values, target.rows.values
+  ):
+    return LayerLikeness(
+      WeightFit(Closeness.ROUNDED, target.rows.values.size, target.rows.bits), bias
+    )
+  coarse, fine = sorted((target, reference), key=lambda each: _precision(each.rows))
+  fit = _fit(coarse, fine)
+  if not fit.is_explained and coarse.rows.bits and coarse.rows.bits == fine.rows.bits:
+    # Either may be the one that is clipped.
+    fit = min(fit, _fit(fine, coarse), key=lambda each: each.closeness.value)
+  if _have_one_scheme(reference, target):
+    return _within_one_scheme(reference.rows, target.rows, LayerLikeness(fit, bias))
+  return LayerLikeness(fit, bias)
+
+
+def _precision(constant: Constant) -> int:
+  if constant.bits:
+    return constant.bits
+  return _FLOAT16_BITS if np.any(constant.step) else _FLOAT32_BITS
+
+
+def _towards(stored: np.ndarray, values: np.ndarray, reach: np.ndarray) -> np.ndarray:
+  """Returns `values`, each moved towards the stored one by at most `reach`."""
+  if not np.any(reach):
+    return values
+  return np.clip(stored, values - reach, values + reach)
+
+
+def _fit(stored: StoredWeights, other: StoredWeights) -> WeightFit:
+  values, step = other.rows.values, other.rows.step
+  if stored.rotation != other.rotation:
+    values = stored.rotated(other.rotated(values))  # Such a rotation is its own inverse.
+    step = _ROTATED_STEP * np.broadcast_to(step, values.shape).max(axis=1, keepdims=True)
+  if not stored.rows.bits:  # Floats of one type are rounded alike, so they must be equal.
+    step = np.where(step == stored.rows.step, 0, step)
+  return closeness.weight_fit(stored.rows, _towards(stored.rows.values, values, step / 2))
+
+
+def _have_one_scheme(reference: StoredWeights, target: StoredWeights) -> bool:
+  """Whether both are integers of one width, with as many scales, and both or neither symmetric."""
+  schemes = {
+    (each.rows.bits, each.rows.scales, each.rotation, bool(np.any(each.rows.zero)))
+    for each in (reference, target)
+  }
+  return bool(target.rows.bits) and len(schemes) == 1
+
+
+def _within_one_scheme(
+  reference: Constant, target: Constant, found: LayerLikeness
+) -> LayerLikeness:
+  """Holds two layers of one scheme to more than their rounding: they should be the same integers.
+
+  Otherwise a little more training, which moves each weight by less than a step, would not show.
+  """
+  error = margins.difference(reference.values, target.values)
+  is_off = ~(error <= closeness.FLOAT * np.abs(target.values))
+  # A converter widens a channel's scale if its bias would not fit otherwise.
+  if found.weights.is_explained:
+    is_widened = _is_widened(reference) | _is_widened(target)
+    is_off &= ~(is_widened & (reference.step != target.step))
+  wrong = int(np.count_nonzero(is_off))
+  if not wrong:
+    return found
+  change = np.sqrt(margins.energy(error) / (margins.energy(reference.values) or 1))
+  fit = dataclasses.replace(found.weights, wrong=wrong, change=float(change))
+  if not fit.is_explained:
+    return LayerLikeness(fit, found.bias)
+  is_excusable = fit.closeness == Closeness.CLIPPED or wrong <= 1 + _TIES * fit.size
+  return LayerLikeness(dataclasses.replace(fit, closeness=Closeness.NEAR), found.bias, is_excusable)
+
+
+def _is_widened(rows: Constant) -> np.ndarray:
+  """Returns for each row whether its scale is wider than its largest weight needs."""
+  _, high = rows.ends()
+  is_largest = np.abs(rows.values) >= high - 0.5 * rows.step
+  return np.asarray(~is_largest.any(axis=1 if rows.scales > 1 else None, keepdims=True))
+
+
+def _flat_bias(layer: StoredWeights) -> Constant:
+  """Returns a layer's bias with a value for each channel. One that has none has zeros."""
+  channels = len(layer.rows.values)
+  bias = layer.bias or Constant(np.zeros(1, np.float32))
+  return bias.rearranged(lambda array: np.resize(array, channels))
+
+
+def _bias_difference(reference: StoredWeights, target: StoredWeights) -> BiasDiffers | None:
+  first, second = _flat_bias(reference), _flat_bias(target)
+  sizes = np.abs(first.values)
+  typical = np.quantile(sizes[sizes > 0], 0.5, method="lower") if np.any(sizes > 0) else 0
+  terms = np.minimum(closeness.unknown_terms(first.values), sizes + _MAX_TERMS * typical)
+  # Either may be the one that is clipped to its integers' range.
+  for stored, other in ((second, first), (first, second)):
+    if closeness.bias_fits(stored, _towards(stored.values, other.values, other.step), terms):
+      return None
+  error = margins.difference(first.values, second.values).max()
+  return BiasDiffers(float(error)) if error else None
+
+
+def constant_difference(reference: Constant, target: Constant) -> Fact | None:
+  """Returns how two constants that are no layer's weights differ, if they do."""
+  found = uses.difference(_as_coarse_as(target, reference), reference.values)
+  # The reference's may be the one that is clipped to a range.
+  if not found or not uses.difference(_as_coarse_as(reference, target), target.values):
+    return None
+  if isinstance(found, CountDiffers) and not target.values.any() and not reference.values.any():
+    return None  # Such as a first state, whose size follows from that of the batch.
+  return found
+
+
+def _as_coarse_as(constant: Constant, other: Constant) -> Constant:
+  """Returns a constant whose step allows for the rounding of another too."""
+  if other.values.size == constant.values.size:
+    step = other.rearranged(lambda array: array.reshape(constant.values.shape)).step
+  else:
+    step = np.max(other.step, initial=0)
+  # A constant may be a whole step off, where rounding alone leaves half of one. So the coarser
+  # step covers the rounding of both.
+  return dataclasses.replace(constant, step=np.maximum(constant.step, step))
+
+
+def folded(layer: StoredWeights, held: HeldConstant) -> StoredWeights | None:
+  """Returns a layer with the term or the factor that follows it folded in, if that can be done."""
+  channels = len(layer.rows.values)
+  if held.constant.values.size not in (1, channels):
+    return None
+  constant = held.constant.rearranged(lambda array: np.resize(array, channels))
+  bias = _flat_bias(layer)
+  result = copy.copy(layer)
+  if held.use == Use.TERM:
+    result.bias = Constant(bias.values + constant.values, bias.step + constant.step)
+  else:
+    result.bias = _times(bias, constant)
+    result.rows = _times(layer.rows, constant.rearranged(lambda array: array[:, None]))
+  return result
+
+
+def _times(constant: Constant, factor: Constant) -> Constant:
+  step = constant.step * np.abs(factor.values) + factor.step * np.abs(constant.values)
+  return dataclasses.replace(
+    constant, values=constant.values * factor.values, step=step, limits=(-np.inf, np.inf)
+  )
