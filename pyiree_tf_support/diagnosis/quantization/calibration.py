@@ -4,6 +4,7 @@ import dataclasses
 
 from pyiree_tf_support.backends.core.opened_file import FileOp
 from pyiree_tf_support.diagnosis.quantization import advice, slips
+from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo
 from pyiree_tf_support.diagnosis.quantization.file_findings import Cause
 from pyiree_tf_support.diagnosis.quantization.loss import Loss
 from pyiree_tf_support.diagnosis.quantization.loss_facts import (
@@ -42,6 +43,10 @@ def report(loss: Loss) -> bool:
   if loss.converter and not findings.causes:
     recalibrated_snr_db = advice.recalibrated(examination, loss.converter)
   if recalibrated_snr_db is None:
+    # With no source, the simulation is held to what a real conversion would have to gain.
+    gain_db = loss.simulated.recalibrated_snr_db - loss.simulated.snr_db
+    if examination.original.kind != HeldTo.SOURCE and gain_db < advice.WORTHWHILE_DB:
+      return False
     if not any(_is_off(loss, index) for index in findings.measured):
       return False
   elif recalibrated_snr_db < loss.simulated.snr_db + advice.WORTHWHILE_DB:

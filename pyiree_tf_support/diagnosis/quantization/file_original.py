@@ -103,9 +103,14 @@ class FileOriginal(RunnableOriginal):
     reach = RoundingReach(self._file, [inputs], dithered=list(self._inexact))
     for position, expected in enumerate(self._answer(inputs)):
       found = reach.of_twin(position, expected)
-      if found == Reach.FAR_BEYOND and not self.differences and self._is_twin_faithful():
+      if found == Reach.WITHIN:
+        continue
+      self.confirms_the_rest = False
+      if self.differences:  # Those may be the whole cause.
+        return
+      if found == Reach.FAR_BEYOND and self._is_twin_faithful():
         self._blame(inputs, position, expected)
-      elif found != Reach.WITHIN and not self.differences:
+      else:
         self.doubt(TwinIsNotReference(self._output_names[position], self.kind))
 
   def _is_twin_faithful(self) -> bool:

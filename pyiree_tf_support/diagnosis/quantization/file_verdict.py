@@ -1,7 +1,8 @@
 """From the evidence on a file to a diagnosis: its causes, their places, and what to do."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from pyiree_tf_support.backends.core.programs import Arrays
 from pyiree_tf_support.diagnosis.budget import Undecided, Unfinished
@@ -37,6 +38,8 @@ from pyiree_tf_support.diagnosis.result import (
   Verdict,
   gravest_first,
 )
+from pyiree_tf_support.diagnosis.weights.pair_facts import ReferenceDiffers
+from pyiree_tf_support.support.facts import Fact
 
 # Each op that cannot be examined is a doubt of its own, so only this many are named.
 _MAX_UNEXAMINED_OPS = 4
@@ -137,13 +140,15 @@ class FileVerdict:
       findings.marks[index] = "differs"
     first, *later = (by_op[index] for index in sorted(by_op))
     other_layers = tuple(dict.fromkeys(each.place.layer for each in later if each.place))
-    fact = ModelDiffers(
-      is_prebuilt=self._is_prebuilt,
+    stating: Callable[..., Fact] = ReferenceDiffers
+    if found.original.kind == HeldTo.SOURCE:
+      stating = functools.partial(ModelDiffers, is_prebuilt=self._is_prebuilt)
+    fact = stating(
       place=FilePlace(first.place.op if first.place else None),
       how=first.how,
       all_layers=self._count_if_all_layers_differ(),
       other_layers=other_layers,
-      is_rest_confirmed=not other_layers and not found.doubts,
+      is_rest_confirmed=not other_layers and not found.doubts and found.original.confirms_the_rest,
     )
     verdict = Verdict.DIFFERENT_MODEL if self._is_prebuilt else Verdict.FAULT
     findings.causes.append(Cause(verdict, [fact], first.place))

@@ -11,13 +11,20 @@ _PRODUCT = re.compile(r"conv|depthwise|matmul|einsum|dot_general|linear|gather",
 def main_part(op: FileOp, name: str) -> str:
   """Returns the part of the name of an op's result that names the op itself.
 
-  The result of fused ops is named `a;b;c` after all of them, and after any op whose constant they
-  share. The last product among them is the one that has the weights.
+  The result of fused ops is named `a;b;c` after all of them, and after any other layer's op whose
+  constant they share. So the op with the weights is taken to be the product whose layer has most
+  of the parts, and of several such the last.
   """
   parts = [part for part in name.split(";") if part]
-  if op.weights is not None:
-    products = [part for part in parts if _PRODUCT.search(part.rpartition("/")[2])]
-    parts = products[-1:] or parts
+  products = [part for part in parts if _PRODUCT.search(part.rpartition("/")[2])]
+  if op.weights is not None and products:
+    layers = [layer_of(part) for part in parts]
+
+    def signs(part: str) -> tuple[bool, int]:
+      is_same_kind = ("depthwise" in part.rpartition("/")[2].lower()) == ("DEPTHWISE" in op.type)
+      return is_same_kind, layers.count(layer_of(part))
+
+    return max(reversed(products), key=signs)
   return parts[0] if parts else f"tensor {op.outputs[0]}"
 
 

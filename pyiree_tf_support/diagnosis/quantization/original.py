@@ -56,6 +56,7 @@ class Original(abc.ABC):
     differences: By the op's index.
     trained: The tensors that the original quantises too, as after quantisation-aware training.
     uncompared: The ops whose weights could not be held to the original's, and should have been.
+    confirms_the_rest: An op with no difference was seen to be the original's.
     doubts: Why a part of the file could not be examined.
   """
 
@@ -67,6 +68,7 @@ class Original(abc.ABC):
     self.differences: dict[int, OpDifference] = {}
     self.trained: Collection[int] = ()
     self.uncompared: Sequence[FileOp] = ()
+    self.confirms_the_rest = True
     self.doubts: list[Statement] = []
 
   @abc.abstractmethod
