@@ -20,7 +20,7 @@ JOB = Job(Settings(), "shipped")
 
 
 def bound(file):
-  """Returns a file of one float input and output as a `BoundFile`, and as a function."""
+  """Returns a file of one float input and output as a `SourcelessFile`, and as a function."""
   read = (file if isinstance(file, PrebuiltBackend) else PrebuiltBackend(file)).read()
   *_, name = read.functions
   interface = {"functions": [name], "inputs": {"names": [["x"]]}, "outputs": {"names": [["y"]]}}
@@ -29,7 +29,7 @@ def bound(file):
   function = FileFunction(read.for_weights(), name, [0], [0])
   loaded = read.load(JOB)
   return (
-    sourceless.BoundFile(function, functools.partial(read.unquantized_calls, key)),
+    sourceless.SourcelessFile(function, functools.partial(read.unquantized_calls, key)),
     lambda x: loaded.call(key, [x], CallRecord())[0],
   )
 

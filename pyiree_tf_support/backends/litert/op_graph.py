@@ -6,7 +6,7 @@ and its result counts as a constant.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ai_edge_litert import schema_py_generated as schema
 
@@ -60,13 +60,17 @@ _RUNNABLE_INTEGERS = ("int4", "int8", "uint8", "int16", "int32", "int64")
 class OpGraphReader:
   """Makes the `FileGraph` of a subgraph. It raises `NotImplementedError` with a reason.
 
+  Args:
+    folded: The constants that the file rounds as it runs, from `learnt_rounding.fold`.
+
   Attributes:
     operators: The file's own for each op, by its index. An `INPUT` has none.
     unpacked_from: For a constant that the file unpacks as it runs, the tensor that holds it.
   """
 
-  def __init__(self, file: Flatbuffer, subgraph: int) -> None:
+  def __init__(self, file: Flatbuffer, subgraph: int, folded: Collection[schema.TensorT]) -> None:
     self._file = file
+    self._folded = folded
     self._source = file.model.subgraphs[subgraph]
     self._rotations = rotations.find(file, subgraph)
     self._ops: list[FileOp] = []
@@ -197,7 +201,12 @@ class OpGraphReader:
   def _hides_steps(
     self, operands: Sequence[int], inside: Sequence[schema.TensorT], arithmetic: Arithmetic
   ) -> bool:
-    """Whether an op is a quantised loop or branch, or is quantised and has state of its own."""
+    """Whether an op is a quantised loop or branch, or is quantised and has state of its own.
+
+    So it is if the file rounds its weights as it runs, since nothing says which way a tie goes.
+    """
+    if any(self._source.tensors[index] in self._folded for index in operands):
+      return True
     has_state = any(self._source.tensors[index].isVariable for index in operands)
     return any(is_scaled(tensor) for tensor in inside) or (has_state and arithmetic != "float")
 

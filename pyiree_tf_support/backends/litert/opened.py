@@ -18,7 +18,7 @@ from pyiree_tf_support.backends.core.opened_file import (
   OpFunction,
   Tensors,
 )
-from pyiree_tf_support.backends.litert import flatbuffer, one_op, steps
+from pyiree_tf_support.backends.litert import flatbuffer, learnt_rounding, one_op, steps
 from pyiree_tf_support.backends.litert.op_graph import OpGraphReader
 
 
@@ -53,7 +53,7 @@ class OpenedTflite:
     self._file = flatbuffer.Flatbuffer(path)
     self._tensors = self._file.model.subgraphs[self._subgraph].tensors
     self._has_state = any(tensor.isVariable for tensor in self._tensors)
-    reader = OpGraphReader(self._file, self._subgraph)
+    reader = OpGraphReader(self._file, self._subgraph, learnt_rounding.fold(self._file))
     self.graph = reader.read(
       inputs=[takes[position] for position in inputs],
       outputs=[returns[position] for position in outputs],

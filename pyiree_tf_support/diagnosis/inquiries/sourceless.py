@@ -35,7 +35,7 @@ from pyiree_tf_support.diagnosis.weights import file_pairing
 
 
 @dataclasses.dataclass(frozen=True)
-class BoundFile:
+class SourcelessFile:
   """A function of a file, matched to the inputs and outputs of a validation.
 
   Attributes:
@@ -62,8 +62,8 @@ class SourcelessCase:
     reproducer: None to write none.
   """
 
-  target: BoundFile
-  reference: BoundFile | None
+  target: SourcelessFile
+  reference: SourcelessFile | None
   input_names: Sequence[str]
   worst: Sequence[WorstCall]
   drawn: Sequence[Arrays] = ()
@@ -121,7 +121,7 @@ def _original_of(case: SourcelessCase, file: FileUnderExamination) -> Original:
   return AnswersOriginal(file, case.input_names, case.has_answers)
 
 
-def _on_cpu(file: BoundFile) -> Callable[[Arrays], FileCalls]:
+def _on_cpu(file: SourcelessFile) -> Callable[[Arrays], FileCalls]:
   """Returns a file's `calls_for`, but for the runtime that can show its tensors."""
 
   def calls_for(inputs: Arrays) -> FileCalls:

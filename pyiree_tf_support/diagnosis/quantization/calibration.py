@@ -147,7 +147,12 @@ def _ranges(loss: Loss, op: FileOp) -> RangePair:
 
 
 def _is_off(loss: Loss, tensor: int) -> bool:
-  """Whether a tensor is quantised and was measured, and its range does not suit the samples."""
+  """Whether a tensor is quantised and was measured, and its range does not suit the samples.
+
+  A range that was learnt in training is a part of the model, and so is never off.
+  """
+  if tensor in loss.examination.original.trained:
+    return False
   stored = loss.graph.tensors[tensor].range
   measured = loss.findings.measured.get(tensor)
   return bool(stored and measured and slips.is_off(stored, measured.range))

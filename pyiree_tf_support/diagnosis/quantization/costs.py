@@ -18,6 +18,8 @@ from pyiree_tf_support.diagnosis.quantization.twin import FloatTwin
 _WORTH_SPLITTING = 0.04
 # Keeps the energy of a signal above zero, so that an error can be divided by it.
 _TINY = 1e-30
+# The most bytes of float tensors that are kept, to spare each simulation the ops before its own.
+_KEPT_BYTES = 32 << 20
 
 
 class _OpGroup(NamedTuple):
@@ -41,7 +43,14 @@ class Costs:
     self._calls = calls
     self._ranges_only = ranges_only
     self._ends = ends.logits_of(twin.graph) if ranges_only else ends.outputs_of(twin.graph)
-    self._expected: list[Tensors] = [ends.only(self._ends, twin.run(inputs)) for inputs in calls]
+    self._expected: list[Tensors] = []
+    self._known: list[Tensors | None] = []  # All of a call's tensors, while there is room for them.
+    room = _KEPT_BYTES
+    for inputs in calls:
+      tensors = twin.run(inputs)
+      room -= sum(array.nbytes for array in tensors.values())
+      self._expected.append(ends.only(self._ends, tensors))
+      self._known.append(tensors if room >= 0 else None)
     self._signal = sum(ends.energies(self._ends, each) for each in self._expected) + _TINY
 
   def loss(self, rounded: Collection[int], quantized: Collection[int]) -> float:
@@ -53,8 +62,9 @@ class Costs:
     """
     grids = {index: self._twin.grids[index] for index in quantized if index in self._twin.grids}
     errors = np.zeros(len(self._ends))
-    for inputs, expected in zip(self._calls, self._expected, strict=True):
-      errors += ends.error_energies(self._ends, self._twin.run(inputs, rounded, grids), expected)
+    for inputs, expected, known in zip(self._calls, self._expected, self._known, strict=True):
+      simulated = self._twin.run(inputs, rounded, grids, known)
+      errors += ends.error_energies(self._ends, simulated, expected)
     return float(np.max(errors / self._signal, initial=0))
 
   def shares(self, seconds: float) -> dict[int, float]:

@@ -136,7 +136,8 @@ class FileExaminer:
 
   def run_file(self, inputs: Arrays) -> list[np.ndarray]:
     """Returns the file's results for a call."""
-    return self._picked(self._graph.outputs, {}, inputs)
+    stored = self._file.run(inputs)
+    return [self._real(index, stored[index]) for index in self._graph.outputs]
 
   def check_kernels(self, inputs: Arrays) -> list[np.ndarray]:
     """Checks each kernel on one call, and returns the file's results."""
@@ -222,13 +223,14 @@ class FileExaminer:
   def _run_file(self, inputs: Arrays, checks_kernels: bool) -> Tensors:
     """Makes a call on the real runtime, and returns the values that its tensors stand for."""
     stored = self._file.run(inputs)
-    real = {}
-    for index, array in stored.items():
-      scale = self._graph.tensors[index].scale
-      real[index] = dtypes.dequantize(array, scale.step, scale.zero) if scale else array
+    real = {index: self._real(index, array) for index, array in stored.items()}
     if checks_kernels:
       self._find_wrong_kernels(stored, real)
     return real
+
+  def _real(self, index: int, stored: np.ndarray) -> np.ndarray:
+    scale = self._graph.tensors[index].scale
+    return dtypes.dequantize(stored, scale.step, scale.zero) if scale else stored
 
   def _find_wrong_kernels(self, stored: Tensors, real: Tensors) -> None:
     """Checks each op on one call's tensors, and adds those that are wrong to `_wrong`."""

@@ -142,7 +142,8 @@ class _TwinResult:
     expected += np.float32(tensor.scale.zero)
     expected = expected.clip(integers.min, integers.max, out=expected).reshape(self.values.shape)
     error = expected - actual
-    if max(error.max(initial=0), -error.min(initial=0)) <= np.min(steps, initial=np.inf):
+    least_steps = steps if isinstance(steps, float) else steps.min(initial=np.inf)
+    if max(error.max(initial=0), -error.min(initial=0)) <= least_steps:
       return None  # Most ops end here, which spares them the runs below.
     effects = list(itertools.islice(self._effects_of_rounding(), margins.DRAWS))
     is_undefined = np.isnan(expected)  # As 0 / 0 is, which no integer stands for.

@@ -87,8 +87,10 @@ class Ranges:
 
   def of(self, index: int, without: int | None = None) -> Span:
     """Returns a tensor's range over all calls, or all but the one with the number `without`."""
-    spans = [span for call, span in enumerate(self._spans[index]) if call != without]
-    return _covering(spans or self._spans[index])
+    spans = self._spans[index]
+    if without is not None and len(spans) > 1:
+      spans = spans[:without] + spans[without + 1 :]
+    return _covering(spans)
 
   def clipped(self, index: int) -> float:
     """Returns the share of a tensor's values that lie outside the file's range."""
@@ -137,8 +139,9 @@ class Ranges:
     signal = []
     before = []
     after = []
+    of_all_calls = self._calibrated_grids(without=None)
     for number, inputs in enumerate(calls):
-      grids = self._calibrated_grids(without=number if is_fair else None)
+      grids = self._calibrated_grids(without=number) if is_fair else of_all_calls
       simulated = self._twin.run_quantized(inputs, grids)
       expected = self._expected[number]
       signal.append(ends.energies(self.ends, expected))
@@ -166,7 +169,8 @@ def _span_of(array: np.ndarray) -> Span:
 
 
 def _covering(spans: Sequence[Span]) -> Span:
-  return min(low for low, _ in spans), max(high for _, high in spans)
+  lows, highs = zip(*spans, strict=True)
+  return min(lows), max(highs)
 
 
 def _count_clipped(array: np.ndarray, span: Span, grid: Grid) -> int:

@@ -56,7 +56,6 @@ class FloatTwin:
   Attributes:
     grids: Those of the file's quantised tensors.
     trained: The tensors that the source quantises too, as after quantisation-aware training.
-    with_file_weights: Gives an op in float32, with the weights that the file has.
   """
 
   def __init__(self, file: OpenedFile) -> None:
@@ -68,9 +67,9 @@ class FloatTwin:
       if grid:
         self.grids[index] = grid
     self.trained: Collection[int] = ()
-    self.with_file_weights = functools.cache(file.in_float)
+    self._with_file_weights: dict[int, OpFunction] = {}
     self._as_it_is = functools.cache(file.alone)
-    self._with_source_weights: dict[FileOp, OpFunction] = {}
+    self._with_source_weights: dict[int, OpFunction] = {}
 
   def use_constants(self, op: FileOp, constants: Mapping[int, np.ndarray]) -> None:
     """Gives an op the source's constants, by their indices. With none, it has the file's again."""
@@ -78,13 +77,19 @@ class FloatTwin:
     def values(index: int | None, stored: Constant) -> np.ndarray:
       return stored.values if index is None else constants.get(index, stored.values)
 
-    self._with_source_weights.pop(op, None)
+    self._with_source_weights.pop(op.index, None)
     if constants:
-      self._with_source_weights[op] = self.file.in_float(op, values)
+      self._with_source_weights[op.index] = self.file.in_float(op, values)
+
+  def with_file_weights(self, op: FileOp) -> OpFunction:
+    """Returns an op in float32, with the weights that the file has."""
+    if op.index not in self._with_file_weights:
+      self._with_file_weights[op.index] = self.file.in_float(op)
+    return self._with_file_weights[op.index]
 
   def function(self, op: FileOp) -> OpFunction:
     """Returns an op with the source's weights, or failing that with the file's."""
-    return self._with_source_weights.get(op) or self.with_file_weights(op)
+    return self._with_source_weights.get(op.index) or self.with_file_weights(op)
 
   def _rounded_function(self, op: FileOp) -> OpFunction:
     """Returns an op with the file's weights.
@@ -97,19 +102,29 @@ class FloatTwin:
     return self.with_file_weights(op)
 
   def run(
-    self, inputs: Arrays, rounded: Collection[int] = (), grids: Grids | None = None
+    self,
+    inputs: Arrays,
+    rounded: Collection[int] = (),
+    grids: Grids | None = None,
+    known: Tensors | None = None,
   ) -> Tensors:
     """Makes a call, and returns every tensor.
 
     Args:
       rounded: The ops that have the file's weights.
       grids: Those to which tensors are rounded. The trained ones always have the file's.
+      known: The call's tensors with nothing rounded. Ops that would repeat those are not run.
     """
+    changed = set(grids or ())  # The tensors that may not be the `known` ones.
     grids = dict(grids or {})
     for index in self.trained:
       grids[index] = self.grids[index]
     tensors = dict(zip(self.graph.inputs, inputs, strict=True))
     for op in self.graph.ops:
+      if known and op.index not in rounded and changed.isdisjoint((*op.inputs, *op.outputs)):
+        tensors.update((index, known[index]) for index in op.outputs)
+        continue
+      changed.update(op.outputs)
       function = self._rounded_function(op) if op.index in rounded else self.function(op)
       results = function([tensors[index] for index in op.inputs])
       for index, result in zip(op.outputs, results, strict=True):
