@@ -133,6 +133,19 @@ def with_range_as_limits(
   return dataclasses.replace(constant, limits=constant.ends())
 
 
+def quantized_as_it_runs(constant: Constant, result: schema.TensorT) -> Constant:
+  """Returns a float constant with the step and the range that a QUANTIZE op gives it.
+
+  A float file of quantisation-aware training has its weights so. They are left unrounded, since
+  tools disagree on a value that lies halfway between two integers.
+  """
+  grid = _decode_per_channel(np.zeros(constant.values.shape, dtype_of(result)), result)
+  low, high = grid.ends()
+  if grid.bits and not grid.zero.any():  # Symmetric weights leave out the least integer.
+    low = low + grid.step
+  return Constant(constant.values.clip(low, high), grid.step, limits=(low, high))
+
+
 def packed(model: schema.ModelT) -> bytes:
   """Returns the content of a model's file."""
   return bytes(flatbuffer_utils.convert_object_to_bytearray(model))

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from pyiree_tf_support.backends.core.opened_file import Constant
-from pyiree_tf_support.backends.litert import rotations
+from pyiree_tf_support.backends.litert import flatbuffer, rotations
 from pyiree_tf_support.backends.litert.flatbuffer import LEFT_OUT, Flatbuffer, indices
 from pyiree_tf_support.backends.litert.step_list import StepList, is_keras_lstm
 from pyiree_tf_support.backends.litert.step_operands import (
@@ -103,9 +103,12 @@ class StepWalk:
     return None
 
   def _fold_constant(self, op: AppliedOperator) -> StepOperand | None:
-    """Returns the constant that an op makes by only widening or moving another, or else None."""
+    """Returns the constant that an op makes by only converting or moving another, or else None."""
     if op.type in ("DEQUANTIZE", "DENSIFY"):
       return op.operands[0]
+    if op.type == "QUANTIZE" and not flatbuffer.is_scaled(op.tensors[op.operator.inputs[0]]):
+      rounded = functools.partial(flatbuffer.quantized_as_it_runs, result=op.results[0])
+      return StepOperand(constant=self._constants.derive(rounded, op.operands[0]))
     if op.type == "RESHAPE":
       reshaped = functools.partial(_reshape_constant, indices(op.results[0].shape))
       return StepOperand(constant=self._constants.derive(reshaped, op.operands[0]))

@@ -133,7 +133,7 @@ def one_name(function: str) -> str:
 
 
 def short_name(step: FileStep) -> str:
-  """Returns the name of an op's result. A fused op has those of all its parts, and gets the first."""
+  """Returns the name of an op's result: the first, where a fused op has those of its parts."""
   return step.name.partition(";")[0]
 
 

@@ -6,55 +6,13 @@ both files is paired and in place, the two are one graph.
 """
 
 import collections
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from pyiree_tf_support.backends.core.opened_file import FileStep
-from pyiree_tf_support.diagnosis.files.differences import CountDiffers, Counted
-from pyiree_tf_support.diagnosis.weights import pair_closeness, pair_flow
-from pyiree_tf_support.diagnosis.weights.pair_closeness import LayerLikeness
-from pyiree_tf_support.diagnosis.weights.pair_facts import OptionDiffers, OpTypeDiffers
+from pyiree_tf_support.diagnosis.weights import pair_flow, pair_ops
 from pyiree_tf_support.diagnosis.weights.pair_flow import PairFlow
-from pyiree_tf_support.diagnosis.weights.stored_weights import SIMILAR, StoredWeights
-from pyiree_tf_support.support.facts import Fact
-
-
-@dataclasses.dataclass(eq=False)
-class OpPair:
-  """An op of each file, and how they compare.
-
-  Attributes:
-    option: The first difference in what the ops do.
-    constant: The first difference in their constants, but for what `layer` says.
-    layer: How their weights and biases compare, if they have some of one shape.
-    cosine: How alike those weights look, from 0 to 1.
-    folded_in_reference, folded_in_target: The ops after it that the other side's layer includes.
-  """
-
-  reference: FileStep
-  target: FileStep
-  is_in_place: bool
-  option: OptionDiffers | OpTypeDiffers | None = None
-  constant: Fact | None = None
-  layer: LayerLikeness | None = None
-  cosine: float = 0.0
-  folded_in_reference: Sequence[FileStep] = ()
-  folded_in_target: Sequence[FileStep] = ()
-
-  @property
-  def has_same_constants(self) -> bool:
-    return not self.constant and (not self.layer or self.layer.is_confirmed)
-
-  @property
-  def is_similar(self) -> bool:
-    return self.cosine > SIMILAR
-
-  @property
-  def signs(self) -> tuple[bool, bool, bool, bool, bool, float]:
-    """What speaks for this pair, the strongest sign first."""
-    is_same = self.has_same_constants and not self.option
-    has_same_name = self.reference.name == self.target.name
-    return is_same, self.is_similar, self.is_in_place, not self.option, has_same_name, self.cosine
+from pyiree_tf_support.diagnosis.weights.pair_ops import OpComparer, OpPair
+from pyiree_tf_support.diagnosis.weights.stored_weights import SIMILAR
 
 
 class PairAlignment:
@@ -73,6 +31,9 @@ class PairAlignment:
     # The reference's value for each of the target's.
     self._counterparts = dict(zip(target.arguments, reference.arguments, strict=False))
     self._taken: set[FileStep] = set()  # The ops of either side that are accounted for.
+    # For a value of the target, the terms and factors that the layers after it are to include.
+    self._carried: dict[int, list[FileStep]] = {}
+    self._comparer = OpComparer(reference, target)
     self._by_kind: dict[str, list[FileStep]] = collections.defaultdict(list)
     for step in reference.steps:
       self._by_kind[reference.kind(step)].append(step)
@@ -84,11 +45,17 @@ class PairAlignment:
   def _place(self, step: FileStep) -> None:
     """Pairs an op of the target, or else passes over it."""
     free = [each for each in self._by_kind[self.target.kind(step)] if each not in self._taken]
-    in_place = [each for each in free if self._idle_before(each, step) is not None]
+    in_place = [each for each in free if self._ops_before(each, step) is not None]
+    if self.target.kind(step) != pair_flow.DENSE and self._carried.keys() & set(step.inputs):
+      in_place = []  # The ops that are carried come before it, and so it must be carried too.
     pair = self._best(step, in_place, is_in_place=True)
     if not (pair and pair.has_same_constants):
       if self._is_idle(step) and (not pair or self._may_be_for_another(step)):
         self._pass_over(step)
+        return
+      if self._is_carried(step, pair):
+        self._pass_over(step)
+        self._carried[step.outputs[0]] = [step, *self._carried.get(step.inputs[0], [])]
         return
       others = [each for each in free if each not in in_place]
       pair = self._best_anywhere(step, others, pair)
@@ -103,6 +70,10 @@ class PairAlignment:
     value = self._counterparts.get(step.inputs[0], -1) if step.inputs else -1
     return self.target.is_idle(step, self.reference.makers.get(value))
 
+  def _is_carried(self, step: FileStep, pair: OpPair | None) -> bool:
+    """Whether the reference may have folded an op of the target into the layers after it."""
+    return not pair and self.target.leads_to_dense_layers(step)
+
   def _may_be_for_another(self, step: FileStep) -> bool:
     """Whether the reference's op in this op's place may be the counterpart of the next one."""
     kind = self.target.kind(step)
@@ -113,31 +84,43 @@ class PairAlignment:
     known = [self._counterparts[value] for value in step.inputs if value in self._counterparts]
     if known:
       self._counterparts[step.outputs[0]] = known[0]
+    if step.weights is None and step.inputs and step.inputs[0] in self._carried:
+      self._carried[step.outputs[0]] = self._carried[step.inputs[0]]
 
   def _accept(self, pair: OpPair) -> None:
     self.pairs.append(pair)
-    self._taken.update(self._idle_before(pair.reference, pair.target) or ())
+    self._taken.update(self._ops_before(pair.reference, pair.target) or ())
     in_reference = [pair.reference, *pair.folded_in_reference]
     in_target = [pair.target, *pair.folded_in_target]
     self._taken.update(in_reference, in_target)
     self._counterparts[in_target[-1].outputs[0]] = in_reference[-1].outputs[0]
 
-  def _idle_before(self, in_reference: FileStep, step: FileStep) -> list[FileStep] | None:
-    """Returns None unless two ops are in place, and then the idle ops that lead to the reference's."""
+  def _ops_before(self, in_reference: FileStep, step: FileStep) -> list[FileStep] | None:
+    """Returns None unless two ops are in place, and then the ops before the reference's alone.
+
+    Those are idle, or are terms and factors that the target's dense layer may include.
+    """
+    is_dense = self.target.kind(step) == pair_flow.DENSE
     if len(in_reference.inputs) != len(step.inputs):
       return None
     for inputs in pair_flow.input_orders(step):
-      ways = [self._way(*each) for each in zip(in_reference.inputs, inputs, strict=True)]
+      ways = [
+        self._way(*each, is_dense=is_dense)
+        for each in zip(in_reference.inputs, inputs, strict=True)
+      ]
       if None not in ways:
         return [each for way in ways for each in way or ()]
     return None
 
-  def _way(self, in_reference: int, in_target: int) -> list[FileStep] | None:
-    """Returns the reference's idle ops from a target's value to its own, or None if it is another."""
+  def _way(self, in_reference: int, in_target: int, is_dense: bool) -> list[FileStep] | None:
+    """Returns those ops for one input, the nearest first, or None if it is another value."""
     way = []
     while in_reference != self._counterparts.get(in_target):
       maker = self.reference.makers.get(in_reference)
-      if not maker or not self.reference.is_idle(maker, self.target.makers.get(in_target)):
+      if not maker:
+        return None
+      is_foldable = is_dense and self.reference.affine_use(maker)
+      if not is_foldable and not self.reference.is_idle(maker, self.target.makers.get(in_target)):
         return None
       way.append(maker)
       in_reference = maker.inputs[0]
@@ -181,107 +164,14 @@ class PairAlignment:
     """Returns the first of the reference's layers whose weights look like an op's, if any does."""
     stored = self.target.stored(step)
     for layer in layers:
-      if _cosine(self.reference.stored(layer), stored) > SIMILAR:
+      if pair_ops.cosine(self.reference.stored(layer), stored) > SIMILAR:
         return [layer]
     return []
 
   def _compare(self, in_reference: FileStep, step: FileStep, is_in_place: bool) -> OpPair:
-    pair = OpPair(in_reference, step, is_in_place, option=_option_difference(in_reference, step))
-    if not isinstance(pair.option, OpTypeDiffers):
-      pair.constant = self._constant_difference(in_reference, step)
-    if step.weights is not None:
-      self._compare_layers(pair)
+    pair = OpPair(in_reference, step, is_in_place)
+    way = self._ops_before(in_reference, step) or []
+    before_reference = [each for each in way if self.reference.affine_use(each)]
+    before_target = self._carried.get(step.inputs[0], []) if step.inputs else []
+    self._comparer.compare(pair, before_reference, before_target)
     return pair
-
-  def _constant_difference(self, in_reference: FileStep, step: FileStep) -> Fact | None:
-    expected = [each.constant for each in self.reference.held(in_reference)]
-    found = [each.constant for each in self.target.held(step)]
-    if len(expected) != len(found):
-      # A fused LSTM starts with zeros, whether or not the file spells them out.
-      if "LSTM" in step.type and not any(each.values.any() for each in (*expected, *found)):
-        return None
-      return CountDiffers(Counted.CONSTANTS, in_file=len(found), in_source=len(expected))
-    for constants in zip(expected, found, strict=True):
-      difference = pair_closeness.constant_difference(*constants)
-      if difference:
-        return difference
-    return None
-
-  def _compare_layers(self, pair: OpPair) -> None:
-    """Fills in how the weights compare, with the ops after one side folded in if that explains it."""
-    reference, target = self.reference.stored(pair.reference), self.target.stored(pair.target)
-    expected, found = reference.rows.values, target.rows.values
-    if expected.size != found.size:
-      pair.constant = CountDiffers(Counted.WEIGHTS, in_file=found.size, in_source=expected.size)
-      return
-    if expected.shape != found.shape:
-      pair.constant = OptionDiffers("number_of_channels", len(found), len(expected))
-      return
-    pair.cosine = _cosine(reference, target)
-    pair.layer = pair_closeness.compare_layers(reference, target)
-    # If both files have such ops, each of those is compared with its own counterpart.
-    in_reference = list(self.reference.affine_ops_after(pair.reference))
-    in_target = list(self.target.affine_ops_after(pair.target))
-    surplus = len(in_reference) - len(in_target)
-    if pair.layer.is_confirmed or not surplus:
-      return
-    if surplus > 0:
-      for ops, stored in _foldings(self.reference, reference, in_reference[:surplus]):
-        likeness = pair_closeness.compare_layers(stored, target)
-        if _is_nearer(likeness, pair.layer):
-          pair.layer, pair.folded_in_reference = likeness, ops
-    else:
-      for ops, stored in _foldings(self.target, target, in_target[:-surplus]):
-        likeness = pair_closeness.compare_layers(reference, stored)
-        if _is_nearer(likeness, pair.layer):
-          pair.layer, pair.folded_in_target = likeness, ops
-
-
-def _is_nearer(first: LayerLikeness, second: LayerLikeness) -> bool:
-  """Whether folding has explained the weights or the bias, and has spoilt neither."""
-  before = second.weights.is_explained, not second.bias
-  after = first.weights.is_explained, not first.bias
-  return after != before and all(new or not old for new, old in zip(after, before, strict=True))
-
-
-def _foldings(
-  flow: PairFlow, layer: StoredWeights, ops: Sequence[FileStep]
-) -> Iterator[tuple[Sequence[FileStep], StoredWeights]]:
-  """Yields the ever longer runs of the ops after a layer, each with the layer that includes them."""
-  for count, op in enumerate(ops, start=1):
-    folded = pair_closeness.folded(layer, flow.held(op)[0])
-    if not folded:
-      return
-    layer = folded
-    yield ops[:count], layer
-
-
-def _cosine(reference: StoredWeights, target: StoredWeights) -> float:
-  if reference.rows.values.shape != target.rows.values.shape:
-    return 0.0
-  return target.likeness(reference.rotated(reference.rows.values))
-
-
-def _option_difference(
-  reference: FileStep, target: FileStep
-) -> OptionDiffers | OpTypeDiffers | None:
-  """Returns the first thing that two ops of one kind do differently, but for their constants."""
-  if reference.type != target.type and reference.type in pair_flow.ACTIVATIONS:
-    return OpTypeDiffers(reference.type)
-  for name in sorted({*reference.options, *target.options}):
-    if reference.options.get(name) != target.options.get(name):
-      return OptionDiffers(name, target.options.get(name), reference.options.get(name))
-  if target.options and _have_other_shapes(reference, target):
-    return OptionDiffers("shape", list(target.shape), list(reference.shape))
-  return None
-
-
-def _have_other_shapes(reference: FileStep, target: FileStep) -> bool:
-  """Whether two results differ in a size other than the batch's.
-
-  Reshapes are passed over, so this is what shows that an axis means something else.
-  """
-  if len(reference.shape) != len(target.shape):
-    return False
-  sizes = zip(reference.shape[1:], target.shape[1:], strict=True)
-  return any(None not in pair and pair[0] != pair[1] for pair in sizes)

@@ -5,7 +5,6 @@ one. The other's values are first moved towards it by as much as their own round
 them away, and then serve as the exact ones.
 """
 
-import copy
 import dataclasses
 
 import numpy as np
@@ -15,9 +14,7 @@ from pyiree_tf_support.diagnosis.files import margins
 from pyiree_tf_support.diagnosis.files.differences import BiasDiffers, CountDiffers
 from pyiree_tf_support.diagnosis.weights import closeness, uses
 from pyiree_tf_support.diagnosis.weights.closeness import Closeness, WeightFit
-from pyiree_tf_support.diagnosis.weights.pair_flow import HeldConstant
 from pyiree_tf_support.diagnosis.weights.stored_weights import StoredWeights
-from pyiree_tf_support.diagnosis.weights.uses import Use
 from pyiree_tf_support.support.facts import Fact
 
 # Times a row's step. A rotation adds up the errors of many weights, so the largest is several
@@ -88,9 +85,14 @@ def _fit(stored: StoredWeights, other: StoredWeights) -> WeightFit:
   if stored.rotation != other.rotation:
     values = stored.rotated(other.rotated(values))  # Such a rotation is its own inverse.
     step = _ROTATED_STEP * np.broadcast_to(step, values.shape).max(axis=1, keepdims=True)
-  if not stored.rows.bits:  # Floats of one type are rounded alike, so they must be equal.
-    step = np.where(step == stored.rows.step, 0, step)
-  return closeness.weight_fit(stored.rows, _towards(stored.rows.values, values, step / 2))
+  rows = stored.rows
+  if not other.rows.bits and np.any(step):
+    # Floats that have the stored ones' own step are rounded alike, and so excuse nothing.
+    is_alike = np.abs(step - rows.step) <= closeness.SAME_SCALE * step
+    step = np.where(is_alike, 0, step)
+    if not rows.bits:
+      rows = dataclasses.replace(rows, step=np.where(is_alike, 0, rows.step))
+  return closeness.weight_fit(rows, _towards(rows.values, values, step / 2))
 
 
 def _have_one_scheme(reference: StoredWeights, target: StoredWeights) -> bool:
@@ -133,7 +135,7 @@ def _is_widened(rows: Constant) -> np.ndarray:
   return np.asarray(~is_largest.any(axis=1 if rows.scales > 1 else None, keepdims=True))
 
 
-def _flat_bias(layer: StoredWeights) -> Constant:
+def flat_bias(layer: StoredWeights) -> Constant:
   """Returns a layer's bias with a value for each channel. One that has none has zeros."""
   channels = len(layer.rows.values)
   bias = layer.bias or Constant(np.zeros(1, np.float32))
@@ -141,7 +143,7 @@ def _flat_bias(layer: StoredWeights) -> Constant:
 
 
 def _bias_difference(reference: StoredWeights, target: StoredWeights) -> BiasDiffers | None:
-  first, second = _flat_bias(reference), _flat_bias(target)
+  first, second = flat_bias(reference), flat_bias(target)
   sizes = np.abs(first.values)
   typical = np.quantile(sizes[sizes > 0], 0.5, method="lower") if np.any(sizes > 0) else 0
   terms = np.minimum(closeness.unknown_terms(first.values), sizes + _MAX_TERMS * typical)
@@ -173,26 +175,3 @@ def _as_coarse_as(constant: Constant, other: Constant) -> Constant:
   # A constant may be a whole step off, where rounding alone leaves half of one. So the coarser
   # step covers the rounding of both.
   return dataclasses.replace(constant, step=np.maximum(constant.step, step))
-
-
-def folded(layer: StoredWeights, held: HeldConstant) -> StoredWeights | None:
-  """Returns a layer with the term or the factor that follows it folded in, if that can be done."""
-  channels = len(layer.rows.values)
-  if held.constant.values.size not in (1, channels):
-    return None
-  constant = held.constant.rearranged(lambda array: np.resize(array, channels))
-  bias = _flat_bias(layer)
-  result = copy.copy(layer)
-  if held.use == Use.TERM:
-    result.bias = Constant(bias.values + constant.values, bias.step + constant.step)
-  else:
-    result.bias = _times(bias, constant)
-    result.rows = _times(layer.rows, constant.rearranged(lambda array: array[:, None]))
-  return result
-
-
-def _times(constant: Constant, factor: Constant) -> Constant:
-  step = constant.step * np.abs(factor.values) + factor.step * np.abs(constant.values)
-  return dataclasses.replace(
-    constant, values=constant.values * factor.values, step=step, limits=(-np.inf, np.inf)
-  )

@@ -13,8 +13,9 @@ from pyiree_tf_support.diagnosis.files.differences import CompiledOp
 from pyiree_tf_support.diagnosis.weights import closeness, pair_facts
 from pyiree_tf_support.diagnosis.weights.closeness import Closeness
 from pyiree_tf_support.diagnosis.weights.conclusion import WeightFinding, short_name
-from pyiree_tf_support.diagnosis.weights.pair_alignment import OpPair, PairAlignment
+from pyiree_tf_support.diagnosis.weights.pair_alignment import PairAlignment
 from pyiree_tf_support.diagnosis.weights.pair_facts import OptionDiffers, OpTypeDiffers
+from pyiree_tf_support.diagnosis.weights.pair_ops import OpPair
 from pyiree_tf_support.diagnosis.weights.weight_facts import (
   FirstValueDiffers,
   InnocentCause,

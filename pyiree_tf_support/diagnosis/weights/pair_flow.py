@@ -32,10 +32,11 @@ _CLAMPS = {
   "RELU_N1_TO_1": (-1.0, 1.0),
 }
 ACTIVATIONS = (*_CLAMPS, "TANH", "LOGISTIC", "ELU", "GELU", "HARD_SWISH", "LEAKY_RELU")
+DENSE = "dense"
 # The ops that have a kind in common, since converters choose among them for the same layer.
 _LAYER_KINDS = {
-  "FULLY_CONNECTED": "dense",
-  "BATCH_MATMUL": "dense",
+  "FULLY_CONNECTED": DENSE,
+  "BATCH_MATMUL": DENSE,
   "GATHER": "lookup",
   "EMBEDDING_LOOKUP": "lookup",
 }
@@ -165,6 +166,13 @@ class PairFlow:
     while len(users) == 1 and self.affine_use(users[0]):
       yield users[0]
       users = self.users[users[0].outputs[0]]
+
+  def leads_to_dense_layers(self, step: FileStep) -> bool:
+    """Whether an op is a term or a factor that a converter could fold into the layers after it."""
+    users = self._users_of(step)
+    if not users or not self.affine_use(step):
+      return False
+    return all(self.kind(each) == DENSE or self.leads_to_dense_layers(each) for each in users)
 
   def around(self, step: FileStep) -> set[FileStep]:
     """Returns the ops before and after one, as far as the nearest layers and including those."""

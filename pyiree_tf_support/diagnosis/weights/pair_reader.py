@@ -8,10 +8,11 @@ import numpy as np
 
 from pyiree_tf_support.backends.core.opened_file import FileReader, FileStep
 from pyiree_tf_support.diagnosis.weights.conclusion import ComparedFunction, WeightFinding
-from pyiree_tf_support.diagnosis.weights.pair_alignment import OpPair, PairAlignment
+from pyiree_tf_support.diagnosis.weights.pair_alignment import PairAlignment
 from pyiree_tf_support.diagnosis.weights.pair_facts import PairedLayer, ReferenceLostWeights
 from pyiree_tf_support.diagnosis.weights.pair_findings import PairJudge
 from pyiree_tf_support.diagnosis.weights.pair_flow import PairFlow
+from pyiree_tf_support.diagnosis.weights.pair_ops import OpPair
 
 
 class FunctionToRead(NamedTuple):
@@ -80,7 +81,7 @@ class FilePairReader:
   def _stand_ins(self, pair: OpPair) -> dict[int, int]:
     """Returns the reference's tensor for each of the target's, if all could take their places."""
     reference, target = pair.reference, pair.target
-    is_folded = pair.folded_in_reference or pair.folded_in_target
+    is_folded = pair.folded_in_reference or pair.folded_in_target or pair.has_ops_before
     if is_folded or _layout(reference) != _layout(target) or pair.constant:
       return {}
     found = {}

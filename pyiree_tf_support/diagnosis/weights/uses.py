@@ -32,7 +32,7 @@ class Use(enum.Enum):
 
 
 def use_of(op_type: str, constant: Constant, is_first_operand: bool) -> tuple[Use, Constant]:
-  """Returns the use of a constant, and the constant in a form that the choice of op does not change.
+  """Returns the use of a constant, and the constant in a form that is the same for any op.
 
   `x - 2` and `x + -2` both have the term -2, and `x / 2` and `x * 0.5` the factor 0.5. That does
   not work for `2 - x`, `2 / x`, an unsigned term or an integer divisor, whose use is `OTHER`.

@@ -24,7 +24,7 @@ _REFERENCE = "the reference"
 def _reference_differs(fact: ReferenceDiffers) -> Iterator[str]:
   heading = "A different model: this file and the reference were not made from the same one"
   yield from difference_lines(fact, heading, _REFERENCE)
-  yield "  Make both files from the same model. If it was trained again on purpose, use --retrained."
+  yield "  Make both files from the same model. If it was retrained on purpose, use --retrained."
 
 
 # The rest are clauses, which other facts put into their sentences.
@@ -40,7 +40,8 @@ def _option_differs(fact: OptionDiffers) -> Iterator[str]:
   in_file, in_reference = (
     "not set" if each is None else each for each in (fact.in_file, fact.in_reference)
   )
-  yield f"its {fact.option.replace('_', ' ')} is {in_file} in the file, and {in_reference} in the reference"
+  option = fact.option.replace("_", " ")
+  yield f"its {option} is {in_file} in the file, and {in_reference} in the reference"
 
 
 @words_for.register
