@@ -40,7 +40,9 @@ SCHEMES = {
 def convert(tmp_path_factory):
   def convert(function, shape=(None, 32), **options):
     module = tf.Module()
-    module.f = tf.function(function, input_signature=[tf.TensorSpec(shape)], autograph=False)
+    module.f = tf.function(
+      lambda x: function(x), input_signature=[tf.TensorSpec(shape)], autograph=False
+    )
     return stock.tflite(module, tmp_path_factory.mktemp("pair") / "m.tflite", **options)
 
   return convert
@@ -85,7 +87,7 @@ def test_float16_is_confirmed_and_shows_a_small_change(tmp_path_factory, cnn_fil
   def halved(function):
     path = tmp_path_factory.mktemp("float16") / "m.tflite"
     module = tf.Module()
-    module.f = tf.function(function, input_signature=[tf.TensorSpec((1, 8, 8, 4))])
+    module.f = tf.function(lambda x: function(x), input_signature=[tf.TensorSpec((1, 8, 8, 4))])
     converter = tf.lite.TFLiteConverter.from_concrete_functions(
       [module.f.get_concrete_function()], module
     )
@@ -185,7 +187,7 @@ def mlp_file(convert):
 @pytest.mark.parametrize("how", ["nearest", "clipping", "blocks", "rotation", "carry", "smoothing"])
 def test_int4_from_other_quantisers(mlp_file, tmp_path, how):
   path = other_quantizers.quantized(mlp_file, tmp_path / "int4.tflite", how)
-  expected = "unconfirmed" if how in ("carry", "smoothing") else "confirmed"
+  expected = "unconfirmed" if how == "carry" else "confirmed"
   assert both_ways(mlp_file, path) == {expected}
   assert compared(path, path).weights == "confirmed"
 
@@ -206,11 +208,11 @@ def test_weights_inside_a_loop(tmp_path):
 
 
 def test_each_signature_is_compared(tmp_path):
+  def product_with(w):
+    return tf.function(lambda x: x @ w).get_concrete_function(tf.TensorSpec((1, 32)))
+
   def file_of(name, **weights):
-    signatures = {
-      key: tf.function(lambda x, w=w: x @ w).get_concrete_function(tf.TensorSpec((1, 32)))
-      for key, w in weights.items()
-    }
+    signatures = {key: product_with(w) for key, w in weights.items()}
     return stock.tflite(
       stock.saved(tf.Module(), tmp_path / name, **signatures), tmp_path / f"{name}.tflite"
     )

@@ -110,8 +110,6 @@ class OpComparer:
       return
     pair.cosine = cosine(reference, target)
     pair.layer = pair_closeness.compare_layers(reference, target)
-    if pair.layer.is_confirmed:
-      return
     # If both files have such ops, each of those is compared with its own counterpart.
     in_reference = list(self.reference.affine_ops_after(pair.reference))
     in_target = list(self.target.affine_ops_after(pair.target))
@@ -120,11 +118,11 @@ class OpComparer:
       self.reference, reference, in_reference[: len(in_reference) - shared]
     ):
       likeness = pair_closeness.compare_layers(stored, target)
-      if _is_nearer(likeness, pair.layer) or _is_its_bias(ops, pair.reference, pair.target):
+      if _is_folded(likeness, pair.layer, _is_its_bias(ops, pair.reference, pair.target)):
         pair.layer, pair.folded_in_reference = likeness, ops
     for ops, stored in _foldings(self.target, target, in_target[: len(in_target) - shared]):
       likeness = pair_closeness.compare_layers(reference, stored)
-      if _is_nearer(likeness, pair.layer) or _is_its_bias(ops, pair.target, pair.reference):
+      if _is_folded(likeness, pair.layer, _is_its_bias(ops, pair.target, pair.reference)):
         pair.layer, pair.folded_in_target = likeness, ops
 
 
@@ -133,10 +131,16 @@ def _is_its_bias(ops: Sequence[FileStep], layer: FileStep, counterpart: FileStep
   return [op.type for op in ops] == ["ADD"] and layer.bias is None and counterpart.bias is not None
 
 
-def _is_nearer(first: LayerLikeness, second: LayerLikeness) -> bool:
-  """Whether folding has explained the weights or the bias, and has spoilt neither."""
-  before = second.weights.is_explained, not second.bias
-  after = first.weights.is_explained, not first.bias
+def _is_folded(with_ops: LayerLikeness, without: LayerLikeness, is_its_bias: bool) -> bool:
+  """Whether the other side's layer includes some ops, given how it compares with and without them.
+
+  It does if they explain its weights or its bias, and spoil neither. A bias belongs to its layer
+  also if it is stale, or too small to show.
+  """
+  if is_its_bias:
+    return with_ops.is_confirmed or not without.is_confirmed
+  before = without.weights.is_explained, not without.bias
+  after = with_ops.weights.is_explained, not with_ops.bias
   return after != before and all(new or not old for new, old in zip(after, before, strict=True))
 
 
