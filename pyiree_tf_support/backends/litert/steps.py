@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyiree_tf_support.backends.core.opened_file import Constant, FileSteps
-from pyiree_tf_support.backends.litert import learnt_rounding
 from pyiree_tf_support.backends.litert.flatbuffer import Flatbuffer, indices, is_scaled, scale_of
 from pyiree_tf_support.backends.litert.step_operands import FileConstants, StepOperand
 from pyiree_tf_support.backends.litert.step_state import StoredState
@@ -24,7 +23,6 @@ class TfliteReader:
     self._runtime = pkgutil.resolve_name(runtime)(path, **without_delegates)
     self._file = Flatbuffer(path)
     self._constants = FileConstants(self._file)
-    learnt_rounding.fold(self._file)
     self._state = StoredState()
     self._fill_in_state()
 
