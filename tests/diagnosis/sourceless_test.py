@@ -1,5 +1,6 @@
 """Examining a `.tflite` file against another file, its right answers, or nothing."""
 
+import copy
 import dataclasses
 import functools
 import subprocess
@@ -111,7 +112,7 @@ def test_a_bad_calibration_is_found_and_no_gain_is_promised(file_of, held_to):
 
 def test_generated_inputs_never_lead_to_calibration(file_of):
   found, _ = examined(file_of("int8", factor=255), reference=file_of("float32"), is_made_up=True)
-  assert found.verdict == "quantization"
+  assert "calibration" not in found.causes, found.lines
 
 
 def test_a_wrong_kernel_is_found_with_a_reproducer(file_of, held_to, tmp_path):
@@ -184,9 +185,8 @@ def test_learnt_ranges_are_no_bad_calibration(tmp_path):
 
 
 def test_a_file_with_variables_says_why_it_was_not_examined(tmp_path):
-  total = tf.Variable(tf.zeros([1, 8]))
-  module = module_of(lambda x: total.assign_add(x), tf.TensorSpec([1, 8]))
-  module.total = total
+  module = module_of(lambda x: module.total.assign_add(x), tf.TensorSpec([1, 8]))()
+  module.total = tf.Variable(tf.zeros([1, 8]))
   path = tmp_path / "m.tflite"
   path.write_bytes(converter_of(stock.saved(module, tmp_path / "saved"), "float32").convert())
   found, _ = examined(path, reference=path)
@@ -202,7 +202,9 @@ def test_a_runtime_that_shows_no_tensors_is_judged_by_its_answers(
 
   def calls_for(inputs):
     made = case.target.calls_for(inputs)
-    return dataclasses.replace(made, program=dataclasses.replace(made.program, opener=None))
+    program = copy.copy(made.program)
+    program.opener = None
+    return dataclasses.replace(made, program=program)
 
   for call in case.worst:
     call.outputs[0].actual[:] *= factor

@@ -12,7 +12,6 @@ import numpy as np
 from pyiree_tf_support.backends.core.opened_file import Arrays, FileCalls, FileFunction
 from pyiree_tf_support.diagnosis.budget import Budget, Undecided, Unfinished
 from pyiree_tf_support.diagnosis.inquiries import function_findings
-from pyiree_tf_support.diagnosis.inquiries.file_facts import MatchedWrongly
 from pyiree_tf_support.diagnosis.inquiries.function_findings import FunctionFinding, ReproducerOrder
 from pyiree_tf_support.diagnosis.quantization.answers_original import AnswersOriginal
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
@@ -28,9 +27,8 @@ from pyiree_tf_support.diagnosis.quantization.original import Original
 from pyiree_tf_support.diagnosis.quantization.remote import FileUnderExamination
 from pyiree_tf_support.diagnosis.quantization.rounding_reach import Reach, RoundingReach
 from pyiree_tf_support.diagnosis.quantization.worst_calls import WorstCall
-from pyiree_tf_support.diagnosis.result import Because, Diagnosis, Verdict, undetermined
+from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, undetermined
 from pyiree_tf_support.diagnosis.rounding import measures
-from pyiree_tf_support.diagnosis.search import swapped_outputs
 from pyiree_tf_support.diagnosis.weights import file_pairing
 
 
@@ -80,10 +78,6 @@ class SourcelessCase:
 def diagnose(case: SourcelessCase, budget: Budget) -> Diagnosis:
   """Examines a file op by op, and says why its answers differ."""
   with budget.showing_progress(), np.errstate(all="ignore"):
-    # A swap needs a verdict that fails, since logits and probabilities choose the same class.
-    swapped = _diagnose_swap(case)
-    if swapped:
-      return swapped
     try:
       return _diagnose_users_runtime(case, budget) or _examine(case, budget)
     except Undecided as error:
@@ -128,18 +122,6 @@ def _on_cpu(file: SourcelessFile) -> Callable[[Arrays], FileCalls]:
     return dataclasses.replace(file.calls_for(inputs), program=file.function.program)
 
   return calls_for
-
-
-def _diagnose_swap(case: SourcelessCase) -> Diagnosis | None:
-  """Returns a diagnosis if the file's outputs would be right in another order."""
-  for call in case.worst if case.has_answers else ():
-    names = [output.name for output in call.outputs]
-    actual = [output.actual for output in call.outputs]
-    expected = [output.expected for output in call.outputs if output.expected is not None]
-    swapped = swapped_outputs.among(names, actual, expected)
-    if swapped:
-      return Diagnosis(Verdict.DIFFERENT_MODEL, facts=(MatchedWrongly(swapped), Because(swapped)))
-  return None
 
 
 def _diagnose_sound_float(examination: Examination) -> Diagnosis:

@@ -5,7 +5,6 @@ paired with the wrong ones.
 """
 
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -28,20 +27,11 @@ def find(reference: Trace, target: Trace) -> SwappedOutputs | None:
     if len(expected) != len(actual) or not theirs._interface:
       continue
     names = theirs._interface["outputs"]["names"][0]
-    if swapped := among(names, actual, expected):
-      return swapped
-  return None
-
-
-def among(
-  names: Sequence[str], actual: Sequence[np.ndarray], expected: Sequence[np.ndarray]
-) -> SwappedOutputs | None:
-  """Does what `find` does for the outputs of one call."""
-  for position, other in itertools.permutations(range(len(actual)), 2):
-    error_in_place = _error(actual[position], expected[position])
-    error_if_swapped = _error(actual[position], expected[other])
-    if error_if_swapped < _MUCH_NEARER * error_in_place:
-      return SwappedOutputs(taken_for=names[position], near=names[other])
+    for position, other in itertools.permutations(range(len(actual)), 2):
+      error_in_place = _error(actual[position], expected[position])
+      error_if_swapped = _error(actual[position], expected[other])
+      if error_if_swapped < _MUCH_NEARER * error_in_place:
+        return SwappedOutputs(taken_for=names[position], near=names[other])
   return None
 
 

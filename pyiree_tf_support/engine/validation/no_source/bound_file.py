@@ -11,6 +11,7 @@ import numpy as np
 
 from pyiree_tf_support.backends import file_ranges
 from pyiree_tf_support.backends.compiling import abilities
+from pyiree_tf_support.backends.core.opened_file import FileCalls
 from pyiree_tf_support.backends.core.programs import Instance, Job
 from pyiree_tf_support.backends.file_ranges import FileOutline, FileRanges
 from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
@@ -102,6 +103,10 @@ class BoundFile:
         self._instance = self.file.compiled.load(self.job)
       outputs = self._instance.call(self._key, inputs, record)
     return dict(zip(self.ends.output_names, outputs, strict=True))
+
+  def calls_for(self, inputs: Sequence[np.ndarray]) -> FileCalls:
+    """Returns a call as the file gets it, for an examination of its ops."""
+    return self.file.compiled.unquantized_calls(self._key, inputs)
 
   def reset(self) -> None:
     self._instance = None

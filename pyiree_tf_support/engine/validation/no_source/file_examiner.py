@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from pyiree_tf_support.diagnosis import reference_facts
+from pyiree_tf_support.diagnosis.files import file_worker
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
 from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.diagnosis.validation_facts import Basis
 from pyiree_tf_support.engine import benchmark, judge
 from pyiree_tf_support.engine.report_store import REPRODUCER, ReportStore
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
@@ -16,6 +18,7 @@ from pyiree_tf_support.engine.validation.no_source import file_diagnosis, file_e
 from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile
 from pyiree_tf_support.engine.validation.no_source.file_diagnosis import FileCase
 from pyiree_tf_support.engine.validation.reference import CallsToExamine, Reference
+from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.reports.comparison_facts import ComparisonPrevented, Hindrance, TimingStopped
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
@@ -34,7 +37,6 @@ class FileExaminer:
 
   Args:
     reference_file: The file behind the reference, if it is one.
-    methods_run: All the methods that this run validates, if they were named.
   """
 
   def __init__(
@@ -44,15 +46,17 @@ class FileExaminer:
     targets: Sequence[BoundFile],
     store: ReportStore,
     settings: Settings,
-    methods_run: Sequence[str],
+    request: Request,
   ) -> None:
     self._reference = reference
     self._reference_file = reference_file
     self._targets = {target.file.id: target for target in targets}
     self._store = store
     self._settings = settings
-    self._methods_run = methods_run
-    self.has_weights = file_diagnosis.has_weights(reference_file)
+    self._request = request
+    self.has_weights = file_diagnosis.has_weights(reference_file, targets)
+    if any(map(file_diagnosis.can_be_read, targets)):
+      file_worker.start()  # It gets ready while the samples run.
 
   def examine(self, calls: CallsToExamine) -> Report:
     """Makes the worst calls on each side, saves their traces, and diagnoses each target."""
@@ -83,16 +87,23 @@ class FileExaminer:
     if outcome.status == Status.MISMATCH:
       case = FileCase(
         reference=self._reference_file,
+        basis=self._basis(),
         target=target,
         calls=calls,
         expected=expected.trace,
         actual=actual.trace,
         folder=Path(str(outcome.trace_dir), REPRODUCER),
         settings=self._settings,
+        is_made_up=self._request.is_made_up,
       )
       diagnosis = file_diagnosis.diagnose(case)
       outcome.diagnosis = sentences.explained(diagnosis) if diagnosis else None
     return outcome
+
+  def _basis(self) -> Basis:
+    if self._reference.kind == ReferenceKind.LABELS:
+      return Basis.LABELS
+    return Basis.RETRAINED if self._request.retrained else Basis.SAME_MODEL
 
   def _save(
     self, trace: Trace, outcome: Outcome, file: BoundFile | None, wrong_calls: Sequence[int]
@@ -112,7 +123,7 @@ class FileExaminer:
     for target_id in judged_ids:
       target = self._targets[target_id]
       file = target.file.compiled
-      run = [file.names.functions.get(method, method) for method in self._methods_run]
+      run = [file.names.functions.get(method, method) for method in self._request.methods]
       others = file_ends.other_functions(file, [target.binding.function, *run])
       if others:
         notes.append(reference_facts.FunctionsNotValidated(target_id, tuple(others)))

@@ -175,7 +175,7 @@ class FilesValidation:
       target_ids = [target.file.id for target in self._targets]
       self.builder = ReportStore(test, self._folder, target_ids, settings)
       reference.examiner = FileExaminer(
-        reference, reference_file, self._targets, self.builder, settings, self._request.methods
+        reference, reference_file, self._targets, self.builder, settings, self._request
       )
       validator = Validator(
         test.name,
