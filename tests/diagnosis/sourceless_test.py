@@ -18,6 +18,7 @@ from benchmarks.quantization import integer_results
 from benchmarks.quantization_models import FakeQuantized, converter_of
 from pyiree_tf_support.backends.core.opened_file import FileOp
 from pyiree_tf_support.backends.litert import flatbuffer
+from pyiree_tf_support.cli import main
 from pyiree_tf_support.diagnosis.quantization import layer_names
 from pyiree_tf_support.module_utils import PrebuiltBackend
 from tests import stock_tools as stock
@@ -221,6 +222,7 @@ def test_an_examination_that_runs_out_of_time_is_unfinished(file_of):
   [
     ("CONV_2D", "m/act/Relu;m/b/BiasAdd;m/c/Conv2D;m/b/Conv2D1", "m/b"),
     ("DEPTHWISE_CONV_2D", "m/bn/FusedBatchNormV3;m/dw/depthwise;m/c/Conv2D", "m/dw"),
+    ("FULLY_CONNECTED", "m/act/Relu;m/dense/BiasAdd", "m/dense"),
     ("FULLY_CONNECTED", "Identity", "Identity"),
     ("FULLY_CONNECTED", "", "tensor 1"),
   ],
@@ -228,6 +230,22 @@ def test_an_examination_that_runs_out_of_time_is_unfinished(file_of):
 def test_a_layer_is_named_after_the_op_that_has_the_weights(op_type, name, layer):
   op = FileOp(0, op_type, inputs=(0,), outputs=(1,), arithmetic="float", weights=2)
   assert layer_names.layer_of(layer_names.main_part(op, name)) == layer
+
+
+def test_a_validation_of_two_files_gives_each_verdict(file_of, tmp_path, capsys):
+  np.save(tmp_path / "x.npy", SAMPLES)
+
+  def validated(*files):
+    data = ["--dataset", str(tmp_path / "x.npy"), "--artifacts_dir", str(tmp_path / "logs")]
+    code = main.main(["validate", *map(str, files), *data, "--require", "cosine=-1"])
+    return code, capsys.readouterr().out
+
+  code, said = validated(file_of("float32"), file_of("int8"))
+  assert code == 0 and "The weights are the reference's" in said and "net/hidden" in said
+  _, said = validated(file_of("float32"), file_of("int8", factor=255))
+  assert "Badly calibrated. The file expects 'x' in [0, 255]" in said
+  code, said = validated(edited(file_of("float32"), tmp_path, with_other_weights), file_of("int8"))
+  assert code == 1 and "A different model" in said and "net/middle" in said
 
 
 def test_nothing_of_it_loads_tensorflow():

@@ -16,6 +16,8 @@ from pyiree_tf_support.diagnosis.inquiries.function_findings import FunctionFind
 from pyiree_tf_support.diagnosis.quantization.answers_original import AnswersOriginal
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.examination_facts import (
+  HeldTo,
+  KernelsAreRight,
   LossIsTheReferences,
   OnlyKernelsChecked,
   OpsOnlyRound,
@@ -111,7 +113,7 @@ def _original_of(case: SourcelessCase, file: FileUnderExamination) -> Original:
     except Unfinished:
       raise
     except Undecided:
-      pass
+      pass  # The comparison of the weights says why.
   return AnswersOriginal(file, case.input_names, case.has_answers)
 
 
@@ -127,6 +129,8 @@ def _on_cpu(file: SourcelessFile) -> Callable[[Arrays], FileCalls]:
 def _diagnose_sound_float(examination: Examination) -> Diagnosis:
   """Explains a float file whose kernels are right, and whose twin is the reference."""
   original = examination.original
+  if original.kind == HeldTo.NOTHING:
+    return Diagnosis(facts=(KernelsAreRight(),))
   if isinstance(original, FileOriginal) and original.reference.graph.is_quantized:
     verdict = Verdict.QUANTIZATION
     return Diagnosis(verdict, facts=(LossIsTheReferences(),), causes=(verdict,))
@@ -161,8 +165,7 @@ def _first_beyond_rounding(file: FileUnderExamination, calls: Sequence[WorstCall
   for call in calls:
     reach = RoundingReach(file, file.batches_of(call.inputs))
     for output in call.differing:
-      if output.expected is None:
-        return output.name
+      assert output.expected is not None
       if reach.of(output.position, output.actual, output.expected) != Reach.WITHIN:
         return output.name
   return None

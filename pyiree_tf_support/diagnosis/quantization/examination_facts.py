@@ -151,6 +151,11 @@ class OnlyKernelsChecked(Fact):
 
 
 @dataclasses.dataclass(frozen=True)
+class KernelsAreRight(Fact):
+  """Each op of a float file is right, and there are no right answers to hold the file to."""
+
+
+@dataclasses.dataclass(frozen=True)
 class OpsOnlyRound(Fact):
   """A float file's answers are off only as far as rounding goes."""
 

@@ -4,8 +4,9 @@ import re
 
 from pyiree_tf_support.backends.core.opened_file import FileOp
 
-# The last word in the name of an op of TensorFlow, JAX or PyTorch that multiplies by weights.
-_PRODUCT = re.compile(r"conv|depthwise|matmul|einsum|dot_general|linear|gather", re.IGNORECASE)
+# The last word in the name of an op of TensorFlow, JAX or PyTorch that multiplies by weights,
+# or adds their bias.
+_PRODUCT = re.compile(r"(?i)conv|depthwise|matmul|einsum|dot_general|linear|gather|biasadd")
 
 
 def main_part(op: FileOp, name: str) -> str:
@@ -20,9 +21,10 @@ def main_part(op: FileOp, name: str) -> str:
   if op.weights is not None and products:
     layers = [layer_of(part) for part in parts]
 
-    def signs(part: str) -> tuple[bool, int]:
-      is_same_kind = ("depthwise" in part.rpartition("/")[2].lower()) == ("DEPTHWISE" in op.type)
-      return is_same_kind, layers.count(layer_of(part))
+    def signs(part: str) -> tuple[bool, bool, int]:
+      last_word = part.rpartition("/")[2].lower()
+      is_same_kind = ("depthwise" in last_word) == ("DEPTHWISE" in op.type)
+      return "biasadd" not in last_word, is_same_kind, layers.count(layer_of(part))
 
     return max(reversed(products), key=signs)
   return parts[0] if parts else f"tensor {op.outputs[0]}"

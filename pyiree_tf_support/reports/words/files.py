@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from pyiree_tf_support.diagnosis.files.differences import CompiledOp
 from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   DelegateInHalfPrecision,
   ExaminationDoubt,
@@ -12,6 +13,7 @@ from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   KernelGivesOtherShape,
   KernelGivesOtherValue,
   KernelOnItsOwn,
+  KernelsAreRight,
   LossIsTheReferences,
   NonFiniteOnOneSide,
   OnlyKernelsChecked,
@@ -19,6 +21,7 @@ from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   OpNotExamined,
   OpsOnlyRound,
   OtherKernelFaults,
+  PlacedOp,
   RuntimeDepartsFromTwin,
   ShownTensorsChangeAnswers,
   SourceIsNotReference,
@@ -35,6 +38,13 @@ _HINDRANCES = {
   ),
   OpHindrance.WEIGHTS_UNLIKE_THE_REFERENCES: "its weights are not the reference's as they stand",
 }
+
+
+def _placed_words(op: PlacedOp) -> str:
+  """Returns the type of an op with its place, unless the place is that very op."""
+  if isinstance(op.place, CompiledOp) and op.place.type == op.type:
+    return op_words(op.place)
+  return f"{op.type} in {op_words(op.place)}"
 
 
 @words_for.register
@@ -86,6 +96,11 @@ def _doubt(fact: ExaminationDoubt) -> Iterator[str]:
 
 
 @words_for.register
+def _kernels_are_right(_: KernelsAreRight) -> Iterator[str]:
+  yield "The runtime computes every op of the file rightly."
+
+
+@words_for.register
 def _only_rounds(_: OpsOnlyRound) -> Iterator[str]:
   yield ("Explained by rounding: the answers are as near the reference's as float32 leaves them.")
 
@@ -126,12 +141,12 @@ def _non_finite(fact: NonFiniteOnOneSide) -> Iterator[str]:
 
 @words_for.register
 def _not_examined(fact: OpNotExamined) -> Iterator[str]:
-  yield f"{fact.op.type} in {op_words(fact.op.place)} cannot be examined: {_HINDRANCES[fact.why]}"
+  yield f"{_placed_words(fact.op)} cannot be examined: {_HINDRANCES[fact.why]}"
 
 
 @words_for.register
 def _excused(fact: ExcusedKernel) -> Iterator[str]:
-  yield f"{fact.op.type} in {op_words(fact.op.place)} is off, but {sentence(fact.excuse)}"
+  yield f"{_placed_words(fact.op)} is off, but {sentence(fact.excuse)}"
 
 
 @words_for.register
