@@ -183,6 +183,8 @@ def test_learnt_ranges_are_no_bad_calibration(tmp_path):
   )
   found, said = examined(file_of("int8"), reference=file_of("float32"))
   assert found.verdict == "quantization" and "The weights are the reference's" in said
+  expected = bound(file_of("float32"))[1](SAMPLES)
+  assert examined(file_of("int8"), expected=expected)[0].verdict == "quantization"
 
 
 def test_a_file_with_variables_says_why_it_was_not_examined(tmp_path):

@@ -21,6 +21,11 @@ class AnswersOriginal(Original):
   ) -> None:
     super().__init__(file, input_names)
     self.kind = HeldTo.ANSWERS if has_answers else HeldTo.NOTHING
+    tensors = file.graph.tensors
+    # The one sign of quantisation-aware training is a tensor that is named after its op.
+    if any("FakeQuant" in tensor.name for tensor in tensors.values()):
+      self.trained = {index for index in file.graph.producers if tensors[index].scale}
+      file.examiner.set_source((), self.trained)
 
   def check_worst_calls(self, calls: BatchesByCall) -> None:
     """Adds a doubt unless the rounding of the file's constants explains the twin's errors."""
