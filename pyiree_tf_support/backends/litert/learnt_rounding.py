@@ -18,14 +18,10 @@ def fold(file: Flatbuffer) -> set[schema.TensorT]:
   folded = set()
   for graph in file.model.subgraphs:
     for first in list(graph.operators or ()):
-      if file.type_of(first) != "QUANTIZE" or first.outputs[0] in indices(graph.outputs):
+      users = _dequantizers_of_constant(file, graph, first)
+      if not users:
         continue
       given, rounded = graph.tensors[first.inputs[0]], graph.tensors[first.outputs[0]]
-      if not file.has_data(given) or dtype_of(given) != "float32" or not is_scaled(rounded):
-        continue
-      users = [each for each in graph.operators if first.outputs[0] in indices(each.inputs)]
-      if any(file.type_of(each) != "DEQUANTIZE" for each in users):
-        continue
       buffer = schema.BufferT()
       buffer.data = _rounded(file.stored(given), rounded).reshape(-1).view(np.uint8)
       file.model.buffers.append(buffer)
@@ -37,6 +33,19 @@ def fold(file: Flatbuffer) -> set[schema.TensorT]:
         folded.add(constant)
       graph.operators = [each for each in graph.operators if each not in (first, *users)]
   return folded
+
+
+def _dequantizers_of_constant(
+  file: Flatbuffer, graph: schema.SubGraphT, op: schema.OperatorT
+) -> list[schema.OperatorT]:
+  """Returns the users of an op that quantises a float constant, if they all only undo that."""
+  if file.type_of(op) != "QUANTIZE" or op.outputs[0] in indices(graph.outputs):
+    return []
+  given, rounded = graph.tensors[op.inputs[0]], graph.tensors[op.outputs[0]]
+  if not file.has_data(given) or dtype_of(given) != "float32" or not is_scaled(rounded):
+    return []
+  users = [each for each in graph.operators if op.outputs[0] in indices(each.inputs)]
+  return users if all(file.type_of(each) == "DEQUANTIZE" for each in users) else []
 
 
 def _rounded(values: np.ndarray, tensor: schema.TensorT) -> np.ndarray:
