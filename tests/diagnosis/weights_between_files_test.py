@@ -104,8 +104,8 @@ def test_float16_is_confirmed_and_shows_a_small_change(tmp_path_factory, cnn_fil
 def test_a_stale_layer_is_named_in_words_for_a_file(cnn_file):
   found = compared(cnn_file(u=U + 0.2 * NOISE), cnn_file("int8"))
   assert (found.verdict, found.weights) == ("different_model", "different")
-  assert (found.op_type, found.layer) == ("FULLY_CONNECTED", "head")
-  assert "It first differs in the file's FULLY_CONNECTED 'head'" in found.lines[0]
+  assert (found.op_type, found.layer) == ("FULLY_CONNECTED", "head1")
+  assert "It first differs in the file's FULLY_CONNECTED 'head1'" in found.lines[0]
   assert "The rest of the file is the reference's." in said(found)
   assert "--retrained" in said(found) and "source" not in said(found)
 
@@ -190,6 +190,14 @@ def test_int4_from_other_quantisers(mlp_file, tmp_path, how):
   expected = "unconfirmed" if how == "carry" else "confirmed"
   assert both_ways(mlp_file, path) == {expected}
   assert compared(path, path).weights == "confirmed"
+
+
+@pytest.mark.parametrize("how", ["clipping", "rotation"])
+def test_two_quantisers_of_one_model_are_never_different(convert, mlp_file, tmp_path, how):
+  path = other_quantizers.quantized(mlp_file, tmp_path / "other.tflite", how)
+  nearest = other_quantizers.quantized(mlp_file, tmp_path / "nearest.tflite", "nearest")
+  int8 = convert(lambda x: tf.nn.relu(x @ W + B) @ U, **DYNAMIC)
+  assert "different" not in both_ways(nearest, path) | both_ways(int8, path)
 
 
 def test_weights_inside_a_loop(tmp_path):

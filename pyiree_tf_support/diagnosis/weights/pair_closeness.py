@@ -59,12 +59,45 @@ def compare_layers(reference: StoredWeights, target: StoredWeights) -> LayerLike
     )
   coarse, fine = sorted((target, reference), key=lambda each: _precision(each.rows))
   fit = _fit(coarse, fine)
-  if not fit.is_explained and coarse.rows.bits and coarse.rows.bits == fine.rows.bits:
-    # Either may be the one that is clipped.
+  if not fine.rows.bits:
+    return LayerLikeness(fit, bias)
+  has_one_width = coarse.rows.bits == fine.rows.bits
+  if not fit.is_explained and has_one_width:  # Either may be the one that is clipped.
     fit = min(fit, _fit(fine, coarse), key=lambda each: each.closeness.value)
+  near = dataclasses.replace(fit, closeness=Closeness.NEAR)
+  if not fit.is_explained and _is_only_clipped(coarse, fine):
+    return LayerLikeness(near, bias, is_excusable=True)
+  # What one side has clipped is spread over a whole row of the other. With one width, the rotated
+  # rounding errors would also hide a change of several steps.
+  is_unclear = fit.closeness == Closeness.NEAR or (has_one_width and fit.is_explained)
+  if coarse.rotation != fine.rotation and is_unclear:
+    return LayerLikeness(_measured(near, coarse, fine), bias, is_excusable=True)
   if _have_one_scheme(reference, target):
     return _within_one_scheme(reference.rows, target.rows, LayerLikeness(fit, bias))
   return LayerLikeness(fit, bias)
+
+
+def _measured(fit: WeightFit, stored: StoredWeights, other: StoredWeights) -> WeightFit:
+  """Returns a fit with the figures that it has if the other side's weights are taken as exact."""
+  plain = closeness.weight_fit(stored.rows, stored.rotated(other.rotated(other.rows.values)))
+  return dataclasses.replace(fit, wrong=plain.wrong, change=plain.change)
+
+
+def _is_only_clipped(first: StoredWeights, second: StoredWeights) -> bool:
+  """Whether two layers of integers agree within the range that both can hold.
+
+  Without the exact weights, nothing shows whether a quantiser has chosen to clip the rest.
+  """
+  if first.rotation != second.rotation:
+    return False
+  low = np.full((), -np.inf, np.float32)
+  high = -low
+  for rows in (first.rows, second.rows):
+    least, greatest = rows.ends()
+    # A symmetric quantiser may leave out the least integer.
+    low, high = np.maximum(low, least + rows.step), np.minimum(high, greatest)
+  error = margins.difference(first.rows.values.clip(low, high), second.rows.values.clip(low, high))
+  return bool(np.all(error <= closeness.allowance(first.rows) + closeness.allowance(second.rows)))
 
 
 def _precision(constant: Constant) -> int:
@@ -96,12 +129,12 @@ def _fit(stored: StoredWeights, other: StoredWeights) -> WeightFit:
 
 
 def _have_one_scheme(reference: StoredWeights, target: StoredWeights) -> bool:
-  """Whether both are integers of one width, with as many scales, and both or neither symmetric."""
+  """Whether two layers of integers have one width, as many scales, and the same symmetry."""
   schemes = {
     (each.rows.bits, each.rows.scales, each.rotation, bool(np.any(each.rows.zero)))
     for each in (reference, target)
   }
-  return bool(target.rows.bits) and len(schemes) == 1
+  return len(schemes) == 1
 
 
 def _within_one_scheme(
