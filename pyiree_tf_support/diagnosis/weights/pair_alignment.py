@@ -103,6 +103,8 @@ class PairAlignment:
     is_dense = self.target.kind(step) == pair_flow.DENSE
     if len(in_reference.inputs) != len(step.inputs):
       return None
+    if self._bypassed(in_reference, step):
+      return []
     for inputs in pair_flow.input_orders(step):
       ways = [
         self._way(*each, is_dense=is_dense)
@@ -111,6 +113,23 @@ class PairAlignment:
       if None not in ways:
         return [each for way in ways for each in way or ()]
     return None
+
+  def _bypassed(self, in_reference: FileStep, step: FileStep) -> list[FileStep]:
+    """Returns the terms and factors before a dense layer that only the reference's layer includes.
+
+    Both files have them, for the sake of other ops, so they have not been carried.
+    """
+    if self.target.kind(step) != pair_flow.DENSE or not step.inputs or not in_reference.inputs:
+      return []
+    ops = []
+    value = step.inputs[0]
+    while self._counterparts.get(value) != in_reference.inputs[0]:
+      maker = self.target.makers.get(value)
+      if not maker or not self.target.affine_use(maker):
+        return []
+      ops.append(maker)
+      value = maker.inputs[0]
+    return [*ops, *self._carried.get(value, [])] if ops else []
 
   def _way(self, in_reference: int, in_target: int, is_dense: bool) -> list[FileStep] | None:
     """Returns those ops for one input, the nearest first, or None if it is another value."""
@@ -172,6 +191,7 @@ class PairAlignment:
     pair = OpPair(in_reference, step, is_in_place)
     way = self._ops_before(in_reference, step) or []
     before_reference = [each for each in way if self.reference.affine_use(each)]
-    before_target = self._carried.get(step.inputs[0], []) if step.inputs else []
+    carried = self._carried.get(step.inputs[0], []) if step.inputs else []
+    before_target = self._bypassed(in_reference, step) or carried
     self._comparer.compare(pair, before_reference, before_target)
     return pair

@@ -36,8 +36,8 @@ class LayerLikeness:
 
   Attributes:
     bias: How the biases differ, if they do.
-    is_excusable: The weights are `NEAR` in a way that two quantisers of one model may leave them,
-      even in this layer alone.
+    is_excusable: Two quantisers of one model may leave the weights so, even in this layer alone. So
+      it is not stale, and is no witness that another is.
   """
 
   weights: WeightFit
@@ -146,10 +146,13 @@ def _within_one_scheme(
   """
   error = margins.difference(reference.values, target.values)
   is_off = ~(error <= closeness.FLOAT * np.abs(target.values))
-  # A converter widens a channel's scale if its bias would not fit otherwise.
+  # A converter widens a channel's scale if its bias would not fit otherwise, and some quantisers
+  # do not take a scale from the largest weight at all.
   if found.weights.is_explained:
     is_widened = _is_widened(reference) | _is_widened(target)
-    is_off &= ~(is_widened & (reference.step != target.step))
+    has_own_scale = is_widened & (reference.step != target.step)
+    is_off &= ~has_own_scale
+    found = dataclasses.replace(found, is_excusable=bool(has_own_scale.any()))
   wrong = int(np.count_nonzero(is_off))
   if not wrong:
     return found
@@ -157,7 +160,8 @@ def _within_one_scheme(
   fit = dataclasses.replace(found.weights, wrong=wrong, change=float(change))
   if not fit.is_explained:
     return LayerLikeness(fit, found.bias)
-  is_excusable = fit.closeness == Closeness.CLIPPED or wrong <= 1 + _TIES * fit.size
+  may_be_ties = wrong <= 1 + _TIES * fit.size
+  is_excusable = found.is_excusable or fit.closeness == Closeness.CLIPPED or may_be_ties
   return LayerLikeness(dataclasses.replace(fit, closeness=Closeness.NEAR), found.bias, is_excusable)
 
 
