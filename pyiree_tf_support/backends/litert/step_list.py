@@ -140,19 +140,16 @@ class StepList:
     """
     reads_values = op.type not in _READING_SHAPES
     constants = self._operand_constants(op) if reads_values else {}
-    is_quantized = op.results and is_scaled(op.results[0])
     step = FileStep(
       op.type,
       op.name,
       inputs=tuple(values_of(op.operands)) if reads_values else (),
       outputs=(self.new_value(),),
       is_reversed=not op.operands or op.operands[0].is_constant,
-      scale=float(op.results[0].quantization.scale[0]) if is_quantized else None,
-      range=step_options.range_of(op.results[0]) if is_quantized else None,
-      shape=step_options.shape_of(op.results[0]) if op.results else (),
-      result=int(op.operator.outputs[0]) if op.results and not op.is_nested else None,
       tensors={number: index for index, number in constants.items() if is_real(op.tensors[index])},
     )
+    if op.results:
+      step = _with_result(step, op)
     product = flatbuffer.product_operands(
       op.type, op.operator, lambda index: index in constants and is_real(op.tensors[index])
     )
@@ -205,6 +202,18 @@ class StepList:
         decode = functools.partial(Constant, np.asarray(value, np.float32))
         found.append(self._constants.add(decode))
     return found
+
+
+def _with_result(step: FileStep, op: AppliedOperator) -> FileStep:
+  """Returns a step with the fields that describe its op's first result."""
+  tensor = op.results[0]
+  return dataclasses.replace(
+    step,
+    scale=float(tensor.quantization.scale[0]) if is_scaled(tensor) else None,
+    range=step_options.range_of(tensor) if is_scaled(tensor) else None,
+    shape=step_options.shape_of(tensor),
+    result=None if op.is_nested else int(op.operator.outputs[0]),
+  )
 
 
 def is_keras_lstm(op: AppliedOperator) -> bool:

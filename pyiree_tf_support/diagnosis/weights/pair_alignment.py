@@ -45,9 +45,7 @@ class PairAlignment:
   def _place(self, step: FileStep) -> None:
     """Pairs an op of the target, or else passes over it."""
     free = [each for each in self._by_kind[self.target.kind(step)] if each not in self._taken]
-    in_place = [each for each in free if self._ops_before(each, step) is not None]
-    if self.target.kind(step) != pair_flow.DENSE and self._carried.keys() & set(step.inputs):
-      in_place = []  # The ops that are carried come before it, and so it must be carried too.
+    in_place = self._in_place_among(step, free)
     pair = self._best(step, in_place, is_in_place=True)
     if not (pair and pair.has_same_constants):
       if self._is_idle(step) and (not pair or self._may_be_for_another(step)):
@@ -64,6 +62,11 @@ class PairAlignment:
     else:
       self.extra.append(step)
       self._pass_over(step)
+
+  def _in_place_among(self, step: FileStep, free: Sequence[FileStep]) -> list[FileStep]:
+    if self.target.kind(step) != pair_flow.DENSE and self._carried.keys() & set(step.inputs):
+      return []  # The ops that are carried come before it, and so it must be carried too.
+    return [each for each in free if self._ops_before(each, step) is not None]
 
   def _is_idle(self, step: FileStep) -> bool:
     """Whether the reference can do without an op of the target."""

@@ -23,8 +23,9 @@ _ROTATED_STEP = 4
 # Of a layer's weights. Two quantisers may round a weight that lies halfway between two integers in
 # opposite directions. In float32 about one in 100,000 lies that near.
 _TIES = 1e-4
-# In bits. A float16 has more than any integer weight but an int16, and a float32 more than all.
+# In bits, to rank precisions. A float16 is finer than any integer weight but an int16.
 _FLOAT16_BITS = 15
+# A float32 is finer than all of those.
 _FLOAT32_BITS = 32
 # Times a typical channel's bias. A larger one, such as a mask, says nothing of the others' terms.
 _MAX_TERMS = 100
