@@ -23,8 +23,9 @@ _ROTATED_STEP = 4
 # Of a layer's weights. Two quantisers may round a weight that lies halfway between two integers in
 # opposite directions. In float32 about one in 100,000 lies that near.
 _TIES = 1e-4
-# In bits. A float16 has more than any integer weight but an int16, and a float32 more than all.
+# In bits, to rank precisions. A float16 is finer than any integer weight but an int16.
 _FLOAT16_BITS = 15
+# A float32 is finer than all of those.
 _FLOAT32_BITS = 32
 # Times a typical channel's bias. A larger one, such as a mask, says nothing of the others' terms.
 _MAX_TERMS = 100
@@ -36,8 +37,8 @@ class LayerLikeness:
 
   Attributes:
     bias: How the biases differ, if they do.
-    is_excusable: The weights are `NEAR` in a way that two quantisers of one model may leave them,
-      even in this layer alone.
+    is_excusable: Two quantisers of one model may leave the weights so, even in this layer alone. So
+      it is not stale, and is no witness that another is.
   """
 
   weights: WeightFit
@@ -59,12 +60,45 @@ def compare_layers(reference: StoredWeights, target: StoredWeights) -> LayerLike
     )
   coarse, fine = sorted((target, reference), key=lambda each: _precision(each.rows))
   fit = _fit(coarse, fine)
-  if not fit.is_explained and coarse.rows.bits and coarse.rows.bits == fine.rows.bits:
-    # Either may be the one that is clipped.
+  if not fine.rows.bits:
+    return LayerLikeness(fit, bias)
+  has_one_width = coarse.rows.bits == fine.rows.bits
+  if not fit.is_explained and has_one_width:  # Either may be the one that is clipped.
     fit = min(fit, _fit(fine, coarse), key=lambda each: each.closeness.value)
+  near = dataclasses.replace(fit, closeness=Closeness.NEAR)
+  if not fit.is_explained and _is_only_clipped(coarse, fine):
+    return LayerLikeness(near, bias, is_excusable=True)
+  # What one side has clipped is spread over a whole row of the other. With one width, the rotated
+  # rounding errors would also hide a change of several steps.
+  is_unclear = fit.closeness == Closeness.NEAR or (has_one_width and fit.is_explained)
+  if coarse.rotation != fine.rotation and is_unclear:
+    return LayerLikeness(_measured(near, coarse, fine), bias, is_excusable=True)
   if _have_one_scheme(reference, target):
     return _within_one_scheme(reference.rows, target.rows, LayerLikeness(fit, bias))
   return LayerLikeness(fit, bias)
+
+
+def _measured(fit: WeightFit, stored: StoredWeights, other: StoredWeights) -> WeightFit:
+  """Returns a fit with the figures that it has if the other side's weights are taken as exact."""
+  plain = closeness.weight_fit(stored.rows, stored.rotated(other.rotated(other.rows.values)))
+  return dataclasses.replace(fit, wrong=plain.wrong, change=plain.change)
+
+
+def _is_only_clipped(first: StoredWeights, second: StoredWeights) -> bool:
+  """Whether two layers of integers agree within the range that both can hold.
+
+  Without the exact weights, nothing shows whether a quantiser has chosen to clip the rest.
+  """
+  if first.rotation != second.rotation:
+    return False
+  low = np.full((), -np.inf, np.float32)
+  high = -low
+  for rows in (first.rows, second.rows):
+    least, greatest = rows.ends()
+    # A symmetric quantiser may leave out the least integer.
+    low, high = np.maximum(low, least + rows.step), np.minimum(high, greatest)
+  error = margins.difference(first.rows.values.clip(low, high), second.rows.values.clip(low, high))
+  return bool(np.all(error <= closeness.allowance(first.rows) + closeness.allowance(second.rows)))
 
 
 def _precision(constant: Constant) -> int:
@@ -96,12 +130,12 @@ def _fit(stored: StoredWeights, other: StoredWeights) -> WeightFit:
 
 
 def _have_one_scheme(reference: StoredWeights, target: StoredWeights) -> bool:
-  """Whether both are integers of one width, with as many scales, and both or neither symmetric."""
+  """Whether two layers of integers have one width, as many scales, and the same symmetry."""
   schemes = {
     (each.rows.bits, each.rows.scales, each.rotation, bool(np.any(each.rows.zero)))
     for each in (reference, target)
   }
-  return bool(target.rows.bits) and len(schemes) == 1
+  return len(schemes) == 1
 
 
 def _within_one_scheme(
@@ -113,10 +147,13 @@ def _within_one_scheme(
   """
   error = margins.difference(reference.values, target.values)
   is_off = ~(error <= closeness.FLOAT * np.abs(target.values))
-  # A converter widens a channel's scale if its bias would not fit otherwise.
+  # A converter widens a channel's scale if its bias would not fit otherwise, and some quantisers
+  # do not take a scale from the largest weight at all.
   if found.weights.is_explained:
     is_widened = _is_widened(reference) | _is_widened(target)
-    is_off &= ~(is_widened & (reference.step != target.step))
+    has_own_scale = is_widened & (reference.step != target.step)
+    is_off &= ~has_own_scale
+    found = dataclasses.replace(found, is_excusable=bool(has_own_scale.any()))
   wrong = int(np.count_nonzero(is_off))
   if not wrong:
     return found
@@ -124,7 +161,8 @@ def _within_one_scheme(
   fit = dataclasses.replace(found.weights, wrong=wrong, change=float(change))
   if not fit.is_explained:
     return LayerLikeness(fit, found.bias)
-  is_excusable = fit.closeness == Closeness.CLIPPED or wrong <= 1 + _TIES * fit.size
+  may_be_ties = wrong <= 1 + _TIES * fit.size
+  is_excusable = found.is_excusable or fit.closeness == Closeness.CLIPPED or may_be_ties
   return LayerLikeness(dataclasses.replace(fit, closeness=Closeness.NEAR), found.bias, is_excusable)
 
 
