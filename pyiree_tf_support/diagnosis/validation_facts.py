@@ -395,6 +395,14 @@ class PassedUnexamined(Fact):
 
 
 @dataclasses.dataclass(frozen=True)
+class PassedUnexplained(Fact):
+  """A target passes on its figures, though its ops in float do not give the right answers."""
+
+  target: str
+  reason: str | None
+
+
+@dataclasses.dataclass(frozen=True)
 class PassedUndiagnosed(Fact):
   """A target passes though it differs, and no diagnosis was asked for."""
 

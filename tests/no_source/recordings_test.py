@@ -123,9 +123,9 @@ def test_photographs_that_tensorflow_recorded_have_the_same_pixels_later(monkeyp
   with pytest.raises(ValueError, match="other samples: sample 0.jpg"):
     validate("image.tflite", "photos", **options)
   monkeypatch.setattr(PIL, "__version__", "99.0")
-  assert (
-    "99.0 gives slightly other pixels" in validate("image.tflite", "photos", **options).warnings[0]
-  )
+  unexplained, of_pillow = validate("image.tflite", "photos", **options).warnings
+  assert "passes on its figures, but even in float32" in unexplained
+  assert "99.0 gives slightly other pixels" in of_pillow
 
 
 def test_state_and_the_lack_of_it_are_recorded():

@@ -155,6 +155,11 @@ def _passed_unexamined(fact: facts.PassedUnexamined) -> Iterator[str]:
 
 
 @words_for.register
+def _passed_unexplained(fact: facts.PassedUnexplained) -> Iterator[str]:
+  yield f"{fact.target} passes on its figures, but {fact.reason}."
+
+
+@words_for.register
 def _passed_undiagnosed(fact: facts.PassedUndiagnosed) -> Iterator[str]:
   yield f"{fact.target} has kernels that were not examined, under --nodiagnose."
 
