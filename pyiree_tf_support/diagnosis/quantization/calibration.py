@@ -4,6 +4,7 @@ import dataclasses
 
 from pyiree_tf_support.backends.core.opened_file import FileOp
 from pyiree_tf_support.diagnosis.quantization import advice, slips
+from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo
 from pyiree_tf_support.diagnosis.quantization.file_findings import Cause
 from pyiree_tf_support.diagnosis.quantization.loss import Loss
 from pyiree_tf_support.diagnosis.quantization.loss_facts import (
@@ -39,9 +40,13 @@ def report(loss: Loss) -> bool:
   examination, findings = loss.examination, loss.findings
   recalibrated_snr_db = None
   # A file of another model would gain from a new conversion whatever its ranges are.
-  if loss.fresh_build and not findings.causes:
-    recalibrated_snr_db = advice.recalibrated(examination, loss.fresh_build)
+  if loss.converter and not findings.causes:
+    recalibrated_snr_db = advice.recalibrated(examination, loss.converter)
   if recalibrated_snr_db is None:
+    # With no source, the simulation is held to what a real conversion would have to gain.
+    gain_db = loss.simulated.recalibrated_snr_db - loss.simulated.snr_db
+    if examination.original.kind != HeldTo.SOURCE and gain_db < advice.WORTHWHILE_DB:
+      return False
     if not any(_is_off(loss, index) for index in findings.measured):
       return False
   elif recalibrated_snr_db < loss.simulated.snr_db + advice.WORTHWHILE_DB:
@@ -87,7 +92,7 @@ def _blame_the_worst_range(loss: Loss, fact: BadCalibration, cause: Cause) -> Ba
   """Returns a copy of the fact with the range that is most to blame, and its likely cause.
 
   That is the range of an input if one is off, and otherwise that of one of the costliest ops. It
-  also sets `cause.node`, and marks the op in `loss.findings`.
+  also sets `cause.place`, and marks the op in `loss.findings`.
   """
   inputs = _inputs_that_are_off(loss)
   input_name = None
@@ -111,7 +116,7 @@ def _blame_the_worst_range(loss: Loss, fact: BadCalibration, cause: Cause) -> Ba
     likely_cause = LikelySlip(CalibrationSlip.LACKS_THE_LOST_CLASS)
   if fact.recalibrated_snr_db is None:  # Otherwise calibrating again was seen to help.
     likely_cause = loss.inherited_range(op) or likely_cause
-  cause.node = loss.examination.place_of(op.index)
+  cause.place = loss.examination.original.place_of(op.index)
   loss.findings.marks.setdefault(op.index, "range")
   misfit = RangeMisfit(
     input_name=input_name,
@@ -142,7 +147,12 @@ def _ranges(loss: Loss, op: FileOp) -> RangePair:
 
 
 def _is_off(loss: Loss, tensor: int) -> bool:
-  """Whether a tensor is quantised and was measured, and its range does not suit the samples."""
+  """Whether a tensor is quantised and was measured, and its range does not suit the samples.
+
+  A range that was learnt in training is a part of the model, and so is never off.
+  """
+  if tensor in loss.examination.original.trained:
+    return False
   stored = loss.graph.tensors[tensor].range
   measured = loss.findings.measured.get(tensor)
   return bool(stored and measured and slips.is_off(stored, measured.range))

@@ -2,21 +2,30 @@
 
 from collections.abc import Iterator
 
+from pyiree_tf_support.diagnosis.files.differences import CompiledOp
 from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   DelegateInHalfPrecision,
   ExaminationDoubt,
   ExcusedKernel,
   ExtremeScales,
+  HeldTo,
   KernelFault,
   KernelGivesOtherShape,
   KernelGivesOtherValue,
   KernelOnItsOwn,
+  KernelsAreRight,
+  LossIsTheReferences,
   NonFiniteOnOneSide,
+  OnlyKernelsChecked,
   OpHindrance,
   OpNotExamined,
+  OpsOnlyRound,
   OtherKernelFaults,
+  PlacedOp,
+  RuntimeDepartsFromTwin,
   ShownTensorsChangeAnswers,
   SourceIsNotReference,
+  TwinIsNotReference,
 )
 from pyiree_tf_support.reports.words import file_loss  # noqa: F401  Importing it fills the table.
 from pyiree_tf_support.reports.words.file_differences import SHOWN_PLACES, op_words
@@ -27,7 +36,15 @@ _HINDRANCES = {
   OpHindrance.WEIGHTS_UNEXPLAINED: (
     "its weights are not the source's as they stand, and no folding explains that"
   ),
+  OpHindrance.WEIGHTS_UNLIKE_THE_REFERENCES: "its weights are not the reference's as they stand",
 }
+
+
+def _placed_words(op: PlacedOp) -> str:
+  """Returns the type of an op with its place, unless the place is that very op."""
+  if isinstance(op.place, CompiledOp) and op.place.type == op.type:
+    return op_words(op.place)
+  return f"{op.type} in {op_words(op.place)}"
 
 
 @words_for.register
@@ -78,6 +95,32 @@ def _doubt(fact: ExaminationDoubt) -> Iterator[str]:
   yield f"Undetermined: {sentence(fact.why)}"
 
 
+@words_for.register
+def _kernels_are_right(_: KernelsAreRight) -> Iterator[str]:
+  yield "The runtime computes every op of the file rightly."
+
+
+@words_for.register
+def _only_rounds(_: OpsOnlyRound) -> Iterator[str]:
+  yield ("Explained by rounding: the answers are as near the reference's as float32 leaves them.")
+
+
+@words_for.register
+def _loss_of_the_reference(_: LossIsTheReferences) -> Iterator[str]:
+  yield (
+    "The loss is the reference's, which is quantised. This file is the same model in float32, and "
+    "every op of it is right."
+  )
+
+
+@words_for.register
+def _runtime_departs(fact: RuntimeDepartsFromTwin) -> Iterator[str]:
+  yield (
+    f"On this runtime, {fact.output} is further off than rounding goes. On cpu, the file's ops "
+    "give the reference's answers."
+  )
+
+
 # The rest are clauses, which a doubt and `Diagnosis.reason` put into their sentences.
 
 
@@ -98,12 +141,12 @@ def _non_finite(fact: NonFiniteOnOneSide) -> Iterator[str]:
 
 @words_for.register
 def _not_examined(fact: OpNotExamined) -> Iterator[str]:
-  yield f"{fact.op.type} in {op_words(fact.op.place)} cannot be examined: {_HINDRANCES[fact.why]}"
+  yield f"{_placed_words(fact.op)} cannot be examined: {_HINDRANCES[fact.why]}"
 
 
 @words_for.register
 def _excused(fact: ExcusedKernel) -> Iterator[str]:
-  yield f"{fact.op.type} in {op_words(fact.op.place)} is off, but {sentence(fact.excuse)}"
+  yield f"{_placed_words(fact.op)} is off, but {sentence(fact.excuse)}"
 
 
 @words_for.register
@@ -114,3 +157,19 @@ def _extreme_scales(fact: ExtremeScales) -> Iterator[str]:
 @words_for.register
 def _half_precision(_: DelegateInHalfPrecision) -> Iterator[str]:
   yield "the delegate seems to compute it in half precision"
+
+
+@words_for.register
+def _twin_is_not_reference(fact: TwinIsNotReference) -> Iterator[str]:
+  words = (
+    f"even in float32, the file's ops do not give the reference's {fact.output}, and rounding "
+    "does not explain that"
+  )
+  if fact.held_to == HeldTo.ANSWERS:
+    words += ". It may be of another version of the model, or take its inputs in another form"
+  yield words
+
+
+@words_for.register
+def _only_kernels(_: OnlyKernelsChecked) -> Iterator[str]:
+  yield "every op is right for its precision, and nothing more can be told from the file itself"
