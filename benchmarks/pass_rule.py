@@ -3,49 +3,62 @@
 import collections
 import tempfile
 import time
-from pathlib import Path
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from benchmarks import diagnosis_harness, quantization_models, task_models
+from benchmarks import diagnosis_harness, quantization_cases, quantization_models, task_models
+from benchmarks.quantization_cases import Case, Result
 from pyiree_tf_support.module_utils import PrebuiltBackend
 
 KINDS = {kind.__name__: kind for kind in (*task_models.TUNED_ON, *task_models.ADDED_LATER)}
 _LEAST_FILES, _SOUND_SHARE = 30, 0.95
 
 
-def validated(case, folder):
+def validated(case, label, stem, folder):
+  """Converts a case of `task_models` into the folder, and validates it against its source."""
+  file, float_file, samples = f"{stem}.tflite", f"{stem}_float32.tflite", f"{stem}.npy"
   module = case.source()
-  tf.saved_model.save(module, str(folder / "saved"), signatures=module.f)
-  converter = quantization_models.converter_of(folder / "saved", case.scheme, case.calibration)
-  (path := folder / "model.tflite").write_bytes(converter.convert())
-  return diagnosis_harness.validate(case.source, case.samples, PrebuiltBackend(path), None)
+  with tempfile.TemporaryDirectory() as saved:
+    tf.saved_model.save(module, saved, signatures=module.f)
+    for name, scheme in ((file, case.scheme), (float_file, "float32")):
+      converter = quantization_models.converter_of(saved, scheme, case.calibration)
+      (folder / name).write_bytes(converter.convert())
+  np.save(folder / samples, case.samples)
+  backend = PrebuiltBackend(folder / file)
+  return Case(
+    set_name="rule",
+    label=label,
+    file=file,
+    float_file=float_file,
+    samples=samples,
+    with_source=Result.of(diagnosis_harness.validate(case.source, case.samples, backend, None)),
+    is_bad=not case.is_sound,
+  )
 
 
-def count(name):
-  counts = collections.Counter()
+def count(name, folder):
+  counts, kept = collections.Counter(), []
   keras.backend.clear_session()
-  for case in KINDS[name]():
-    start = time.monotonic()
-    with tempfile.TemporaryDirectory() as folder:
-      outcome = validated(case, Path(folder))
-    side, is_right = "sound" if case.is_sound else "ruined", bool(outcome) == case.is_sound
-    counts.update({side: 1, f"{side} passed": bool(outcome)})
-    snr = min(
-      (values["snr_db"] for values in outcome.metrics.values() if "snr_db" in values), default=0
-    )
+  for number, case in enumerate(KINDS[name]()):
+    start, side = time.monotonic(), "sound" if case.is_sound else "ruined"
+    label = f"{name}, {side}, {case.label}, {case.scheme}"
+    kept.append(validated(case, label, f"{name}_{number}", folder))
+    result = kept[-1].with_source
+    counts.update({side: 1, f"{side} passed": result.passed})
     print(
-      f"  {'right' if is_right else 'WRONG'}  {name}, {side}, {case.label}, {case.scheme}: "
-      f"{snr:.0f} dB, {outcome.summary} ({time.monotonic() - start:.1f} s)",
+      f"  {'right' if kept[-1].is_right(result) else 'WRONG'}  {label}: "
+      f"{result.snr_db:.0f} dB, {result.summary} ({time.monotonic() - start:.1f} s)",
       flush=True,
     )
+  quantization_cases.save(kept, folder, "rule", name)
   return counts
 
 
-def goals(names):
+def goals(names, folder):
   """Yields each goal's line, and whether it is met."""
-  by_kind = {name: count(name) for name in names}
+  by_kind = {name: count(name, folder) for name in names}
   later = [kind.__name__ for kind in task_models.ADDED_LATER]
   groups = {"all kinds": names, f"of which {' and '.join(later)}": set(later) & set(names)}
   for (label, group), least in zip(groups.items(), (_LEAST_FILES, 1), strict=True):

@@ -2,11 +2,15 @@
 
 Usage: python -m benchmarks.quantization [SECTION ...] [--models NAME ...] [--kinds NAME ...]
          [--folder DIR]
+
+Each file is validated against its source, and then against the source's float `.tflite`.
+`benchmarks.quantization_floats` repeats the second half alone, on what `--folder` has kept.
 """
 
 import argparse
 import collections
 import contextlib
+import dataclasses
 import itertools
 import pathlib
 import statistics
@@ -20,34 +24,54 @@ import numpy as np
 import tensorflow as tf
 from ai_edge_litert import schema_py_generated as schema
 
-from benchmarks import diagnosis_harness, faulty_kernels, pass_rule, quantization_models
+from benchmarks import (
+  diagnosis_harness,
+  faulty_kernels,
+  pass_rule,
+  quantization_cases,
+  quantization_floats,
+  quantization_models,
+)
+from benchmarks.quantization_cases import GOALS, SETS, Case, Result
 from pyiree_tf_support.diagnosis.inquiries import explain
 from pyiree_tf_support.module_utils import PrebuiltBackend
 
 MODELS = ("cnn", "attention", "aware", "mobilenet", "resnet18")
 LARGE = ("mobilenet", "resnet18")
 SCHEMES = ("float16", "dynamic", "int8", "per_tensor", "int8_io", "16x8", "uint8_io", "float32")
+# A requirement that always holds, so that only the diagnosis can keep a file from passing.
+ALWAYS_HOLDS = {"cosine": -1}
 
 
-def validated(subject, backend, label, **request):
-  backend = backend if isinstance(backend, PrebuiltBackend) else PrebuiltBackend(backend)
-  samples = subject.held_out[: 32 if subject.name.startswith(LARGE) else None]
-  start = time.monotonic()
-  # A requirement that always holds, so that only the diagnosis can keep a file from passing.
-  outcome = diagnosis_harness.validate(subject.model, samples, backend, {"cosine": -1}, **request)
-  found, snr = outcome.diagnosis, snr_of(outcome)
+def samples_of(subject):
+  return subject.held_out[: 32 if subject.name.startswith(LARGE) else None]
+
+
+def validated(subject, path, label, fault=None):
+  backend, start = PrebuiltBackend(path), time.monotonic()
+  if fault:
+    faulty_kernels.with_fault(backend, **fault)
+  outcome = diagnosis_harness.validate(subject.model, samples_of(subject), backend, ALWAYS_HOLDS)
+  found, result = outcome.diagnosis, Result.of(outcome)
   said = found and f"{found.verdict} {found.layer or found.reason or ''}" or outcome.summary
-  print(f"  {subject.name}, {label}: {snr:.1f} dB, {said} ({time.monotonic() - start:.1f} s)")
-  sys.stdout.flush()
-  return outcome
+  seconds = time.monotonic() - start
+  print(f"  {subject.name}, {label}: {result.snr_db:.1f} dB, {said} ({seconds:.1f} s)", flush=True)
+  return result
 
 
-def snr_of(outcome):
-  return min((values["snr_db"] for values in outcome.metrics.values()), default=np.nan)
-
-
-def verdict_of(outcome):
-  return outcome.diagnosis.verdict if outcome.diagnosis else "exact"
+def case_of(set_name, subject, path, label, float_file=None, **truth):
+  """Validates a file against the source as it is now. `truth` has more fields of the `Case`."""
+  np.save(samples := subject.folder / f"{subject.name}_samples.npy", samples_of(subject))
+  return Case(
+    set_name=set_name,
+    label=f"{subject.name}, {label}",
+    file=path.name,
+    float_file=(float_file or subject.file("float32")).name,
+    samples=samples.name,
+    with_source=validated(subject, path, label, truth.get("fault")),
+    require=ALWAYS_HOLDS,
+    **truth,
+  )
 
 
 def schemes_of(subject):
@@ -58,7 +82,7 @@ def schemes_of(subject):
   return SCHEMES[: 6 if subject.name in LARGE else None]
 
 
-def sound(subject, counts):
+def sound(subject):
   files = {scheme: subject.file(scheme) for scheme in schemes_of(subject)}
   if subject.name not in LARGE:
     files["batch of 1"] = subject.file("int8", "single", batch=1)
@@ -66,9 +90,8 @@ def sound(subject, counts):
     for scheme, size in [("int8", 50), ("int8", 500), ("per_tensor", 300), ("int8_io", 200)]:
       files[f"{scheme} on {size}"] = subject.file(scheme, size, subject.training[-size:])
   for label, path in files.items():
-    if (verdict := verdict_of(validated(subject, path, label))) != "exact":
-      counts.update(cases=1, right=verdict in ("quantization", "rounding"))
-      counts.update(bad=verdict in ("fault", "different_model"))
+    case = case_of("sound", subject, path, label)
+    yield dataclasses.replace(case, is_counted=case.with_source.verdict != "exact")
 
 
 @contextlib.contextmanager
@@ -80,7 +103,7 @@ def changed(model, variables, deltas):
   model.set_weights(before)
 
 
-def stale(subject, counts):
+def stale(subject):
   """The file is of the model as it was, and the source has moved on."""
   model, random = subject.model, np.random.default_rng(1)
   weighted = [layer for layer in model.layers if layer.trainable_weights]
@@ -89,23 +112,20 @@ def stale(subject, counts):
   for layer, size in zip((weighted[i] for i in chosen), itertools.cycle([0.02, 0.2, 1.0])):
     variable, scheme = layer.trainable_weights[0], next(schemes)
     delta = random.normal(0, size * np.sqrt(np.mean(np.square(variable))), variable.shape)
-    path = subject.file(scheme)
+    path, label = subject.file(scheme), f"{scheme}, {layer.name} off by {size:.0%}"
     with changed(model, [variable], [np.float32(delta)]):
-      outcome = validated(subject, path, f"{scheme}, {layer.name} off by {size:.0%}")
-    place = outcome.diagnosis and outcome.diagnosis.layer or ""
-    names = [f"'{each.name}'" for each in layer._flatten_layers()]
-    is_there = any(name in place for name in names)
-    counts.update(cases=1, right=verdict_of(outcome) == "different_model" and is_there)
-    counts.update(bad=bool(outcome))
+      moved_on = subject.float_file_now(f"{layer.name}_off")
+      names = [each.name for each in layer._flatten_layers()]
+      case = case_of("stale", subject, path, label, moved_on, is_bad=True, layers=names)
+    yield case
   # The first step of Adam moves each weight by the learning rate.
   for rate in (1e-3, 1e-4, 1e-3)[: 1 if subject.name == "aware" else 3]:
-    path, steps = (
-      subject.file(scheme := next(schemes)),
-      [-rate * np.sign(g) for g in subject.gradients],
-    )
+    scheme, steps = next(schemes), [-rate * np.sign(g) for g in subject.gradients]
+    path, label = subject.file(scheme), f"{scheme}, one more step of {rate:g}"
     with changed(model, model.trainable_weights, steps):
-      outcome = validated(subject, path, f"{scheme}, one more step of {rate:g}")
-    counts.update(cases=1, right=verdict_of(outcome) == "different_model", bad=bool(outcome))
+      moved_on = subject.float_file_now(f"step_{rate:g}")
+      case = case_of("stale", subject, path, label, moved_on, is_bad=True)
+    yield case
 
 
 def integer_results(path):
@@ -120,7 +140,7 @@ def integer_results(path):
   return [tensor.name.decode() for tensor in tensors if tensor.type == schema.TensorType.INT8]
 
 
-def faults(subject, counts):
+def faults(subject):
   count = {"cnn": 10, "attention": 16, "aware": 2}.get(subject.name, 8)
   kinds = itertools.cycle([("int8", 2, None), ("per_tensor", -2, None), ("int8_io", 3, 0)])
   for number, (scheme, steps, channel) in zip(range(count), kinds, strict=False):
@@ -128,12 +148,8 @@ def faults(subject, counts):
     names = integer_results(path)
     name = names[round(number * (len(names) - 1) / (count - 1))]
     fault = {"tensor": name, "steps": steps, "channel": channel}
-    backend = faulty_kernels.with_fault(PrebuiltBackend(path), **fault)
-    outcome = validated(subject, backend, f"{scheme}, {steps} steps in {name[:50]}")
-    found = outcome.diagnosis
-    is_there = [row["tensor"] for row in found.layers if row["finding"] == "fault"] == [name]
-    counts.update(cases=1, right=found.verdict == "fault" and is_there, bad=bool(outcome))
-    counts.update(reproducers=bool(found.reproducer))
+    label = f"{scheme}, {steps} steps in {name[:50]}"
+    yield case_of("faults", subject, path, label, is_bad=True, fault=fault)
 
 
 def bad_samples(subject):
@@ -147,15 +163,14 @@ def bad_samples(subject):
   return sets
 
 
-def calibration(subject, counts):
+def calibration(subject):
   if subject.name == "aware":  # Its ranges are learnt.
     return
-  usual = snr_of(validated(subject, subject.file("int8"), "usual"))
+  usual = validated(subject, subject.file("int8"), "usual").snr_db
   for label, samples in bad_samples(subject).items():
-    outcome = validated(subject, subject.file("int8", label.replace(" ", "_"), samples), label)
-    if usual - snr_of(outcome) >= 10:
-      counts.update(cases=1, right=verdict_of(outcome) == "calibration")
-      counts.update(bad=verdict_of(outcome) in ("fault", "different_model"))
+    path = subject.file("int8", label.replace(" ", "_"), samples)
+    case = case_of("calibration", subject, path, label)
+    yield dataclasses.replace(case, is_counted=usual - case.with_source.snr_db >= 10)
 
 
 def debugger_of(subject, calibrated_on):
@@ -165,7 +180,7 @@ def debugger_of(subject, calibrated_on):
   )
 
 
-def peer(subject, counts):
+def peer(subject):
   """The debugger converts for itself, so it can take neither a stale file nor a faulty runtime."""
   if subject.name == "aware":
     return
@@ -213,50 +228,55 @@ def timing(folder):
     )
 
 
-# For each section: the least cases, the share that must be right, and what must never happen.
-GOALS = {
-  sound: (40, 0.9, "called a fault or a different model"),
-  stale: (40, 0.95, "passed"),
-  faults: (40, 0.95, "passed"),
-  calibration: (10, 0.9, "called a fault or a different model"),
-}
+MAKERS = {maker.__name__: maker for maker in (sound, stale, faults, calibration)}
+
+
+def goal_of(set_name, cases):
+  """Returns a set's line with the source as the reference, and whether its goal is met."""
+  least, share, never = GOALS[set_name]
+  found = sum((case.counts(case.with_source) for case in cases), collections.Counter())
+  line = f"{set_name}: {found['right']} of {found['cases']} right, {found['bad']} {never}"
+  if set_name == "faults":
+    line += f", {found['reproducers']} with a reproducer"
+  is_met = found["cases"] >= least and found["right"] >= share * found["cases"]
+  return f"{line} (goal: {share:.0%} of at least {least})", is_met and not found["bad"]
+
+
+def run_model(name, chosen, folder):
+  keras.backend.clear_session()
+  subject = quantization_models.subject(name, folder)
+  for section in chosen:
+    print(section)
+    if section == "peer":
+      peer(subject)
+    else:
+      quantization_cases.save(list(MAKERS[section](subject)), folder, section, name)
 
 
 def main():
-  sections = {section.__name__: section for section in (*GOALS, peer)}
+  sections = [*MAKERS, "peer", "rule", "timing"]
   parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-  parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}, rule, timing")
+  parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}")
   parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
   kinds = list(pass_rule.KINDS)
   parser.add_argument("--kinds", nargs="+", choices=kinds, default=kinds, help="for rule")
-  parser.add_argument("--folder", type=pathlib.Path, help="keeps weights and files between runs")
+  parser.add_argument("--folder", type=pathlib.Path, help="keeps weights, files and verdicts")
   options = parser.parse_args()
-  chosen, totals = (
-    options.sections or [*sections, "rule", "timing"],
-    collections.defaultdict(collections.Counter),
-  )
+  chosen = options.sections or sections
   with tempfile.TemporaryDirectory() as scratch:
     (folder := options.folder or pathlib.Path(scratch)).mkdir(exist_ok=True)
-    for name in options.models if set(chosen) & set(sections) else ():
-      keras.backend.clear_session()
-      subject = quantization_models.subject(name, folder)
-      for section in (sections[each] for each in chosen if each in sections):
-        print(section.__name__)
-        section(subject, totals[section])
+    if for_each_model := [each for each in chosen if each in (*MAKERS, "peer")]:
+      for name in options.models:
+        run_model(name, for_each_model, folder)
     goals = list(timing(folder)) if "timing" in chosen else []
-  if "rule" in chosen:
-    goals += pass_rule.goals(options.kinds)
-  for section, (least, share, never) in GOALS.items():
-    if found := totals.get(section):
-      line = (
-        f"{section.__name__}: {found['right']} of {found['cases']} right, {found['bad']} {never}"
-      )
-      line += f", {found['reproducers']} with a reproducer" * ("reproducers" in found)
-      is_met = found["cases"] >= least and found["right"] >= share * found["cases"]
-      goals.append((f"{line} (goal: {share:.0%} of at least {least})", is_met and not found["bad"]))
-  for line, is_met in goals:
-    print(f"{'met   ' if is_met else 'MISSED'} {line}")
-  return int(not all(is_met for _, is_met in goals))
+    if "rule" in chosen:
+      goals += pass_rule.goals(options.kinds, folder)
+    for set_name in (each for each in MAKERS if each in chosen):
+      if cases := quantization_cases.load(folder, set_name, options.models):
+        goals.append(goal_of(set_name, cases))
+    sets = [each for each in SETS if each in chosen]
+    goals += quantization_floats.goals(folder, sets, [*options.models, *options.kinds])
+  return quantization_cases.report(goals)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import pathlib
+import tempfile
 
 import keras
 import numpy as np
@@ -101,8 +102,19 @@ class Subject:
 
   def exported(self, batch=None):
     if not (path := self.folder / f"{self.name}_{batch}").exists():
-      spec = tf.TensorSpec([batch, *self.training.shape[1:]], name="image")
-      self.model.export(str(path), input_signature=[spec], verbose=False)
+      self._export(path, batch)
+    return path
+
+  def _export(self, path, batch=None):
+    spec = tf.TensorSpec([batch, *self.training.shape[1:]], name="image")
+    self.model.export(str(path), input_signature=[spec], verbose=False)
+
+  def float_file_now(self, tag):
+    """The float32 file of the model with the weights that it has now, which `tag` names."""
+    if not (path := self.folder / f"{self.name}_float32_{tag}.tflite").exists():
+      with tempfile.TemporaryDirectory() as saved:
+        self._export(saved)
+        path.write_bytes(converter_of(saved, "float32").convert())
     return path
 
   def file(self, scheme, tag="usual", samples=None, batch=None):

@@ -25,9 +25,12 @@ try:
 finally:
   atexit._run_exitfuncs()
 """
+# Its scripts need other frameworks, and each other. `cli/recipes_test.py` runs them.
+RECIPES = ROOT / "docs" / "jax-and-pytorch.md"
 EXAMPLES = [
   pytest.param(code, id=f"{page.stem}-{number}")
   for page in PAGES
+  if page != RECIPES
   for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
 ]
 
