@@ -18,7 +18,7 @@ SETS = (*GOALS, "rule")
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-  """What one validation said. `verdict` is `exact` where there was nothing to diagnose."""
+  """What one validation said. `verdict` is `exact` where it has no diagnosis."""
 
   status: str
   verdict: str

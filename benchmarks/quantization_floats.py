@@ -51,7 +51,8 @@ def validated(case, folder):
 
 
 def said(result):
-  return f"{result.verdict}, {'passes' if result.passed else result.status}"
+  verdict = "no diagnosis" if result.verdict == "exact" else result.verdict
+  return f"{verdict}, {'passes' if result.passed else result.status}"
 
 
 def count(cases, folder):

@@ -82,17 +82,21 @@ class Recipe:
     return [output for line, output in printed if line.startswith("pyiree-tf")]
 
 
-def assert_stale(output, name):
-  assert f"{name} fails" in output and "snr_db" in output, output
+def assert_sound(output):
+  assert "on 200 samples" in output and "within the default tolerance" in output, output
+
+
+def assert_stale(output):
+  assert re.search(r"snr_db of output is .* at least 80", output), output
 
 
 def test_jax(tmp_path):
   recipe = Recipe("JAX", tmp_path, frameworks.packages(*JAX))
   vmfb, tflite, stale_vmfb, stale_tflite = recipe.validations()
-  assert "model.vmfb passes" in vmfb
-  assert "model.tflite passes" in tflite
-  assert_stale(stale_vmfb, "model.vmfb")
-  assert_stale(stale_tflite, "model.tflite")
+  assert_sound(vmfb)
+  assert_sound(tflite)
+  assert_stale(stale_vmfb)
+  assert_stale(stale_tflite)
 
 
 def test_pytorch(tmp_path):
@@ -100,10 +104,10 @@ def test_pytorch(tmp_path):
   assert f"pip install {' '.join(TORCH)}\n" in recipe.text
   (tmp_path / "torch-env").symlink_to(frameworks.environment(*TORCH))
   sound, wrong_order, right_order, stale = recipe.validations()
-  assert "model.tflite passes" in sound
-  assert "channels" in wrong_order.replace("channels_last.tflite", "")
-  assert "channels_last.tflite passes" in right_order
-  assert_stale(stale, "model.tflite")
+  assert_sound(sound)
+  assert "channels first, where it has channels last" in wrong_order
+  assert_sound(right_order)
+  assert_stale(stale)
 
 
 def test_onnx(tmp_path):
@@ -111,6 +115,6 @@ def test_onnx(tmp_path):
   (tmp_path / "make.py").write_text(MAKE_ONNX)
   recipe.run("python make.py 1.0")
   (sound,) = recipe.validations()
-  assert "model.vmfb passes" in sound
+  assert_sound(sound)
   recipe.run("python make.py 1.01")
-  assert_stale(recipe.run(f"{recipe.commands[-1]}  # exits 1"), "model.vmfb")
+  assert_stale(recipe.run(f"{recipe.commands[-1]}  # exits 1"))
