@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pyiree_tf_support.datasets import loading
-from pyiree_tf_support.engine.shipped_files import FileOptions, id_on
+from pyiree_tf_support.engine.shipped_files import FileOptions, id_on, programs
 from pyiree_tf_support.models.model_files import ModelFile
 from pyiree_tf_support.support.settings import VERDICT_FLAGS, backend_names
 
@@ -130,7 +130,7 @@ class CodeWriter:
   def file_backends(self, paths: Sequence[Path], options: FileOptions) -> dict[str, str]:
     """The code of a `PrebuiltBackend` for each file on each runtime, by the name to register."""
     backends: dict[str, str] = {}
-    for path, runtime in itertools.product(dict.fromkeys(paths), options.runtimes):
+    for path, runtime in itertools.product(programs(paths), options.runtimes):
       name = re.sub(r"[^\w.-]|^\W", "_", id_on(runtime, path.name).lower())
       if name in backends:  # Two files in different folders have the same name.
         name = f"{len(backends)}_{name}"
@@ -138,8 +138,21 @@ class CodeWriter:
     return backends
 
   def file_backend(self, path: Path, options: FileOptions, runtime: str) -> str:
-    arguments = [self.path(path), *_as_keywords(options.arguments(path, runtime))]
+    arguments = [self.path(path)]
+    for name, value in options.arguments(path, runtime).items():
+      arguments.append(f"{name}={self._option(value)}")
     return f"module_utils.PrebuiltBackend({', '.join(arguments)})"
+
+  def _option(self, value: object) -> str:
+    """The code for an argument of `PrebuiltBackend`, in which each path is relative to the test."""
+    if isinstance(value, Path):
+      return self.path(value)
+    if isinstance(value, Mapping):
+      entries = [f"{key!r}: {self._option(each)}" for key, each in value.items()]
+      return f"{{{', '.join(entries)}}}"
+    if isinstance(value, list):
+      return f"[{', '.join(self._option(each) for each in value)}]"
+    return repr(value)
 
   def location(self, given: str | None) -> str:
     """The code for a path or for `file.py:name`, as a command was given it."""
