@@ -442,9 +442,10 @@ class NoDataSetGiven(Fact):
 
 @dataclasses.dataclass(frozen=True)
 class NoWeightsToCompare(Fact):
-  """No weights were compared with the reference's."""
+  """No weights were compared with the reference's. One that `is_a_file` has some all the same."""
 
   reference: str
+  is_a_file: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,6 +14,7 @@ DOCS = Path(__file__).parent.parent.parent / "docs"
 COMMANDS = {
   "command-line": 11,
   "validation": 3,
+  "without-tensorflow": 8,
   "datasets": 5,
   "quantization": 2,
   "does-not-convert": 3,

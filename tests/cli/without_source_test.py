@@ -77,6 +77,17 @@ def test_recording_needs_no_target(cli, reference):
   assert cli("validate", "int8.tflite", *DATA, "--expected=ci/rec.npz").code == 0
 
 
+def test_the_manuals_test_case():
+  np.savez("val.npz", x=X, labels=LABELS)
+  page = (ROOT / "docs" / "without-tensorflow.md").read_text()
+  Path("ship_test.py").write_text(page.rpartition("```py\n")[2].partition("```")[0])
+  tests = unittest.defaultTestLoader.loadTestsFromTestCase(
+    runpy.run_path("ship_test.py")["ShipTest"]
+  )
+  result = tests.run(unittest.TestResult())
+  assert result.testsRun == 2 and result.wasSuccessful(), result.errors + result.failures
+
+
 def test_runtimes_are_for_the_targets_alone(cli, tmp_path, monkeypatch):
   vendor_package.install(tmp_path, monkeypatch)
   runtimes = ["--runtime=cpu", "--runtime=crashes", "--json", "--write_test=it_test.py"]

@@ -40,7 +40,7 @@ def test_the_figures_are_those_of_a_plain_loop_and_are_saved():
   snr_db = 10 * np.log10(np.sum(expected**2) / np.sum((actual - expected) ** 2))
   assert figures["snr_db"] == pytest.approx(snr_db, abs=1e-3)
   assert figures["accuracy"] == np.mean(actual.argmax(1) == LABELS)
-  assert "(reference 100.0%)" in str(report) and "has no weights to compare" in report.notes[0]
+  assert "(reference 100.0%)" in str(report) and "No weights were compared" in report.notes[0]
   worst = np.abs(actual - expected).max(axis=1).argmax()
   trace = trace_utils.Trace.load(report["nudged.tflite"].trace_dir)
   np.testing.assert_array_equal(trace.calls[0].inputs[0], X[[worst]])

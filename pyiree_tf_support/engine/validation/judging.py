@@ -131,7 +131,8 @@ class Judge:
     notes: list[Statement] = []
     is_same_model = any(score.basis == Basis.SAME_MODEL for score in self._stream.scores)
     if is_same_model and not reference.has_weights:
-      notes.append(facts.NoWeightsToCompare(reference.name))
+      is_a_file = reference.kind == reference_facts.ReferenceKind.FILE
+      notes.append(facts.NoWeightsToCompare(reference.name, is_a_file))
     if self._stream.is_stateful and not reference.shows_state:
       notes.append(reference_facts.StateOfTheFileAlone())
     if reference.examiner:

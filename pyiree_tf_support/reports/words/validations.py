@@ -204,7 +204,10 @@ def _no_data_set(fact: facts.NoDataSetGiven) -> Iterator[str]:
 
 @words_for.register
 def _no_weights(fact: facts.NoWeightsToCompare) -> Iterator[str]:
-  yield f"{fact.reference} has no weights to compare, so only the answers were judged."
+  if fact.is_a_file:
+    yield f"No weights were compared with those of {fact.reference}. Only the answers were judged."
+  else:
+    yield f"{fact.reference} has no weights to compare, so only the answers were judged."
 
 
 @words_for.register
