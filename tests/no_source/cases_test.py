@@ -31,9 +31,9 @@ def test_the_targets_are_the_files_or_else_the_prebuilt_backends(base, options):
     with pytest.raises(AssertionError) as failure:
       case.validate_backends(X, **options)
     assert harness.statuses(failure.value.report) == {"shipped": "mismatch"}
-  with harness.flags_set(target_backends=["tflite"]):
-    with pytest.raises(ValueError, match="no compiled file to validate"):
-      case.validate_backends(X, **options)
+  is_refused = pytest.raises(ValueError, match="no compiled file to validate")
+  with harness.flags_set(target_backends=["tflite"]), is_refused:
+    case.validate_backends(X, **options)
 
 
 def test_a_prebuilt_backend_may_be_the_reference_with_or_without_modules():

@@ -94,20 +94,27 @@ class _SubgraphOutline:
     if op.type == "AssignVariable" or any(body.writes_state for body in bodies):
       self.writes_state = True
     _mark_normalisation(op)
-    is_constant = bool(inputs) and all(each.constant for each in inputs)
-    if getattr(operator.builtinOptions, "fusedActivationFunction", 0):
-      op = OutlineOp("Relu", [OutlineValue(outputs[0].shape, True, op)], gives_floats=True)
-    for output in outputs:
-      output.node = op
-      output.constant = is_constant
-      if is_constant and op.type == "Identity":  # It unpacks a constant.
-        output.read = inputs[0].read
+    has_activation = bool(getattr(operator.builtinOptions, "fusedActivationFunction", 0))
+    _connect(op, outputs, has_activation)
 
   def _type_of(self, operator: schema.OperatorT) -> str:
     if self._file.model.operatorCodes[operator.opcodeIndex].customCode == _DETECTIONS:
       return "CombinedNonMaxSuppression"
     name = self._file.type_of(operator)
     return _IN_TENSORFLOW.get(name) or name.title().replace("_", "")
+
+
+def _connect(op: OutlineOp, outputs: Sequence[OutlineValue], has_activation: bool) -> None:
+  """Makes `op` the maker of its outputs. An activation that is fused into it becomes an op."""
+  inputs = op.inputs
+  is_constant = bool(inputs) and all(each.constant for each in inputs)
+  if has_activation:
+    op = OutlineOp("Relu", [OutlineValue(outputs[0].shape, True, op)], gives_floats=True)
+  for output in outputs:
+    output.node = op
+    output.constant = is_constant
+    if is_constant and op.type == "Identity":  # It unpacks a constant.
+      output.read = inputs[0].read
 
 
 def _mark_normalisation(op: OutlineOp) -> None:

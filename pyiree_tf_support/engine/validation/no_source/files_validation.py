@@ -21,9 +21,9 @@ from pyiree_tf_support.engine.validation.calls import Call, Key
 from pyiree_tf_support.engine.validation.feeder import Feed, Feeder
 from pyiree_tf_support.engine.validation.no_source import given_outputs, recorded_reference
 from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile, FileTarget, ReadFile
+from pyiree_tf_support.engine.validation.no_source.examiner import NoSourceExaminer
 from pyiree_tf_support.engine.validation.no_source.expected_reference import ExpectedReference
 from pyiree_tf_support.engine.validation.no_source.file_ends import MethodEnds
-from pyiree_tf_support.engine.validation.no_source.file_examiner import FileExaminer
 from pyiree_tf_support.engine.validation.no_source.file_references import (
   FileReference,
   LabelsReference,
@@ -174,7 +174,7 @@ class FilesValidation:
       test = dataclasses.replace(self._test, request=f"{reference.name} {identity}")
       target_ids = [target.file.id for target in self._targets]
       self.builder = ReportStore(test, self._folder, target_ids, settings)
-      reference.examiner = FileExaminer(
+      reference.examiner = NoSourceExaminer(
         reference, reference_file, self._targets, self.builder, settings, self._request.methods
       )
       validator = Validator(

@@ -29,7 +29,7 @@ from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values.tolerance import BY_DTYPE
 
 
-class FileExaminer:
+class NoSourceExaminer:
   """The `ReferenceExaminer` of each reference that is no TensorFlow model.
 
   Args:
