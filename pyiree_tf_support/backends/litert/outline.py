@@ -5,10 +5,9 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
-from pyiree_tf_support.backends.litert import flatbuffer
+from pyiree_tf_support.backends.litert import flatbuffer, signatures
 from pyiree_tf_support.backends.litert.flatbuffer import LEFT_OUT, Flatbuffer, indices
 from pyiree_tf_support.backends.litert.input_ranges import RangeReader
-from pyiree_tf_support.backends.litert.runtime import LiteRtRuntime
 from pyiree_tf_support.values import last_ops
 from pyiree_tf_support.values.last_ops import OutlineOp, OutlineValue
 from pyiree_tf_support.values.origin import Origin
@@ -46,8 +45,7 @@ class OutlineReader(RangeReader):
     path: str, options: Mapping[str, Any], function: str, places: Sequence[int]
   ) -> tuple[list[Origin], bool]:
     """Returns the origin of each of a function's outputs, and whether a call writes any state."""
-    runtime = LiteRtRuntime(path, False, options["output_dtypes"], options.get("layouts"))
-    subgraph, takes, returns = runtime.places(function, len(places))
+    subgraph, takes, returns = signatures.read(path).places_of(function, len(places), options)
     outline = _SubgraphOutline(Flatbuffer(path), subgraph)
     inputs = [outline.values[index].shape for index in takes]
     outputs = [outline.values[index] for index in returns]
@@ -94,20 +92,27 @@ class _SubgraphOutline:
     if op.type == "AssignVariable" or any(body.writes_state for body in bodies):
       self.writes_state = True
     _mark_normalisation(op)
-    is_constant = bool(inputs) and all(each.constant for each in inputs)
-    if getattr(operator.builtinOptions, "fusedActivationFunction", 0):
-      op = OutlineOp("Relu", [OutlineValue(outputs[0].shape, True, op)], gives_floats=True)
-    for output in outputs:
-      output.node = op
-      output.constant = is_constant
-      if is_constant and op.type == "Identity":  # It unpacks a constant.
-        output.read = inputs[0].read
+    has_activation = bool(getattr(operator.builtinOptions, "fusedActivationFunction", 0))
+    _connect(op, outputs, has_activation)
 
   def _type_of(self, operator: schema.OperatorT) -> str:
     if self._file.model.operatorCodes[operator.opcodeIndex].customCode == _DETECTIONS:
       return "CombinedNonMaxSuppression"
     name = self._file.type_of(operator)
     return _IN_TENSORFLOW.get(name) or name.title().replace("_", "")
+
+
+def _connect(op: OutlineOp, outputs: Sequence[OutlineValue], has_activation: bool) -> None:
+  """Makes `op` the maker of its outputs. An activation that is fused into it becomes an op."""
+  inputs = op.inputs
+  is_constant = bool(inputs) and all(each.constant for each in inputs)
+  if has_activation:
+    op = OutlineOp("Relu", [OutlineValue(outputs[0].shape, True, op)], gives_floats=True)
+  for output in outputs:
+    output.node = op
+    output.constant = is_constant
+    if is_constant and op.type == "Identity":  # It unpacks a constant.
+      output.read = inputs[0].read
 
 
 def _mark_normalisation(op: OutlineOp) -> None:

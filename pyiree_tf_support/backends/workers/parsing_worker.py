@@ -8,6 +8,7 @@ IMPORTS = (
   "pyiree_tf_support.backends.litert.outline",
   "pyiree_tf_support.backends.litert.opened",
   "pyiree_tf_support.diagnosis.quantization.examiner",
+  "pyiree_tf_support.diagnosis.weights.pair_reader",
 )
 
 
