@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import os
 import typing
 from collections.abc import Mapping, Sequence
 
@@ -190,7 +189,7 @@ class FileTarget(ValidationTarget):
     return self.bound.input_scales()
 
   def file_bytes(self) -> int | None:
-    return os.path.getsize(self.bound.function.program.file)
+    return self.bound.file.backend.file_bytes()
 
   def without_delegate(self) -> ValidationTarget | None:
     file = self.bound.file
