@@ -34,11 +34,15 @@ class DeclaredFailures:
 
   The engine calls `excuse` for each backend of each comparison, which also collects the calls'
   results. At the test's end, `close` judges the declarations against all of them.
+
+  Attributes:
+    has_own_ids: The test gives files ids of its own, so a name need not be a backend's.
   """
 
   def __init__(self, test_case: unittest.TestCase, settings: Settings) -> None:
     self._test_case = test_case
     self._settings = settings
+    self.has_own_ids = False
     self._names = names_of(test_case)
     self._path = _file_to_use(self._names.source, settings)
     self._is_ignoring = settings.ignore_known_failures and not settings.update_known_failures
@@ -58,7 +62,7 @@ class DeclaredFailures:
     if self._is_ignoring:
       return []
     self._read_decorators()
-    backend = known_failure_file.backend_key(backend_name)
+    backend = known_failure_file.key_of_any_id(backend_name)
     self._calls.setdefault(backend, []).extend(calls)
     self._statuses.setdefault(backend, set()).add(outcome.status)
     entries = self._entries_in_force(backend)
@@ -96,8 +100,11 @@ class DeclaredFailures:
 
   def _read_decorators(self) -> None:
     """Stores what `@known_failure` declares. For one subject, a method's wins over its class's."""
+    key_of = known_failure_file.backend_key
+    if self.has_own_ids:
+      key_of = known_failure_file.key_of_any_id
     for entry in reversed(known_failures.declared_on(self._test_case)):
-      entry = dataclasses.replace(entry, backend=known_failure_file.backend_key(entry.backend))
+      entry = dataclasses.replace(entry, backend=key_of(entry.backend))
       self._from_decorators[entry.subject] = entry
 
   def _entries_in_force(self, backend: str) -> list[KnownFailure]:

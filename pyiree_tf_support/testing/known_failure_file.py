@@ -14,6 +14,8 @@ from pyiree_tf_support.support.errors import Stage, Status
 
 FORMAT_VERSION = 2
 FILE_NAME = "known_failures.txt"
+# What stands before an id that a test has chosen for a file, to tell it from a misspelt backend.
+OWN_ID = "file:"
 # The file is read whole, so one that is far larger than any list of tests is refused.
 MAX_MEBIBYTES = 16
 # The statuses that may be declared as known failures.
@@ -198,9 +200,19 @@ def backend_key(name: str) -> str:
 
   Such a file goes by its id, as in `model.tflite@npu`, with `_` for what would split a list.
   """
-  if readers.is_compiled_file(name.strip().partition("@")[0]):
-    return re.sub(r"[\s,|\\]", "_", name.strip().lower())
+  name = name.strip().lower()
+  is_file = any(readers.is_compiled_file(each) for each in (name, name.rpartition("@")[0]))
+  if is_file or name.startswith(OWN_ID):
+    return re.sub(r"[\s,|\\]", "_", name)
   return registry.canonical_name(name)
+
+
+def key_of_any_id(name: str) -> str:
+  """As `backend_key`, but takes an unknown name for the id that a test has given to a file."""
+  try:
+    return backend_key(name)
+  except registry.UnknownBackendError:
+    return backend_key(OWN_ID + name.strip())
 
 
 def update(path: Path, names: Sequence[str], changes: dict[str, list[KnownFailure]]) -> None:

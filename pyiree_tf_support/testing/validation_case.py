@@ -60,6 +60,7 @@ class ValidationTestCase(absltest.TestCase):
   _latest_builder: ReportStore | None = None
   _comparison_count = 0  # How many this test has begun.
   _is_in_test_method = False
+  _has_own_ids = False  # Whether this test has given its files as a dict.
   _skip: unittest.SkipTest | None = None  # To raise at the test's end, under --compile_only.
 
   def setUp(self) -> None:
@@ -147,6 +148,7 @@ class ValidationTestCase(absltest.TestCase):
       retrained=retrained,
       jobs=jobs,
     ).for_methods(method)
+    self._has_own_ids = self._has_own_ids or isinstance(files, Mapping)
     try:
       return self._validation(request, modules, files, reference)
     except Interrupted as interruption:
@@ -179,6 +181,7 @@ class ValidationTestCase(absltest.TestCase):
     settings = flags.current_settings()
     names = names_of(self)
     declarations = self._open_declarations(settings)
+    declarations.has_own_ids = self._has_own_ids
     self._comparison_count += 1
     name = names.full if self._comparison_count == 1 else f"{names.full} #{self._comparison_count}"
     comparison = make(settings, Test(name, origin=names.source, excuse=declarations.excuse))

@@ -119,7 +119,9 @@ class CodeWriter:
   folder: Path
 
   def path(self, path: Path) -> str:
-    return f"HERE / {os.path.relpath(path.resolve(), self.folder)!r}"
+    # A link keeps its own name. What it leads to, as in a cache, may have no suffix.
+    located = path.expanduser().absolute()
+    return f"HERE / {os.path.relpath(located.parent.resolve() / located.name, self.folder)!r}"
 
   def name_in_file(self, path: Path, name: str | None) -> str:
     """The code for `path:name`, such as `model.py:Net`, or for the path alone with no name."""

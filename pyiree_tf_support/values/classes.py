@@ -195,22 +195,27 @@ class Decisions:
     return lost
 
   def _find_lost_as_a_group(self, clear_misses: dict[int, int]) -> list[int]:
-    """Returns the classes that are clearly missed in every sample, if too many are for chance.
-
-    A class with two samples proves nothing alone, but dozens that all vanish do. The test is made
-    on the classes with at least one sample, then on those with at least two, and so on.
-    """
     rate = _rate_by_chance(sum(clear_misses.values()), int(self._samples.sum()))
-    for least in _RARE_SIZES:
-      group = [number for number in clear_misses if self._samples_of(number) >= least]
-      gone = [number for number in group if clear_misses[number] == self._samples_of(number)]
-      if len(gone) < 2:
-        break  # One class is no group, and the later groups are only smaller.
-      gone_by_chance = sum(rate ** self._samples_of(number) for number in group)
-      share = max(gone_by_chance / len(group), sys.float_info.min)  # Its logarithm is taken.
-      if chance.at_least(len(gone), len(group), share) < _FALSE_ALARMS / len(_RARE_SIZES):
-        return gone
-    return []
+    samples = {number: self._samples_of(number) for number in clear_misses}
+    return _lost_as_a_group(samples, clear_misses, rate)
+
+
+def _lost_as_a_group(samples: dict[int, int], misses: dict[int, int], rate: float) -> list[int]:
+  """Returns the classes that are missed in every sample, if too many are for this rate of misses.
+
+  A class with two samples proves nothing alone, but dozens that all vanish do. The test is made
+  on the classes with at least one sample, then on those with at least two, and so on.
+  """
+  for least in _RARE_SIZES:
+    group = [number for number, count in samples.items() if count >= least]
+    gone = [number for number in group if misses[number] == samples[number]]
+    if len(gone) < 2:
+      break  # One class is no group, and the later groups are only smaller.
+    gone_by_chance = sum(rate ** samples[number] for number in group)
+    share = max(gone_by_chance / len(group), sys.float_info.min)  # Its logarithm is taken.
+    if chance.at_least(len(gone), len(group), share) < _FALSE_ALARMS / len(_RARE_SIZES):
+      return gone
+  return []
 
 
 def share_for_each(false_alarms: float, class_count: int) -> float:
@@ -225,12 +230,19 @@ def never_right(
 
   Each argument has an item for each class. Against a label, every miss is a clear one.
   """
-  decisions = Decisions(lambda number: f"class {names[number]}")
-  for number, (count, kept) in enumerate(zip(samples, right, strict=True)):
-    missed = np.arange(count)[:, None] >= kept
-    decisions.add(np.full(missed.shape, number), missed, clearness=np.ones(missed.shape))
-  lost = decisions.lost(decisions.chosen, near_tie=0.0, idle_tie=ANY_TIE)
-  return [each for each in lost if not each.kept]
+  counts = dict(enumerate(samples))
+  misses = {number: count - right[number] for number, count in counts.items()}
+  all_samples, all_misses = sum(samples), sum(misses.values())
+  # A hard task's model may well be wrong more often than a coin. So chance is as for two tries:
+  # about twice its own rate of misses where that is low, and never below it.
+  rate = max(1 - (sum(right) / all_samples) ** 2, _CLEAR_RATE)
+  lost = set(_lost_as_a_group(counts, misses, rate))
+  limit = share_for_each(_FALSE_ALARMS, len(counts))
+  for number, count in counts.items():
+    rate_in_others = _rate_by_chance(all_misses - count, all_samples - count)
+    if not right[number] and rate_in_others**count < limit:
+      lost.add(number)
+  return [LostClass(f"class {names[each]}", kept=0, samples=counts[each]) for each in sorted(lost)]
 
 
 def _rate_by_chance(clear_misses: int, samples: int) -> float:

@@ -1,10 +1,14 @@
 """The two test cases, on compiled files."""
 
+import runpy
 import unittest
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from pyiree_tf_support import file_test_utils, module_utils, tf_test_utils
+from pyiree_tf_support.cli.main import main
 from tests import harness
 from tests.small_files import LABELS, X, classifier, classify
 
@@ -68,3 +72,31 @@ def test_nothing_is_judged_under_compile_only():
 
   with harness.flags_set(compile_only=True):
     assert len(result_of(CASES[0], test).skipped) == 1
+
+
+@pytest.mark.parametrize("base", CASES)
+def test_files_may_have_ids_of_their_own(base):
+  def test(self):
+    files = {"the new one": "int8.tflite", "last": "stale.tflite"}
+    self.validate_backends(X, files=files, expected=classify)
+
+  result = result_of(base, test)
+  assert (len(result.failures), result.errors) == (1, [])
+  declared = file_test_utils.known_failure("last", "mismatch", "last year's weights")(test)
+  assert result_of(base, declared).wasSuccessful()
+  with harness.flags_set(known_failures="known.txt", update_known_failures=True):
+    result_of(base, test)
+  assert "| file:last | mismatch" in Path("known.txt").read_text()
+  with harness.flags_set(known_failures="known.txt"):
+    assert result_of(base, test).wasSuccessful()
+
+
+def test_a_written_test_keeps_the_name_of_a_link():
+  Path("blob").write_bytes(Path("float.tflite").read_bytes())
+  Path("link.tflite").symlink_to("blob")
+  np.save("x.npy", X)
+  np.save("y.npy", classify(X))
+  words = ["link.tflite", "--dataset=x.npy", "--expected=y.npy", "--write_test=t.py"]
+  assert main(["validate", *words]) == 0
+  written = runpy.run_path("t.py")["ModelTest"]("test_backends_agree")
+  assert written.run(unittest.TestResult()).wasSuccessful()

@@ -1,5 +1,7 @@
 """Labels alone, and a retrained model."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -10,8 +12,9 @@ from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values import classes
 from pyiree_tf_support.values.accuracy import Accuracy
 from tests import harness
+from tests import stock_tools as stock
 from tests.harness import statuses
-from tests.small_files import LABELS, X, classifier, classify
+from tests.small_files import LABELS, OTHER_WEIGHTS, ROW, WEIGHTS, X, classifier, classify
 
 NUDGED = classify(X, bias=[0.2, 0, 0, -0.1]).argmax(axis=1)
 BLIND = classify(X, bias=[0, 0, -30, 0]).argmax(axis=1)
@@ -135,3 +138,55 @@ def test_each_kind_of_fact_has_words():
   found = [each for each in vars(reference_facts).values() if isinstance(each, type)]
   kinds = [each for each in found if issubclass(each, Fact) and not each.__subclasses__()]
   assert kinds and [kind for kind in kinds if kind not in words_for.registry] == []
+
+
+@pytest.mark.parametrize(("count", "accuracy"), [(1, 0.4), (2, 0.4), (2, 0.7), (5, 0.55)])
+def test_a_hard_task_with_rare_classes_loses_none_by_chance(count, accuracy):
+  right = np.random.default_rng(0).binomial(count, accuracy, 1000).tolist()
+  assert not classes.never_right([str(each) for each in range(1000)], [count] * 1000, right)
+
+
+def test_many_rare_classes_that_are_never_right_are_lost():
+  right = [0] * 200 + [3] * 800
+  assert len(classes.never_right([str(each) for each in range(1000)], [3] * 1000, right)) == 200
+
+
+def test_a_ruined_output_does_not_hide_behind_a_sound_one():
+  def heads(x):
+    return {
+      "aux": (x - 0.5) @ WEIGHTS,
+      "main": (x - 0.5) @ OTHER_WEIGHTS,
+      "twin": (2 * x - 1) @ WEIGHTS,
+    }
+
+  saved = stock.saved(harness.module_of(heads, ROW)(), Path("heads"))
+  stock.tflite(saved, Path("heads.tflite"))
+
+  def status(require):
+    return validate("heads.tflite", X, labels=LABELS, require=require)["heads.tflite"].status
+
+  with pytest.raises(ValueError, match="could be for aux or for main"):
+    status({"accuracy": 0.5})
+  limits = {"aux.accuracy": 0.9, "twin.worst_class_accuracy": 0}
+  assert status(limits) == "match"
+  assert status(limits | {"main.accuracy": 0.9}) == "mismatch"
+  assert status({"twin.worst_class_accuracy": 0}) == "inconclusive"
+
+
+def test_a_retrained_model_needs_enough_samples_to_fail_on():
+  rows = np.flatnonzero(LABELS == 2)
+
+  def retrained(count, **options):
+    options |= {"reference": "float.tflite", "labels": LABELS[rows[:count]], "retrained": True}
+    return validate("blind.tflite", X[rows[:count]], **options)
+
+  with pytest.raises(ValueError, match="right on only 6 samples"):
+    retrained(6)
+  assert not retrained(7)
+  assert not retrained(6, require={"accuracy_drop": 0.1})
+
+
+@pytest.mark.parametrize(("file", "passes"), [("nudged.tflite", True), ("blind.tflite", False)])
+def test_the_worst_class_can_be_limited_beside_a_reference(file, passes):
+  options = {"reference": "float.tflite", "labels": LABELS, "retrained": True}
+  assert bool(validate(file, X, **options, require={"worst_class_accuracy": 0.5})) == passes

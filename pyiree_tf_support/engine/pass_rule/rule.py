@@ -199,14 +199,12 @@ def it_clears_the_floors(grounds: Grounds, name: str) -> Iterator[Objection]:
 
 def it_is_accurate_enough(grounds: Grounds) -> Iterator[Objection]:
   """Lines 4 and 5 with labels alone: objects to a class that is never right, or no requirement."""
-  labelled = grounds.labelled
-  for name, accuracy in labelled.items():
+  for name, accuracy in grounds.labelled.items():
     lost = accuracy.never_right()
     if lost and not _has_a_requirement_on_parts(grounds, name):
       yield reference_facts.ClassesNeverRight(name, tuple(lost))
-  if labelled and not any(grounds.requirements_on(name) for name in labelled):
-    first = next(iter(labelled))
-    yield reference_facts.AccuracyNotRequired(first, grounds.metrics[first]["accuracy"])
+    if not grounds.requirements_on(name):
+      yield reference_facts.AccuracyNotRequired(name, grounds.metrics[name]["accuracy"])
 
 
 def significant_drops(grounds: Grounds) -> list[reference_facts.WorseThanBefore]:

@@ -11,7 +11,7 @@ from pyiree_tf_support.diagnosis.validation_facts import ReferenceNearChance
 from pyiree_tf_support.engine.pass_rule.requirements import Requirement
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.support.errors import UsageError
-from pyiree_tf_support.values import dtypes, metrics, structure, text
+from pyiree_tf_support.values import changes, dtypes, metrics, structure, text
 from pyiree_tf_support.values.metrics import OutputMetrics
 
 # A class's number must be below this, so that it is sure to fit in int64.
@@ -53,21 +53,40 @@ def _are_class_numbers(values: np.ndarray) -> bool:
 
 
 def choose_outputs(outputs: Mapping[str, OutputMetrics]) -> None:
-  """Makes each output ignore the labels if they seem to be meant for another output.
+  """Makes each output ignore the labels if they seem to be meant for another output."""
+  for name in _unlikely_outputs(outputs):
+    outputs[name].ignore_labels()
 
-  That is one on which the reference only guesses, or is far less accurate than on the best one.
+
+def choose_own_outputs(outputs: Mapping[str, OutputMetrics], stated: Sequence[Requirement]) -> None:
+  """As `choose_outputs`, with labels alone. A poor score may then mean that an output is ruined.
+
+  So one that a requirement names keeps the labels. If one has as many classes as an output that
+  does well, only the user can say which it is, and this raises unless the requirements do.
   """
-  scored = {output: output.accuracy for output in outputs.values() if output.accuracy}
-  one_has_learnt = not all(accuracy.reference_is_near_chance for accuracy in scored.values())
-  accuracies = {}
-  for output, accuracy in scored.items():
-    if one_has_learnt and accuracy.reference_is_near_chance:
-      output.ignore_labels()
-    else:
-      accuracies[output] = accuracy.results()["reference_accuracy"]
-  for output, share in accuracies.items():
-    if share < _LEAST_SHARE_OF_BEST * max(accuracies.values()):
-      output.ignore_labels()
+  named = [each.output for each in stated if each.metric in metrics.ACCURACIES and not each.is_own]
+  unlikely = _unlikely_outputs(outputs)
+  likely = [name for name, output in outputs.items() if output.accuracy and name not in unlikely]
+  for name in unlikely:
+    if name in named:
+      continue
+    alike = [other for other in likely if outputs[other].classes == outputs[name].classes]
+    if alike and None in named:
+      raise UsageError(
+        f"The labels could be for {alike[0]} or for {name}, which is far less accurate. So {name} "
+        f"is ruined, or is for something else. Name the output in each requirement, as in "
+        f"{alike[0]}.accuracy or {name}.accuracy."
+      )
+    outputs[name].ignore_labels()
+
+
+def _unlikely_outputs(outputs: Mapping[str, OutputMetrics]) -> list[str]:
+  """Returns those on which the reference only guesses, or is far less accurate than on the best."""
+  scored = {name: output.accuracy for name, output in outputs.items() if output.accuracy}
+  learnt = [name for name, accuracy in scored.items() if not accuracy.reference_is_near_chance]
+  shares = {name: scored[name].results()["reference_accuracy"] for name in learnt or scored}
+  least = _LEAST_SHARE_OF_BEST * max(shares.values(), default=0)
+  return [name for name in scored if name not in shares or shares[name] < least]
 
 
 def require_used(
@@ -120,6 +139,28 @@ def require_one_has_learnt(outputs: Mapping[str, OutputMetrics]) -> None:
     guessing = near_chance(name, output)
     if guessing and output.accuracy and output.accuracy.target_is_near_chance:
       raise UsageError(f"--retrained would say nothing. {sentences.sentence(guessing)}")
+
+
+def require_enough_samples(
+  outputs: Mapping[str, OutputMetrics], stated: Sequence[Requirement]
+) -> None:
+  """Raises if a retrained model could get every sample wrong, with no significant drop.
+
+  A requirement judges it all the same, and so does a significant gain.
+  """
+  for name, output in outputs.items():
+    is_limited = any(each.may_be_for(name) and each.limits_the_error_of(output) for each in stated)
+    if not output.accuracy or is_limited:
+      continue
+    overall = output.accuracy.changes().overall
+    was_right = round(overall.reference_accuracy * overall.samples)
+    has_gained = changes.is_significant(overall.now_right, overall.now_wrong)
+    if not has_gained and not changes.is_significant(lost=was_right, gained=0):
+      raise UsageError(
+        f"--retrained would say nothing. The old model's {name} is right on only "
+        f"{text.count(was_right, 'sample')}, and losing them all could be chance. Give more "
+        "samples, or require accuracy_drop."
+      )
 
 
 def near_chance(name: str, output: OutputMetrics) -> ReferenceNearChance | None:

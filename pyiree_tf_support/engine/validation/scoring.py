@@ -162,7 +162,12 @@ class Score:
     return errors
 
   def _figures_of(self, name: str) -> dict[str, float]:
-    return self.outputs[name].results()
+    output = self.outputs[name]
+    figures = output.results()
+    is_asked_for = any(each.metric == "worst_class_accuracy" for each in self.requirements)
+    if output.accuracy and is_asked_for:
+      figures.setdefault("worst_class_accuracy", output.accuracy.worst_class_accuracy)
+    return figures
 
   def results(self) -> dict[str, dict[str, float]]:
     """Returns the value of each metric, by output."""

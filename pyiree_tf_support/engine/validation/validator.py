@@ -132,7 +132,10 @@ class Validator:
 
       self._stream.run(self._feed, after_batch)
     for score in self._scores:
-      labels.choose_outputs(score.outputs)
+      if score.basis == Basis.LABELS:
+        labels.choose_own_outputs(score.outputs, self._stated)
+      else:
+        labels.choose_outputs(score.outputs)
       self._require_computable(score)
       if score.stop or self._stream.reference_stop:
         continue
@@ -140,6 +143,7 @@ class Validator:
         labels.require_learnt(score.outputs, self._stated)
       elif score.basis == Basis.RETRAINED:
         labels.require_one_has_learnt(score.outputs)
+        labels.require_enough_samples(score.outputs, score.requirements)
 
   def _require_computable(self, score: Score) -> None:
     """Refuses labels and requirements that fit none of a target's outputs."""

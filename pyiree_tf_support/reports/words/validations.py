@@ -42,7 +42,7 @@ def _acceptance(fact: facts.Acceptance) -> Iterator[str]:
   if fact.basis == facts.Basis.LABELS or fact.has_dropped:
     yield "the stated requirements hold"
   elif fact.basis == facts.Basis.RETRAINED:
-    yield "it is as good as the old model: there is no significant drop, overall or in any class"
+    yield "it is not significantly worse than the old model, overall or in any class"
   elif fact.is_exact:
     yield "every element is within the default tolerance"
   elif fact.verdict in (Verdict.ROUNDING, Verdict.QUANTIZATION):
