@@ -162,6 +162,19 @@ def test_a_quantised_reference_is_held_to_by_its_own_twin(file_of):
   assert examined(file_of("uint8_io"), reference=file_of("int8"))[0].verdict == "quantization"
 
 
+def test_a_reference_may_have_rounded_constants_inside_a_loop(tmp_path):
+  weights = np.float32(RANDOM.normal(0, 0.5, (8, 8)))
+
+  def looped(x):
+    return tf.while_loop(lambda i, h: i < 4, lambda i, h: (i + 1, tf.tanh(h @ weights)), (0, x))[1]
+
+  saved = stock.saved(module_of(looped, tf.TensorSpec([1, 8]))(), tmp_path / "saved")
+  for scheme in ("float32", "float16"):
+    (tmp_path / f"{scheme}.tflite").write_bytes(converter_of(saved, scheme).convert())
+  found, said = examined(tmp_path / "float32.tflite", reference=tmp_path / "float16.tflite")
+  assert found.verdict == "quantization" and "The loss is the reference's" in said
+
+
 def test_with_no_answers_a_small_loss_does_not_explain_a_failure(file_of):
   found, said = examined(file_of("int8"), is_too_lossy=True)
   assert found.verdict == "undetermined" and "nothing more can be told" in said

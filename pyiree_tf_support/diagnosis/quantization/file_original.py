@@ -45,6 +45,7 @@ class FileOriginal(RunnableOriginal):
     self._output_names = output_names
     self._is_all_float = all(op.arithmetic == "float" for op in reference.graph.ops)
     self._inexact = {op.index: op for op in file.graph.ops if op.rounds_constants}
+    self._taken: set[int] = set()  # The reference's constants that the twin has been given.
     self.trained = _tensors_with_ranges_of(reference.graph, file.graph)
     self._take_constants(layers)
 
@@ -76,6 +77,7 @@ class FileOriginal(RunnableOriginal):
         read = self.reference.examiner.constant
         values = {ours: read(theirs).values for ours, theirs in layer.constants.items()}
         self._file.examiner.use_constants(op.index, values)
+        self._taken.update(layer.constants.values())
         if values.keys() >= set(op.constants):
           self._inexact.pop(op.index, None)
     self.uncompared = [op for op in graph.ops if op.weights is not None and op.index not in settled]
@@ -103,7 +105,7 @@ class FileOriginal(RunnableOriginal):
     reach = RoundingReach(self._file, [inputs], dithered=list(self._inexact))
     for position, expected in enumerate(self._answer(inputs)):
       found = reach.of_twin(position, expected)
-      if found == Reach.WITHIN:
+      if found == Reach.WITHIN or self._is_the_references_rounding(inputs, position, expected):
         continue
       self.confirms_the_rest = False
       if self.differences:  # Those may be the whole cause.
@@ -112,6 +114,24 @@ class FileOriginal(RunnableOriginal):
         self._blame(inputs, position, expected)
       else:
         self.doubt(TwinIsNotReference(self._output_names[position], self.kind))
+
+  def _is_the_references_rounding(
+    self, inputs: Arrays, position: int, expected: np.ndarray
+  ) -> bool:
+    """Whether the twin is off only by rounded constants of the reference that it was not given.
+
+    Those inside a loop are such.
+    """
+    not_taken = [
+      op.index
+      for op in self.reference.graph.ops
+      if op.rounds_constants and not (op.constants and self._taken.issuperset(op.constants))
+    ]
+    if not not_taken:
+      return False
+    reach = RoundingReach(self.reference, self.reference.batches_of(inputs), dithered=not_taken)
+    ours = joined([self._unrounded_answers([inputs])[0][position]], like=expected)
+    return reach.of(position, ours, expected) == Reach.WITHIN
 
   def _is_twin_faithful(self) -> bool:
     """Whether the twin of a sound file would be sure to give the reference's answers.
