@@ -27,6 +27,8 @@ def seed(model, tensor, steps, channel=None):
   """Adds some steps of its own scale to the result that is named `tensor`, or to one channel."""
   for graph in model.subgraphs:
     for position, op in enumerate(list(graph.operators or ())):
+      if op.outputs is None or not len(op.outputs):  # It only assigns a variable.
+        continue
       result = graph.tensors[op.outputs[0]]
       if result.name.decode() != tensor:
         continue

@@ -22,6 +22,18 @@ class ReferenceKind(enum.StrEnum):
   LABELS = "labels"
 
 
+# With another file.
+
+
+@dataclasses.dataclass(frozen=True)
+class FloatFilesDiffer(Doubt):
+  """Two float32 files have the same weights, and an output is further off than rounding goes."""
+
+  output: str
+  snr_db: float
+  least_db: float
+
+
 # With labels alone.
 
 

@@ -124,6 +124,11 @@ class Diagnosis:
   unfinished: bool = False
   facts: tuple[Statement, ...] = dataclasses.field(default=(), compare=False)
 
+  @property
+  def reasons(self) -> list[Statement]:
+    """The parts of `reason`, as data."""
+    return [fact.why for fact in self.facts if isinstance(fact, Because)]
+
   def with_tolerance(self, value: float) -> "Diagnosis":
     """Returns the diagnosis with a tolerance that suits other backends too."""
     facts = tuple(

@@ -11,6 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pyiree_tf_support.diagnosis import reference_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
+from pyiree_tf_support.diagnosis.quantization.examination_facts import (
+  ExcusedKernel,
+  TwinIsNotReference,
+)
 from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, Weights
 from pyiree_tf_support.diagnosis.validation_facts import Basis, Objection
 from pyiree_tf_support.engine.pass_rule.requirements import Figures, Requirement, unmet
@@ -28,6 +32,8 @@ CENTRED_SNR_FLOOR_DB = 10.0
 TOP1_FLOOR = 0.95
 # Integers, booleans and strings have no near misses.
 AGREEMENT_FLOOR = 0.99
+# An error of 1e-4 of the signal. Float32 rounding through a whole model stays below that.
+_ROUNDING_SNR_DB = 80.0
 # Shown as an example of a requirement on floats. It decides nothing.
 _EXAMPLE_SNR_DB = 30.0
 # The same for classes and integers.
@@ -42,9 +48,12 @@ class Grounds:
     metrics: The values of each output's metrics.
     weights: Whether they are the reference's. None if the reference has none to compare.
     diagnosis: What the examination found, if there was anything to examine.
+    has_source: The reference is a TensorFlow model, by which a diagnosis can tell rounding.
     of_the_run: What the way in which it was run has shown, or has left in doubt.
     is_made_up: The inputs were generated, so they are no ground for blaming a file's precision.
     basis: What it is held to. With other weights, or no reference, labels decide lines 4 and 5.
+    is_all_float32: Neither side is known to be quantised or in half precision.
+    carries_state: Each sample's answer depends on those before it.
   """
 
   outputs: Mapping[str, OutputMetrics]
@@ -52,9 +61,12 @@ class Grounds:
   requirements: Sequence[Requirement]
   weights: Weights | None
   diagnosis: Diagnosis | None = None
+  has_source: bool = True
   of_the_run: Sequence[Objection] = ()
   is_made_up: bool = False
   basis: Basis = Basis.SAME_MODEL
+  is_all_float32: bool = False
+  carries_state: bool = False
 
   @property
   def verdict(self) -> Verdict | None:
@@ -144,6 +156,28 @@ def it_is_this_model(grounds: Grounds) -> Iterator[Objection]:
       if differs and not grounds.requirements_on(name):
         yield _needs_a_requirement(name, output)
         return
+  elif not grounds.has_source and grounds.verdict in (None, Verdict.UNDETERMINED):
+    yield from _lost_precision_may_explain_it(grounds)
+
+
+def _lost_precision_may_explain_it(grounds: Grounds) -> Iterator[Objection]:
+  """Objects to the first output that differs, if that cannot be put down to a loss of precision.
+
+  The floors are meant for such a loss. A wrong kernel or a stale weight would often clear them.
+  """
+  doubts = [type(why) for why in grounds.diagnosis.reasons] if grounds.diagnosis else []
+  for name, output in grounds.outputs.items():
+    snr_db = grounds.metrics[name].get("snr_db", _ROUNDING_SNR_DB)
+    if snr_db >= _ROUNDING_SNR_DB or not (output.inexact or output.hidden_error):
+      continue
+    if grounds.is_all_float32:
+      # An excused kernel of a float file seems to compute in half precision.
+      if grounds.weights == Weights.CONFIRMED and ExcusedKernel not in doubts:
+        yield reference_facts.FloatFilesDiffer(name, snr_db, least_db=_ROUNDING_SNR_DB)
+        return
+    elif TwinIsNotReference in doubts and not grounds.requirements_on(name):
+      yield _needs_a_requirement(name, output)
+      return
 
 
 def requirements_hold(grounds: Grounds) -> Iterator[Objection]:

@@ -5,7 +5,7 @@ import dataclasses
 from pyiree_tf_support.diagnosis import reference_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.quantization.examination_facts import TwinIsNotReference
-from pyiree_tf_support.diagnosis.result import Because, Verdict, Weights, undetermined
+from pyiree_tf_support.diagnosis.result import Verdict, Weights, undetermined
 from pyiree_tf_support.engine.pass_rule import rule
 from pyiree_tf_support.engine.pass_rule.rule import Grounds
 from pyiree_tf_support.engine.validation import labels
@@ -114,8 +114,7 @@ def caveats(target_id: str, grounds: Grounds) -> list[Fact]:
   if grounds.weights_are_in_doubt and grounds.verdict != Verdict.ROUNDING:
     return [facts.PassedUnconfirmed(target_id)]
   if diagnosis and grounds.verdict == Verdict.UNDETERMINED:
-    reasons = [fact.why for fact in diagnosis.facts if isinstance(fact, Because)]
-    if any(isinstance(why, TwinIsNotReference) for why in reasons):
+    if any(isinstance(why, TwinIsNotReference) for why in diagnosis.reasons):
       return [facts.PassedUnexplained(target_id, diagnosis.reason)]
     return [facts.PassedUnexamined(target_id, diagnosis.reason)]
   if not diagnosis and not grounds.is_exact and grounds.weights == Weights.CONFIRMED:

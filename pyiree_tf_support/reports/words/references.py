@@ -14,6 +14,22 @@ _SAMPLES_NAMED = 10
 
 
 @words_for.register
+def _float_files_differ(fact: facts.FloatFilesDiffer) -> Iterator[str]:
+  yield (
+    f"both files are in float32 and have the same weights, yet {fact.output} has "
+    f"{fact.snr_db:.1f} dB, where rounding usually leaves {fact.least_db:g} dB or more"
+  )
+
+
+@advice_on.register
+def _advice_on_float_files(_: facts.FloatFilesDiffer) -> str:
+  return (
+    "A kernel may be wrong, or the model may magnify rounding. Validating each file against its "
+    "source tells which"
+  )
+
+
+@words_for.register
 def _accuracy_not_required(fact: facts.AccuracyNotRequired) -> Iterator[str]:
   yield (
     f"{fact.output} is right on {fact.accuracy:.1%} of the samples, and no requirement says what "
