@@ -1,8 +1,7 @@
 """Comparing the weights of two `.tflite` files, with no validation around it."""
 
 from pyiree_tf_support.backends.core.opened_file import FileFunction
-from pyiree_tf_support.backends.litert import tflite
-from pyiree_tf_support.backends.litert.runtime import LiteRtRuntime
+from pyiree_tf_support.backends.litert import signatures, tflite
 from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget
 from pyiree_tf_support.diagnosis.weights import between_files
 from pyiree_tf_support.reports.words import sentences
@@ -11,10 +10,8 @@ from pyiree_tf_support.reports.words import sentences
 def functions_of(path):
   """Returns each function of a file by name, with its inputs and outputs in that of their names."""
   found = {}
-  for name, signature in LiteRtRuntime.signatures(str(path)).items():
-    inputs, outputs = (
-      sorted(each[0] for each in signature[side]) for side in ("inputs", "outputs")
-    )
+  for name, places in signatures.read(path).places.items():
+    inputs, outputs = sorted(places.inputs), sorted(places.outputs)
     layouts = {name: {"function": name, "inputs": inputs, "outputs": outputs}}
     program = tflite.on_cpu().make_program(path, {"output_dtypes": {}, "layouts": layouts})
     found[name] = FileFunction(program, name, range(len(inputs)), range(len(outputs)))
