@@ -114,6 +114,7 @@ class WrongModel(Objection):
 
   verdict: Verdict
   weights: Weights | None
+  is_against_file: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,8 +12,10 @@ import tf_keras
 
 from pyiree_tf_support.backends.core.opened_file import Constant, FileStep
 from pyiree_tf_support.backends.litert.opened import OpenedTflite
-from pyiree_tf_support.diagnosis.weights import file_pairing, pair_closeness
+from pyiree_tf_support.cli import main
+from pyiree_tf_support.diagnosis.weights import file_pairing, pair_closeness, pair_findings
 from pyiree_tf_support.diagnosis.weights.closeness import Closeness
+from pyiree_tf_support.diagnosis.weights.pair_ops import OpPair
 from pyiree_tf_support.diagnosis.weights.stored_weights import StoredWeights
 from tests import stock_tools as stock
 from tests.diagnosis import other_quantizers
@@ -168,6 +170,18 @@ def test_what_a_converter_folds_for_a_fixed_batch_is_confirmed(convert):
   assert both_ways(convert(lambda x: block(x, B + 0.5), (None, 4, 32)), fixed) == {"different"}
 
 
+def test_dilated_and_transposed_convolutions_with_an_open_batch(convert):
+  def network(x, k=K, rate=2):
+    x = tf.nn.relu(tf.nn.convolution(x, k, padding="SAME", dilations=rate) + B)
+    return tf.nn.conv2d_transpose(x, K, [tf.shape(x)[0], 16, 16, 4], 2)
+
+  open_batch = convert(network, (None, 8, 8, 4))
+  assert both_ways(open_batch, convert(network, (1, 8, 8, 4))) == {"confirmed"}
+  for changes in ({"k": K * 1.01}, {"rate": 3}):
+    changed = convert(functools.partial(network, **changes), (1, 8, 8, 4))
+    assert both_ways(open_batch, changed) == {"different"}
+
+
 def test_quantisation_aware_training(convert):
   def aware(x, w=W, high=6):
     fake = tf.quantization.fake_quant_with_min_max_args
@@ -215,7 +229,7 @@ def test_weights_inside_a_loop(tmp_path):
   }
 
 
-def test_each_signature_is_compared(tmp_path):
+def test_each_signature_is_compared(tmp_path, capsys):
   def product_with(w):
     return tf.function(lambda x: x @ w).get_concrete_function(tf.TensorSpec((1, 32)))
 
@@ -230,6 +244,15 @@ def test_each_signature_is_compared(tmp_path):
   assert stale.weights == "different" and "the signature decode" in stale.lines[0]
   fewer = compared(reference, file_of("fewer", encode=W))
   assert fewer.weights == "unconfirmed" and "the file has no signature of that name" in said(fewer)
+
+  def printed(name):
+    np.save(tmp_path / "x.npy", X)
+    files = [str(reference), str(tmp_path / f"{name}.tflite")]
+    main.main(["validate", *files, f"--dataset={tmp_path / 'x.npy'}", "--method=encode"])
+    return " ".join(capsys.readouterr().out.split())
+
+  assert "its weights are not the reference's" in printed("stale")
+  assert "the file has no signature of that name" in printed("fewer")
 
 
 @pytest.mark.parametrize("limit", [{"seconds": 0}, {"memory": 1000}])
@@ -266,6 +289,22 @@ def test_only_a_few_integers_can_be_ties(moved, is_excusable):
   other[:moved, 5] += 1
   found = pair_closeness.compare_layers(layer(integers), layer(other))
   assert (found.weights.closeness, found.is_excusable) == (Closeness.NEAR, is_excusable)
+
+
+def test_only_layers_that_both_files_quantise_show_that_one_quantiser_made_them():
+  step = FileStep("FULLY_CONNECTED", "", (), ())
+
+  def int8(clipped_to=1.0):
+    scales = np.abs(W).max(axis=1, keepdims=True) * np.float32(clipped_to / 127)
+    return Constant(np.round(W / scales).clip(-127, 127) * scales, scales, bits=8, scales=32)
+
+  def pair(*sides):
+    layer = pair_closeness.compare_layers(*(StoredWeights(step, each, None) for each in sides))
+    return OpPair(step, step, is_in_place=True, layer=layer)
+
+  suspect = pair(int8(), int8(clipped_to=0.999))
+  assert pair_findings._stale_among([suspect, pair(Constant(W), int8())]) == []
+  assert pair_findings._stale_among([suspect, pair(int8(), int8())]) == [suspect]
 
 
 def test_no_tensorflow_is_imported(mlp_file):

@@ -39,11 +39,15 @@ class LayerLikeness:
     bias: How the biases differ, if they do.
     is_excusable: Two quantisers of one model may leave the weights so, even in this layer alone. So
       it is not stale, and is no witness that another is.
+    has_one_scheme: Both are integers in one scheme, which one quantiser would have made equal.
+    is_within_rounding: They are not equal, but two quantisers may have rounded the same weights so.
   """
 
   weights: WeightFit
   bias: BiasDiffers | None
   is_excusable: bool = False
+  has_one_scheme: bool = False
+  is_within_rounding: bool = False
 
   @property
   def is_confirmed(self) -> bool:
@@ -52,12 +56,12 @@ class LayerLikeness:
 
 def compare_layers(reference: StoredWeights, target: StoredWeights) -> LayerLikeness:
   bias = _bias_difference(reference, target)
+  has_one_scheme = bool(target.rows.bits) and _have_one_scheme(reference, target)
   if reference.rotation == target.rotation and np.array_equal(
     reference.rows.values, target.rows.values
   ):
-    return LayerLikeness(
-      WeightFit(Closeness.ROUNDED, target.rows.values.size, target.rows.bits), bias
-    )
+    equal = WeightFit(Closeness.ROUNDED, target.rows.values.size, target.rows.bits)
+    return LayerLikeness(equal, bias, has_one_scheme=has_one_scheme)
   coarse, fine = sorted((target, reference), key=lambda each: _precision(each.rows))
   fit = _fit(coarse, fine)
   if not fine.rows.bits:
@@ -73,9 +77,8 @@ def compare_layers(reference: StoredWeights, target: StoredWeights) -> LayerLike
   is_unclear = fit.closeness == Closeness.NEAR or (has_one_width and fit.is_explained)
   if coarse.rotation != fine.rotation and is_unclear:
     return LayerLikeness(_measured(near, coarse, fine), bias, is_excusable=True)
-  if _have_one_scheme(reference, target):
-    return _within_one_scheme(reference.rows, target.rows, LayerLikeness(fit, bias))
-  return LayerLikeness(fit, bias)
+  found = LayerLikeness(fit, bias, has_one_scheme=has_one_scheme)
+  return _within_one_scheme(reference.rows, target.rows, found) if has_one_scheme else found
 
 
 def _measured(fit: WeightFit, stored: StoredWeights, other: StoredWeights) -> WeightFit:
@@ -160,10 +163,13 @@ def _within_one_scheme(
   change = np.sqrt(margins.energy(error) / (margins.energy(reference.values) or 1))
   fit = dataclasses.replace(found.weights, wrong=wrong, change=float(change))
   if not fit.is_explained:
-    return LayerLikeness(fit, found.bias)
+    return dataclasses.replace(found, weights=fit)
   may_be_ties = wrong <= 1 + _TIES * fit.size
   is_excusable = found.is_excusable or fit.closeness == Closeness.CLIPPED or may_be_ties
-  return LayerLikeness(dataclasses.replace(fit, closeness=Closeness.NEAR), found.bias, is_excusable)
+  near = dataclasses.replace(fit, closeness=Closeness.NEAR)
+  return dataclasses.replace(
+    found, weights=near, is_excusable=is_excusable, is_within_rounding=True
+  )
 
 
 def _is_widened(rows: Constant) -> np.ndarray:

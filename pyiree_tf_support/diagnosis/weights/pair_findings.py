@@ -6,7 +6,7 @@ loose op is only a doubt, and so is any difference that it could make up for.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pyiree_tf_support.backends.core.opened_file import FileStep
 from pyiree_tf_support.diagnosis.files.differences import CompiledOp
@@ -36,6 +36,20 @@ _COPIED_OPTIONS = (
 )
 
 
+def _stale_among(pairs: Sequence[OpPair]) -> list[OpPair]:
+  """Returns the layers whose weights are near, and which other layers show to be stale.
+
+  Two quantisers may choose other scales. Only layers that have one scheme in both files can show
+  that a single one made them, and so that a change within their rounding is one of the model.
+  """
+  layers = {pair: pair.layer for pair in pairs if pair.layer and not pair.layer.is_excusable}
+  stale = closeness.stale_among({pair: each.weights for pair, each in layers.items()})
+  in_one_scheme = closeness.stale_among(
+    {pair: each.weights for pair, each in layers.items() if each.has_one_scheme}
+  )
+  return [pair for pair in stale if pair in in_one_scheme or not layers[pair].is_within_rounding]
+
+
 class PairJudge:
   """Decides for each thing that an alignment leaves open whether it is a difference or a doubt."""
 
@@ -45,12 +59,7 @@ class PairJudge:
     for pair in alignment.pairs:
       if not pair.is_in_place:
         self._loose.update((pair.reference, pair.target))
-    fits = {
-      pair: pair.layer.weights
-      for pair in alignment.pairs
-      if pair.layer and not pair.layer.is_excusable
-    }
-    self._stale = closeness.stale_among(fits)
+    self._stale = _stale_among(alignment.pairs)
 
   def findings(self) -> list[WeightFinding]:
     """Returns the differences and the doubts, in the order of the file's ops."""

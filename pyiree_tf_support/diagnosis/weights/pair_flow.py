@@ -16,7 +16,7 @@ from pyiree_tf_support.backends.core.opened_file import (
   FileSteps,
   Span,
 )
-from pyiree_tf_support.diagnosis.weights import uses
+from pyiree_tf_support.diagnosis.weights import pair_convolutions, uses
 from pyiree_tf_support.diagnosis.weights.stored_weights import StoredWeights
 from pyiree_tf_support.diagnosis.weights.uses import Use
 
@@ -85,7 +85,7 @@ class PairFlow:
         origins[step.outputs[0]] = inputs[0]
       else:
         steps.append(dataclasses.replace(self._labelled(step, variables), inputs=inputs))
-    return self._needed(steps)
+    return self._needed(pair_convolutions.in_one_form(steps))
 
   def _labelled(self, step: FileStep, variables: Sequence[str]) -> FileStep:
     """Returns a step that says which output or variable it writes, as the other file would."""

@@ -45,6 +45,7 @@ class Grounds:
     of_the_run: What the way in which it was run has shown, or has left in doubt.
     is_made_up: The inputs were generated, so they are no ground for blaming a file's precision.
     basis: What it is held to. With other weights, or no reference, labels decide lines 4 and 5.
+    is_against_file: The reference is another file, and not the source.
   """
 
   outputs: Mapping[str, OutputMetrics]
@@ -55,6 +56,7 @@ class Grounds:
   of_the_run: Sequence[Objection] = ()
   is_made_up: bool = False
   basis: Basis = Basis.SAME_MODEL
+  is_against_file: bool = False
 
   @property
   def verdict(self) -> Verdict | None:
@@ -135,7 +137,7 @@ def it_is_this_model(grounds: Grounds) -> Iterator[Objection]:
   """
   diagnosis = grounds.diagnosis
   if grounds.verdict and grounds.is_wrong:
-    yield facts.WrongModel(grounds.verdict, grounds.weights)
+    yield facts.WrongModel(grounds.verdict, grounds.weights, grounds.is_against_file)
   elif diagnosis and diagnosis.unfinished:
     yield facts.ExaminationUnfinished(diagnosis.reason)
   elif grounds.weights_are_in_doubt and grounds.verdict != Verdict.ROUNDING:

@@ -104,6 +104,7 @@ class Judge:
       of_the_run=of_the_run,
       is_made_up=self._is_made_up,
       basis=score.basis,
+      is_against_file=self._reference.kind == reference_facts.ReferenceKind.FILE,
     )
     if self._is_made_up and traits.has_quantized_activations:
       # Such a file is accurate only on data like that which it was calibrated on.

@@ -84,7 +84,8 @@ def _wrong_model(fact: facts.WrongModel) -> Iterator[str]:
   if fact.verdict == Verdict.FAULT:
     yield "it computes a wrong result (the diagnosis is fault)"
   elif fact.weights == Weights.DIFFERENT:
-    yield "its weights are not the source's (the diagnosis is different_model)"
+    other = "reference" if fact.is_against_file else "source"
+    yield f"its weights are not the {other}'s (the diagnosis is different_model)"
   else:
     yield "it is not this model (the diagnosis is different_model)"
 

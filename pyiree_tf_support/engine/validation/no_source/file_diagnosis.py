@@ -72,9 +72,11 @@ def compare_weights(
       pairs.append((theirs, FileFunction(target.function.program, name)))
     else:
       only_in_target.append(name)
+  others = file_ends.other_functions(reference.file.compiled, [reference.binding.function])
+  only_in_reference = [name for name in others if name not in target.file.compiled.functions]
   with timeline.span(f"compare the weights of {target.file.id}", "diagnosis"):
     budget = _new_budget(target, settings)
-    return between_files.compare_weights(pairs, budget, only_in_target=only_in_target)
+    return between_files.compare_weights(pairs, budget, only_in_reference, only_in_target)
 
 
 def diagnose(case: FileCase) -> Diagnosis | None:
