@@ -64,7 +64,7 @@ def _dilated_options(first: FileStep, plain: FileStep, last: FileStep) -> dict[s
   kernel = cast(list[int], plain.options["kernel_shape"])[1:3]
   if len(rates) == 1 and kernel[0] == 1:  # A sequence is an image of one row.
     rates, padding = [1, *rates], [0, 0, *padding]
-  if len(rates) != len(kernel):
+  if len(rates) != len(kernel) or max(kernel) == 1:  # One weight shows no kind of padding.
     return None
   same = []
   for size, rate in zip(kernel, rates, strict=True):
