@@ -182,6 +182,18 @@ def test_dilated_and_transposed_convolutions_with_an_open_batch(convert):
     assert both_ways(open_batch, changed) == {"different"}
 
 
+def test_a_layer_normalisation_with_any_batch(convert):
+  normalize = tf_keras.layers.LayerNormalization()
+  normalize.build((None, 4, 32))
+
+  def file_for(batch, w=W):
+    return convert(lambda x: tf.tensordot(normalize(x), w, 1), (batch, 4, 32))
+
+  open_batch, single = file_for(None), file_for(1)
+  assert both_ways(open_batch, single) == both_ways(single, file_for(3)) == {"confirmed"}
+  assert both_ways(open_batch, file_for(1, W + 0.01 * NOISE)) == {"different"}
+
+
 def test_quantisation_aware_training(convert):
   def aware(x, w=W, high=6):
     fake = tf.quantization.fake_quant_with_min_max_args
@@ -252,7 +264,7 @@ def test_each_signature_is_compared(tmp_path, capsys):
     return " ".join(capsys.readouterr().out.split())
 
   assert "its weights are not the reference's" in printed("stale")
-  assert "the file has no signature of that name" in printed("fewer")
+  assert "nothing confirms that it is this very model" in printed("fewer")
 
 
 @pytest.mark.parametrize("limit", [{"seconds": 0}, {"memory": 1000}])

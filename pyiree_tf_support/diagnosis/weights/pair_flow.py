@@ -16,7 +16,7 @@ from pyiree_tf_support.backends.core.opened_file import (
   FileSteps,
   Span,
 )
-from pyiree_tf_support.diagnosis.weights import pair_convolutions, uses
+from pyiree_tf_support.diagnosis.weights import pair_batches, uses
 from pyiree_tf_support.diagnosis.weights.stored_weights import StoredWeights
 from pyiree_tf_support.diagnosis.weights.uses import Use
 
@@ -58,6 +58,7 @@ class PairFlow:
     arguments: The value of each input, in the order that the two files share.
     users: The ops that take each value.
     makers: The op that makes each value. An input has none.
+    batch: The first size of its last result, if that is fixed.
   """
 
   def __init__(self, file: FileSteps, reader: FileReader) -> None:
@@ -67,6 +68,7 @@ class PairFlow:
     # Where nothing says which input is which, one of them stands for all.
     self.arguments = list(file.inputs or file.arguments[:1])
     self.steps = self._essential_steps()
+    self.batch = next((step.shape[0] for step in reversed(self.steps) if step.shape), None)
     self.makers = {step.outputs[0]: step for step in self.steps}
     self.users: dict[int, list[FileStep]] = collections.defaultdict(list)
     for step in self.steps:
@@ -85,7 +87,7 @@ class PairFlow:
         origins[step.outputs[0]] = inputs[0]
       else:
         steps.append(dataclasses.replace(self._labelled(step, variables), inputs=inputs))
-    return self._needed(pair_convolutions.in_one_form(steps))
+    return self._needed(pair_batches.in_one_form(steps))
 
   def _labelled(self, step: FileStep, variables: Sequence[str]) -> FileStep:
     """Returns a step that says which output or variable it writes, as the other file would."""

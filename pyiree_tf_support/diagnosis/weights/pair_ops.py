@@ -12,6 +12,8 @@ from pyiree_tf_support.diagnosis.weights.pair_flow import PairFlow
 from pyiree_tf_support.diagnosis.weights.stored_weights import SIMILAR, StoredWeights
 from pyiree_tf_support.support.facts import Fact
 
+_Batches = tuple[int | None, int | None]  # The reference's and the target's.
+
 
 @dataclasses.dataclass(eq=False)
 class OpPair:
@@ -72,7 +74,8 @@ class OpComparer:
       before_reference, before_target: The terms and factors before a dense layer that only its
         side has, the nearest first.
     """
-    pair.option = _option_difference(pair.reference, pair.target)
+    batches = self.reference.batch, self.target.batch
+    pair.option = _option_difference(pair.reference, pair.target, batches)
     if not isinstance(pair.option, OpTypeDiffers):
       pair.constant = self._constant_difference(pair.reference, pair.target)
     if pair.target.weights is None:
@@ -176,7 +179,7 @@ def cosine(reference: StoredWeights, target: StoredWeights) -> float:
 
 
 def _option_difference(
-  reference: FileStep, target: FileStep
+  reference: FileStep, target: FileStep, batches: _Batches
 ) -> OptionDiffers | OpTypeDiffers | None:
   """Returns the first thing that two ops of one kind do differently, but for their constants."""
   if reference.type != target.type and reference.type in pair_flow.ACTIVATIONS:
@@ -184,12 +187,12 @@ def _option_difference(
   for name in sorted({*reference.options, *target.options}):
     if reference.options.get(name) != target.options.get(name):
       return OptionDiffers(name, target.options.get(name), reference.options.get(name))
-  if target.options and _have_other_shapes(reference, target):
+  if target.options and _have_other_shapes(reference, target, batches):
     return OptionDiffers("shape", list(target.shape), list(reference.shape))
   return None
 
 
-def _have_other_shapes(reference: FileStep, target: FileStep) -> bool:
+def _have_other_shapes(reference: FileStep, target: FileStep, batches: _Batches) -> bool:
   """Whether two results differ in a size other than the batch's.
 
   Reshapes are passed over, so this is what shows that an axis means something else.
@@ -197,4 +200,8 @@ def _have_other_shapes(reference: FileStep, target: FileStep) -> bool:
   if len(reference.shape) != len(target.shape):
     return False
   sizes = zip(reference.shape[1:], target.shape[1:], strict=True)
-  return any(None not in pair and pair[0] != pair[1] for pair in sizes)
+  unlike = [(first, second) for first, second in sizes if first and second and first != second]
+  if len(unlike) == 1 and reference.shape[0] == target.shape[0] and batches[0] and batches[1]:
+    first, second = unlike[0]  # The batch may have been merged into this axis.
+    return first * batches[1] != second * batches[0]
+  return bool(unlike)

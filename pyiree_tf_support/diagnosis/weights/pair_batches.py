@@ -1,7 +1,8 @@
-"""A file's convolutions in one form, whether or not the converter knew the size of the batch.
+"""A file's ops in one form, whether or not the converter knew the size of the batch.
 
-If it did not, it works out the size of a transposed convolution's result as the file runs. And it
-leaves a dilated one as TensorFlow has it: a plain one, between two ops that rearrange the image.
+If it did not, it works out the size of a transposed convolution's result as the file runs, and
+fills in a layer normalisation's ones and zeros then too. It leaves a dilated convolution as
+TensorFlow has it: a plain one, between two ops that rearrange the image.
 """
 
 import collections
@@ -16,7 +17,7 @@ _PLAIN = {"padding": "VALID", "stride_h": 1, "stride_w": 1, **dict.fromkeys(_DIL
 
 
 def in_one_form(steps: Sequence[FileStep]) -> list[FileStep]:
-  """Returns the steps with each convolution as a single one that says nothing of the batch."""
+  """Returns the steps in a form that is the same for an open batch and a fixed one."""
   users = collections.defaultdict(list)
   for step in steps:
     for value in step.inputs:
@@ -29,8 +30,19 @@ def in_one_form(steps: Sequence[FileStep]) -> list[FileStep]:
       replaced[step] = dataclasses.replace(step, inputs=step.inputs[-1:], options=options)
     elif step.type == "SPACE_TO_BATCH_ND":
       replaced |= _joined(step, users)
+    elif step.type == "FILL" and len(step.constants) == 1:
+      replaced |= {user: _with_constant(user, step) for user in users[step.outputs[0]]}
   found = [replaced.get(step, step) for step in steps]
   return [step for step in found if step]
+
+
+def _with_constant(step: FileStep, fill: FileStep) -> FileStep:
+  """Returns a sum or a product with the constant itself, in the place of a tensor full of it."""
+  others = tuple(value for value in step.inputs if value != fill.outputs[0])
+  if step.type not in ("ADD", "SUB", "MUL") or len(others) != 1:
+    return step
+  is_reversed = step.inputs[0] == fill.outputs[0]
+  return dataclasses.replace(step, inputs=others, constants=fill.constants, is_reversed=is_reversed)
 
 
 def _joined(
