@@ -183,8 +183,7 @@ def test_dilated_and_transposed_convolutions_with_an_open_batch(convert):
 
 
 def test_a_layer_normalisation_with_any_batch(convert):
-  normalize = tf_keras.layers.LayerNormalization()
-  normalize.build((None, 4, 32))
+  normalize = tf_keras.layers.LayerNormalization(center=False, scale=False)
 
   def file_for(batch, w=W):
     return convert(lambda x: tf.tensordot(normalize(x), w, 1), (batch, 4, 32))
