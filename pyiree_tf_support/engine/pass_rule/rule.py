@@ -54,6 +54,7 @@ class Grounds:
     basis: What it is held to. With other weights, or no reference, labels decide lines 4 and 5.
     is_all_float32: Neither side is known to be quantised or in half precision.
     carries_state: Each sample's answer depends on those before it.
+    is_against_file: The reference is another file, and not the source.
   """
 
   outputs: Mapping[str, OutputMetrics]
@@ -67,6 +68,7 @@ class Grounds:
   basis: Basis = Basis.SAME_MODEL
   is_all_float32: bool = False
   carries_state: bool = False
+  is_against_file: bool = False
 
   @property
   def verdict(self) -> Verdict | None:
@@ -147,7 +149,7 @@ def it_is_this_model(grounds: Grounds) -> Iterator[Objection]:
   """
   diagnosis = grounds.diagnosis
   if grounds.verdict and grounds.is_wrong:
-    yield facts.WrongModel(grounds.verdict, grounds.weights)
+    yield facts.WrongModel(grounds.verdict, grounds.weights, grounds.is_against_file)
   elif diagnosis and diagnosis.unfinished:
     yield facts.ExaminationUnfinished(diagnosis.reason)
   elif grounds.weights_are_in_doubt and grounds.verdict != Verdict.ROUNDING:
