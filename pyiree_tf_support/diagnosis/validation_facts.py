@@ -218,6 +218,30 @@ class AccuracyDropped(BelowAFloor):
   accuracy: float
 
 
+@dataclasses.dataclass(frozen=True)
+class BelowFloat32Floor(Objection):
+  """An output has lost more than rounding would, though neither side is seen to be quantised."""
+
+  missed: MissedLimit
+
+
+@dataclasses.dataclass(frozen=True)
+class FewSamplesFarOff(Doubt):
+  """The floor for float32 is missed through a few samples, which may lie on a threshold."""
+
+  missed: MissedLimit
+  differing: int
+  samples: int
+
+
+@dataclasses.dataclass(frozen=True)
+class DriftsApart(Doubt):
+  """The floor for float32 is missed by a stream whose first samples were `agreeing`."""
+
+  missed: MissedLimit
+  agreeing: int
+
+
 # With no data set.
 
 

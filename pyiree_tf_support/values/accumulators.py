@@ -31,12 +31,14 @@ class OutputTotals:
     values: How many elements were compared. One that is NaN on both sides was not.
     uncompared: How many elements were NaN on both sides.
     inexact: How many samples have an element beyond the default tolerance.
+    exact_at_first: How many samples came before the first of those.
     non_finite: How many samples have a NaN or an infinity on one side only.
     dtype: That of the latest batch.
     shape: That of the first sample.
     is_vector: Each sample has been several floats along one axis, as a classifier's scores are.
     classes: The length of that vector, or None if the output is no vector.
     is_within_unit: No finite float of the reference has been below 0 or above 1.
+    equal_whole_numbers: How many floats were equal, or None once one has been no whole number.
   """
 
   def __init__(self) -> None:
@@ -44,12 +46,14 @@ class OutputTotals:
     self.values = 0
     self.uncompared = 0
     self.inexact = 0
+    self.exact_at_first = 0
     self.non_finite = 0
     self.dtype: np.dtype = np.dtype(bool)
     self.shape: tuple[int, ...] = ()
     self.is_vector = True
     self.classes: int | None = None
     self.is_within_unit = True
+    self.equal_whole_numbers: int | None = 0
     self._out_of_tolerance = 0
     self._max_error = 0.0
 
@@ -60,6 +64,9 @@ class OutputTotals:
     self.samples += batch.samples
     self.values += batch.expected.size - batch.uncompared
     self.uncompared += batch.uncompared
+    if not self.inexact:
+      is_inexact = batch.is_inexact
+      self.exact_at_first += int(is_inexact.argmax()) if is_inexact.any() else batch.samples
     self.inexact += int(batch.is_inexact.sum())
     self.non_finite += int(batch.is_one_sided.sum())
     self._out_of_tolerance += int(batch.is_out_of_tolerance.sum())
@@ -68,6 +75,10 @@ class OutputTotals:
     self.classes = batch.sample_size if self.is_vector else None
     if self.is_within_unit and dtypes.is_inexact(batch.dtype):
       self.is_within_unit = _is_within_unit(batch.finite_expected)
+    if self.equal_whole_numbers is not None and _are_whole_floats(batch):
+      self.equal_whole_numbers += int(np.count_nonzero(batch.expected == batch.actual))
+    else:
+      self.equal_whole_numbers = None
 
   @property
   def is_mostly_uncompared(self) -> bool:
@@ -87,6 +98,11 @@ def _is_vector_of_floats(batch: OutputBatch) -> bool:
   """Whether a sample is several floats along one axis, as `[10]` and `[1, 10]` are."""
   long_axes = [length for length in batch.sample_shape if length != 1]
   return len(long_axes) == 1 and batch.sample_size > 1 and dtypes.is_float(batch.dtype)
+
+
+def _are_whole_floats(batch: OutputBatch) -> bool:
+  sides = (batch.finite_expected, batch.finite_actual)
+  return dtypes.is_float(batch.dtype) and all(np.array_equal(x, np.rint(x)) for x in sides)
 
 
 def _is_within_unit(values: np.ndarray) -> bool:

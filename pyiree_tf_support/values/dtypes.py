@@ -38,6 +38,11 @@ def is_inexact(dtype: np.dtype) -> bool:
   return dtype.kind == "c" or is_float(dtype)
 
 
+def is_narrow_float(dtype: np.dtype) -> bool:
+  """Whether it holds floats with less precision than float32."""
+  return is_float(dtype) and dtype.itemsize < np.dtype(np.float32).itemsize
+
+
 def is_string(dtype: np.dtype) -> bool:
   return dtype.kind in "OSUT"
 

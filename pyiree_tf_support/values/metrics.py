@@ -160,6 +160,14 @@ class OutputMetrics:
     return self._totals.inexact
 
   @property
+  def exact_at_first(self) -> int:
+    return self._totals.exact_at_first
+
+  @property
+  def equal_whole_numbers(self) -> int | None:
+    return self._totals.equal_whole_numbers
+
+  @property
   def non_finite(self) -> int:
     return self._totals.non_finite
 

@@ -87,7 +87,7 @@ def assert_sound(output):
 
 
 def assert_stale(output):
-  assert re.search(r"snr_db of output is .* at least 80", output), output
+  assert re.search(r"floor for float32: snr_db of output is .* at least 50", output), output
 
 
 def test_jax(tmp_path):
@@ -116,5 +116,5 @@ def test_onnx(tmp_path):
   recipe.run("python make.py 1.0")
   (sound,) = recipe.validations()
   assert_sound(sound)
-  recipe.run("python make.py 1.01")
+  recipe.run("python make.py 1.05")
   assert_stale(recipe.run(f"{recipe.commands[-1]}  # exits 1"))

@@ -21,6 +21,13 @@ from pyiree_tf_support.values.metrics import OF_PARTS, OutputMetrics
 
 # An error of a tenth of the signal. Sound int8 files have 26 dB or more.
 SNR_FLOOR_DB = 20.0
+# The floor where both sides are float32, and no weights show whether the file is stale. TF32 and
+# float16 round to 11 bits, which is 66 dB at worst, so this leaves room for a reference that was
+# computed in those, through many layers. One more step of training has left 22 dB, and 43.
+FLOAT32_SNR_FLOOR_DB = 50.0
+# Other weights show in a stream's first samples. After this many that agree, rounding may have
+# built up in the state.
+_AGREEING_BEFORE_A_DRIFT = 10
 # The floor with each channel's mean taken out of the signal: an R² of 0.9. Measured so, sound files
 # have 13 dB or more, and ruined ones 3 or less.
 CENTRED_SNR_FLOOR_DB = 10.0
@@ -45,6 +52,8 @@ class Grounds:
     of_the_run: What the way in which it was run has shown, or has left in doubt.
     is_made_up: The inputs were generated, so they are no ground for blaming a file's precision.
     basis: What it is held to. With other weights, or no reference, labels decide lines 4 and 5.
+    is_all_float32: Neither side is known to be quantised or in half precision.
+    carries_state: Each sample's answer depends on those before it.
   """
 
   outputs: Mapping[str, OutputMetrics]
@@ -55,6 +64,8 @@ class Grounds:
   of_the_run: Sequence[Objection] = ()
   is_made_up: bool = False
   basis: Basis = Basis.SAME_MODEL
+  is_all_float32: bool = False
+  carries_state: bool = False
 
   @property
   def verdict(self) -> Verdict | None:
@@ -179,6 +190,11 @@ def it_clears_the_floors(grounds: Grounds, name: str) -> Iterator[Objection]:
     return
   output = grounds.outputs[name]
   missed = unmet(_floors(name, output), grounds.metrics)
+  # Below the ordinary floor too, a float32 file is told the higher one, unless that is a doubt.
+  for objection in _it_is_as_near_as_float32(grounds, name):
+    if not (missed and objection.is_doubt):
+      yield objection
+      missed = tuple(each for each in missed if each.metric != "snr_db")
   if missed:
     yield facts.BelowMetricFloors(missed, may_be_replaced=may_be_replaced)
   elif output.samples >= CENTRED_FROM:
@@ -195,6 +211,28 @@ def it_clears_the_floors(grounds: Grounds, name: str) -> Iterator[Objection]:
       accuracy=grounds.metrics[name]["accuracy"],
       may_be_replaced=may_be_replaced,
     )
+
+
+def _it_is_as_near_as_float32(grounds: Grounds, name: str) -> Iterator[Objection]:
+  """Objects to a loss that no quantisation explains, if only the answers can show a stale file."""
+  output = grounds.outputs[name]
+  floor = Requirement("snr_db", FLOAT32_SNR_FLOOR_DB, is_upper=False, output=name)
+  missed = unmet([floor], grounds.metrics)
+  if not missed or grounds.weights is not None or not grounds.is_all_float32:
+    return
+  # Classes and masks are often cast to floats. Rounding may flip a few, as it may integers.
+  if (output.equal_whole_numbers or 0) >= AGREEMENT_FLOOR * output.values:
+    return
+  is_rare = output.inexact > 0 and output.samples - output.inexact >= (
+    AGREEMENT_FLOOR * output.samples
+  )
+  is_late = grounds.carries_state and output.exact_at_first >= _AGREEING_BEFORE_A_DRIFT
+  if is_rare:
+    yield facts.FewSamplesFarOff(missed[0], differing=output.inexact, samples=output.samples)
+  elif is_late and output.inexact:
+    yield facts.DriftsApart(missed[0], agreeing=output.exact_at_first)
+  else:
+    yield facts.BelowFloat32Floor(missed[0])
 
 
 def it_is_accurate_enough(grounds: Grounds) -> Iterator[Objection]:

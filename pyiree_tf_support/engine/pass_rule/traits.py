@@ -14,6 +14,8 @@ class TargetTraits:
     is_prebuilt: It is a file that was made elsewhere, perhaps of another model.
     can_be_read: Its weights and tensors can be looked at.
     quantizes: It was told to give up precision.
+    computes_in_float32: Neither its file nor its runtime shows anything that is quantised or in
+      half precision.
     has_quantized_activations: It is accurate only on data like that which it was calibrated on.
     runs_apart: Another thread can make its calls while the reference makes its own.
     takes_one_core: It runs on one core and on no device, so several such calls can run at once.
@@ -23,6 +25,7 @@ class TargetTraits:
   is_prebuilt: bool = False
   can_be_read: bool = False
   quantizes: bool = False
+  computes_in_float32: bool = False
   has_quantized_activations: bool = False
   runs_apart: bool = False
   takes_one_core: bool = False

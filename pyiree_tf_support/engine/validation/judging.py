@@ -104,6 +104,8 @@ class Judge:
       of_the_run=of_the_run,
       is_made_up=self._is_made_up,
       basis=score.basis,
+      is_all_float32=traits.computes_in_float32 and not self._reference.has_low_precision,
+      carries_state=self._stream.carries_state,
     )
     if self._is_made_up and traits.has_quantized_activations:
       # Such a file is accurate only on data like that which it was calibrated on.

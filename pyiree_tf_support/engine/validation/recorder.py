@@ -28,6 +28,7 @@ class RecordedMethod:
     model: The reference's name.
     options: The value of each option that changes the reference's answers, as it is typed.
     pillow: The release that decoded the samples, if they were images.
+    has_low_precision: As in `Reference`.
   """
 
   model: str
@@ -38,6 +39,7 @@ class RecordedMethod:
   origins: Mapping[str, Origin] = dataclasses.field(default_factory=dict)
   state: StateSeen = StateSeen.UNKNOWN
   pillow: str | None = None
+  has_low_precision: bool = False
 
   @property
   def output_names(self) -> Sequence[str]:
@@ -61,6 +63,7 @@ class RecordedMethod:
       origins=origins,
       state=StateSeen(fields["state"]),
       pillow=fields["pillow"],
+      has_low_precision=bool(fields.get("has_low_precision", fields["input_scales"])),
     )
 
 
@@ -164,4 +167,12 @@ def _described(
     if any(isinstance(key, str) for key in call.keys):  # Its graph may have them in another order.
       interface["inputs"] = {"names": [names], "signature": None, "function": None, "own": None}
   interface = {key: interface[key] for key in ("functions", "others", "inputs", "outputs")}
-  return RecordedMethod(reference.name, specs, interface, reference.input_scales(), options)
+  is_narrow = any(dtypes.is_narrow_float(array.dtype) for array in expected.values())
+  return RecordedMethod(
+    model=reference.name,
+    specs=specs,
+    interface=interface,
+    input_scales=reference.input_scales(),
+    options=options,
+    has_low_precision=reference.has_low_precision or is_narrow,
+  )

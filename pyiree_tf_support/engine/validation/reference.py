@@ -84,6 +84,7 @@ class Reference(abc.ABC):
     shows_state: A repeated call shows whether it has state, and `reset` undoes that call. If not,
       it is taken to have state just where a target has.
     changed_when_repeated: It is a recording of a reference whose answer to a repeated call changed.
+    has_low_precision: It is known to be quantised or in half precision.
     runs_apart, takes_one_core: As in `TargetTraits`.
   """
 
@@ -96,6 +97,7 @@ class Reference(abc.ABC):
   may_refuse_batches = False
   shows_state = True
   changed_when_repeated = False
+  has_low_precision = False
   runs_apart = False
   takes_one_core = False
 

@@ -1,6 +1,7 @@
 """The words for each objection to a target of a validation, and the advice that goes with it."""
 
 import functools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from pyiree_tf_support.diagnosis import validation_facts as facts
@@ -191,6 +192,58 @@ def _advice_on_floors(fact: facts.BelowAFloor) -> str:
   if fact.may_be_replaced:
     return "That floor is for an output with no requirement on its error. Set one with --require."
   return "The floors hold whatever is required, as long as the weights are not confirmed."
+
+
+@words_for.register
+def _below_float32_floor(fact: facts.BelowFloat32Floor) -> Iterator[str]:
+  yield f"it is below the floor for float32: {_missed_limit(fact.missed)}"
+
+
+@advice_on.register
+def _advice_on_float32(fact: facts.BelowFloat32Floor) -> str:
+  return (
+    "Neither side is seen to be quantised, so the file may be stale: convert it again. If the loss "
+    "is meant, as with bfloat16, a quantised .vmfb or a model that amplifies rounding, "
+    f"{_how_to_accept(fact.missed)}."
+  )
+
+
+@words_for.register
+def _few_samples_far_off(fact: facts.FewSamplesFarOff) -> Iterator[str]:
+  yield (
+    f"it differs in only {fact.differing:,} of {fact.samples:,} samples, but those take it below "
+    f"the floor for float32: {_missed_limit(fact.missed)}"
+  )
+
+
+@advice_on.register
+def _advice_on_few_samples(fact: facts.FewSamplesFarOff) -> str:
+  return (
+    "Rounding can do that at a threshold or a tie, and so can a stale weight that few samples use. "
+    f"If the file is up to date, {_how_to_accept(fact.missed)}."
+  )
+
+
+@words_for.register
+def _drifts_apart(fact: facts.DriftsApart) -> Iterator[str]:
+  yield (
+    f"it agrees on the first {fact.agreeing:,} samples, and then drifts below the floor for "
+    f"float32: {_missed_limit(fact.missed)}"
+  )
+
+
+@advice_on.register
+def _advice_on_drift(fact: facts.DriftsApart) -> str:
+  return (
+    "Rounding can build up in a model's state, and so can a small change of its weights. If the "
+    f"file is up to date, {_how_to_accept(fact.missed)}."
+  )
+
+
+def _how_to_accept(missed: facts.MissedLimit) -> str:
+  if missed.value < 1:  # Its error is as large as its signal, so no such limit makes sense.
+    return "say what is enough with --require"
+  return f"say what is enough, as in --require {missed.output}.snr_db={math.floor(missed.value)}"
 
 
 @words_for.register

@@ -28,6 +28,7 @@ from pyiree_tf_support.engine.validation.target import TargetAnswer, ValidationT
 from pyiree_tf_support.support import timeline
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.traces.recording import CallRecord
+from pyiree_tf_support.values import dtypes
 from pyiree_tf_support.values.origin import Origin
 from pyiree_tf_support.values.tolerance import Tolerance
 
@@ -131,6 +132,14 @@ class BoundFile:
   def is_quantized(self) -> bool:
     return self.file.compiled.functions[self.binding.function].is_quantized
 
+  @property
+  def is_float32(self) -> bool:
+    """Whether it shows nothing quantised or in half precision. A `.vmfb` shows only its ends."""
+    ends = [*self.binding.takes_in_source_order, *self.binding.returns]
+    floats = [each.dtype for each in ends if each.dtype and "float" in each.dtype]
+    is_narrow = any(dtypes.is_narrow_float(dtypes.as_dtype(name)) for name in floats)
+    return not self.is_quantized and not is_narrow
+
   @functools.cached_property
   def ranges(self) -> FileRanges:
     if self.file.backend.shows_tensors and self.is_quantized:
@@ -166,6 +175,7 @@ class FileTarget(ValidationTarget):
       is_prebuilt=True,
       can_be_read=backend.shows_tensors,
       quantizes=bound.is_quantized,
+      computes_in_float32=bound.is_float32,
       has_quantized_activations=bound.ranges.has_quantized_activations,
       runs_apart=True,
       takes_one_core=backend.runtime.takes_one_core,

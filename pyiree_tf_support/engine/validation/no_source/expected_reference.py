@@ -18,7 +18,7 @@ from pyiree_tf_support.engine.validation.notes import NoteList
 from pyiree_tf_support.engine.validation.reference import BadReferenceError, Reference
 from pyiree_tf_support.engine.validation.specs import Interface
 from pyiree_tf_support.support.errors import UsageError, summarize_exception
-from pyiree_tf_support.values import text
+from pyiree_tf_support.values import dtypes, text
 from pyiree_tf_support.values.origin import Origin
 
 
@@ -49,6 +49,8 @@ class ExpectedReference(Reference):
     ):
       if form.is_own_integers(rows):
         notes.add(ExpectedAreIntegers(name, rows.dtype.name))
+      if form.is_own_integers(rows) or dtypes.is_narrow_float(rows.dtype):
+        self.has_low_precision = True
     self._targets: Sequence[BoundFile] = ()
     self._first_answers: dict[str, FirstAnswers] = {}
     self._sketches = collections.defaultdict[tuple[str, str], OutputSketches](OutputSketches)

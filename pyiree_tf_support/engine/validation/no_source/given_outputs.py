@@ -17,7 +17,7 @@ from pyiree_tf_support.engine.validation.calls import Call, Key
 from pyiree_tf_support.engine.validation.reference import BadReferenceError
 from pyiree_tf_support.support import python_files
 from pyiree_tf_support.support.errors import UsageError
-from pyiree_tf_support.values import conversion, structure, text
+from pyiree_tf_support.values import conversion, dtypes, structure, text
 
 _FORMS = "Give --expected a .npy or .npz file, or file.py:function."
 
@@ -212,8 +212,8 @@ def _as_array(value: Any, name: str) -> np.ndarray | StoredRows:
     return value
   if hasattr(value, "detach"):  # PyTorch's may have a gradient, or be on another device.
     value = value.detach().cpu()
-    if str(value.dtype) == "torch.bfloat16":
-      value = value.float()
+    if str(value.dtype) == "torch.bfloat16":  # numpy cannot read those, and their dtype matters.
+      value = np.asarray(value.float()).astype(dtypes.as_dtype("bfloat16"))
   try:
     array = conversion.to_native(value)
   except (TypeError, ValueError) as error:
