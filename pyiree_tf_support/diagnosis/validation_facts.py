@@ -242,6 +242,15 @@ class DriftsApart(Doubt):
   agreeing: int
 
 
+@dataclasses.dataclass(frozen=True)
+class OffsetHidesALoss(Doubt):
+  """An output clears the floor for float32 only by its offset. Half precision can do that too."""
+
+  output: str
+  snr_db: float
+  floor_db: float
+
+
 # With no data set.
 
 

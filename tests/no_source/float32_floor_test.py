@@ -75,8 +75,16 @@ def test_a_state_that_drifts_late_blames_no_file(agreeing, status):
   assert ("agrees on the first 10 samples" in str(report)) == (agreeing == 10)
 
 
-def test_decisions_that_are_cast_to_floats_may_flip_as_integers_may():
-  stock.tflite(module_of(lambda x: tf.round(x @ WEIGHTS * 4), ROW)(), "whole.tflite")
+def test_an_offset_hides_no_stale_file(tmp_path):
+  stock.tflite(module_of(lambda x: x + 100, ROW)(), tmp_path / "offset.tflite")
+  assert validate("offset.tflite", X, expected=100.5 + off_by(X - 0.5, 41))
+  report = validate("offset.tflite", X, expected=100.5 + off_by(X - 0.5, 39))
+  assert statuses(report) == {"offset.tflite": "inconclusive"}
+  assert "offset taken out output has 39" in str(report)
+
+
+def test_decisions_that_are_cast_to_floats_may_flip_as_integers_may(tmp_path):
+  stock.tflite(module_of(lambda x: tf.round(x @ WEIGHTS * 4), ROW)(), tmp_path / "whole.tflite")
   for flipped, status in [(8, "match"), (9, "mismatch")]:
     expected = np.round(X @ WEIGHTS * 4)
     expected[:flipped, 0] += 2

@@ -25,6 +25,8 @@ SNR_FLOOR_DB = 20.0
 # float16 round to 11 bits, which is 66 dB at worst, so this leaves room for a reference that was
 # computed in those, through many layers. One more step of training has left 22 dB, and 43.
 FLOAT32_SNR_FLOOR_DB = 50.0
+# The same with each channel's mean taken out. It is 10 dB lower, as the ordinary one is.
+CENTRED_FLOAT32_FLOOR_DB = 40.0
 # Other weights show in a stream's first samples. After this many that agree, rounding may have
 # built up in the state.
 _AGREEING_BEFORE_A_DRIFT = 10
@@ -215,24 +217,26 @@ def it_clears_the_floors(grounds: Grounds, name: str) -> Iterator[Objection]:
 
 def _it_is_as_near_as_float32(grounds: Grounds, name: str) -> Iterator[Objection]:
   """Objects to a loss that no quantisation explains, if only the answers can show a stale file."""
-  output = grounds.outputs[name]
-  floor = Requirement("snr_db", FLOAT32_SNR_FLOOR_DB, is_upper=False, output=name)
-  missed = unmet([floor], grounds.metrics)
-  if not missed or grounds.weights is not None or not grounds.is_all_float32:
+  if grounds.weights is not None or not grounds.is_all_float32:
     return
+  output = grounds.outputs[name]
   # Classes and masks are often cast to floats. Rounding may flip a few, as it may integers.
   if (output.equal_whole_numbers or 0) >= AGREEMENT_FLOOR * output.values:
     return
-  is_rare = output.inexact > 0 and output.samples - output.inexact >= (
-    AGREEMENT_FLOOR * output.samples
-  )
-  is_late = grounds.carries_state and output.exact_at_first >= _AGREEING_BEFORE_A_DRIFT
-  if is_rare:
+  floor = Requirement("snr_db", FLOAT32_SNR_FLOOR_DB, is_upper=False, output=name)
+  missed = unmet([floor], grounds.metrics)
+  exact_share = (output.samples - output.inexact) / output.samples
+  has_drifted = grounds.carries_state and output.exact_at_first >= _AGREEING_BEFORE_A_DRIFT
+  if missed and output.inexact and exact_share >= AGREEMENT_FLOOR:
     yield facts.FewSamplesFarOff(missed[0], differing=output.inexact, samples=output.samples)
-  elif is_late and output.inexact:
+  elif missed and output.inexact and has_drifted:
     yield facts.DriftsApart(missed[0], agreeing=output.exact_at_first)
-  else:
+  elif missed:
     yield facts.BelowFloat32Floor(missed[0])
+  elif output.inexact and output.samples >= CENTRED_FROM:
+    centred = output.centred_snr_db()
+    if centred is not None and centred < CENTRED_FLOAT32_FLOOR_DB:
+      yield facts.OffsetHidesALoss(name, snr_db=centred, floor_db=CENTRED_FLOAT32_FLOOR_DB)
 
 
 def it_is_accurate_enough(grounds: Grounds) -> Iterator[Objection]:

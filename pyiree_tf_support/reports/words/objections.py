@@ -27,6 +27,10 @@ _FIXED_ADVICE: dict[type[facts.Objection], str] = {
   facts.OutputLostClasses: (
     "Calibrate on samples of every class. To accept such a loss, require worst_class_agreement."
   ),
+  facts.OffsetHidesALoss: (
+    "A stale file does that, and so does a reference in half precision. If the file is up to date, "
+    "say what is enough, as with --require max_error."
+  ),
   facts.LossOnGeneratedInputs: _REAL_SAMPLES,
   facts.NeedsRealSamples: _REAL_SAMPLES,
 }
@@ -237,6 +241,14 @@ def _advice_on_drift(fact: facts.DriftsApart) -> str:
   return (
     "Rounding can build up in a model's state, and so can a small change of its weights. If the "
     f"file is up to date, {_how_to_accept(fact.missed)}."
+  )
+
+
+@words_for.register
+def _offset_hides_a_loss(fact: facts.OffsetHidesALoss) -> Iterator[str]:
+  yield (
+    f"with its offset taken out {fact.output} has {fact.snr_db:z.1f} dB, and a float32 file should "
+    f"have at least {fact.floor_db:g} dB"
   )
 
 
