@@ -251,6 +251,13 @@ class OffsetHidesALoss(Doubt):
   floor_db: float
 
 
+@dataclasses.dataclass(frozen=True)
+class LossOnOtherPixels(Doubt):
+  """The floor for float32 is missed, on images that were decoded in another way when recorded."""
+
+  missed: MissedLimit
+
+
 # With no data set.
 
 

@@ -123,7 +123,10 @@ def test_photographs_that_tensorflow_recorded_have_the_same_pixels_later(monkeyp
   with pytest.raises(ValueError, match="other samples: sample 0.jpg"):
     validate("image.tflite", "photos", **options)
   monkeypatch.setattr(PIL, "__version__", "99.0")
-  unexplained, of_pillow = validate("image.tflite", "photos", **options).warnings
+  report = validate("image.tflite", "photos", **options)
+  assert statuses(report) == {"image.tflite": "inconclusive"} and "on other pixels" in str(report)
+  report = validate("image.tflite", "photos", **options, require={"snr_db": 20})
+  unexplained, of_pillow = report.warnings
   assert "passes on its figures, but even in float32" in unexplained
   assert "99.0 gives slightly other pixels" in of_pillow
 

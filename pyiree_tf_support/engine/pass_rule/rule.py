@@ -56,6 +56,7 @@ class Grounds:
     basis: What it is held to. With other weights, or no reference, labels decide lines 4 and 5.
     is_all_float32: Neither side is known to be quantised or in half precision.
     carries_state: Each sample's answer depends on those before it.
+    has_other_pixels: As in `Reference`.
   """
 
   outputs: Mapping[str, OutputMetrics]
@@ -68,6 +69,7 @@ class Grounds:
   basis: Basis = Basis.SAME_MODEL
   is_all_float32: bool = False
   carries_state: bool = False
+  has_other_pixels: bool = False
 
   @property
   def verdict(self) -> Verdict | None:
@@ -225,18 +227,27 @@ def _it_is_as_near_as_float32(grounds: Grounds, name: str) -> Iterator[Objection
     return
   floor = Requirement("snr_db", FLOAT32_SNR_FLOOR_DB, is_upper=False, output=name)
   missed = unmet([floor], grounds.metrics)
-  exact_share = (output.samples - output.inexact) / output.samples
-  has_drifted = grounds.carries_state and output.exact_at_first >= _AGREEING_BEFORE_A_DRIFT
-  if missed and output.inexact and exact_share >= AGREEMENT_FLOOR:
-    yield facts.FewSamplesFarOff(missed[0], differing=output.inexact, samples=output.samples)
-  elif missed and output.inexact and has_drifted:
-    yield facts.DriftsApart(missed[0], agreeing=output.exact_at_first)
-  elif missed:
-    yield facts.BelowFloat32Floor(missed[0])
+  if missed:
+    yield _objection_to_a_float32_miss(grounds, output, missed[0])
   elif output.inexact and output.samples >= CENTRED_FROM:
     centred = output.centred_snr_db()
     if centred is not None and centred < CENTRED_FLOAT32_FLOOR_DB:
       yield facts.OffsetHidesALoss(name, snr_db=centred, floor_db=CENTRED_FLOAT32_FLOOR_DB)
+
+
+def _objection_to_a_float32_miss(
+  grounds: Grounds, output: OutputMetrics, missed: facts.MissedLimit
+) -> Objection:
+  """Returns a doubt if a sound file could have missed the floor in this way, and else blames it."""
+  if grounds.has_other_pixels:
+    return facts.LossOnOtherPixels(missed)
+  if not output.inexact:  # It is within the tolerance only by being tiny.
+    return facts.BelowFloat32Floor(missed)
+  if (output.samples - output.inexact) / output.samples >= AGREEMENT_FLOOR:
+    return facts.FewSamplesFarOff(missed, differing=output.inexact, samples=output.samples)
+  if grounds.carries_state and output.exact_at_first >= _AGREEING_BEFORE_A_DRIFT:
+    return facts.DriftsApart(missed, agreeing=output.exact_at_first)
+  return facts.BelowFloat32Floor(missed)
 
 
 def it_is_accurate_enough(grounds: Grounds) -> Iterator[Objection]:

@@ -106,6 +106,7 @@ class Judge:
       basis=score.basis,
       is_all_float32=traits.computes_in_float32 and not self._reference.has_low_precision,
       carries_state=self._stream.carries_state,
+      has_other_pixels=self._reference.has_other_pixels,
     )
     if self._is_made_up and traits.has_quantized_activations:
       # Such a file is accurate only on data like that which it was calibrated on.

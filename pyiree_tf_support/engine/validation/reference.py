@@ -85,6 +85,7 @@ class Reference(abc.ABC):
       it is taken to have state just where a target has.
     changed_when_repeated: It is a recording of a reference whose answer to a repeated call changed.
     has_low_precision: It is known to be quantised or in half precision.
+    has_other_pixels: It is a recording, for which the images were decoded slightly otherwise.
     runs_apart, takes_one_core: As in `TargetTraits`.
   """
 
@@ -98,6 +99,7 @@ class Reference(abc.ABC):
   shows_state = True
   changed_when_repeated = False
   has_low_precision = False
+  has_other_pixels = False
   runs_apart = False
   takes_one_core = False
 

@@ -31,6 +31,7 @@ _FIXED_ADVICE: dict[type[facts.Objection], str] = {
     "A stale file does that, and so does a reference in half precision. If the file is up to date, "
     "say what is enough, as with --require max_error."
   ),
+  facts.LossOnOtherPixels: "Install the Pillow that made the recording, or record it again.",
   facts.LossOnGeneratedInputs: _REAL_SAMPLES,
   facts.NeedsRealSamples: _REAL_SAMPLES,
 }
@@ -249,6 +250,14 @@ def _offset_hides_a_loss(fact: facts.OffsetHidesALoss) -> Iterator[str]:
   yield (
     f"with its offset taken out {fact.output} has {fact.snr_db:z.1f} dB, and a float32 file should "
     f"have at least {fact.floor_db:g} dB"
+  )
+
+
+@words_for.register
+def _loss_on_other_pixels(fact: facts.LossOnOtherPixels) -> Iterator[str]:
+  yield (
+    "on other pixels than the recorded ones, it is below the floor for float32: "
+    f"{_missed_limit(fact.missed)}"
   )
 
 

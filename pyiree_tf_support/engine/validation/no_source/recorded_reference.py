@@ -145,6 +145,7 @@ class RecordedReference(Reference):
     then = self._method.pillow
     if then and then != recorder.pillow_version() and other_samples.are_near(call, recorded):
       self.warning = DecodedByAnotherPillow(then, installed=recorder.pillow_version())
+      self.has_other_pixels = True
       return
     blocks = range(len(self._starts) - 1)
     every_sketch = (self._reader.sketches(self._number, block) for block in blocks)
