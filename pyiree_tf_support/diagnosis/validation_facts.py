@@ -219,6 +219,46 @@ class AccuracyDropped(BelowAFloor):
   accuracy: float
 
 
+@dataclasses.dataclass(frozen=True)
+class BelowFloat32Floor(Objection):
+  """An output has lost more than rounding would, though neither side is seen to be quantised."""
+
+  missed: MissedLimit
+
+
+@dataclasses.dataclass(frozen=True)
+class FewSamplesFarOff(Doubt):
+  """The floor for float32 is missed through a few samples, which may lie on a threshold."""
+
+  missed: MissedLimit
+  differing: int
+  samples: int
+
+
+@dataclasses.dataclass(frozen=True)
+class DriftsApart(Doubt):
+  """The floor for float32 is missed by a stream whose first samples were `agreeing`."""
+
+  missed: MissedLimit
+  agreeing: int
+
+
+@dataclasses.dataclass(frozen=True)
+class OffsetHidesALoss(Doubt):
+  """An output clears the floor for float32 only by its offset. Half precision can do that too."""
+
+  output: str
+  snr_db: float
+  floor_db: float
+
+
+@dataclasses.dataclass(frozen=True)
+class LossOnOtherPixels(Doubt):
+  """The floor for float32 is missed, on images that were decoded in another way when recorded."""
+
+  missed: MissedLimit
+
+
 # With no data set.
 
 

@@ -25,6 +25,15 @@ from pyiree_tf_support.values.metrics import OF_PARTS, OutputMetrics
 
 # An error of a tenth of the signal. Sound int8 files have 26 dB or more.
 SNR_FLOOR_DB = 20.0
+# The floor where both sides are float32, and no weights show whether the file is stale. TF32 and
+# float16 round to 11 bits, which is 66 dB at worst, so this leaves room for a reference that was
+# computed in those, through many layers. One more step of training has left 22 dB, and 43.
+FLOAT32_SNR_FLOOR_DB = 50.0
+# The same with each channel's mean taken out. It is 10 dB lower, as the ordinary one is.
+CENTRED_FLOAT32_FLOOR_DB = 40.0
+# Other weights show in a stream's first samples. After this many that agree, rounding may have
+# built up in the state.
+_AGREEING_BEFORE_A_DRIFT = 10
 # The floor with each channel's mean taken out of the signal: an R² of 0.9. Measured so, sound files
 # have 13 dB or more, and ruined ones 3 or less.
 CENTRED_SNR_FLOOR_DB = 10.0
@@ -55,6 +64,7 @@ class Grounds:
     is_all_float32: Neither side is known to be quantised or in half precision.
     carries_state: Each sample's answer depends on those before it.
     is_against_file: The reference is another file, and not the source.
+    has_other_pixels: As in `Reference`.
   """
 
   outputs: Mapping[str, OutputMetrics]
@@ -69,6 +79,7 @@ class Grounds:
   is_all_float32: bool = False
   carries_state: bool = False
   is_against_file: bool = False
+  has_other_pixels: bool = False
 
   @property
   def verdict(self) -> Verdict | None:
@@ -215,6 +226,11 @@ def it_clears_the_floors(grounds: Grounds, name: str) -> Iterator[Objection]:
     return
   output = grounds.outputs[name]
   missed = unmet(_floors(name, output), grounds.metrics)
+  # Below the ordinary floor too, a float32 file is told the higher one, unless that is a doubt.
+  for objection in _it_is_as_near_as_float32(grounds, name):
+    if not (missed and objection.is_doubt):
+      yield objection
+      missed = tuple(each for each in missed if each.metric != "snr_db")
   if missed:
     yield facts.BelowMetricFloors(missed, may_be_replaced=may_be_replaced)
   elif output.samples >= CENTRED_FROM:
@@ -231,6 +247,39 @@ def it_clears_the_floors(grounds: Grounds, name: str) -> Iterator[Objection]:
       accuracy=grounds.metrics[name]["accuracy"],
       may_be_replaced=may_be_replaced,
     )
+
+
+def _it_is_as_near_as_float32(grounds: Grounds, name: str) -> Iterator[Objection]:
+  """Objects to a loss that no quantisation explains, if only the answers can show a stale file."""
+  if grounds.weights is not None or not grounds.is_all_float32:
+    return
+  output = grounds.outputs[name]
+  # Classes and masks are often cast to floats. Rounding may flip a few, as it may integers.
+  if (output.equal_whole_numbers or 0) >= AGREEMENT_FLOOR * output.values:
+    return
+  floor = Requirement("snr_db", FLOAT32_SNR_FLOOR_DB, is_upper=False, output=name)
+  missed = unmet([floor], grounds.metrics)
+  if missed:
+    yield _objection_to_a_float32_miss(grounds, output, missed[0])
+  elif output.inexact and output.samples >= CENTRED_FROM:
+    centred = output.centred_snr_db()
+    if centred is not None and centred < CENTRED_FLOAT32_FLOOR_DB:
+      yield facts.OffsetHidesALoss(name, snr_db=centred, floor_db=CENTRED_FLOAT32_FLOOR_DB)
+
+
+def _objection_to_a_float32_miss(
+  grounds: Grounds, output: OutputMetrics, missed: facts.MissedLimit
+) -> Objection:
+  """Returns a doubt if a sound file could have missed the floor in this way, and else blames it."""
+  if grounds.has_other_pixels:
+    return facts.LossOnOtherPixels(missed)
+  if not output.inexact:  # It is within the tolerance only by being tiny.
+    return facts.BelowFloat32Floor(missed)
+  if (output.samples - output.inexact) / output.samples >= AGREEMENT_FLOOR:
+    return facts.FewSamplesFarOff(missed, differing=output.inexact, samples=output.samples)
+  if grounds.carries_state and output.exact_at_first >= _AGREEING_BEFORE_A_DRIFT:
+    return facts.DriftsApart(missed, agreeing=output.exact_at_first)
+  return facts.BelowFloat32Floor(missed)
 
 
 def it_is_accurate_enough(grounds: Grounds) -> Iterator[Objection]:
