@@ -6,6 +6,7 @@ the next that the file could store.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.tools import flatbuffer_utils
 
 from pyiree_tf_support.backends.core.opened_file import Constant, TensorScale
-from pyiree_tf_support.backends.litert import packing
+from pyiree_tf_support.backends.litert import packing, signatures
 
 # What an op has in the place of a tensor's index, for an operand that it is not given.
 LEFT_OUT = -1
@@ -32,6 +33,10 @@ _NEXT_TO_LARGEST_FLOAT16 = 65472
 _BFLOAT16_STEP = 2**16
 # In bytes. Quantised integers this wide are a bias, whose step follows from other scales.
 _BIAS_ITEM_SIZE = 4
+# So many parsed files are kept, which is enough for a reference and three targets.
+_KEPT_FILES = 4
+# In bytes. A larger file is not kept, since the worker would hold it in memory for good.
+_MAX_KEPT_BYTES = 16 << 20
 
 
 class Operands(NamedTuple):
@@ -152,18 +157,22 @@ def packed(model: schema.ModelT) -> bytes:
 
 
 class Flatbuffer:
-  """A parsed `.tflite` file.
+  """A parsed `.tflite` file, from its path or its content. `shared` is quicker, to only read one.
 
   Attributes:
     model: The objects of LiteRT's schema. Their arrays are views of the file's content.
   """
 
-  def __init__(self, path: str) -> None:
-    self._content = Path(path).read_bytes()
+  def __init__(self, file: str | bytes) -> None:
+    self._content = file if isinstance(file, bytes) else Path(file).read_bytes()
     # `read_model` would fail on a subgraph that has no ops.
     self.model = flatbuffer_utils.convert_bytearray_to_object(self._content)
     codes = range(len(self.model.operatorCodes or ()))
     self._op_types = [flatbuffer_utils.opcode_to_name(self.model, code) for code in codes]
+
+  @functools.cached_property
+  def functions(self) -> signatures.FileSignatures:
+    return signatures.in_content(self._content)
 
   def type_of(self, operator: schema.OperatorT) -> str:
     op_type = self._op_types[operator.opcodeIndex]
@@ -239,6 +248,20 @@ class Flatbuffer:
     zero = for_each_weight(blocks.zeroPoints) if blocks.zeroPoints > 0 else np.zeros((), np.float32)
     scales = stored.size // blocks.blockSize
     return _dequantize(stored, dtype_of(tensor), step=step, zero=zero, scales=scales)
+
+
+def shared(path: str) -> Flatbuffer:
+  """Returns a parsed file that others may have too, and so must not be changed.
+
+  A file is known by its content, since one that is written again may keep its size and its time.
+  """
+  content = Path(path).read_bytes()
+  return _parsed_once(content) if len(content) <= _MAX_KEPT_BYTES else Flatbuffer(content)
+
+
+@functools.lru_cache(maxsize=_KEPT_FILES)
+def _parsed_once(content: bytes) -> Flatbuffer:
+  return Flatbuffer(content)
 
 
 def _decode_float16(stored: np.ndarray) -> Constant:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
-from pyiree_tf_support.backends.litert import flatbuffer, signatures
+from pyiree_tf_support.backends.litert import flatbuffer
 from pyiree_tf_support.backends.litert.flatbuffer import Flatbuffer, indices, is_scaled
 
 # These may come between a float input and the op that quantises it, and change no value.
@@ -18,7 +18,7 @@ class RangeReader:
   @staticmethod
   def has_quantized_activations(path: str) -> bool:
     """Whether any input of the file, or the result of any op, is quantised."""
-    for graph in Flatbuffer(path).model.subgraphs:
+    for graph in flatbuffer.shared(path).model.subgraphs:
       results = [index for op in graph.operators or () for index in indices(op.outputs)]
       if any(is_scaled(graph.tensors[index]) for index in (*indices(graph.inputs), *results)):
         return True
@@ -33,8 +33,8 @@ class RangeReader:
     `places` has the position in the file's function of each of the source's inputs. The result's
     keys are the positions in the source.
     """
-    subgraph, takes, _ = signatures.read(path).places_of(function, len(places), options)
-    file = Flatbuffer(path)
+    file = flatbuffer.shared(path)
+    subgraph, takes, _ = file.functions.places_of(function, len(places), options)
     graph = file.model.subgraphs[subgraph]
     found = {}
     for position, place in enumerate(places):

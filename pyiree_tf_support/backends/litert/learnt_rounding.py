@@ -13,6 +13,15 @@ from pyiree_tf_support.backends.litert.flatbuffer import Flatbuffer, dtype_of, i
 _NEAR_A_TIE = 1e-3
 
 
+def is_in(file: Flatbuffer) -> bool:
+  """Whether a file has such a pair of ops."""
+  return any(
+    _dequantizers_of_constant(file, graph, op)
+    for graph in file.model.subgraphs
+    for op in graph.operators or ()
+  )
+
+
 def fold(file: Flatbuffer) -> set[schema.TensorT]:
   """Replaces each such pair of ops in a parsed file with a constant, and returns the constants."""
   folded = set()

@@ -50,7 +50,9 @@ class OpenedTflite:
     self.has_own_delegate = bool(options.get("delegate"))
 
     self._subgraph, takes, returns = self._runtime.places(function, len(inputs))
-    self._file = flatbuffer.Flatbuffer(path)
+    self._file = flatbuffer.shared(path)
+    if learnt_rounding.is_in(self._file):  # Folding changes it, so that needs one of its own.
+      self._file = flatbuffer.Flatbuffer(path)
     self._tensors = self._file.model.subgraphs[self._subgraph].tensors
     self._has_state = any(tensor.isVariable for tensor in self._tensors)
     reader = OpGraphReader(self._file, self._subgraph, learnt_rounding.fold(self._file))

@@ -5,7 +5,7 @@ from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
-from pyiree_tf_support.backends.litert import flatbuffer, signatures
+from pyiree_tf_support.backends.litert import flatbuffer
 from pyiree_tf_support.backends.litert.flatbuffer import LEFT_OUT, Flatbuffer, indices
 from pyiree_tf_support.backends.litert.input_ranges import RangeReader
 from pyiree_tf_support.values import last_ops
@@ -45,8 +45,9 @@ class OutlineReader(RangeReader):
     path: str, options: Mapping[str, Any], function: str, places: Sequence[int]
   ) -> tuple[list[Origin], bool]:
     """Returns the origin of each of a function's outputs, and whether a call writes any state."""
-    subgraph, takes, returns = signatures.read(path).places_of(function, len(places), options)
-    outline = _SubgraphOutline(Flatbuffer(path), subgraph)
+    file = flatbuffer.shared(path)
+    subgraph, takes, returns = file.functions.places_of(function, len(places), options)
+    outline = _SubgraphOutline(file, subgraph)
     inputs = [outline.values[index].shape for index in takes]
     outputs = [outline.values[index] for index in returns]
     origins = [last_ops.origin_of(output, output.shape, inputs) for output in outputs]

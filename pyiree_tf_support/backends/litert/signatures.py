@@ -83,10 +83,15 @@ def read(path: str | os.PathLike[str]) -> FileSignatures:
     if not is_start(file.read(8)):
       raise DamagedFlatbuffer("it does not start as a .tflite does")
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-      try:
-        return _functions_of(FlatTable.root(content))
-      except IndexError:
-        raise DamagedFlatbuffer("it refers to a tensor or a graph that it lacks") from None
+      return in_content(content)
+
+
+def in_content(content: bytes | mmap.mmap) -> FileSignatures:
+  """Does what `read` does, for a `.tflite` that is in memory."""
+  try:
+    return _functions_of(FlatTable.root(content))
+  except IndexError:
+    raise DamagedFlatbuffer("it refers to a tensor or a graph that it lacks") from None
 
 
 def _functions_of(model: FlatTable) -> FileSignatures:

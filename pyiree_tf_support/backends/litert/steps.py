@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyiree_tf_support.backends.core.opened_file import Constant, FileSteps
-from pyiree_tf_support.backends.litert import signatures
-from pyiree_tf_support.backends.litert.flatbuffer import Flatbuffer, indices, is_scaled, scale_of
+from pyiree_tf_support.backends.litert import flatbuffer
+from pyiree_tf_support.backends.litert.flatbuffer import indices, is_scaled, scale_of
 from pyiree_tf_support.backends.litert.step_operands import FileConstants, StepOperand
 from pyiree_tf_support.backends.litert.step_state import StoredState
 from pyiree_tf_support.backends.litert.step_walk import StepWalk
@@ -18,9 +18,8 @@ class TfliteReader:
   """The `FileReader` for LiteRT."""
 
   def __init__(self, path: str, options: Mapping[str, Any]) -> None:
-    self._signatures = signatures.read(path)
     self._options = options
-    self._file = Flatbuffer(path)
+    self._file = flatbuffer.shared(path)
     self._constants = FileConstants(self._file)
     self._state = StoredState()
     self._fill_in_state()
@@ -30,7 +29,7 @@ class TfliteReader:
 
     `inputs` and `outputs` have the position in the function of each of the source's values.
     """
-    subgraph, takes, returns = self._signatures.places_of(function, len(inputs), self._options)
+    subgraph, takes, returns = self._file.functions.places_of(function, len(inputs), self._options)
     graph = self._file.model.subgraphs[subgraph]
     walk = self._new_walk()
     arguments = {index: walk.steps.new_value() for index in indices(graph.inputs)}

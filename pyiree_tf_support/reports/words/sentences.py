@@ -29,7 +29,11 @@ def load_other_words() -> None:
 @words_for.register
 def _not_yet_in_the_table(fact: Fact) -> Iterable[str]:
   """The table's choice for a kind that it has no words for."""
-  load_other_words()
+  # Any quantised file has a fact of a comparison, and few have one of the rest.
+  from pyiree_tf_support.reports.words import comparisons  # noqa: F401
+
+  if words_for.dispatch(type(fact)) is _not_yet_in_the_table:
+    load_other_words()
   words = words_for.dispatch(type(fact))
   if words is _not_yet_in_the_table:
     raise TypeError(f"{type(fact).__name__} has no words in reports/words.")
