@@ -7,7 +7,7 @@ from typing import Self, dataclass_transform
 _COMPLETING = threading.Lock()
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 class Fact:
   """One thing that was found. A subclass is a frozen dataclass: the kind, with its figures.
 
