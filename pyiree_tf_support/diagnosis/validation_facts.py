@@ -183,11 +183,10 @@ class OutputLostChannels(Objection):
 # Line 5: each output that has no requirement clears the floors.
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class BelowAFloor(Objection):
   """A floor is missed. If it `may_be_replaced`, a requirement would have taken its place."""
 
-  may_be_replaced: bool
+  may_be_replaced: bool = dataclasses.field(kw_only=True)
 
 
 @dataclasses.dataclass(frozen=True)
