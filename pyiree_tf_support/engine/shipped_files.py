@@ -51,6 +51,10 @@ class FileOptions:
     own = [given.archive for given in self.parameters if given.module in (None, path)]
     return archives.as_argument(own)
 
+  def for_reference(self) -> "FileOptions":
+    """Returns those that hold for a reference too. The rest say how to run what is under test."""
+    return FileOptions(parameters=self.parameters)
+
   def backend(self, path: Path) -> PrebuiltBackend:
     if self.delegate and _is_vmfb(path):
       raise UsageError(f"--delegate is for .tflite files. Leave it out for {path}.")
@@ -104,7 +108,7 @@ def _refuse_unused_options(paths: Sequence[Path], options: FileOptions) -> None:
 def _refuse_unused_parameters(paths: Sequence[Path], options: FileOptions) -> None:
   if not paths and any(given.module is None for given in options.parameters):
     raise UsageError("--parameters is for .vmfb files, and none is given. Leave it out.")
-  if options.parameters and DEFAULT_RUNTIME not in options.runtimes:
+  if any(map(options.parameters_of, paths)) and DEFAULT_RUNTIME not in options.runtimes:
     raise UsageError(
       f"Only the runtime {DEFAULT_RUNTIME} is given parameters. Leave them out, or add "
       f"--runtime {DEFAULT_RUNTIME}."

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pyiree_tf_support.backends.prebuilt import runtime_registry
 from pyiree_tf_support.datasets import loading
-from pyiree_tf_support.engine.shipped_files import id_on
+from pyiree_tf_support.engine.shipped_files import FileOptions, id_on
 from pyiree_tf_support.engine.validation.entry.given_files import CommandFiles
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.testing import written_files
@@ -23,7 +24,7 @@ def write(path: Path, files: CommandFiles, request: Request, flags: Mapping[str,
   if not files.model:
     arguments.append(f"files={_files_of(files, code)}")
     if files.reference:
-      arguments.append(f"reference={code.path(files.reference)}")
+      arguments.append(f"reference={_reference_of(files.reference, files.options, code)}")
     kept_flags = written_files.flags_to_keep(flags, (), keeps_targets=False)
     test = _call(arguments, keywords)
     written_files.write(path, "validate", [], test, kept_flags, written_files.WITHOUT_TENSORFLOW)
@@ -43,9 +44,16 @@ def _call(arguments: Sequence[str], keywords: Mapping[str, str]) -> list[str]:
   return ["self.validate_backends(", *indented(f"{each}," for each in every), ")"]
 
 
+def _reference_of(path: Path, options: FileOptions, code: CodeWriter) -> str:
+  """Returns the code of a file as the reference: its path, or its backend if it has parameters."""
+  if options.parameters_of(path):
+    return code.file_backend(path, options.for_reference(), runtime_registry.DEFAULT)
+  return code.path(path)
+
+
 def _files_of(files: CommandFiles, code: CodeWriter) -> str:
   """Returns the code of the targets: their paths, or their backends by id if they have options."""
-  paths, options = list(dict.fromkeys(files.targets)), files.options
+  paths, options = files.targets, files.options
   runs = list(itertools.product(paths, options.runtimes))
   if not any(options.arguments(path, runtime) for path, runtime in runs):
     return f"[{', '.join(code.path(path) for path in paths)}]"

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
   from pyiree_tf_support.models.unit import Unit
 
 _PACKAGES = ("iree-base-compiler", "iree-base-runtime")
+_IMPORTER = "iree-tools-tf"
 _OLD_TARGETS = {
   "vmla": "vmvx",
   "llvm-ir": "llvm-cpu",
@@ -96,7 +97,7 @@ class IreeBackend(
     return f"{self.runtime.timing_setup(threads)}, compiled with {compiled}"
 
   def unavailable_reason(self) -> str | None:
-    for package in _PACKAGES:
+    for package in (*_PACKAGES, _IMPORTER):
       if reason := toolchain.lack_of(package):
         return reason
     # A target that we do not know has a driver of the same name, unless the user gave a device.

@@ -122,6 +122,11 @@ class VmfbFileReader(CompiledFileReader):
 
   parser = on()
   needs_parser = True
+  # A default build from these has the number of its values, but not their dtypes or shapes.
+  how_to_declare = (
+    "If it comes from ONNX or PyTorch, compile it again with "
+    "--iree-torch-emit-async-entry-points=false."
+  )
 
   def functions(self, path: Path, runtime: Runtime) -> dict[str, DeclaredFunction]:
     """Asks IREE's runtime, in a worker, since a damaged file can crash it."""

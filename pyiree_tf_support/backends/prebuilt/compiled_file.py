@@ -32,12 +32,18 @@ class CompiledFile(Program):
   Args:
     reader: None for a kind of file that only the description beside it can tell about.
     names: What the user has said of which function and value is which.
+    shown_as: What messages and traces call it, if its `path` is a temporary file.
   """
 
   def __init__(
-    self, path: Path, runtime: Runtime, reader: CompiledFileReader | None, names: NameMap
+    self,
+    path: Path,
+    runtime: Runtime,
+    reader: CompiledFileReader | None,
+    names: NameMap,
+    shown_as: str | None = None,
   ) -> None:
-    self.path = str(path)
+    self.path = shown_as or str(path)
     self.names = names
     self.bindings: dict[str, Binding] = {}
     self._reader = reader
@@ -51,7 +57,10 @@ class CompiledFile(Program):
       self.functions = {name: DeclaredFunction.from_fields(signatures[name]) for name in signatures}
       options = described.options
     else:
-      self.functions = _read_functions(path, runtime, reader)
+      self.functions = _read_functions(path, self.path, runtime, reader)
+      if reader and not self.functions:
+        undeclared = f"{self.path} does not declare what any function takes and returns."
+        raise FileError(f"{undeclared} {reader.how_to_declare}")
       options = _options_for_raw_values(self.functions)
       if described:
         self._take_hints(described)
@@ -249,7 +258,7 @@ def _is_described_runtime(runtime: Runtime, described: FileDescription) -> bool:
 
 
 def _read_functions(
-  path: Path, runtime: Runtime, reader: CompiledFileReader | None
+  path: Path, shown_as: str, runtime: Runtime, reader: CompiledFileReader | None
 ) -> dict[str, DeclaredFunction]:
   if reader is None:
     raise FileError(f"{path} is not a compiled program. Give a .tflite or a .vmfb file.")
@@ -258,7 +267,7 @@ def _read_functions(
   except BackendError as error:
     cause, parser = error.failure.summary.rstrip("."), reader.parser.version()
     raise FileError(
-      f"{parser} cannot read {path} ({cause}). Copy it or compile it again."
+      f"{parser} cannot read {shown_as} ({cause}). Copy it or compile it again."
     ) from None
 
 

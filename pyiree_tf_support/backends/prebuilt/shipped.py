@@ -40,12 +40,14 @@ class ReadyFile:
     """The size of the model's own bytes, and of its archives."""
     return sum(path.stat().st_size for path in {self.program, *self.parameters})
 
+  def is_same_as(self, other: "ReadyFile") -> bool:
+    """Whether both are one program, on one runtime and with the same parameters."""
+    return self.runtime == other.runtime and self.program.samefile(other.program)
+
   def compiled(self, names: NameMap) -> CompiledFile:
     """Reads the program's functions, or raises `FileError`."""
     reader = readers.BY_SUFFIX.get(self.runtime.suffix)
-    file = CompiledFile(self.program, self.runtime, reader, names)
-    file.path = self.name  # Messages and traces outlast a temporary file.
-    return file
+    return CompiledFile(self.program, self.runtime, reader, names, shown_as=self.name)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +72,11 @@ class ShippedFile:
 
   def __str__(self) -> str:
     return f"{self.path}:{self.choice}" if self.choice else str(self.path)
+
+  @property
+  def name(self) -> str:
+    """The file's name with no folder, and with any choice of an array."""
+    return os.path.basename(str(self))
 
   def program(self) -> Path:
     """Returns the compiled file itself, or raises `FileError`."""

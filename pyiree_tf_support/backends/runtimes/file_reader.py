@@ -69,12 +69,14 @@ class CompiledFileReader:
     needs_parser: Whether even `functions` needs that package.
     has_names: Whether a file names the inputs and outputs of its functions.
     shows_tensors: Whether it can also tell a file's ops, their tensors and their weights.
+    how_to_declare: What to do about a file that declares no function.
   """
 
   parser: StorableRuntime
   needs_parser = False
   has_names = False
   shows_tensors = False
+  how_to_declare = "Compile it again."
 
   def functions(self, path: Path, runtime: Runtime) -> dict[str, DeclaredFunction]:
     """Returns a file's functions by name, or raises `BackendError`.

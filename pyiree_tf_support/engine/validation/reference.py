@@ -55,13 +55,16 @@ class ReferenceExaminer(Protocol):
   """The part of a reference that can say why a target's answers differ. Not all have one.
 
   Attributes:
-    has_weights: Whether the targets are to have the reference's own weights.
+    has_weights: Whether any of the targets is to have the reference's own weights.
   """
 
   has_weights: bool
 
   def examine(self, calls: CallsToExamine) -> Report:
     """Runs the worst calls again, and returns a report with each target's diagnosis."""
+
+  def compares_weights_of(self, target_id: str) -> bool:
+    """Whether the pass rule asks for this target's weights. The other targets have no say."""
 
   def compare_weights(self, target_id: str) -> Diagnosis | None:
     """Compares a target's weights with the reference's. Returns None if they cannot be read."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pyiree_tf_support.backends import registry
 from pyiree_tf_support.backends.compiling.backend import Backend
-from pyiree_tf_support.backends.prebuilt import readers
+from pyiree_tf_support.backends.prebuilt import archives, readers
 from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
 from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.engine import selection, shipped_files
@@ -65,22 +65,30 @@ class CommandFiles:
     allow_code: bool = False,
   ) -> "CommandFiles":
     """The first is the reference, unless there is `--expected`, or it is a file on its own."""
+    others = shipped_files.programs(others)
     if not readers.is_compiled_file(first):
       return cls(model_files.locate(first, custom_objects, allow_code), None, others, options)
     if custom_objects:
       raise UsageError(f"Custom objects are for a .keras or .h5 file. Leave them out for {first}.")
     is_alone = not others and request.save_expected is None
     if request.expected is not None or is_alone:
-      return cls(None, None, [Path(first), *others], options)
+      return cls(None, None, shipped_files.programs([Path(first), *others]), options)
+    if Path(first) in others and options.parameters_of(Path(first)):
+      raise UsageError(
+        f"{first} is given twice, and would have the same parameters both times. To compare two "
+        "archives, record one with --save_expected, and validate the other with --expected."
+      )
     return cls(None, Path(first), others, options)
 
   def started(self, settings: Settings) -> GivenFiles:
-    """Returns the files with their workers started. The options are for the targets alone."""
+    """Returns the files with their workers started."""
     if not self.model and (settings.target_backends or settings.reference_backend != "tf"):
       flag = "--target_backends" if settings.target_backends else "--reference_backend"
       raise UsageError(f"{flag} needs a TensorFlow model. Leave it out, or give the source first.")
     targets = shipped_files.targets(self.targets, self.options)
-    reference = _reference_of(self.reference, targets) if self.reference else None
+    reference = None
+    if self.reference:
+      reference = _reference_of(_started(self.reference, self.options.for_reference()), targets)
     return GivenFiles(
       self.model, reference, targets, shipped_files.identity(self.targets, self.options)
     )
@@ -104,7 +112,7 @@ def of_arguments(
   if isinstance(reference, (str, os.PathLike)) and not readers.is_compiled_file(reference):
     model = model_files.locate(os.fspath(reference))
   elif reference is not None:
-    file = _reference_of(reference, targets)
+    file = _reference_of(_backend_of(reference), targets)
   return _checked(GivenFiles(model, file, targets, _identity(targets), skipped), request)
 
 
@@ -126,9 +134,9 @@ def targets_of(files: Files) -> list[NamedBackend]:
   if isinstance(files, str) or not isinstance(files, Iterable):
     files = [files]
   backends = [_backend_of(file) for file in files]
-  names = [backend.path.name for backend in backends]
+  names = [backend.shipped.name for backend in backends]
   if len(set(names)) < len(names):  # Two files of one name go by their paths.
-    names = [os.path.relpath(backend.path) for backend in backends]
+    names = [os.path.relpath(str(backend.shipped)) for backend in backends]
   if len(set(names)) < len(names):
     raise UsageError("A file is given twice. Give a dict, with a name for each way of running it.")
   return [NamedBackend(name, name, each) for name, each in zip(names, backends, strict=True)]
@@ -137,8 +145,7 @@ def targets_of(files: Files) -> list[NamedBackend]:
 def _backend_of(file: OneFile) -> PrebuiltBackend:
   """Returns a file's backend, with its worker started. Raises if it cannot run."""
   if isinstance(file, (str, os.PathLike)):
-    (named,) = shipped_files.targets([Path(file)], FileOptions())
-    return typing.cast(PrebuiltBackend, named.backend)
+    return _started(Path(file), FileOptions())
   if not isinstance(file, Backend) or not file.is_prebuilt:
     raise UsageError(f"Give a compiled file as its path or a PrebuiltBackend, not {file!r:.80}.")
   reason = file.unavailable_reason()
@@ -147,12 +154,21 @@ def _backend_of(file: OneFile) -> PrebuiltBackend:
   return file
 
 
-def _reference_of(file: OneFile, targets: Sequence[NamedBackend]) -> NamedBackend:
+def _started(path: Path, options: FileOptions) -> PrebuiltBackend:
+  if archives.is_archive(path):
+    raise UsageError(
+      f"{path} holds only parameters. Give it as PrebuiltBackend(FILE.vmfb, parameters=...)."
+    )
+  (named,) = shipped_files.targets([path], options)
+  return typing.cast(PrebuiltBackend, named.backend)
+
+
+def _reference_of(backend: PrebuiltBackend, targets: Sequence[NamedBackend]) -> NamedBackend:
   """Returns a file as the reference. It goes by its path if a target has its name."""
-  backend = _backend_of(file)
-  name = backend.path.name
+  name = backend.shipped.name
   is_taken = any(target.name == name for target in targets)
-  return NamedBackend(os.path.relpath(backend.path) if is_taken else name, f"{name}_ref", backend)
+  shown = os.path.relpath(str(backend.shipped)) if is_taken else name
+  return NamedBackend(shown, f"{name}_ref", backend)
 
 
 def _identity(targets: Sequence[NamedBackend]) -> str:

@@ -15,6 +15,7 @@ from pyiree_tf_support.backends.core.programs import Instance, Job
 from pyiree_tf_support.backends.file_ranges import FileOutline, FileRanges
 from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
 from pyiree_tf_support.backends.prebuilt.compiled_file import CompiledFile
+from pyiree_tf_support.backends.prebuilt.shipped import ReadyFile
 from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.backends.runtimes.file_reader import DeclaredFunction, Tensor
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
@@ -39,12 +40,14 @@ class ReadFile:
   name: str
   id: str
   backend: PrebuiltBackend
+  ready: ReadyFile
   compiled: CompiledFile
 
   @classmethod
   def of(cls, named: NamedBackend) -> "ReadFile":
     backend = typing.cast(PrebuiltBackend, named.backend)
-    return cls(named.name, named.id, backend, backend.read())
+    ready = backend.ready()
+    return cls(named.name, named.id, backend, ready, ready.compiled(backend.names))
 
   def choose_method(self, asked: str | None) -> str:
     return file_ends.choose_method(self.compiled, self.name, asked)

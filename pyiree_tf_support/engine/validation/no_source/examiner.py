@@ -10,7 +10,7 @@ from pyiree_tf_support.diagnosis import reference_facts
 from pyiree_tf_support.diagnosis.files import file_worker
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
 from pyiree_tf_support.diagnosis.result import Diagnosis
-from pyiree_tf_support.diagnosis.validation_facts import Basis
+from pyiree_tf_support.diagnosis.validation_facts import Basis, NoWeightsToCompare
 from pyiree_tf_support.engine import benchmark, judge
 from pyiree_tf_support.engine.report_store import REPRODUCER, ReportStore
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
@@ -108,9 +108,14 @@ class NoSourceExaminer:
   def _save(
     self, trace: Trace, outcome: Outcome, file: BoundFile | None, wrong_calls: Sequence[int]
   ) -> None:
+    if file:
+      outcome.notes += sentences.lines_of(file.file.ready.notes)
     if file and self._settings.benchmark:
       _time(file, trace, outcome)
     self._store.save_trace(trace, outcome, wrong_calls)
+
+  def compares_weights_of(self, target_id: str) -> bool:
+    return file_diagnosis.has_weights(self._reference_file, [self._targets[target_id]])
 
   def compare_weights(self, target_id: str) -> Diagnosis | None:
     assert self._reference_file
@@ -118,10 +123,17 @@ class NoSourceExaminer:
     return file_diagnosis.compare_weights(self._reference_file, target, self._settings)
 
   def notes_on(self, report: Report, judged_ids: Sequence[str]) -> list[Statement]:
-    """Returns a note on each target that has functions which were not run."""
+    """Returns a note on each target that has functions which were not run.
+
+    A target whose weights cannot be read, beside others whose can, gets a note of its own.
+    """
     notes: list[Statement] = []
     for target_id in judged_ids:
       target = self._targets[target_id]
+      is_left_out = self.has_weights and not self.compares_weights_of(target_id)
+      if is_left_out and self._basis() == Basis.SAME_MODEL:
+        unread = NoWeightsToCompare(self._reference.name, is_a_file=True)
+        report[target_id].notes.append(sentences.sentence(unread))
       file = target.file.compiled
       run = [file.names.functions.get(method, method) for method in self._request.methods]
       others = file_ends.other_functions(file, [target.binding.function, *run])

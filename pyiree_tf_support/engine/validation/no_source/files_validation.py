@@ -299,11 +299,11 @@ class FilesValidation:
       found.append(reference.warning)
     own = self._files.reference
     for target in self._targets:
-      binding, backend = target.binding, target.file.backend
+      binding = target.binding
       places = [place for place in range(len(binding.returns)) if place not in binding.outputs]
       if places:
         names = [binding.returns[place].name or f"output_{place}" for place in places]
         found.append(reference_facts.OutputsNotCompared(target.file.id, tuple(names)))
-      if own and own.backend.runtime == backend.runtime and own.backend.path.samefile(backend.path):
+      if own and own.ready.is_same_as(target.file.ready):
         found.append(reference_facts.ComparedWithItself(target.file.id))
     return found

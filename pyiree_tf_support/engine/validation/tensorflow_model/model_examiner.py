@@ -79,6 +79,9 @@ class ModelExaminer:
     self.builder = comparison.builder
     return report
 
+  def compares_weights_of(self, target_id: str) -> bool:
+    return True
+
   def compare_weights(self, target_id: str) -> Diagnosis | None:
     return file_weights.compare_weights(self._targets[target_id], self._settings)
 
