@@ -2,6 +2,7 @@
 
 import runpy
 import shutil
+import subprocess
 import unittest
 from pathlib import Path
 
@@ -10,11 +11,14 @@ import pytest
 import tensorflow as tf
 
 from pyiree_tf_support import module_utils, tf_test_utils
+from pyiree_tf_support.backends.building import toolchain
+from pyiree_tf_support.backends.iree import tools
 from pyiree_tf_support.engine import given_parameters, shipped_files
 from pyiree_tf_support.engine.shipped_files import FileOptions
+from pyiree_tf_support.file_test_utils import validate
 from pyiree_tf_support.support.errors import UsageError
 from tests import stock_tools as stock
-from tests.harness import compare, module_of, shipped
+from tests.harness import compare, module_of, shipped, statuses
 from tests.shipped_forms import BIAS, WEIGHTS, archive, as_xxd, dense_vmfb
 
 X = np.random.default_rng(1).standard_normal((20, 3)).astype("f")
@@ -193,3 +197,80 @@ def test_other_archives_make_another_run(files):
 
   assert identity("weights.irpa") == identity("./weights.irpa")
   assert len({identity(), identity("weights.irpa"), identity("stale.irpa")}) == 3
+
+
+def test_a_reference_has_its_parameters_on_the_command_line_and_in_a_test(cli, files):
+  shutil.copy("m.vmfb", "new.vmfb")
+  words = ("m.vmfb", "weights.irpa", "new.vmfb")
+  ran = cli("validate", *words, "stale.irpa", "m.tflite", DATA, "--json")
+  assert ran.statuses == {"new.vmfb": "mismatch", "m.tflite": "match"}
+  assert cli("validate", *words, "weights.irpa", DATA, "--write_test=t/r_test.py").code == 0
+  assert written_test_passes("t/r_test.py")
+  for twice in ("m.vmfb m.vmfb stale.irpa", "m.vmfb weights.irpa m.vmfb stale.irpa"):
+    cli("validate", *twice.split(), DATA).refused("given twice", "--save_expected")
+  with pytest.raises(UsageError, match="weights.irpa holds only parameters"):
+    validate(["m.vmfb", "weights.irpa"], X, reference="m.tflite")
+
+
+def test_a_file_with_its_archive_is_a_file_on_its_own(cli, files):
+  np.save("y.npy", (X @ WEIGHTS + BIAS).argmax(axis=1))
+  words = ("m.vmfb", "weights.irpa", DATA, "--labels=y.npy", "--require=accuracy=0.9")
+  ran = cli("validate", *words, "--json", "--write_test=l_test.py")
+  assert ran.statuses == {"m.vmfb": "match"} and written_test_passes("l_test.py")
+
+
+def test_an_archive_that_was_found_is_named_on_both_sides(cli, files):
+  for name in ("m", "new"):
+    shutil.copy("weights.irpa", f"{name}.irpa")
+  shutil.copy("m.vmfb", "new.vmfb")
+  ran = cli("validate", "m.vmfb", "new.vmfb", DATA)
+  assert "m.irpa, which lies beside it" in ran.out and "new.irpa, which lies beside it" in ran.out
+
+
+def test_two_arrays_of_one_source_are_two_files(cli, files):
+  write_array("both.h", "m.tflite", "stale.tflite", "whole.vmfb")
+  report = validate(["both.h:stale", "both.h:whole"], X, reference="both.h:m")
+  assert statuses(report) == {"both.h:stale": "mismatch", "both.h:whole": "match"}
+  assert "Against both.h:m," in str(report) and "own file" not in str(report)
+  ran = cli("validate", "both.h:whole", "both.h:m", "both.h:whole", DATA, "--write_test=a_test.py")
+  assert ran.out.count("is the reference's own file") == 1 and written_test_passes("a_test.py")
+
+
+def test_a_file_is_judged_as_it_is_alone(files):
+  shutil.copy("m.vmfb", "near.vmfb")
+  archive(Path("near.irpa"), w=WEIGHTS * np.float32(1.001), b=BIAS)
+  softmax = module_of(lambda x: tf.nn.softmax(x @ WEIGHTS), tf.TensorSpec([2, 3]))
+  stock.tflite(softmax(), Path("softmax.tflite"))
+  for reference in ("m.tflite", "whole.vmfb"):
+    alone = validate("near.vmfb", X, reference=reference)["near.vmfb"]
+    beside = validate(["softmax.tflite", "near.vmfb"], X, reference=reference)["near.vmfb"]
+    assert (beside.status, beside.summary) == (alone.status, alone.summary)
+    assert beside.metrics == alone.metrics
+    assert ("weights cannot be read" in beside.notes[-1]) == (reference == "m.tflite")
+
+
+def test_a_default_build_from_torch_or_onnx_is_told_the_flag_that_it_needs(cli, files):
+  kind = "!torch.vtensor<[2,3],f32>"
+  Path("neg.mlir").write_text(
+    f"func.func @main(%x: {kind}) -> {kind} {{\n"
+    f"  %y = torch.aten.neg %x : {kind} -> {kind}\n  return %y : {kind}\n}}\n"
+  )
+  np.save("y.npy", -X)
+  flag = "--iree-torch-emit-async-entry-points=false"
+  device = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=vmvx"]
+  for name, flags in {"default.vmfb": [], "flagged.vmfb": [flag]}.items():
+    command = [tools.find_tool("iree-compile"), "neg.mlir", *device, *flags, "-o", name]
+    subprocess.run(command, check=True)
+  cli("validate", "default.vmfb", DATA, "--expected=y.npy").refused("does not declare", flag)
+  assert cli("validate", "flagged.vmfb", DATA, "--expected=y.npy").code == 0
+
+
+def test_iree_says_that_it_lacks_its_importer(monkeypatch):
+  installed = toolchain.version
+
+  def version(package):
+    return toolchain.NOT_INSTALLED if package == "iree-tools-tf" else installed(package)
+
+  monkeypatch.setattr(toolchain, "version", version)
+  assert module_utils.IreeBackend("vmvx").unavailable_reason().endswith("install iree-tools-tf")
+  assert module_utils.IreeBackend("vmvx", route="xla").unavailable_reason() is None

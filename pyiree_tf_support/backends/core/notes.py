@@ -77,6 +77,11 @@ class ParametersFoundBeside(Fact):
 
 
 @dataclasses.dataclass(frozen=True)
+class WeightsCannotBeRead(Fact):
+  """A file was judged by its answers alone, beside others whose weights were compared."""
+
+
+@dataclasses.dataclass(frozen=True)
 class ParametersNotUsed(Fact):
   """A file took nothing from one of its archives as it started."""
 

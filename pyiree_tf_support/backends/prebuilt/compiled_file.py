@@ -99,6 +99,7 @@ class CompiledFile(Program):
     *,
     may_split: bool = True,
     others: Sequence[str] = (),
+    owner: str = "the source",
   ) -> str:
     """Matches a method to the file, and returns the key to call it by.
 
@@ -108,14 +109,15 @@ class CompiledFile(Program):
       method: Tells the source's methods apart, since one function cannot stand for two.
       may_split: Whether one call may become several, which is not so for a method with state.
       others: The names of the source's other methods, which a mapping may be meant for.
+      owner: What a message calls that which has the method.
     """
     names = list(interface["functions"])
     names += [self._function_names[name] for name in names if name in self._function_names]
     name = self._choose_function(names, method, others)
     function = self.functions[name]
     try:
-      inputs = self._places("inputs", interface, source, function, others)
-      outputs = self._places("outputs", interface, source, function, others)
+      inputs = self._places("inputs", interface, source, function, others, owner)
+      outputs = self._places("outputs", interface, source, function, others, owner)
     except ValueError as error:
       raise FileError(f"{names[0]} does not fit {name} in {self.path}: {error}.") from None
     binding = Binding(
@@ -165,6 +167,7 @@ class CompiledFile(Program):
     source: DeclaredFunction,
     function: DeclaredFunction,
     others: Sequence[str],
+    owner: str,
   ) -> list[int]:
     """Returns the position in a function of each of the source's `inputs` or `outputs`."""
     namings, given = interface[side]["names"], getattr(self.names, side)
@@ -173,7 +176,7 @@ class CompiledFile(Program):
     ours, theirs = getattr(source, side), getattr(function, side)
     order = interface[side].get(function.order or matching.OWN_ORDER, range(len(ours)))
     has_names = interface[side].get("has_names", True)
-    return matching.pair(side, namings, ours, theirs, order, given, has_names=has_names)
+    return matching.pair(side, namings, ours, theirs, order, given, has_names, owner)
 
   def bound_function(self, key: str) -> FileFunction:
     """Returns the function that a key from `bind` stands for."""

@@ -98,6 +98,7 @@ def pair(
   order: Sequence[int] | None,
   given: Mapping[NameOrPosition, NameOrPosition],
   has_names: bool = True,
+  owner: str = "the source",
 ) -> list[int]:
   """Returns the position in the file of each of the source's tensors, or raises `ValueError`.
 
@@ -110,14 +111,15 @@ def pair(
     order: The source's positions, in the order that a file with no names should have them, or
       None if that is not known.
     has_names: False if the `namings` only count the source's tensors, as for those of a `.vmfb`.
+    owner: What a message calls that which has our tensors.
   """
+  our_list = _listed(ours if has_names else [tensor._replace(name=None) for tensor in ours])
+  both_sides = f"{owner} has {our_list}, and the file has {_listed(theirs)}"
   # The file may have more outputs than the source, but it must have the very same inputs.
   if len(theirs) < len(ours) or side == "inputs" and len(theirs) > len(ours):
     counted = text.count(len(ours), side.removesuffix("s"))
-    raise ValueError(
-      f"the source has {counted} where the file has {len(theirs)}: {_both_sides(ours, theirs)}"
-    )
-  chosen = _users_pairs(side, namings, ours, theirs, given)
+    raise ValueError(f"{owner} has {counted} where the file has {len(theirs)}: {both_sides}")
+  chosen = _users_pairs(side, namings, theirs, given, both_sides)
   guesses = _guesses(namings, ours, theirs, order)
   if not has_names:  # A count says nothing in an unknown order, and less than the types in any.
     guesses = [each for each in guesses if order is not None and _all_fit(ours, theirs, each)]
@@ -126,16 +128,16 @@ def pair(
       if place is not None and position not in chosen and place not in chosen.values():
         chosen[position] = place
   while len(chosen) < len(ours):
-    chosen.update(_forced_by_type(side, ours, theirs, chosen))
+    chosen.update(_forced_by_type(side, ours, theirs, chosen, both_sides))
   return [chosen[position] for position in range(len(ours))]
 
 
 def _users_pairs(
   side: str,
   namings: Sequence[Sequence[str]],
-  ours: Sequence[Tensor],
   theirs: Sequence[Tensor],
   given: Mapping[NameOrPosition, NameOrPosition],
+  both_sides: str,
 ) -> dict[int, int]:
   """Returns the user's mapping as `{position: place}`, or raises `ValueError`."""
   chosen: dict[int, int] = {}
@@ -144,7 +146,7 @@ def _users_pairs(
     position, place = position_of(key, namings), position_of(value, their_namings)
     if position is None or place is None or place in chosen.values():
       what = side.removesuffix("s")
-      raise ValueError(f"cannot map the {what} {key} to {value}: {_both_sides(ours, theirs)}")
+      raise ValueError(f"cannot map the {what} {key} to {value}: {both_sides}")
     chosen[position] = place
   return chosen
 
@@ -222,7 +224,11 @@ def _without_numbered(naming: Sequence[str], guess: Guess) -> Guess:
 
 
 def _forced_by_type(
-  side: str, ours: Sequence[Tensor], theirs: Sequence[Tensor], chosen: Mapping[int, int]
+  side: str,
+  ours: Sequence[Tensor],
+  theirs: Sequence[Tensor],
+  chosen: Mapping[int, int],
+  both_sides: str,
 ) -> dict[int, int]:
   """Returns the places of the tensors that fit only one of those left, or raises `ValueError`."""
   rest = [position for position in range(len(ours)) if position not in chosen]
@@ -234,9 +240,7 @@ def _forced_by_type(
   # Nothing more can be paired. The error suggests a mapping for the first tensor that is left.
   place = (candidates[rest[0]] or free)[0]
   example = how_to_map(side, str(ours[rest[0]].name), theirs[place].name or str(place))
-  raise ValueError(
-    f"nothing says which value is which: {_both_sides(ours, theirs)}. Say so, as in {example}"
-  )
+  raise ValueError(f"nothing says which value is which: {both_sides}. Say so, as in {example}")
 
 
 def _candidates(tensor: Tensor, theirs: Sequence[Tensor], free: list[int]) -> list[int]:
@@ -295,10 +299,6 @@ def _kind(dtype: str | None) -> str | None:
     return dtype
   found = dtypes.as_dtype(dtype)
   return "f" if dtypes.is_float(found) else found.kind.replace("u", "i")
-
-
-def _both_sides(ours: Sequence[Tensor], theirs: Sequence[Tensor]) -> str:
-  return f"the source has {_listed(ours)}, and the file has {_listed(theirs)}"
 
 
 def _listed(tensors: Sequence[Tensor]) -> str:

@@ -90,7 +90,9 @@ class Judge:
     compared = None
     weights = None
     examiner = self._reference.examiner
-    if examiner and examiner.compares_weights_of(score.target.id) and score.basis == Basis.SAME_MODEL:
+    if (
+      examiner and examiner.compares_weights_of(score.target.id) and score.basis == Basis.SAME_MODEL
+    ):
       compared = examiner.compare_weights(score.target.id)
       weights = identity.weights_of(traits, outputs, compared, examined)
       if identity.answers_say_nothing(traits, outputs):

@@ -117,7 +117,7 @@ class Stream:
     writes_state = self.reference.writes_state()
     first_answers = []
     for score in self.scores:
-      score.origins = self._origins
+      score.origins = self._origins or score.target.origins()
       first_answers.append(_first_answer(score, probe))
     if not self.reference.shows_state:
       self._look_for_state_in_the_targets(probe, first_answers)

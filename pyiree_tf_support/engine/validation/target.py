@@ -10,6 +10,7 @@ from pyiree_tf_support.backends.file_ranges import FileRanges
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
+from pyiree_tf_support.values.origin import Origin
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +71,10 @@ class ValidationTarget(abc.ABC):
   def writes_state(self) -> bool:
     """Whether its calls are known to write state, even if no answer has shown that."""
     return False
+
+  def origins(self) -> Mapping[str, Origin]:
+    """Returns what kind of thing each output is, for a reference that cannot say."""
+    return {}
 
   def copy_for(self, lane: object) -> "ValidationTarget | None":
     """Returns a copy to share its calls, which loads its file under this `Job.lane`, or None."""

@@ -49,6 +49,11 @@ def _parameters_found_beside(fact: notes.ParametersFoundBeside) -> Iterator[str]
 
 
 @words_for.register
+def _weights_cannot_be_read(fact: notes.WeightsCannotBeRead) -> Iterator[str]:
+  yield "its weights cannot be read, so only its answers were judged"
+
+
+@words_for.register
 def _parameters_not_used(fact: notes.ParametersNotUsed) -> Iterator[str]:
   yield f"took no parameter from {fact.archive} as it started"
 

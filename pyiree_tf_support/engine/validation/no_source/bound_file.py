@@ -75,7 +75,9 @@ class BoundFile:
       for name, spec in zip(ends.output_names, specs.outputs, strict=True)
     ]
     source = DeclaredFunction(inputs, outputs)
-    self._key = file.compiled.bind(interface, source, specs.name, others=interface["others"])
+    self._key = file.compiled.bind(
+      interface, source, specs.name, others=interface["others"], owner="the reference"
+    )
     self.binding = file.compiled.bindings[self._key]
     self.function = file.compiled.bound_function(self._key)
     self._instance: Instance | None = None
@@ -146,13 +148,11 @@ class BoundFile:
       return file_ranges.outline_of(self.function)
     return FileOutline()
 
-
-def origins_in(files: Sequence[BoundFile]) -> dict[str, Origin]:
-  """Returns what kind of thing each output is, by the first of these files that can be read."""
-  for file in files:
-    if file.outline.origins:
-      return dict(zip(file.ends.output_names, file.outline.origins, strict=True))
-  return {}
+  def origins(self) -> dict[str, Origin]:
+    """Returns what kind of thing each output is, or nothing if the file's ops cannot be read."""
+    if not self.outline.origins:
+      return {}
+    return dict(zip(self.ends.output_names, self.outline.origins, strict=True))
 
 
 class FileTarget(ValidationTarget):
@@ -184,6 +184,9 @@ class FileTarget(ValidationTarget):
 
   def writes_state(self) -> bool:
     return self.bound.outline.writes_state
+
+  def origins(self) -> Mapping[str, Origin]:
+    return self.bound.origins()
 
   def copy_for(self, lane: object) -> ValidationTarget:
     return FileTarget(self.bound.in_lane(lane))

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pyiree_tf_support.backends.core.notes import WeightsCannotBeRead
 from pyiree_tf_support.diagnosis import reference_facts
 from pyiree_tf_support.diagnosis.files import file_worker
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
 from pyiree_tf_support.diagnosis.result import Diagnosis
-from pyiree_tf_support.diagnosis.validation_facts import Basis, NoWeightsToCompare
+from pyiree_tf_support.diagnosis.validation_facts import Basis
 from pyiree_tf_support.engine import benchmark, judge
 from pyiree_tf_support.engine.report_store import REPRODUCER, ReportStore
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
@@ -132,8 +133,7 @@ class NoSourceExaminer:
       target = self._targets[target_id]
       is_left_out = self.has_weights and not self.compares_weights_of(target_id)
       if is_left_out and self._basis() == Basis.SAME_MODEL:
-        unread = NoWeightsToCompare(self._reference.name, is_a_file=True)
-        report[target_id].notes.append(sentences.sentence(unread))
+        report[target_id].notes.append(sentences.sentence(WeightsCannotBeRead()))
       file = target.file.compiled
       run = [file.names.functions.get(method, method) for method in self._request.methods]
       others = file_ends.other_functions(file, [target.binding.function, *run])

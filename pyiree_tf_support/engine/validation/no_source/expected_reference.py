@@ -2,13 +2,13 @@
 
 import collections
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from pyiree_tf_support.diagnosis.reference_facts import ExpectedAreIntegers, ReferenceKind
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.channel_order import ChannelsAt
 from pyiree_tf_support.engine.validation.no_source import output_fits
-from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile, origins_in
+from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile
 from pyiree_tf_support.engine.validation.no_source.given_function import GivenFunction
 from pyiree_tf_support.engine.validation.no_source.given_outputs import GivenOutputs
 from pyiree_tf_support.engine.validation.no_source.layouts import FirstAnswers
@@ -19,7 +19,6 @@ from pyiree_tf_support.engine.validation.reference import BadReferenceError, Ref
 from pyiree_tf_support.engine.validation.specs import Interface
 from pyiree_tf_support.support.errors import UsageError, summarize_exception
 from pyiree_tf_support.values import text
-from pyiree_tf_support.values.origin import Origin
 
 
 class ExpectedReference(Reference):
@@ -59,9 +58,6 @@ class ExpectedReference(Reference):
 
   def answer(self, call: Call) -> Outputs:
     return self._fits.outputs(self._given.rows(call), call)
-
-  def origins(self) -> Mapping[str, Origin]:
-    return origins_in(self._targets)
 
   def interface(self) -> Interface:
     return self.ends.interface

@@ -8,7 +8,7 @@ import numpy as np
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
-from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile, origins_in
+from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile
 from pyiree_tf_support.engine.validation.reference import Reference
 from pyiree_tf_support.engine.validation.specs import Interface, MethodSpecs
 from pyiree_tf_support.traces.recording import CallRecord
@@ -44,7 +44,7 @@ class FileReference(Reference):
     return FileReference(self.bound.in_lane(lane), self._targets)
 
   def origins(self) -> Mapping[str, Origin]:
-    return origins_in([self.bound, *self._targets])
+    return self.bound.origins()
 
   def interface(self) -> Interface:
     return self.bound.ends.interface
@@ -69,9 +69,6 @@ class LabelsReference(Reference):
   def answer(self, call: Call) -> Outputs:
     labels = call.samples.labels
     return {"labels": np.zeros(0) if labels is None else labels}
-
-  def origins(self) -> Mapping[str, Origin]:
-    return origins_in(self._targets)
 
   def input_scales(self) -> Mapping[int, InputScale]:
     return self._targets[0].input_scales()

@@ -13,7 +13,7 @@ from pyiree_tf_support.engine.validation import channel_order, recorder, specs
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
 from pyiree_tf_support.engine.validation.no_source import given_outputs, other_samples
-from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile, origins_in
+from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile
 from pyiree_tf_support.engine.validation.no_source.file_ends import MethodEnds
 from pyiree_tf_support.engine.validation.recorder import RecordedMethod
 from pyiree_tf_support.engine.validation.reference import BadReferenceError, Reference, StateSeen
@@ -157,7 +157,7 @@ class RecordedReference(Reference):
     return self._method.state in (StateSeen.WRITTEN, StateSeen.CHANGES)
 
   def origins(self) -> Mapping[str, Origin]:
-    return self._method.origins or origins_in(self._targets)
+    return self._method.origins
 
   def interface(self) -> Interface:
     return self._method.interface
