@@ -17,7 +17,7 @@ from pyiree_tf_support.models.model import Model
 from tests import stock_tools as stock
 from tests.harness import flags_set, module_of, statuses
 from tests.samples import vendor_package
-from tests.small_files import LABELS, ROW, WEIGHTS, X, classify
+from tests.small_files import LABELS, ROW, WEIGHTS, Running, X, classify
 
 PIXELS = np.uint8(X * 255)
 SOUND = ["int8", "uint8", "single", "triple", "bare_float"]
@@ -92,6 +92,26 @@ def test_state_is_kept_on_both_sides_unless_the_app_resets_it(tmp_path):
   assert not validate(plain, after_zeros, reference="running.tflite")
   assert validate("running.tflite", X[:20], reference=plain, reset_state=True)
   assert validate(plain, X[:20], reference="running.tflite", reset_state=True)
+
+
+def test_a_vmfbs_state_is_kept_although_the_first_sample_hides_it(tmp_path):
+  vmfb = stock.vmfb(stock.saved(Running(), tmp_path / "with_state"), tmp_path / "running.vmfb")
+  after_zeros = np.vstack([np.zeros((1, 8)), X[:100]])
+  for jobs in (1, 2):
+    report = validate([vmfb, "running.tflite"], after_zeros, reference=vmfb, jobs=jobs)
+    assert all(each.metrics["output"]["snr_db"] > 100 for each in report.values()) and report
+
+
+def test_a_reference_that_takes_bytes(tmp_path):
+  def scores(x):
+    return tf.cast(x, tf.float32) / 255 @ WEIGHTS
+
+  saved = stock.saved(module_of(scores, tf.TensorSpec([1, 8], tf.uint8))(), tmp_path / "of_bytes")
+  tflite = stock.tflite(saved, tmp_path / "bytes.tflite")
+  assert validate(tflite, PIXELS, reference=stock.vmfb(saved, tmp_path / "bytes.vmfb"))
+  of_floats = module_of(scores, tf.TensorSpec([1, 8]))()
+  quantized = stock.tflite(of_floats, tmp_path / "q.tflite", [*PIXELS, np.full(8, 255)], "int8")
+  assert validate(quantized, PIXELS, reference=tflite)
 
 
 def test_a_state_that_was_not_fed_back_is_inconclusive():

@@ -77,6 +77,14 @@ class ParametersFoundBeside(Fact):
 
 
 @dataclasses.dataclass(frozen=True)
+class NoteOnReference(Fact):
+  """What the reference's file did with its parameters. A report shows only the targets' notes."""
+
+  reference: str
+  note: Fact
+
+
+@dataclasses.dataclass(frozen=True)
 class WeightsCannotBeRead(Fact):
   """A file was judged by its answers alone, beside others whose weights were compared."""
 

@@ -29,7 +29,8 @@ _SIGNLESS = {
   int(getattr(rt.HalElementType, f"INT_{bits}")): f"int{bits}" for bits in (8, 16, 32, 64)
 }
 # What the compiler's demotion and promotion flags make of an argument's type.
-_CONVERTED_DTYPES = ("float16", "bfloat16", "float32", "int32")
+_CONVERTED_DTYPES = ("float16", "bfloat16", "float32", "int32", "uint32")
+_DECLARED_TENSOR = r"%\w+: tensor<((?:[\d?]+x)*)(\w+(?:<\w+>)?)([^%]*)"
 _BY_MLIR_TYPE = {mlir: name for name, mlir in dtypes.MLIR_TYPES.items()}
 _OTHER_ARCHIVES = ("safetensors", "gguf")  # What IREE takes parameters from, besides an `.irpa`.
 _HOST_DRIVERS = ("local-task", "local-sync")
@@ -93,7 +94,10 @@ def _parse_tensors(declared: str) -> list[tuple[None, str | None, list[int | Non
   For example, `%x: tensor<?x3xf32>` gives `[(None, "float32", [None, 3])]`.
   """
   tensors = []
-  for sizes, element in re.findall(r"%\w+: tensor<((?:[\d?]+x)*)(\w+(?:<\w+>)?)", declared):
+  for sizes, element, rest in re.findall(_DECLARED_TENSOR, declared):
+    # The compiler drops an integer's sign from its type, and keeps it in an attribute.
+    if re.search(rf"iree\.abi\.encoding = tensor<[\d?x]*u{element}>", rest):
+      element = f"u{element}"
     shape = [None if size == "?" else int(size) for size in sizes.split("x")[:-1]]
     tensors.append((None, _BY_MLIR_TYPE.get(element), shape))
   return tensors

@@ -83,6 +83,7 @@ class Reference(abc.ABC):
     specs: What it takes and gives.
     examiner: With none, a target is judged on its figures alone.
     may_reuse_arrays: It may write to its inputs, or to what it has returned, so both are copied.
+    may_hide_state: It may have state that neither `writes_state` nor a repeated call shows.
     may_refuse_batches: It may fail on a batch, although its batch size is open.
     shows_state: A repeated call shows whether it has state, and `reset` undoes that call. If not,
       it is taken to have state just where a target has.
@@ -97,6 +98,7 @@ class Reference(abc.ABC):
   examiner: ReferenceExaminer | None = None
   may_reuse_arrays = True
   may_refuse_batches = False
+  may_hide_state = False
   shows_state = True
   changed_when_repeated = False
   runs_apart = False

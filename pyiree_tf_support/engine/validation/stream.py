@@ -212,6 +212,8 @@ class Stream:
       self._try_a_batch_on_the_reference(call)
     for score in self.scores:
       score.try_a_batch(call)
+    if self.reference.may_hide_state:  # Only some of the sides have had that batch.
+      self._reset()
     if self.reference_batch_failure or any(score.batch_failure for score in self.scores):
       return in_batches(batches, 1)
     return batches

@@ -49,6 +49,11 @@ def _parameters_found_beside(fact: notes.ParametersFoundBeside) -> Iterator[str]
 
 
 @words_for.register
+def _note_on_reference(fact: notes.NoteOnReference) -> Iterator[str]:
+  yield f"The reference {fact.reference} {sentence(fact.note)}."
+
+
+@words_for.register
 def _weights_cannot_be_read(fact: notes.WeightsCannotBeRead) -> Iterator[str]:
   yield "its weights cannot be read, so only its answers were judged"
 

@@ -133,6 +133,9 @@ def targets_of(files: Files) -> list[NamedBackend]:
     return [NamedBackend(name, name, _backend_of(file)) for name, file in files.items()]
   if isinstance(files, str) or not isinstance(files, Iterable):
     files = [files]
+  files = list(files)
+  for file in files:  # Or the .vmfb before it would be said to lack one.
+    _refuse_an_archive(file)
   backends = [_backend_of(file) for file in files]
   names = [backend.shipped.name for backend in backends]
   if len(set(names)) < len(names):  # Two files of one name go by their paths.
@@ -154,11 +157,15 @@ def _backend_of(file: OneFile) -> PrebuiltBackend:
   return file
 
 
-def _started(path: Path, options: FileOptions) -> PrebuiltBackend:
-  if archives.is_archive(path):
+def _refuse_an_archive(file: OneFile) -> None:
+  if isinstance(file, (str, os.PathLike)) and archives.is_archive(Path(file)):
     raise UsageError(
-      f"{path} holds only parameters. Give it as PrebuiltBackend(FILE.vmfb, parameters=...)."
+      f"{file} holds only parameters. Give it as PrebuiltBackend(FILE.vmfb, parameters=...)."
     )
+
+
+def _started(path: Path, options: FileOptions) -> PrebuiltBackend:
+  _refuse_an_archive(path)
   (named,) = shipped_files.targets([path], options)
   return typing.cast(PrebuiltBackend, named.backend)
 

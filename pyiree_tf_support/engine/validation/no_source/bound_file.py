@@ -110,7 +110,12 @@ class BoundFile:
 
   def calls_for(self, inputs: Sequence[np.ndarray]) -> FileCalls:
     """Returns a call as the file gets it, for an examination of its ops."""
-    return self.file.compiled.unquantized_calls(self._key, inputs)
+    arrays = []
+    for array, wanted in zip(inputs, self.ends.specs.inputs, strict=True):
+      # They may come from another file's call, which has floats where this one takes integers.
+      takes_integers = "int" in str(wanted.dtype)
+      arrays.append(array.astype(str(wanted.dtype), copy=False) if takes_integers else array)
+    return self.file.compiled.unquantized_calls(self._key, arrays)
 
   def reset(self) -> None:
     self._instance = None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.backends.core.notes import WeightsCannotBeRead
+from pyiree_tf_support.backends.core.notes import NoteOnReference, WeightsCannotBeRead
 from pyiree_tf_support.diagnosis import reference_facts
 from pyiree_tf_support.diagnosis.files import file_worker
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
@@ -84,6 +84,7 @@ class NoSourceExaminer:
     actual = side.recorded(calls, target.reset)
     findings = list(compare.findings(expected.trace, actual.trace))
     outcome = judge.judge_target(expected, actual, findings)
+    outcome.notes += sentences.lines_of(target.file.ready.notes)
     self._save(actual.trace, outcome, target, [finding.index for finding in findings])
     if outcome.status == Status.MISMATCH:
       case = FileCase(
@@ -109,8 +110,6 @@ class NoSourceExaminer:
   def _save(
     self, trace: Trace, outcome: Outcome, file: BoundFile | None, wrong_calls: Sequence[int]
   ) -> None:
-    if file:
-      outcome.notes += sentences.lines_of(file.file.ready.notes)
     if file and self._settings.benchmark:
       _time(file, trace, outcome)
     self._store.save_trace(trace, outcome, wrong_calls)
@@ -124,11 +123,14 @@ class NoSourceExaminer:
     return file_diagnosis.compare_weights(self._reference_file, target, self._settings)
 
   def notes_on(self, report: Report, judged_ids: Sequence[str]) -> list[Statement]:
-    """Returns a note on each target that has functions which were not run.
+    """Returns the reference's notes, and one on each target with functions that were not run.
 
     A target whose weights cannot be read, beside others whose can, gets a note of its own.
     """
     notes: list[Statement] = []
+    if self._reference_file:
+      own = self._reference_file.file
+      notes += [NoteOnReference(own.name, note) for note in own.ready.notes]
     for target_id in judged_ids:
       target = self._targets[target_id]
       is_left_out = self.has_weights and not self.compares_weights_of(target_id)

@@ -29,6 +29,7 @@ class FileReference(Reference):
     self.id = bound.file.id
     self.name = bound.file.name
     self.specs = _with_borrowed_names(bound, targets)
+    self.may_hide_state = not bound.file.backend.shows_tensors
     self.takes_one_core = bound.file.backend.runtime.takes_one_core
 
   def answer(self, call: Call) -> Outputs:

@@ -74,7 +74,6 @@ class RecordedReference(Reference):
       )
     self.count = self._starts[-1]
     self.warning: DecodedByAnotherPillow | None = None
-    self._targets: Sequence[BoundFile] = ()
     self._latest: tuple[int, RecordedRows] | None = None
     self._require_the_options(recorder.options_of(request))
 
@@ -92,8 +91,7 @@ class RecordedReference(Reference):
       )
 
   def watch(self, targets: Sequence[BoundFile]) -> None:
-    """Takes the targets, and raises if one takes its samples at another size."""
-    self._targets = targets
+    """Raises if a target takes its samples at another size."""
     for target in targets:
       for wanted, tensor in zip(
         self.specs.inputs, target.binding.takes_in_source_order, strict=True
