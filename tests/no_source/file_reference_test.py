@@ -111,7 +111,8 @@ def test_a_reference_that_takes_bytes(tmp_path):
   assert validate(tflite, PIXELS, reference=stock.vmfb(saved, tmp_path / "bytes.vmfb"))
   of_floats = module_of(scores, tf.TensorSpec([1, 8]))()
   quantized = stock.tflite(of_floats, tmp_path / "q.tflite", [*PIXELS, np.full(8, 255)], "int8")
-  assert validate(quantized, PIXELS, reference=tflite)
+  # It lacks the reference's cast, so its weights are not confirmed, and it needs a requirement.
+  assert validate(quantized, PIXELS, reference=tflite, require={"snr_db": 30})
 
 
 def test_a_state_that_was_not_fed_back_is_inconclusive():

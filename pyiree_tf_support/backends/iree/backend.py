@@ -97,7 +97,8 @@ class IreeBackend(
     return f"{self.runtime.timing_setup(threads)}, compiled with {compiled}"
 
   def unavailable_reason(self) -> str | None:
-    for package in _PACKAGES if self.route == "xla" else (*_PACKAGES, _IMPORTER):
+    importers = [] if self.route == "xla" else [_IMPORTER]
+    for package in (*_PACKAGES, *importers):
       if reason := toolchain.lack_of(package):
         return reason
     # A target that we do not know has a driver of the same name, unless the user gave a device.

@@ -113,8 +113,7 @@ def pair(
     has_names: False if the `namings` only count the source's tensors, as for those of a `.vmfb`.
     owner: What a message calls that which has our tensors.
   """
-  our_list = _listed(ours if has_names else [tensor._replace(name=None) for tensor in ours])
-  both_sides = f"{owner} has {our_list}, and the file has {_listed(theirs)}"
+  both_sides = f"{owner} has {_listed(ours, has_names)}, and the file has {_listed(theirs)}"
   # The file may have more outputs than the source, but it must have the very same inputs.
   if len(theirs) < len(ours) or side == "inputs" and len(theirs) > len(ours):
     counted = text.count(len(ours), side.removesuffix("s"))
@@ -301,5 +300,7 @@ def _kind(dtype: str | None) -> str | None:
   return "f" if dtypes.is_float(found) else found.kind.replace("u", "i")
 
 
-def _listed(tensors: Sequence[Tensor]) -> str:
+def _listed(tensors: Sequence[Tensor], has_names: bool = True) -> str:
+  if not has_names:
+    tensors = [tensor._replace(name=None) for tensor in tensors]
   return ", ".join(f"{t.name or i} ({t.type})" for i, t in enumerate(tensors)) or "none"
