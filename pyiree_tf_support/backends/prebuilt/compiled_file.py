@@ -32,12 +32,18 @@ class CompiledFile(Program):
   Args:
     reader: None for a kind of file that only the description beside it can tell about.
     names: What the user has said of which function and value is which.
+    shown_as: What messages and traces call it, if its `path` is a temporary file.
   """
 
   def __init__(
-    self, path: Path, runtime: Runtime, reader: CompiledFileReader | None, names: NameMap
+    self,
+    path: Path,
+    runtime: Runtime,
+    reader: CompiledFileReader | None,
+    names: NameMap,
+    shown_as: str | None = None,
   ) -> None:
-    self.path = str(path)
+    self.path = shown_as or str(path)
     self.names = names
     self.bindings: dict[str, Binding] = {}
     self._reader = reader
@@ -51,7 +57,10 @@ class CompiledFile(Program):
       self.functions = {name: DeclaredFunction.from_fields(signatures[name]) for name in signatures}
       options = described.options
     else:
-      self.functions = _read_functions(path, runtime, reader)
+      self.functions = _read_functions(path, self.path, runtime, reader)
+      if reader and not self.functions:
+        undeclared = f"{self.path} does not declare what any function takes and returns."
+        raise FileError(f"{undeclared} {reader.how_to_declare}")
       options = _options_for_raw_values(self.functions)
       if described:
         self._take_hints(described)
@@ -90,6 +99,7 @@ class CompiledFile(Program):
     *,
     may_split: bool = True,
     others: Sequence[str] = (),
+    owner: str = "the source",
   ) -> str:
     """Matches a method to the file, and returns the key to call it by.
 
@@ -99,14 +109,15 @@ class CompiledFile(Program):
       method: Tells the source's methods apart, since one function cannot stand for two.
       may_split: Whether one call may become several, which is not so for a method with state.
       others: The names of the source's other methods, which a mapping may be meant for.
+      owner: What a message calls that which has the method.
     """
     names = list(interface["functions"])
     names += [self._function_names[name] for name in names if name in self._function_names]
     name = self._choose_function(names, method, others)
     function = self.functions[name]
     try:
-      inputs = self._places("inputs", interface, source, function, others)
-      outputs = self._places("outputs", interface, source, function, others)
+      inputs = self._places("inputs", interface, source, function, others, owner)
+      outputs = self._places("outputs", interface, source, function, others, owner)
     except ValueError as error:
       raise FileError(f"{names[0]} does not fit {name} in {self.path}: {error}.") from None
     binding = Binding(
@@ -156,6 +167,7 @@ class CompiledFile(Program):
     source: DeclaredFunction,
     function: DeclaredFunction,
     others: Sequence[str],
+    owner: str,
   ) -> list[int]:
     """Returns the position in a function of each of the source's `inputs` or `outputs`."""
     namings, given = interface[side]["names"], getattr(self.names, side)
@@ -164,7 +176,7 @@ class CompiledFile(Program):
     ours, theirs = getattr(source, side), getattr(function, side)
     order = interface[side].get(function.order or matching.OWN_ORDER, range(len(ours)))
     has_names = interface[side].get("has_names", True)
-    return matching.pair(side, namings, ours, theirs, order, given, has_names=has_names)
+    return matching.pair(side, namings, ours, theirs, order, given, has_names, owner)
 
   def bound_function(self, key: str) -> FileFunction:
     """Returns the function that a key from `bind` stands for."""
@@ -249,7 +261,7 @@ def _is_described_runtime(runtime: Runtime, described: FileDescription) -> bool:
 
 
 def _read_functions(
-  path: Path, runtime: Runtime, reader: CompiledFileReader | None
+  path: Path, shown_as: str, runtime: Runtime, reader: CompiledFileReader | None
 ) -> dict[str, DeclaredFunction]:
   if reader is None:
     raise FileError(f"{path} is not a compiled program. Give a .tflite or a .vmfb file.")
@@ -258,7 +270,7 @@ def _read_functions(
   except BackendError as error:
     cause, parser = error.failure.summary.rstrip("."), reader.parser.version()
     raise FileError(
-      f"{parser} cannot read {path} ({cause}). Copy it or compile it again."
+      f"{parser} cannot read {shown_as} ({cause}). Copy it or compile it again."
     ) from None
 
 

@@ -55,13 +55,16 @@ class ReferenceExaminer(Protocol):
   """The part of a reference that can say why a target's answers differ. Not all have one.
 
   Attributes:
-    has_weights: Whether the targets are to have the reference's own weights.
+    has_weights: Whether any of the targets is to have the reference's own weights.
   """
 
   has_weights: bool
 
   def examine(self, calls: CallsToExamine) -> Report:
     """Runs the worst calls again, and returns a report with each target's diagnosis."""
+
+  def compares_weights_of(self, target_id: str) -> bool:
+    """Whether the pass rule asks for this target's weights. The other targets have no say."""
 
   def compare_weights(self, target_id: str) -> Diagnosis | None:
     """Compares a target's weights with the reference's. Returns None if they cannot be read."""
@@ -80,6 +83,7 @@ class Reference(abc.ABC):
     specs: What it takes and gives.
     examiner: With none, a target is judged on its figures alone.
     may_reuse_arrays: It may write to its inputs, or to what it has returned, so both are copied.
+    may_hide_state: It may have state that neither `writes_state` nor a repeated call shows.
     may_refuse_batches: It may fail on a batch, although its batch size is open.
     shows_state: A repeated call shows whether it has state, and `reset` undoes that call. If not,
       it is taken to have state just where a target has.
@@ -96,6 +100,7 @@ class Reference(abc.ABC):
   examiner: ReferenceExaminer | None = None
   may_reuse_arrays = True
   may_refuse_batches = False
+  may_hide_state = False
   shows_state = True
   changed_when_repeated = False
   has_low_precision = False

@@ -117,7 +117,7 @@ class Stream:
     writes_state = self.reference.writes_state()
     first_answers = []
     for score in self.scores:
-      score.origins = self._origins
+      score.origins = self._origins or score.target.origins()
       first_answers.append(_first_answer(score, probe))
     if not self.reference.shows_state:
       self._look_for_state_in_the_targets(probe, first_answers)
@@ -212,6 +212,8 @@ class Stream:
       self._try_a_batch_on_the_reference(call)
     for score in self.scores:
       score.try_a_batch(call)
+    if self.reference.may_hide_state:  # Only some of the sides have had that batch.
+      self._reset()
     if self.reference_batch_failure or any(score.batch_failure for score in self.scores):
       return in_batches(batches, 1)
     return batches

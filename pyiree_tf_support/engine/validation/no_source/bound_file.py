@@ -15,6 +15,7 @@ from pyiree_tf_support.backends.core.programs import Instance, Job
 from pyiree_tf_support.backends.file_ranges import FileOutline, FileRanges
 from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
 from pyiree_tf_support.backends.prebuilt.compiled_file import CompiledFile
+from pyiree_tf_support.backends.prebuilt.shipped import ReadyFile
 from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.backends.runtimes.file_reader import DeclaredFunction, Tensor
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
@@ -40,12 +41,14 @@ class ReadFile:
   name: str
   id: str
   backend: PrebuiltBackend
+  ready: ReadyFile
   compiled: CompiledFile
 
   @classmethod
   def of(cls, named: NamedBackend) -> "ReadFile":
     backend = typing.cast(PrebuiltBackend, named.backend)
-    return cls(named.name, named.id, backend, backend.read())
+    ready = backend.ready()
+    return cls(named.name, named.id, backend, ready, ready.compiled(backend.names))
 
   def choose_method(self, asked: str | None) -> str:
     return file_ends.choose_method(self.compiled, self.name, asked)
@@ -73,7 +76,9 @@ class BoundFile:
       for name, spec in zip(ends.output_names, specs.outputs, strict=True)
     ]
     source = DeclaredFunction(inputs, outputs)
-    self._key = file.compiled.bind(interface, source, specs.name, others=interface["others"])
+    self._key = file.compiled.bind(
+      interface, source, specs.name, others=interface["others"], owner="the reference"
+    )
     self.binding = file.compiled.bindings[self._key]
     self.function = file.compiled.bound_function(self._key)
     self._instance: Instance | None = None
@@ -106,7 +111,12 @@ class BoundFile:
 
   def calls_for(self, inputs: Sequence[np.ndarray]) -> FileCalls:
     """Returns a call as the file gets it, for an examination of its ops."""
-    return self.file.compiled.unquantized_calls(self._key, inputs)
+    arrays = []
+    for array, wanted in zip(inputs, self.ends.specs.inputs, strict=True):
+      # They may come from another file's call, which has floats where this one takes integers.
+      takes_integers = "int" in str(wanted.dtype)
+      arrays.append(array.astype(str(wanted.dtype), copy=False) if takes_integers else array)
+    return self.file.compiled.unquantized_calls(self._key, arrays)
 
   def reset(self) -> None:
     self._instance = None
@@ -152,13 +162,11 @@ class BoundFile:
       return file_ranges.outline_of(self.function)
     return FileOutline()
 
-
-def origins_in(files: Sequence[BoundFile]) -> dict[str, Origin]:
-  """Returns what kind of thing each output is, by the first of these files that can be read."""
-  for file in files:
-    if file.outline.origins:
-      return dict(zip(file.ends.output_names, file.outline.origins, strict=True))
-  return {}
+  def origins(self) -> dict[str, Origin]:
+    """Returns what kind of thing each output is, or nothing if the file's ops cannot be read."""
+    if not self.outline.origins:
+      return {}
+    return dict(zip(self.ends.output_names, self.outline.origins, strict=True))
 
 
 class FileTarget(ValidationTarget):
@@ -191,6 +199,9 @@ class FileTarget(ValidationTarget):
 
   def writes_state(self) -> bool:
     return self.bound.outline.writes_state
+
+  def origins(self) -> Mapping[str, Origin]:
+    return self.bound.origins()
 
   def copy_for(self, lane: object) -> ValidationTarget:
     return FileTarget(self.bound.in_lane(lane))

@@ -13,7 +13,7 @@ from pyiree_tf_support.engine.validation import channel_order, recorder, specs
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
 from pyiree_tf_support.engine.validation.no_source import given_outputs, other_samples
-from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile, origins_in
+from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile
 from pyiree_tf_support.engine.validation.no_source.file_ends import MethodEnds
 from pyiree_tf_support.engine.validation.recorder import RecordedMethod
 from pyiree_tf_support.engine.validation.reference import BadReferenceError, Reference, StateSeen
@@ -75,7 +75,6 @@ class RecordedReference(Reference):
       )
     self.count = self._starts[-1]
     self.warning: DecodedByAnotherPillow | None = None
-    self._targets: Sequence[BoundFile] = ()
     self._latest: tuple[int, RecordedRows] | None = None
     self._require_the_options(recorder.options_of(request))
 
@@ -93,8 +92,7 @@ class RecordedReference(Reference):
       )
 
   def watch(self, targets: Sequence[BoundFile]) -> None:
-    """Takes the targets, and raises if one takes its samples at another size."""
-    self._targets = targets
+    """Raises if a target takes its samples at another size."""
     for target in targets:
       for wanted, tensor in zip(
         self.specs.inputs, target.binding.takes_in_source_order, strict=True
@@ -159,7 +157,7 @@ class RecordedReference(Reference):
     return self._method.state in (StateSeen.WRITTEN, StateSeen.CHANGES)
 
   def origins(self) -> Mapping[str, Origin]:
-    return self._method.origins or origins_in(self._targets)
+    return self._method.origins
 
   def interface(self) -> Interface:
     return self._method.interface
