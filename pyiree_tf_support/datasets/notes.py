@@ -1,18 +1,14 @@
 """The choices that are made for the user while a data set is read. A `file` is a file's name."""
 
-import dataclasses
-
 from pyiree_tf_support.support.facts import Fact
 
 
-@dataclasses.dataclass(frozen=True)
 class ClassesNumberedByName(Fact):
   """Each class's name was taken as its number. `what` is `subfolders` or `class names`."""
 
   what: str
 
 
-@dataclasses.dataclass(frozen=True)
 class ClassesNumberedInOrder(Fact):
   """The classes were sorted, and numbered from 0. `what` is `subfolders` or `class names`."""
 
@@ -21,14 +17,12 @@ class ClassesNumberedInOrder(Fact):
   first_classes: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class ColumnsNotUsed(Fact):
   """These columns of a table went to no input."""
 
   names: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class LineTakenAsHeader(Fact):
   """A line of a table, counted from 1, was guessed to be its header."""
 
@@ -36,7 +30,6 @@ class LineTakenAsHeader(Fact):
   line: int
 
 
-@dataclasses.dataclass(frozen=True)
 class PreamblePassedOver(Fact):
   """A table begins only at this line of its file, counted from 1."""
 
@@ -44,7 +37,6 @@ class PreamblePassedOver(Fact):
   line: int
 
 
-@dataclasses.dataclass(frozen=True)
 class FirstLabelTakenAsHeader(Fact):
   """A file of labels had one line too many, so its first was left out."""
 
@@ -52,7 +44,6 @@ class FirstLabelTakenAsHeader(Fact):
   label: object
 
 
-@dataclasses.dataclass(frozen=True)
 class FilesNotInTextOrder(Fact):
   """Labels with no ids go by an order of the files in which `first` is before `second`."""
 
@@ -60,7 +51,6 @@ class FilesNotInTextOrder(Fact):
   second: str
 
 
-@dataclasses.dataclass(frozen=True)
 class FilesHeldNoSample(Fact):
   """Some files in a folder of samples are neither arrays nor images."""
 
@@ -69,19 +59,16 @@ class FilesHeldNoSample(Fact):
   example: str
 
 
-@dataclasses.dataclass(frozen=True)
 class ImagesResized(Fact):
   """At least one image had another size than the input."""
 
 
-@dataclasses.dataclass(frozen=True)
 class LabelsMatchedInOrder(Fact):
   """A file of labels has ids, and the samples have none."""
 
   file: str
 
 
-@dataclasses.dataclass(frozen=True)
 class LabelsMatchedById(Fact):
   """Labels were matched by the samples' array `key`, or with None by their files' names."""
 

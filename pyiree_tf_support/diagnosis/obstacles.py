@@ -1,6 +1,5 @@
 """What keeps a diagnosis from finding out more, where there are no figures to go with it."""
 
-import dataclasses
 import enum
 
 from pyiree_tf_support.support.facts import Fact
@@ -28,7 +27,6 @@ class Obstacle(enum.Enum):
   NO_SOURCE_LINES = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
 class Hindered(Fact):
   """The diagnosis has met an obstacle."""
 

@@ -3,7 +3,6 @@
 `reports/words/references.py` words these.
 """
 
-import dataclasses
 import enum
 
 from pyiree_tf_support.diagnosis.validation_facts import Doubt, Objection
@@ -25,7 +24,6 @@ class ReferenceKind(enum.StrEnum):
 # With another file.
 
 
-@dataclasses.dataclass(frozen=True)
 class FloatFilesDiffer(Doubt):
   """Two float32 files have the same weights, and an output is further off than rounding goes."""
 
@@ -37,7 +35,6 @@ class FloatFilesDiffer(Doubt):
 # With labels alone.
 
 
-@dataclasses.dataclass(frozen=True)
 class AccuracyNotRequired(Doubt):
   """There is no reference, and no requirement says which accuracy is good enough."""
 
@@ -45,7 +42,6 @@ class AccuracyNotRequired(Doubt):
   accuracy: float
 
 
-@dataclasses.dataclass(frozen=True)
 class ClassesNeverRight(Objection):
   """The target gets these classes wrong in every sample, which is too often for chance."""
 
@@ -56,7 +52,6 @@ class ClassesNeverRight(Objection):
 # For a retrained model.
 
 
-@dataclasses.dataclass(frozen=True)
 class WorseThanBefore(Objection):
   """An output's accuracy has dropped significantly: on all the samples, or in some classes."""
 
@@ -64,7 +59,6 @@ class WorseThanBefore(Objection):
   drops: tuple[AccuracyChange, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class WhatChanged(Fact):
   """How an output's accuracy has changed, and on which samples."""
 
@@ -75,7 +69,6 @@ class WhatChanged(Fact):
 # Warnings.
 
 
-@dataclasses.dataclass(frozen=True)
 class PassedThoughWorse(Fact):
   """A retrained target meets its requirements, and has a significant drop."""
 
@@ -83,7 +76,6 @@ class PassedThoughWorse(Fact):
   drop: WorseThanBefore
 
 
-@dataclasses.dataclass(frozen=True)
 class OutputsWithoutLabels(Fact):
   """A target was judged by the labels, which these outputs do not have."""
 
@@ -91,7 +83,6 @@ class OutputsWithoutLabels(Fact):
   outputs: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class OutputsNotCompared(Fact):
   """A target gives these outputs, and the reference does not."""
 
@@ -99,14 +90,12 @@ class OutputsNotCompared(Fact):
   outputs: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class ComparedWithItself(Fact):
   """A target is the reference's own file, on the same runtime."""
 
   target: str
 
 
-@dataclasses.dataclass(frozen=True)
 class DecodedByAnotherPillow(Fact):
   """The images' pixels are a little unlike those that were recorded with another release."""
 
@@ -117,12 +106,10 @@ class DecodedByAnotherPillow(Fact):
 # Notes.
 
 
-@dataclasses.dataclass(frozen=True)
 class StateOfTheFileAlone(Fact):
   """A target has state, and the reference cannot show whether the model has."""
 
 
-@dataclasses.dataclass(frozen=True)
 class FunctionsNotValidated(Fact):
   """A file has more functions than were validated, and nothing of them was compared."""
 
@@ -130,7 +117,6 @@ class FunctionsNotValidated(Fact):
   names: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class TakenAsOwnIntegers(Fact):
   """An input's samples have the type that every file takes, with one scale, and went in as is."""
 
@@ -138,7 +124,6 @@ class TakenAsOwnIntegers(Fact):
   dtype: str
 
 
-@dataclasses.dataclass(frozen=True)
 class ExpectedAreIntegers(Fact):
   """An expected output has the file's own integer type, and was read with the file's scale."""
 
@@ -146,7 +131,6 @@ class ExpectedAreIntegers(Fact):
   dtype: str
 
 
-@dataclasses.dataclass(frozen=True)
 class OutputsRecorded(Fact):
   """The reference's outputs were saved. `has_images` means that Pillow has decoded the samples."""
 

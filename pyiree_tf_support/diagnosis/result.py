@@ -48,21 +48,18 @@ class BackendPart(enum.StrEnum):
   RUNTIME = "runtime"
 
 
-@dataclasses.dataclass(frozen=True)
 class Undetermined(Fact):
   """Neither a fault nor its absence could be shown."""
 
   why: Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class Because(Fact):
   """A part of `Diagnosis.reason`. It adds nothing to `Diagnosis.lines`."""
 
   why: Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class PassingTolerance(Fact):
   """The least value with which the test would pass, as both rtol and atol."""
 

@@ -61,7 +61,6 @@ class Doubt(Objection):
 # Line 1 of the pass rule: it ran, and something was compared.
 
 
-@dataclasses.dataclass(frozen=True)
 class OneSidedNan(Objection):
   """In so many samples, only one side has a NaN or an infinity."""
 
@@ -69,7 +68,6 @@ class OneSidedNan(Objection):
   samples: int
 
 
-@dataclasses.dataclass(frozen=True)
 class MostlyNan(Doubt):
   """Most values of an output are NaN on both sides."""
 
@@ -78,7 +76,6 @@ class MostlyNan(Doubt):
   total: int
 
 
-@dataclasses.dataclass(frozen=True)
 class StateNeverVaried(Doubt):
   """An input never varied, and `output` has its shape, as a state's next value would.
 
@@ -90,17 +87,14 @@ class StateNeverVaried(Doubt):
   output: str
 
 
-@dataclasses.dataclass(frozen=True)
 class KeepsState(Objection):
   """Only the target's answer changes when a call is repeated."""
 
 
-@dataclasses.dataclass(frozen=True)
 class AnswersAtRandom(Objection):
   """Only the target's answer changes when a call is repeated, although it was reset."""
 
 
-@dataclasses.dataclass(frozen=True)
 class LacksState(Objection):
   """Only the reference's answer changes when a call is repeated."""
 
@@ -108,7 +102,6 @@ class LacksState(Objection):
 # Line 2: it is this model, on right kernels.
 
 
-@dataclasses.dataclass(frozen=True)
 class WrongModel(Objection):
   """The diagnosis is `fault` or `different_model`."""
 
@@ -117,14 +110,12 @@ class WrongModel(Objection):
   is_against_file: bool = False
 
 
-@dataclasses.dataclass(frozen=True)
 class ExaminationUnfinished(Doubt):
   """The examination crashed or met a limit. `reason` is the diagnosis's own."""
 
   reason: str | None
 
 
-@dataclasses.dataclass(frozen=True)
 class NeedsRequirement(Objection):
   """An output differs, and the weights are not confirmed. `metric` and `limit` are an example."""
 
@@ -133,7 +124,6 @@ class NeedsRequirement(Objection):
   limit: float
 
 
-@dataclasses.dataclass(frozen=True)
 class OutputsConfirmNothing(Doubt):
   """A file cannot be read, and its outputs are constant or saturated.
 
@@ -141,7 +131,6 @@ class OutputsConfirmNothing(Doubt):
   """
 
 
-@dataclasses.dataclass(frozen=True)
 class TooSmallToTell(Doubt):
   """An output is within the absolute tolerance, and far off for its size.
 
@@ -154,7 +143,6 @@ class TooSmallToTell(Doubt):
 # Line 3: every requirement holds.
 
 
-@dataclasses.dataclass(frozen=True)
 class UnmetRequirements(Objection):
   """Limits that the user stated are missed."""
 
@@ -164,7 +152,6 @@ class UnmetRequirements(Objection):
 # Line 4: no part is lost.
 
 
-@dataclasses.dataclass(frozen=True)
 class OutputLostClasses(Objection):
   """The target misses these classes too often for chance."""
 
@@ -172,7 +159,6 @@ class OutputLostClasses(Objection):
   lost: tuple[LostClass, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class OutputLostChannels(Objection):
   """These channels are drowned in their error. `rank` is that of one sample's output."""
 
@@ -190,14 +176,12 @@ class BelowAFloor(Objection):
   may_be_replaced: bool = dataclasses.field(kw_only=True)
 
 
-@dataclasses.dataclass(frozen=True)
 class BelowMetricFloors(BelowAFloor):
   """The floors on an output's metrics are missed."""
 
   missed: tuple[MissedLimit, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class BelowCentredFloor(BelowAFloor):
   """An output's signal, less its offset, is too weak for its error.
 
@@ -209,7 +193,6 @@ class BelowCentredFloor(BelowAFloor):
   floor_db: float
 
 
-@dataclasses.dataclass(frozen=True)
 class AccuracyDropped(BelowAFloor):
   """An output's accuracy has dropped by much, and significantly."""
 
@@ -218,14 +201,12 @@ class AccuracyDropped(BelowAFloor):
   accuracy: float
 
 
-@dataclasses.dataclass(frozen=True)
 class BelowFloat32Floor(Objection):
   """An output has lost more than rounding would, though neither side is seen to be quantised."""
 
   missed: MissedLimit
 
 
-@dataclasses.dataclass(frozen=True)
 class FewSamplesFarOff(Doubt):
   """The floor for float32 is missed through a few samples, which may lie on a threshold."""
 
@@ -234,7 +215,6 @@ class FewSamplesFarOff(Doubt):
   samples: int
 
 
-@dataclasses.dataclass(frozen=True)
 class DriftsApart(Doubt):
   """The floor for float32 is missed by a stream whose first samples were `agreeing`."""
 
@@ -242,7 +222,6 @@ class DriftsApart(Doubt):
   agreeing: int
 
 
-@dataclasses.dataclass(frozen=True)
 class OffsetHidesALoss(Doubt):
   """An output clears the floor for float32 only by its offset. Half precision can do that too."""
 
@@ -251,7 +230,6 @@ class OffsetHidesALoss(Doubt):
   floor_db: float
 
 
-@dataclasses.dataclass(frozen=True)
 class LossOnOtherPixels(Doubt):
   """The floor for float32 is missed, on images that were decoded in another way when recorded."""
 
@@ -261,14 +239,12 @@ class LossOnOtherPixels(Doubt):
 # With no data set.
 
 
-@dataclasses.dataclass(frozen=True)
 class LossOnGeneratedInputs(Doubt):
   """A miss on line 4 or 5, for which generated inputs may be to blame."""
 
   loss: Objection
 
 
-@dataclasses.dataclass(frozen=True)
 class NeedsRealSamples(Doubt):
   """The inputs were generated, and the target's activations are quantised.
 
@@ -279,7 +255,6 @@ class NeedsRealSamples(Doubt):
 # What the rule decided.
 
 
-@dataclasses.dataclass(frozen=True)
 class Acceptance(Fact):
   """Why a target passes.
 
@@ -296,7 +271,6 @@ class Acceptance(Fact):
   has_dropped: bool = False
 
 
-@dataclasses.dataclass(frozen=True)
 class Rejection(Fact):
   """Why a target does not pass.
 
@@ -310,7 +284,6 @@ class Rejection(Fact):
   consequences: tuple[Objection, ...] = ()
 
 
-@dataclasses.dataclass(frozen=True)
 class Ruling(Fact):
   """The whole decision on one target. `remarks` say where to look for its worst samples."""
 
@@ -320,7 +293,6 @@ class Ruling(Fact):
   remarks: tuple[Fact, ...] = ()
 
 
-@dataclasses.dataclass(frozen=True)
 class FurthestOff(Fact):
   """The sample on which an output has its largest error."""
 
@@ -329,14 +301,12 @@ class FurthestOff(Fact):
   error: float
 
 
-@dataclasses.dataclass(frozen=True)
 class WorstSamplesSaved(Fact):
   """Which samples are in the saved trace, each with the number of its call, from 1."""
 
   calls: tuple[tuple[int, SampleSpan], ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class StreamStartSaved(Fact):
   """The saved trace has the first samples of a stream that carries state."""
 
@@ -346,7 +316,6 @@ class StreamStartSaved(Fact):
 # Why a target or a run gave no figures.
 
 
-@dataclasses.dataclass(frozen=True)
 class FailedOnSamples(Fact):
   """A target crashed, raised or returned another shape."""
 
@@ -355,7 +324,6 @@ class FailedOnSamples(Fact):
   failure: Failure
 
 
-@dataclasses.dataclass(frozen=True)
 class FailedWithDelegate(Fact):
   """A target runs only without its delegate."""
 
@@ -363,12 +331,10 @@ class FailedWithDelegate(Fact):
   failure: Failure
 
 
-@dataclasses.dataclass(frozen=True)
 class FailedOnlyOnce(Fact):
   """The call on which a target failed was answered when it was made on its own."""
 
 
-@dataclasses.dataclass(frozen=True)
 class OutputOfAnotherType(Fact):
   """An output's `aspect`, its `shape` or `dtype`, differs. Each type is like `float32[8,4]`."""
 
@@ -378,31 +344,26 @@ class OutputOfAnotherType(Fact):
   expected: str
 
 
-@dataclasses.dataclass(frozen=True)
 class OutputNotGiven(Fact):
   """A target's answer lacks one of the reference's outputs."""
 
   output: str
 
 
-@dataclasses.dataclass(frozen=True)
 class ReferenceFailedOnSamples(Fact):
   """The reference itself raised."""
 
   samples: SampleSpan
 
 
-@dataclasses.dataclass(frozen=True)
 class EveryOutputEmpty(Fact):
   """A target would have passed with no value compared."""
 
 
-@dataclasses.dataclass(frozen=True)
 class ValidationCutShort(Fact):
   """The run was interrupted."""
 
 
-@dataclasses.dataclass(frozen=True)
 class TargetLeftUnjudged(Fact):
   """The run ended before a target was judged: by an interruption, or the reference's failure."""
 
@@ -412,21 +373,18 @@ class TargetLeftUnjudged(Fact):
 # Warnings.
 
 
-@dataclasses.dataclass(frozen=True)
 class PassedBadlyCalibrated(Fact):
   """A target passes, and a better calibration would lose less."""
 
   target: str
 
 
-@dataclasses.dataclass(frozen=True)
 class PassedUnconfirmed(Fact):
   """A target passes, and its weights are not confirmed."""
 
   target: str
 
 
-@dataclasses.dataclass(frozen=True)
 class PassedUnexamined(Fact):
   """A target passes, and its diagnosis was undetermined for this reason."""
 
@@ -434,7 +392,6 @@ class PassedUnexamined(Fact):
   reason: str | None
 
 
-@dataclasses.dataclass(frozen=True)
 class PassedUnexplained(Fact):
   """A target passes on its figures, though its ops in float do not give the right answers."""
 
@@ -442,14 +399,12 @@ class PassedUnexplained(Fact):
   reason: str | None
 
 
-@dataclasses.dataclass(frozen=True)
 class PassedUndiagnosed(Fact):
   """A target passes though it differs, and no diagnosis was asked for."""
 
   target: str
 
 
-@dataclasses.dataclass(frozen=True)
 class SamplesWereClipped(Fact):
   """Input values lay outside the range of a target's integers."""
 
@@ -458,7 +413,6 @@ class SamplesWereClipped(Fact):
   total: int
 
 
-@dataclasses.dataclass(frozen=True)
 class GivenSingleSamples(Fact):
   """A target got one sample at a time, after this failure on a batch."""
 
@@ -466,7 +420,6 @@ class GivenSingleSamples(Fact):
   failure: Failure
 
 
-@dataclasses.dataclass(frozen=True)
 class ReferenceNearChance(Fact):
   """The reference's accuracy is no better than with shuffled labels. The flags hint at why.
 
@@ -480,7 +433,6 @@ class ReferenceNearChance(Fact):
   target: str | None = None
 
 
-@dataclasses.dataclass(frozen=True)
 class NoDataSetGiven(Fact):
   """The inputs were generated."""
 
@@ -488,7 +440,6 @@ class NoDataSetGiven(Fact):
 # Notes.
 
 
-@dataclasses.dataclass(frozen=True)
 class NoWeightsToCompare(Fact):
   """No weights were compared with the reference's. One that `is_a_file` has some all the same."""
 
@@ -496,7 +447,6 @@ class NoWeightsToCompare(Fact):
   is_a_file: bool = False
 
 
-@dataclasses.dataclass(frozen=True)
 class SignaturesNotRun(Fact):
   """A file has more signatures than were validated."""
 
@@ -504,24 +454,20 @@ class SignaturesNotRun(Fact):
   names: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class HeldOutForCalibration(Fact):
   """So many samples were calibrated on, and not scored."""
 
   samples: int
 
 
-@dataclasses.dataclass(frozen=True)
 class LabelsFitNoOutput(Fact):
   """The samples came with class numbers that no output could choose from."""
 
 
-@dataclasses.dataclass(frozen=True)
 class LabelsAreNoClasses(Fact):
   """The samples came with something else than classes, as those of a regression do."""
 
 
-@dataclasses.dataclass(frozen=True)
 class ArraysNotUsed(Fact):
   """Arrays of a data set are neither inputs nor labels."""
 
@@ -529,7 +475,6 @@ class ArraysNotUsed(Fact):
   names: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class IntegersWereScaled(Fact):
   """The least and the greatest integer of an input's dtype became `low` and `high`."""
 
@@ -543,7 +488,6 @@ class IntegersWereScaled(Fact):
 # Several methods in one report.
 
 
-@dataclasses.dataclass(frozen=True)
 class ForOneMethod(Fact):
   """A warning, a problem or a note that holds for one of the methods."""
 
@@ -551,7 +495,6 @@ class ForOneMethod(Fact):
   statement: Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class DetailsOfMethod(Fact):
   """The details of one method's outcome."""
 
@@ -559,7 +502,6 @@ class DetailsOfMethod(Fact):
   details: tuple[Statement, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class SummariesOfMethods(Fact):
   """Each method's name, with the summary of its outcome."""
 

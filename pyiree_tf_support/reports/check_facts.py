@@ -3,21 +3,17 @@
 The kinds are here, and not in `engine/`, because the reports may not import the engine.
 """
 
-import dataclasses
-
 from pyiree_tf_support.support.facts import Fact, Statement
 
 # Which calls are made.
 
 
-@dataclasses.dataclass(frozen=True)
 class MethodsLackSignature(Fact):
   """These methods were not called, since they have no input signature."""
 
   methods: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class FileLacksMethods(Fact):
   """These methods were not called, since a prebuilt file has no function for them."""
 
@@ -25,19 +21,16 @@ class FileLacksMethods(Fact):
   methods: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class FileHidesVariables(Fact):
   """The variables were not compared, since a prebuilt file does not show them."""
 
 
-@dataclasses.dataclass(frozen=True)
 class OnlyDefaultMethodCalled(Fact):
   """Input files were given for a model of several methods, and this one got them."""
 
   method: str
 
 
-@dataclasses.dataclass(frozen=True)
 class FailedCallsLeftOut(Fact):
   """The calls that failed in a saved trace were not made again."""
 
@@ -47,7 +40,6 @@ class FailedCallsLeftOut(Fact):
 # How inputs were generated.
 
 
-@dataclasses.dataclass(frozen=True)
 class OpenShapeChosen(Fact):
   """An input with open axes got this shape. `input` is its name and its spec."""
 
@@ -55,12 +47,10 @@ class OpenShapeChosen(Fact):
   shape: tuple[int, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class ShapeOptionIgnored(Fact):
   """`--shape` was given for a part of a ragged or sparse input."""
 
 
-@dataclasses.dataclass(frozen=True)
 class InputGotIds(Fact):
   """An input indexes a table, so it got whole numbers from zero to `largest`."""
 
@@ -68,14 +58,12 @@ class InputGotIds(Fact):
   largest: float
 
 
-@dataclasses.dataclass(frozen=True)
 class InputGotMask(Fact):
   """An input is a mask, so it got rows of ones and then zeros."""
 
   input: str
 
 
-@dataclasses.dataclass(frozen=True)
 class InputsReachLittle(Fact):
   """Other draws of the generated inputs change almost none of a method's ops, or no result."""
 
@@ -83,7 +71,6 @@ class InputsReachLittle(Fact):
   changes_no_result: bool
 
 
-@dataclasses.dataclass(frozen=True)
 class InputsMayBeRejected(Fact):
   """The reference failed on generated inputs, which may be their fault."""
 
@@ -91,7 +78,6 @@ class InputsMayBeRejected(Fact):
 # The summary of one method's outcome.
 
 
-@dataclasses.dataclass(frozen=True)
 class WrongAfterOtherMethods(Fact):
   """A call went wrong in a run in which these other methods had failed."""
 
@@ -99,7 +85,6 @@ class WrongAfterOtherMethods(Fact):
   summary: Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class MatchedWithoutWriters(Fact):
   """A method matched only in a run that left out these methods, which change the state."""
 

@@ -53,33 +53,28 @@ class Hindrance(enum.Enum):
   COMPILE_ONLY = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
 class ComparisonPrevented(Fact):
   """A backend's outputs were not compared."""
 
   hindrance: Hindrance
 
 
-@dataclasses.dataclass(frozen=True)
 class TargetRaised(Fact):
   """A target failed too, on a call that the reference failed on."""
 
   failure: Failure
 
 
-@dataclasses.dataclass(frozen=True)
 class TargetReturned(Fact):
   """A target gave these outputs, on a call that the reference failed on."""
 
   outputs: tuple[np.ndarray, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class LaterCallAccepted(Fact):
   """After the traces had parted, the target took a call that the reference rejects."""
 
 
-@dataclasses.dataclass(frozen=True)
 class LaterDtypesDiffer(Fact):
   """After the traces had parted, the outputs of a call had other dtypes on the target."""
 
@@ -90,7 +85,6 @@ class LaterDtypesDiffer(Fact):
 # The details of an outcome.
 
 
-@dataclasses.dataclass(frozen=True)
 class ReferenceCallFailed(Fact):
   """A call failed on the reference. `failure.bad_call` says whether the function is to blame."""
 
@@ -100,7 +94,6 @@ class ReferenceCallFailed(Fact):
   failure: Failure
 
 
-@dataclasses.dataclass(frozen=True)
 class FunctionRaisedOnReference(Fact):
   """The trace function itself raised, as it ran on the reference."""
 
@@ -108,7 +101,6 @@ class FunctionRaisedOnReference(Fact):
   error: TraceFunctionError
 
 
-@dataclasses.dataclass(frozen=True)
 class TargetDisagrees(Fact):
   """The first output on which a target differs from the reference.
 
@@ -126,7 +118,6 @@ class TargetDisagrees(Fact):
   inputs_differed: bool
 
 
-@dataclasses.dataclass(frozen=True)
 class TargetCallFailed(Fact):
   """A call gave no result on a target."""
 
@@ -135,7 +126,6 @@ class TargetCallFailed(Fact):
   failure: Failure
 
 
-@dataclasses.dataclass(frozen=True)
 class TargetDidNotCompile(Fact):
   """Under `--compile_only`, a target could not compile for the call of this signature."""
 
@@ -144,7 +134,6 @@ class TargetDidNotCompile(Fact):
   failure: Failure
 
 
-@dataclasses.dataclass(frozen=True)
 class TargetAcceptedRejectedCall(Fact):
   """A target took a call that the reference rejects. `response` is what it did with it."""
 
@@ -155,7 +144,6 @@ class TargetAcceptedRejectedCall(Fact):
   rejection: Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class TracesPart(Fact):
   """The call, from 1, after which two traces cannot be compared, and why."""
 
@@ -163,7 +151,6 @@ class TracesPart(Fact):
   why: Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class UnequalTreatment(Fact):
   """The trace function gave a target other inputs, or other calls, than the reference.
 
@@ -177,14 +164,12 @@ class UnequalTreatment(Fact):
   evidence: TracesPart | TraceFunctionError
 
 
-@dataclasses.dataclass(frozen=True)
 class DiagnosisCrashed(Fact):
   """The diagnosis raised an error that it did not expect."""
 
   error: str
 
 
-@dataclasses.dataclass(frozen=True)
 class DiagnosisAbandoned(Fact):
   """A failure has no diagnosis."""
 
@@ -194,14 +179,12 @@ class DiagnosisAbandoned(Fact):
 # Notes on an outcome.
 
 
-@dataclasses.dataclass(frozen=True)
 class TracesPartLater(Fact):
   """After a mismatch, the traces also part for another reason."""
 
   parting: TracesPart
 
 
-@dataclasses.dataclass(frozen=True)
 class TimingStopped(Fact):
   """A repeat for `--benchmark` raised, so the remaining calls have no times."""
 
@@ -211,7 +194,6 @@ class TimingStopped(Fact):
 # A note with the result of a command.
 
 
-@dataclasses.dataclass(frozen=True)
 class SavedTolerancesDiffer(Fact):
   """Two saved traces give the same call different tolerances."""
 
@@ -219,24 +201,20 @@ class SavedTolerancesDiffer(Fact):
 # Problems: the test fails, and no backend is to blame.
 
 
-@dataclasses.dataclass(frozen=True)
 class NoCallReachedBackend(Fact):
   """The trace function ran to its end, but no program ran."""
 
   function: TraceFunctionName
 
 
-@dataclasses.dataclass(frozen=True)
 class CommandComparedNoValues(Fact):
   """No call of a command returns a value or changes a variable."""
 
 
-@dataclasses.dataclass(frozen=True)
 class NoTargetRan(Fact):
   """Every target was skipped."""
 
 
-@dataclasses.dataclass(frozen=True)
 class FunctionChangedModel(Fact):
   """The trace function changed a part of the model itself, which no compiled program sees."""
 
@@ -246,17 +224,14 @@ class FunctionChangedModel(Fact):
 # Warnings: a match proves less than it seems to.
 
 
-@dataclasses.dataclass(frozen=True)
 class TraceHasNoValues(Fact):
   """No call of a test returns a value."""
 
 
-@dataclasses.dataclass(frozen=True)
 class AllOutputsAreZero(Fact):
   """Every output of the reference is a float that is zero."""
 
 
-@dataclasses.dataclass(frozen=True)
 class MethodNeverRan(Fact):
   """A method raised before it reached a program, and the trace function went on."""
 
@@ -264,7 +239,6 @@ class MethodNeverRan(Fact):
   failure: Failure
 
 
-@dataclasses.dataclass(frozen=True)
 class WeakReferenceOutput(Fact):
   """An output of the reference that too many wrong answers would match."""
 
@@ -274,21 +248,18 @@ class WeakReferenceOutput(Fact):
   weakness: Fact
 
 
-@dataclasses.dataclass(frozen=True)
 class WarningsLeftOut(Fact):
   """How many more warnings about the reference there are."""
 
   count: int
 
 
-@dataclasses.dataclass(frozen=True)
 class EffectNotRead(Fact):
   """A method returns nothing, and no later call reads the variables that it changed."""
 
   method: str
 
 
-@dataclasses.dataclass(frozen=True)
 class CallInputsClipped(Fact):
   """How many input values of a trace lay outside the range of a quantised input."""
 
@@ -296,7 +267,6 @@ class CallInputsClipped(Fact):
   total: int
 
 
-@dataclasses.dataclass(frozen=True)
 class WarningAboutBackend(Fact):
   """A warning that holds for one backend."""
 
@@ -307,19 +277,16 @@ class WarningAboutBackend(Fact):
 # How a run fell short of its end, for the report page.
 
 
-@dataclasses.dataclass(frozen=True)
 class RunStillGoing(Fact):
   """The run has not ended. This is also what a run that is killed outright leaves behind."""
 
 
-@dataclasses.dataclass(frozen=True)
 class RunCutShort(Fact):
   """The run was ended early: by the signal of this name, or else by an interruption."""
 
   signal: str | None
 
 
-@dataclasses.dataclass(frozen=True)
 class RunLostComparison(Fact):
   """A comparison raised an error of this type, and so has no row on the page."""
 

@@ -3,7 +3,6 @@
 Such an output is called weak: all but zero, or mostly NaN, so that matching it proves little.
 """
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +14,6 @@ from pyiree_tf_support.values import dtypes, elements, structure
 from pyiree_tf_support.values.tolerance import Tolerance
 
 
-@dataclasses.dataclass(frozen=True)
 class WithinToleranceOfZero(Fact):
   """An output is so small that zeros would match it. `largest` is its greatest magnitude."""
 
@@ -24,7 +22,6 @@ class WithinToleranceOfZero(Fact):
   atol: float
 
 
-@dataclasses.dataclass(frozen=True)
 class MostlyNotFinite(Fact):
   """Most of an output's `size` elements are NaN or infinite. `not_finite` counts both."""
 

@@ -1,20 +1,17 @@
 """What compilers and runtimes note as they go. `reports/words/backends.py` has the words."""
 
-import dataclasses
 import enum
 
 from pyiree_tf_support.support.errors import Failure
 from pyiree_tf_support.support.facts import Fact
 
 
-@dataclasses.dataclass(frozen=True)
 class CompiledByMethod(Fact):
   """Each method was compiled alone, after this failure on the whole module."""
 
   failure: Failure
 
 
-@dataclasses.dataclass(frozen=True)
 class WholeModuleWasFatal(Fact):
   """A tool crashed or hung on the whole module, though the methods that were called compile."""
 
@@ -34,7 +31,6 @@ class ExportCause(enum.Enum):
   HIDDEN_VARIABLES = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
 class UsedOwnExport(Fact):
   """A call ran on this library's export, and not on the user's SavedModel.
 
@@ -48,7 +44,6 @@ class UsedOwnExport(Fact):
   refusal: Failure | None = None
 
 
-@dataclasses.dataclass(frozen=True)
 class OtherOrderInFile(Fact):
   """A file lists a method's values in another order than the source does.
 
@@ -64,19 +59,16 @@ class OtherOrderInFile(Fact):
   names: tuple[str, ...] = ()
 
 
-@dataclasses.dataclass(frozen=True)
 class ConverterAddedState(Fact):
   """A file keeps state between calls that its source does not."""
 
 
-@dataclasses.dataclass(frozen=True)
 class ParametersFoundBeside(Fact):
   """A file ran on the archive of parameters that lies beside it, since none was given."""
 
   archive: str
 
 
-@dataclasses.dataclass(frozen=True)
 class NoteOnReference(Fact):
   """What the reference's file did with its parameters. A report shows only the targets' notes."""
 
@@ -84,19 +76,16 @@ class NoteOnReference(Fact):
   note: Fact
 
 
-@dataclasses.dataclass(frozen=True)
 class WeightsCannotBeRead(Fact):
   """A file was judged by its answers alone, beside others whose weights were compared."""
 
 
-@dataclasses.dataclass(frozen=True)
 class ParametersNotUsed(Fact):
   """A file took nothing from one of its archives as it started."""
 
   archive: str
 
 
-@dataclasses.dataclass(frozen=True)
 class ReferenceUsedXla(Fact):
   """TensorFlow's own kernels could not run a method.
 
@@ -110,21 +99,18 @@ class ReferenceUsedXla(Fact):
   error: str | None = None
 
 
-@dataclasses.dataclass(frozen=True)
 class CompiledForGenericCpu(Fact):
   """A bundle was compiled for no CPU in particular. The compiler's `flag` would choose one."""
 
   flag: str
 
 
-@dataclasses.dataclass(frozen=True)
 class StockToolsRefused(Fact):
   """A call took another route, since the tools that a user would ship with do not take it."""
 
   failure: Failure
 
 
-@dataclasses.dataclass(frozen=True)
 class StockToolsNeedSignature(Fact):
   """A call took another route, since its method has no input signature."""
 
@@ -144,7 +130,6 @@ class Clue(enum.Enum):
   WRONG_ON_ALL_KERNELS = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
 class Attribution(Fact):
   """The part of a backend that a fault is in.
 

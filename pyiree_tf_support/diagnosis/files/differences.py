@@ -32,7 +32,6 @@ class FilePlace:
   signature: str | None = None
 
 
-@dataclasses.dataclass(frozen=True)
 class ModelDiffers(Fact):
   """The file is not the source.
 
@@ -56,7 +55,6 @@ class ModelDiffers(Fact):
   other_functions: tuple[FilePlace, ...] = ()
 
 
-@dataclasses.dataclass(frozen=True)
 class WeightsDiffer(Fact):
   """`wrong` of a layer's `size` weights are off. `change` is the error, as a share of them all."""
 
@@ -65,21 +63,18 @@ class WeightsDiffer(Fact):
   change: float
 
 
-@dataclasses.dataclass(frozen=True)
 class FactorDiffers(Fact):
   """A layer's weights are the source's but for a factor in each channel, as a batch norm gives."""
 
   change: float
 
 
-@dataclasses.dataclass(frozen=True)
 class BiasDiffers(Fact):
   """A layer has the source's weights with another bias."""
 
   largest_error: float | None = None
 
 
-@dataclasses.dataclass(frozen=True)
 class ScalarDiffers(Fact):
   """A constant of one element has another value."""
 
@@ -87,7 +82,6 @@ class ScalarDiffers(Fact):
   in_source: complex | bytes
 
 
-@dataclasses.dataclass(frozen=True)
 class ConstantsDiffer(Fact):
   """`wrong` of a constant's `size` elements are off. Only floats have a `largest_error`."""
 
@@ -96,7 +90,6 @@ class ConstantsDiffer(Fact):
   largest_error: float | None
 
 
-@dataclasses.dataclass(frozen=True)
 class ResultDiffers(Fact):
   """An op gives another result than the source does for the same input."""
 
@@ -112,7 +105,6 @@ class Counted(enum.Enum):
   RESULT_VALUES = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
 class CountDiffers(Fact):
   """An op has more or fewer of something than in the source."""
 
@@ -139,7 +131,6 @@ class Unlikeness(enum.Enum):
   LEARNT_RANGE_ONLY_IN_SOURCE = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
 class OpUnlike(Fact):
   """An op differs in a way that has no figures."""
 

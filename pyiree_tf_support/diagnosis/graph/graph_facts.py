@@ -58,7 +58,6 @@ class TakenBranch:
 Nesting = tuple[LoopIteration | TakenBranch, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class LeftInTraining(Fact):
   """A method is random, since `op` belongs to a kind of `layer` that is so only in training."""
 

@@ -1,38 +1,31 @@
 """What the inquiry into a file as a whole finds, beyond what the examination of its ops does."""
 
-import dataclasses
-
 from pyiree_tf_support.diagnosis.search.search_facts import SwappedOutputs
 from pyiree_tf_support.support.facts import Fact, Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class MatchedWrongly(Fact):
   """The file's outputs seem to have been matched with the wrong ones of the source."""
 
   swapped: SwappedOutputs
 
 
-@dataclasses.dataclass(frozen=True)
 class SwappedByRuntime(Fact):
   """The outputs look swapped on a user's runtime, and not on the default one."""
 
   swapped: SwappedOutputs
 
 
-@dataclasses.dataclass(frozen=True)
 class FailsWithDelegate(Fact):
   """The file runs only without its delegate. `matches` says whether it is right then."""
 
   matches: bool
 
 
-@dataclasses.dataclass(frozen=True)
 class ExaminedWithoutDelegate(Fact):
   """The facts after this one are of the file without its delegate, with which it fails."""
 
 
-@dataclasses.dataclass(frozen=True)
 class InOtherFunction(Fact):
   """What was found in a function of the file other than the one with the gravest finding."""
 
@@ -40,7 +33,6 @@ class InOtherFunction(Fact):
   facts: tuple[Statement, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class FreshBuildResult(Fact):
   """How a fresh build of the source does on the same calls.
 
@@ -52,37 +44,31 @@ class FreshBuildResult(Fact):
   failure: Statement | None = None
 
 
-@dataclasses.dataclass(frozen=True)
 class FreshBuildExamined(Fact):
   """A fresh build gives the file's answers, so the facts after this one are of that build."""
 
 
-@dataclasses.dataclass(frozen=True)
 class FreshBuildFaulty(Fact):
   """The file differs from the source in a layer, and a fresh build has a fault."""
 
   layer: str | None
 
 
-@dataclasses.dataclass(frozen=True)
 class UnfollowedRewrite(Fact):
   """A fresh build seems to differ from the source in the same layer as the file does."""
 
   layer: str | None
 
 
-@dataclasses.dataclass(frozen=True)
 class DemotedFloat64(Fact):
   """The file computes float64 as float32, which the compiler's `flag` would prevent."""
 
   flag: str
 
 
-@dataclasses.dataclass(frozen=True)
 class AnswersOfAnotherModel(Fact):
   """The file's answers are neither a fresh build's nor within rounding of float64."""
 
 
-@dataclasses.dataclass(frozen=True)
 class WrongOnUsersRuntime(Fact):
   """On a runtime whose kernels cannot be tried, the file's answers are beyond rounding."""

@@ -1,6 +1,5 @@
 """What the inquiries into a compiled model find. A call is named as in `call 2, f(float32[3])`."""
 
-import dataclasses
 import enum
 
 from pyiree_tf_support.diagnosis.graph.graph_facts import SourceOp
@@ -18,14 +17,12 @@ class RoundingProof(enum.Enum):
   OUTPUTS_ONLY = enum.auto()  # For a file whose ops cannot be seen.
 
 
-@dataclasses.dataclass(frozen=True)
 class ExplainedByRounding(Fact):
   """Every difference is rounding."""
 
   proof: RoundingProof
 
 
-@dataclasses.dataclass(frozen=True)
 class Float64Errors(Fact):
   """Each side's largest distance from float64, in the first output that differs."""
 
@@ -35,7 +32,6 @@ class Float64Errors(Fact):
   target_error: float
 
 
-@dataclasses.dataclass(frozen=True)
 class LaterFinding(Fact):
   """The traces part at the call `number`, from 1, in more than the values of floats."""
 
@@ -43,7 +39,6 @@ class LaterFinding(Fact):
   finding: Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class TracedApart(Fact):
   """The two sides ran different graphs for a call, as Python arguments can make them do."""
 
@@ -61,7 +56,6 @@ class OpRole(enum.Enum):
   WRONG_ON_THE_WAY = enum.auto()  # It was met while a loop that fails was stepped through.
 
 
-@dataclasses.dataclass(frozen=True)
 class NamedCulprit(Fact):
   """An op that goes wrong."""
 
@@ -69,26 +63,22 @@ class NamedCulprit(Fact):
   blamed: BlamedOp
 
 
-@dataclasses.dataclass(frozen=True)
 class NotRounding(Fact):
   """A wrong value is a fault, although no one op is to blame."""
 
 
-@dataclasses.dataclass(frozen=True)
 class NoOpBlamed(Fact):
   """A fault has not been traced to any op."""
 
   why: Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class AddedState(Fact):
   """A call is right on its own, and wrong after calls that should change nothing."""
 
   call: str
 
 
-@dataclasses.dataclass(frozen=True)
 class FaultOfSeveralOps(Fact):
   """A fault shows only when ops are fused, or only in the whole module.
 
@@ -104,7 +94,6 @@ class FaultOfSeveralOps(Fact):
   may_be_misread: bool
 
 
-@dataclasses.dataclass(frozen=True)
 class FaultInAnotherCall(Fact):
   """The fault is not in the first call that differs."""
 
@@ -112,21 +101,18 @@ class FaultInAnotherCall(Fact):
   is_earlier: bool
 
 
-@dataclasses.dataclass(frozen=True)
 class FailureNotRepeated(Fact):
   """The call did not end with this status when it was made again."""
 
   status: Status
 
 
-@dataclasses.dataclass(frozen=True)
 class SlowOps(Fact):
   """The smallest program that also times out."""
 
   ops: tuple[SourceOp, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class StepFailed(Fact):
   """A step of the diagnosis has raised `error`, in the backend or else in this library."""
 

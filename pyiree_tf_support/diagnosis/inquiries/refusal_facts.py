@@ -1,12 +1,9 @@
 """What the inquiry into a refused model finds."""
 
-import dataclasses
-
 from pyiree_tf_support.diagnosis.graph.graph_facts import SourceOp
 from pyiree_tf_support.support.facts import Fact, Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class RefusedOps(Fact):
   """Ops of one kind that are each refused, or several that are refused only `together`.
 
@@ -23,7 +20,6 @@ class RefusedOps(Fact):
   tool_says: str | None
 
 
-@dataclasses.dataclass(frozen=True)
 class RestOfTheModel(Fact):
   """Whether all the other ops were seen to be accepted, and any error that ended the search."""
 
@@ -31,7 +27,6 @@ class RestOfTheModel(Fact):
   stopped_by: str | None
 
 
-@dataclasses.dataclass(frozen=True)
 class UnconfirmedOps(Fact):
   """The ops that a tool's message names, and `why` they were not confirmed."""
 
@@ -39,27 +34,23 @@ class UnconfirmedOps(Fact):
   why: Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class AcceptedInDtypes(Fact):
   """The whole model has compiled and run with these dtypes in the place of its unusual ones."""
 
   dtypes: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class AcceptedWithFlag(Fact):
   """The whole model has compiled and run with a flag."""
 
   flag: str
 
 
-@dataclasses.dataclass(frozen=True)
 class NoWayOut(Fact):
   """No flag gets the model accepted. `other_messages` has each that changes the tool's message."""
 
   other_messages: tuple[tuple[str, str], ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class FirstRefusalOnly(Fact):
   """A reproducer shows only the first of several refusals."""

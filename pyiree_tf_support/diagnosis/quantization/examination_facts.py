@@ -29,7 +29,6 @@ class PlacedOp:
   place: SourceOp | CompiledOp | None
 
 
-@dataclasses.dataclass(frozen=True)
 class KernelGivesOtherShape(Fact):
   """A kernel's result has the wrong shape."""
 
@@ -38,7 +37,6 @@ class KernelGivesOtherShape(Fact):
   expected_shape: tuple[int, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class KernelGivesOtherValue(Fact):
   """The worst element of a kernel's result. A value that is no real number is as numpy prints it.
 
@@ -54,7 +52,6 @@ class KernelGivesOtherValue(Fact):
   steps: float | None
 
 
-@dataclasses.dataclass(frozen=True)
 class KernelFault(Fact):
   """The runtime computes an op wrongly."""
 
@@ -62,7 +59,6 @@ class KernelFault(Fact):
   evidence: KernelGivesOtherShape | KernelGivesOtherValue
 
 
-@dataclasses.dataclass(frozen=True)
 class KernelOnItsOwn(Fact):
   """What a faulty kernel does in a file of that one op. What was not tried is None."""
 
@@ -70,31 +66,26 @@ class KernelOnItsOwn(Fact):
   is_wrong_without_delegate: bool | None = None
 
 
-@dataclasses.dataclass(frozen=True)
 class OtherKernelFaults(Fact):
   """These ops are wrong too."""
 
   ops: tuple[PlacedOp, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class ExaminationDoubt(Fact):
   """A part of the file could not be examined. Each `why` belongs in `Diagnosis.reason` too."""
 
   why: Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class ShownTensorsChangeAnswers(Fact):
   """The file gives other answers while it shows its tensors than it gave the test."""
 
 
-@dataclasses.dataclass(frozen=True)
 class SourceIsNotReference(Fact):
   """The source, run on the file's batches, does not give the reference's answers."""
 
 
-@dataclasses.dataclass(frozen=True)
 class NonFiniteOnOneSide(Fact):
   """Only the file, or only the reference, has NaN or an infinity in an output."""
 
@@ -109,7 +100,6 @@ class OpHindrance(enum.Enum):
   WEIGHTS_UNLIKE_THE_REFERENCES = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
 class OpNotExamined(Fact):
   """An op could not be held to the source, or to its float twin."""
 
@@ -117,19 +107,16 @@ class OpNotExamined(Fact):
   why: OpHindrance
 
 
-@dataclasses.dataclass(frozen=True)
 class ExtremeScales(Fact):
   """An op's largest scale is `ratio` times its smallest, which fixed point is not made for."""
 
   ratio: float
 
 
-@dataclasses.dataclass(frozen=True)
 class DelegateInHalfPrecision(Fact):
   """A float op is as far off as half precision leaves it, and runs on the user's delegate."""
 
 
-@dataclasses.dataclass(frozen=True)
 class ExcusedKernel(Fact):
   """An op is off, which may be no fault of the kernel's."""
 
@@ -137,7 +124,6 @@ class ExcusedKernel(Fact):
   excuse: ExtremeScales | DelegateInHalfPrecision
 
 
-@dataclasses.dataclass(frozen=True)
 class TwinIsNotReference(Fact):
   """The file's ops in float32 give an `output` that is further off than rounding explains."""
 
@@ -145,27 +131,22 @@ class TwinIsNotReference(Fact):
   held_to: HeldTo
 
 
-@dataclasses.dataclass(frozen=True)
 class OnlyKernelsChecked(Fact):
   """Each op of a file is right, and nothing in it explains how its answers or figures differ."""
 
 
-@dataclasses.dataclass(frozen=True)
 class KernelsAreRight(Fact):
   """Each op of a float file is right, and there are no right answers to hold the file to."""
 
 
-@dataclasses.dataclass(frozen=True)
 class OpsOnlyRound(Fact):
   """A float file's answers are off only as far as rounding goes."""
 
 
-@dataclasses.dataclass(frozen=True)
 class LossIsTheReferences(Fact):
   """A float file is right, and differs only because its reference is quantised."""
 
 
-@dataclasses.dataclass(frozen=True)
 class RuntimeDepartsFromTwin(Fact):
   """A float file's ops give the right `output`, and a user's runtime gives another."""
 

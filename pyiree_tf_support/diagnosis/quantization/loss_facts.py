@@ -24,7 +24,6 @@ class UsualScaling(enum.Enum):
   BYTES_LESS_MEAN = (-124, 151)
 
 
-@dataclasses.dataclass(frozen=True)
 class CalibratedOnOtherScaling(Fact):
   """An input's range is that of one usual scaling, and its samples have another."""
 
@@ -32,14 +31,12 @@ class CalibratedOnOtherScaling(Fact):
   samples: UsualScaling
 
 
-@dataclasses.dataclass(frozen=True)
 class CalibratedOnOtherSizes(Fact):
   """The largest value in calibration was `ratio` times that of the samples."""
 
   ratio: float
 
 
-@dataclasses.dataclass(frozen=True)
 class CalibratedOnSwappedInputs(Fact):
   """Each of two inputs has the range that the other needs."""
 
@@ -58,14 +55,12 @@ class CalibrationSlip(enum.Enum):
   LACKS_THE_LOST_CLASS = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
 class LikelySlip(Fact):
   """A guess at what was wrong with the calibration data, which has no figures."""
 
   slip: CalibrationSlip
 
 
-@dataclasses.dataclass(frozen=True)
 class InheritedRange(Fact):
   """An op clips its result because the converter gives that the range of an input."""
 
@@ -89,7 +84,6 @@ class RangeMisfit:
   likely_cause: Fact
 
 
-@dataclasses.dataclass(frozen=True)
 class BadCalibration(Fact):
   """The file's ranges do not suit the samples.
 
@@ -109,7 +103,6 @@ class BadCalibration(Fact):
   is_spread: bool = False
 
 
-@dataclasses.dataclass(frozen=True)
 class QuantizedIds(Fact):
   """The ids that a lookup takes are rounded to a multiple of `step`.
 
@@ -120,7 +113,6 @@ class QuantizedIds(Fact):
   step: float
 
 
-@dataclasses.dataclass(frozen=True)
 class OrdinaryLoss(Fact):
   """Nothing is wrong with the file, as far as so many `calls` show."""
 
@@ -145,14 +137,12 @@ class CostlyOp:
   inherited: InheritedRange | None
 
 
-@dataclasses.dataclass(frozen=True)
 class SourcesOfLoss(Fact):
   """The ops that cause the most loss, the costliest first. There are none if it is spread out."""
 
   ops: tuple[CostlyOp, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class ConversionAdvice(Fact):
   """A way to convert with less loss.
 
@@ -170,7 +160,6 @@ class ConversionAdvice(Fact):
   error: str | None = None
 
 
-@dataclasses.dataclass(frozen=True)
 class UntriedAdvice(Fact):
   """A way to convert that may lose less. With no source, it cannot be tried.
 
@@ -183,7 +172,6 @@ class UntriedAdvice(Fact):
   in_float: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class NoConversionAdvice(Fact):
   """No way that was tried does better, or an `error` with this message stopped the search."""
 

@@ -1,11 +1,8 @@
 """Whether a diagnosis has a reproducer to offer."""
 
-import dataclasses
-
 from pyiree_tf_support.support.facts import Fact, Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class ReproducerOffer(Fact):
   """A reproducer has been written. `script` is the path of its `run.sh`."""
 
@@ -13,7 +10,6 @@ class ReproducerOffer(Fact):
   needs_tensorflow: bool
 
 
-@dataclasses.dataclass(frozen=True)
 class NoReproducer(Fact):
   """None could be written."""
 

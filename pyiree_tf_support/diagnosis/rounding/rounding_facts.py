@@ -1,6 +1,5 @@
 """The reasons to doubt that a difference is rounding, although no fault was shown."""
 
-import dataclasses
 import enum
 
 from pyiree_tf_support.support.facts import Fact
@@ -17,7 +16,6 @@ class OutputTrouble(enum.Enum):
   WORSE_WHEN_FUSED = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
 class OutputDoubt(Fact):
   """An output, such as `output['logits']`, whose difference may not be rounding."""
 
@@ -26,7 +24,6 @@ class OutputDoubt(Fact):
   call: str
 
 
-@dataclasses.dataclass(frozen=True)
 class VariableDoubt(Fact):
   """A call has left a variable further from float64 than rounding goes."""
 
@@ -45,7 +42,6 @@ class OpTrouble(enum.Enum):
   TIPPED_QUOTIENT = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
 class OpDoubt(Fact):
   """An op that could be neither blamed nor cleared."""
 
@@ -53,7 +49,6 @@ class OpDoubt(Fact):
   op: str
 
 
-@dataclasses.dataclass(frozen=True)
 class OwnGenerator(Fact):
   """An op draws random numbers, from a generator that each backend may choose.
 
@@ -65,7 +60,6 @@ class OwnGenerator(Fact):
   training_layer: str | None
 
 
-@dataclasses.dataclass(frozen=True)
 class UndefinedCast(Fact):
   """A cast is given numbers that its result's `dtype` cannot hold."""
 

@@ -6,7 +6,6 @@ from pyiree_tf_support.diagnosis.graph.graph_facts import LoopIteration, Nesting
 from pyiree_tf_support.support.facts import Fact, Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class WrongOutput(Fact):
   """A wrong result.
 
@@ -74,7 +73,6 @@ class BlamedOp:
   output: WrongOutput | None
 
 
-@dataclasses.dataclass(frozen=True)
 class OpsUnchecked(Fact):
   """The ops of a call could not be checked one by one."""
 
@@ -92,7 +90,6 @@ class CloseCall:
   choice: str
 
 
-@dataclasses.dataclass(frozen=True)
 class TippedChoice(Fact):
   """An op is right on both sides, and chooses otherwise since its operands differ a little.
 
@@ -114,7 +111,6 @@ def is_in_a_loop(place: Nesting) -> bool:
   return any(isinstance(each, LoopIteration) for each in place)
 
 
-@dataclasses.dataclass(frozen=True)
 class SwappedOutputs(Fact):
   """What was taken for the output `taken_for` is much nearer to the reference's `near`."""
 

@@ -30,7 +30,6 @@ class PairedLayer:
   difference: Statement | None
 
 
-@dataclasses.dataclass(frozen=True)
 class ReferenceDiffers(Fact):
   """The file is another model than its reference. The fields are those of `ModelDiffers`."""
 
@@ -42,14 +41,12 @@ class ReferenceDiffers(Fact):
   other_functions: tuple[FilePlace, ...] = ()
 
 
-@dataclasses.dataclass(frozen=True)
 class AgainstReference(Fact):
   """One of the differences of `files/differences.py`, with a file in the place of the source."""
 
   how: Fact
 
 
-@dataclasses.dataclass(frozen=True)
 class OptionDiffers(Fact):
   """An op has another stride, axis or the like. A side that does not state it has None."""
 
@@ -58,44 +55,37 @@ class OptionDiffers(Fact):
   in_reference: object
 
 
-@dataclasses.dataclass(frozen=True)
 class OpTypeDiffers(Fact):
   """The reference has another op at this place, such as another activation."""
 
   in_reference: str
 
 
-@dataclasses.dataclass(frozen=True)
 class OpRewired(Fact):
   """An op takes the results of other ops than its counterpart in the reference does."""
 
 
-@dataclasses.dataclass(frozen=True)
 class OpOnlyInFile(Fact):
   """The reference has no counterpart of an op."""
 
 
-@dataclasses.dataclass(frozen=True)
 class OpOnlyInReference(Fact):
   """The file has no counterpart of an op of the reference."""
 
   op: CompiledOp
 
 
-@dataclasses.dataclass(frozen=True)
 class LearntRangeOnlyInReference(Fact):
   """The reference rounds a float tensor to a range, and no tensor of the file has that range."""
 
   tensor: str
 
 
-@dataclasses.dataclass(frozen=True)
 class SignatureOnOneSide(Fact):
   """Only one of the two files has a function, so nothing of it was compared."""
 
   is_in_reference: bool
 
 
-@dataclasses.dataclass(frozen=True)
 class ReferenceLostWeights(Fact):
   """The reference reads variables that nothing in it assigns."""

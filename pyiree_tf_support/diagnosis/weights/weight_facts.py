@@ -15,7 +15,6 @@ class WeightDoubt:
   what: Statement
 
 
-@dataclasses.dataclass(frozen=True)
 class WeightsNotConfirmed(Fact):
   """The weights were compared, and that left some doubts. The reference may be another file."""
 
@@ -23,50 +22,42 @@ class WeightsNotConfirmed(Fact):
   is_against_file: bool = False
 
 
-@dataclasses.dataclass(frozen=True)
 class FirstWeightDoubt(Fact):
   """The short form of `WeightsNotConfirmed`, for `Diagnosis.reason`."""
 
   doubt: WeightDoubt
 
 
-@dataclasses.dataclass(frozen=True)
 class WeightsLost(Fact):
   """The file reads these variables, and nothing in it assigns them."""
 
   variables: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class VariablesUnassigned(Fact):
   """The short form of `WeightsLost`, for `Diagnosis.reason`."""
 
 
-@dataclasses.dataclass(frozen=True)
 class NoSuchMethod(Fact):
   """The source has no method of a function's name, so nothing of that function was compared."""
 
 
-@dataclasses.dataclass(frozen=True)
 class MethodNotTraced(Fact):
   """The source has a method of a function's name, which does not take that function's inputs."""
 
 
-@dataclasses.dataclass(frozen=True)
 class FirstValueDiffers(Fact):
   """A variable starts with another value."""
 
   how: Fact
 
 
-@dataclasses.dataclass(frozen=True)
 class WeightsOnlyInFile(Fact):
   """A layer of the file, with so many weights, has no counterpart in the source."""
 
   size: int
 
 
-@dataclasses.dataclass(frozen=True)
 class OpOnlyInControl(Fact):
   """A fresh conversion of the source has an op with constants that the file lacks."""
 
@@ -80,7 +71,6 @@ class InnocentCause(enum.Enum):
   OPS_NEXT_TO_IT = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
 class MayBeInnocent(Fact):
   """A difference that does not show the file to be another model."""
 

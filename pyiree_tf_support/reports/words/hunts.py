@@ -3,28 +3,23 @@
 The kinds are defined here because `hunting/`, which finds them, is a later layer than this one.
 """
 
-import dataclasses
-
 from pyiree_tf_support.reports.words.table import words_for
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values import text
 
 
-@dataclasses.dataclass(frozen=True)
 class BackendRanNoProgram(Fact):
   """A backend has refused all that a hunt gave it."""
 
   backend_id: str
 
 
-@dataclasses.dataclass(frozen=True)
 class UndeterminedPrograms(Fact):
   """Programs differ, and are shown neither to be bugs nor to be harmless."""
 
   count: int
 
 
-@dataclasses.dataclass(frozen=True)
 class ConverterNotBisected(Fact):
   """No good release was found for a file whose converter is no part of those releases."""
 

@@ -29,12 +29,10 @@ class UndeclaredCall:
   summary: str
 
 
-@dataclasses.dataclass(frozen=True)
 class NotTheBackendsFault(Fact):
   """This library, the machine or the options made a call fail, which no declaration excuses."""
 
 
-@dataclasses.dataclass(frozen=True)
 class FailsUnlikeDeclared(Fact):
   """A backend has failed in a way that its declarations do not cover.
 
@@ -46,7 +44,6 @@ class FailsUnlikeDeclared(Fact):
   call: UndeclaredCall | None = None
 
 
-@dataclasses.dataclass(frozen=True)
 class MayHideSecondBug(Fact):
   """A declaration that names no method has excused a second failure too."""
 
@@ -55,7 +52,6 @@ class MayHideSecondBug(Fact):
   origin: str
 
 
-@dataclasses.dataclass(frozen=True)
 class UncomparedAfterKnownFailure(Fact):
   """Calls came after a known failure, and could not be compared. `methods` has one for each."""
 
@@ -63,7 +59,6 @@ class UncomparedAfterKnownFailure(Fact):
   methods: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
 class StaleDeclaration(Fact):
   """A backend no longer has a failure that is declared for it."""
 
