@@ -100,14 +100,14 @@ class Console(Progress):
     """
     # These load numpy, which must wait until `main.run` has set the process up.
     from pyiree_tf_support.reports import results
-    from pyiree_tf_support.reports.report import format_timings
+    from pyiree_tf_support.reports.report import format_timings, has_timings
     from pyiree_tf_support.values.text import count
 
     paragraphs = [str(report)]
     compared = max((outcome.values_compared or 0 for outcome in report.values()), default=0)
     if report and compared:
       paragraphs.append(f"Compared {count(compared, 'value')}.")
-    if report.reference.timings:
+    if has_timings(report):
       paragraphs.append(format_timings(report))
     if report and names_artifacts:
       paragraphs.append(f"Traces and logs: {report.artifacts_dir}")

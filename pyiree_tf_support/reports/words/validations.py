@@ -54,7 +54,7 @@ def _acceptance(fact: facts.Acceptance) -> Iterator[str]:
   elif fact.verdict == Verdict.CALIBRATION:
     yield "it is good enough, though a better calibration would lose less"
   else:
-    yield "its weights are the source's, and it is good enough"
+    yield "its weights are confirmed, and it is good enough"
 
 
 @words_for.register
