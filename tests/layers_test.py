@@ -22,7 +22,7 @@ LAYERS = ["support", "values", "traces", "op_dumps", "datasets", "models", "back
 LAYERS += ["reports", "engine", "bundles", "hunting", "testing", "compat", "cli"]
 # A folder of backends/ imports only those before it. Its own files are on top.
 BACKEND_LAYERS = ["core", "building", "workers", "runtimes", "compiling"]
-BACKEND_LAYERS += ["tensorflow", "iree", "litert", "prebuilt", ""]
+BACKEND_LAYERS += ["tensorflow", "iree", "litert", "litert_runtimes", "prebuilt", ""]
 PUBLIC = ["tf_utils", "tf_test_utils", "module_utils", "trace_utils", "file_test_utils"]
 TREES = {
   ".".join(path.relative_to(PACKAGE).with_suffix("").parts): ast.parse(path.read_text())

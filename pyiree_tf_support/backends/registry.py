@@ -14,7 +14,8 @@ from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.backends.iree import vmfb
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.litert import tflite, variants
-from pyiree_tf_support.backends.litert.backend import LiteRtBackend
+from pyiree_tf_support.backends.litert.backend import LiteRtBackend, LiteRtOnOtherRuntime
+from pyiree_tf_support.backends.litert_runtimes import names as runtime_names
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
 from pyiree_tf_support.support.run import RUN
@@ -147,6 +148,10 @@ def canonical_name(name: str) -> str:
   known = registrations()
   if name in known:
     return name
+  if runtime_names.is_built_in(name):  # LiteRT's converter, and then that runtime.
+    backend = LiteRtOnOtherRuntime(runtime_names.built_in(name))
+    RUN.part(Registry)[name] = Registration(backend, by_default=False)
+    return name
   nearest = difflib.get_close_matches(name, [*known, *OLD_NAMES], n=1, cutoff=_LIKENESS_FOR_HINT)
   hint = f" Did you mean {nearest[0]}?" if nearest else ""
   raise UnknownBackendError(
@@ -167,6 +172,8 @@ def stored_runtime(name: str, **fields: Any) -> StorableRuntime:
     return vmfb.on(str(fields["device"]))
   if name == "litert":
     return tflite.on_cpu(bool(fields["delegates"]))
+  if runtime_names.is_built_in(name):
+    return runtime_names.built_in(name)
   if ":" not in name:
     raise ValueError(f"there is no runtime {name!r}")
   return StorableRuntime.of_users_class(name, fields["suffix"], fields["compiles_on_call"])

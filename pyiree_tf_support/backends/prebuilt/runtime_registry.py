@@ -4,6 +4,7 @@ import difflib
 import importlib.metadata
 import re
 
+from pyiree_tf_support.backends.litert_runtimes import names
 from pyiree_tf_support.backends.runtimes.runtime import Runtime, pickled
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.run import RUN
@@ -41,7 +42,7 @@ def chosen(runtime: str | Runtime) -> Runtime | None:
     return None
   registered = RUN.part(_Runtimes)
   if name not in registered:
-    registered[name] = _from_a_package(name)
+    registered[name] = names.built_in(name) if names.is_built_in(name) else _from_a_package(name)
   return registered[name]
 
 
@@ -65,7 +66,7 @@ def _from_a_package(name: str) -> Runtime:
   found = importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
   entry_points = {entry_point.name.lower(): entry_point for entry_point in found}
   if name not in entry_points:
-    known = list(dict.fromkeys([DEFAULT, *RUN.part(_Runtimes), *entry_points]))
+    known = list(dict.fromkeys([DEFAULT, *names.NAMES, *RUN.part(_Runtimes), *entry_points]))
     nearest = difflib.get_close_matches(name, known, n=1)
     hint = f" Did you mean {nearest[0]}?" if nearest else ""
     raise UsageError(f"There is no runtime {name!r}.{hint} The runtimes are {', '.join(known)}.")

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from pyiree_tf_support.backends.runtimes.remarks import RuntimeRemarks
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, Worker, worker_for
 from pyiree_tf_support.support.errors import Stage, UsageError, summarize_exception
@@ -25,9 +26,11 @@ class Runtime:
 
   Attributes:
     suffix: The kind of file that it takes: `.tflite` or `.vmfb`.
+    precision: The type that it computes a file's float32 ops in: `float32` or `float16`.
   """
 
   suffix: str = ".tflite"
+  precision: str = "float32"
 
   def load(self, path: str) -> Any:
     """Returns the loaded file, in any form that `call` takes. Each load has its own state."""
@@ -64,6 +67,10 @@ class Runtime:
     return None
 
   # The library's own runtimes override the rest, in place of `load` and `call`.
+
+  def remarks_on(self, program: WorkerProgram) -> RuntimeRemarks:
+    """Returns what it has to say of one of its programs, which has run without failing."""
+    return RuntimeRemarks()
 
   def timing_setup(self, threads: int) -> str:
     """Says how `--benchmark` runs a file, given that it asks for this many threads."""

@@ -1,0 +1,1 @@
+"""The runtimes that a `.tflite` ships on, other than this LiteRT on the CPU."""
