@@ -21,6 +21,11 @@ DEFAULTS = {
   "bfloat16": 1.6e-2,  # About two.
 }
 
+# The floor where both sides are float32, and no weights show whether the file is stale. TF32 and
+# float16 round to 11 bits, which is 66 dB at worst, so this leaves room for a reference that was
+# computed in those, through many layers. One more step of training has left 22 dB, and 43.
+FLOAT32_SNR_FLOOR_DB = 50.0
+
 
 @dataclasses.dataclass(frozen=True)
 class Tolerance:

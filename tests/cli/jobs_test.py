@@ -27,8 +27,10 @@ from pyiree_tf_support.support.run import RUN
 def samples():
   for index, sample in enumerate(np.load({path!r})):
     if index == 500:
-      added = [worker for (_, variant), worker in RUN.part(Workers).items() if variant.lane]
-      added[0]._child.process.kill()
+      added = [(key, worker) for (_, key), worker in RUN.part(Workers).items() if key.lane]
+      # They start in any order. A reference file's worker has a name added to its key.
+      _, worker = max(added, key=lambda each: isinstance(each[0].key, tuple))
+      worker._child.process.kill()
     yield sample
 """
 ENDLESS = """

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget
 from pyiree_tf_support.diagnosis.graph import dataflow, kernels
 from pyiree_tf_support.diagnosis.rounding import noisy_replays
+from pyiree_tf_support.support import machine
 
 X = np.random.default_rng(0).standard_normal((512, 256), np.float32)  # 1 MB in float64.
 
@@ -30,7 +30,7 @@ def replay(monkeypatch):
       return run_wide(*arguments)
 
     monkeypatch.setattr(kernels, "run_wide", noting_thread)
-    monkeypatch.setattr(toolchain, "cores", lambda: cores)
+    monkeypatch.setattr(machine, "cores", lambda: cores)
     graph = dataflow.from_function(function.get_concrete_function(x))
     (envelope,) = noisy_replays.envelopes(graph, [x], Budget(60, megabytes * MEGABYTE))
     return envelope.limit(x.dtype), len(threads)

@@ -77,6 +77,9 @@ class GivenVerdict:
     reference = Outcome("function", Status.MATCH)
     return Report("test", "detect", "worst", reference, {"file": outcome}, methods=["detect"])
 
+  def compares_weights_of(self, target_id):
+    return False
+
   def notes_on(self, report, judged_ids):
     return []
 

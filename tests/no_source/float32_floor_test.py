@@ -23,10 +23,11 @@ def verdicts(files, samples=X, **options):
 
 
 def test_the_floor_is_50_db_for_float32_files_alone():
-  files = [*FLOATS, "int8.tflite"]
-  assert verdicts(files, expected=off_by(Y, 51)) == ["match"] * 3
-  report = validate(files, X, expected=off_by(Y, 49.5))
-  assert list(statuses(report).values()) == ["mismatch", "mismatch", "match"]
+  report = validate([*FLOATS, "int8.tflite"], X, expected=off_by(Y, 51))
+  assert list(statuses(report).values()) == ["match"] * 3
+  assert report["int8.tflite"].metrics["output"]["snr_db"] < 50
+  report = validate(FLOATS, X, expected=off_by(Y, 49.5))
+  assert list(statuses(report).values()) == ["mismatch", "mismatch"]
   assert "floor for float32: snr_db of output is 49.5" in report["float.vmfb"].summary
   assert "--require output.snr_db=49" in str(report)
   assert validate(FLOATS, X, expected=off_by(Y, 49.5), require={"output.snr_db": 49})

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo, TwinIsNotReference
 from pyiree_tf_support.diagnosis.quantization.original import Original
 from pyiree_tf_support.diagnosis.quantization.remote import FileUnderExamination
 from pyiree_tf_support.diagnosis.quantization.rounding_reach import Reach, RoundingReach
 from pyiree_tf_support.diagnosis.quantization.worst_calls import BatchesByCall
+from pyiree_tf_support.values.tolerance import FLOAT32_SNR_FLOOR_DB
 
 
 class AnswersOriginal(Original):
@@ -36,12 +39,19 @@ class AnswersOriginal(Original):
     for call, batches in calls.items():
       reach = RoundingReach(self._file, batches, dithered)
       for output in call.differing:
-        if (
-          output.expected is None or reach.of_twin(output.position, output.expected) == Reach.WITHIN
-        ):
+        if output.expected is None or _gives(reach, output.position, output.expected):
           continue
         # After quantisation-aware training the reference rounds its tensors as the file does. The
         # file's own answer is then the nearer one.
         if reach.of(output.position, output.actual, output.expected) != Reach.WITHIN:
           self.doubt(TwinIsNotReference(output.name, self.kind))
           return
+
+
+def _gives(reach: RoundingReach, position: int, expected: np.ndarray) -> bool:
+  """Whether the twin gives an answer, but for rounding, or as nearly as a float32 file must."""
+  if reach.of_twin(position, expected) == Reach.WITHIN:
+    return True
+  return (
+    expected.dtype.kind == "f" and reach.twin_snr_db(position, expected) >= FLOAT32_SNR_FLOOR_DB
+  )

@@ -44,6 +44,14 @@ class RoundingReach:
     """Returns where the error of an output of the twin lies."""
     return self.of(position, _output(self._unrounded, position, like=expected), expected)
 
+  def twin_snr_db(self, position: int, expected: np.ndarray) -> float:
+    """Returns how near an output of the twin is. One of another shape is all error."""
+    actual = _output(self._unrounded, position, like=expected)
+    if actual is None:
+      return 0.0
+    error = margins.energy(margins.difference(actual, expected))
+    return margins.decibels(margins.energy(expected), error)
+
   def of(self, position: int, actual: np.ndarray | None, expected: np.ndarray) -> Reach:
     """Returns where the error of any answer for an output lies. None has another shape."""
     if actual is None or actual.shape != expected.shape:

@@ -22,13 +22,10 @@ from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.values.accuracy import Accuracy
 from pyiree_tf_support.values.channel_sums import CENTRED_FROM
 from pyiree_tf_support.values.metrics import OF_PARTS, OutputMetrics
+from pyiree_tf_support.values.tolerance import FLOAT32_SNR_FLOOR_DB
 
 # An error of a tenth of the signal. Sound int8 files have 26 dB or more.
 SNR_FLOOR_DB = 20.0
-# The floor where both sides are float32, and no weights show whether the file is stale. TF32 and
-# float16 round to 11 bits, which is 66 dB at worst, so this leaves room for a reference that was
-# computed in those, through many layers. One more step of training has left 22 dB, and 43.
-FLOAT32_SNR_FLOOR_DB = 50.0
 # The same with each channel's mean taken out. It is 10 dB lower, as the ordinary one is.
 CENTRED_FLOAT32_FLOOR_DB = 40.0
 # Other weights show in a stream's first samples. After this many that agree, rounding may have
@@ -62,6 +59,7 @@ class Grounds:
     is_made_up: The inputs were generated, so they are no ground for blaming a file's precision.
     basis: What it is held to. With other weights, or no reference, labels decide lines 4 and 5.
     is_all_float32: Neither side is known to be quantised or in half precision.
+    reference_has_low_precision: The reference is, so its own rounding is a part of the error.
     carries_state: Each sample's answer depends on those before it.
     is_against_file: The reference is another file, and not the source.
     has_other_pixels: As in `Reference`.
@@ -77,6 +75,7 @@ class Grounds:
   is_made_up: bool = False
   basis: Basis = Basis.SAME_MODEL
   is_all_float32: bool = False
+  reference_has_low_precision: bool = False
   carries_state: bool = False
   is_against_file: bool = False
   has_other_pixels: bool = False
@@ -179,6 +178,7 @@ def _lost_precision_may_explain_it(grounds: Grounds) -> Iterator[Objection]:
   The floors are meant for such a loss. A wrong kernel or a stale weight would often clear them.
   """
   doubts = [type(why) for why in grounds.diagnosis.reasons] if grounds.diagnosis else []
+  may_be_stale = TwinIsNotReference in doubts and not grounds.reference_has_low_precision
   for name, output in grounds.outputs.items():
     snr_db = grounds.metrics[name].get("snr_db", _ROUNDING_SNR_DB)
     if snr_db >= _ROUNDING_SNR_DB or not (output.inexact or output.hidden_error):
@@ -188,7 +188,7 @@ def _lost_precision_may_explain_it(grounds: Grounds) -> Iterator[Objection]:
       if grounds.weights == Weights.CONFIRMED and ExcusedKernel not in doubts:
         yield reference_facts.FloatFilesDiffer(name, snr_db, least_db=_ROUNDING_SNR_DB)
         return
-    elif TwinIsNotReference in doubts and not grounds.requirements_on(name):
+    elif may_be_stale and not grounds.requirements_on(name):
       yield _needs_a_requirement(name, output)
       return
 

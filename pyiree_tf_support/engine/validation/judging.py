@@ -108,6 +108,7 @@ class Judge:
       is_made_up=self._is_made_up,
       basis=score.basis,
       is_all_float32=traits.computes_in_float32 and not self._reference.has_low_precision,
+      reference_has_low_precision=self._reference.has_low_precision,
       carries_state=self._stream.carries_state,
       is_against_file=self._reference.kind == reference_facts.ReferenceKind.FILE,
       has_other_pixels=self._reference.has_other_pixels,
