@@ -1,8 +1,11 @@
 """Messages over a byte stream. Large arrays travel beside the pickle, without a copy.
 
-A message is a header, the size of each large buffer, the pickle, and then those buffers.
+A message is a header, the size of each large buffer, the pickle, and then those buffers. The two
+ends may have different releases of numpy.
 """
 
+import io
+import operator
 import pickle
 import struct
 import time
@@ -37,6 +40,35 @@ class ByteStream(Protocol):
   def close(self) -> None: ...
 
 
+class _PortablePickler(pickle.Pickler):
+  """Pickles numpy's arrays and scalars by its public names alone.
+
+  Numpy's own pickles call private functions, which differ between numpy 1 and 2.
+  """
+
+  def reducer_override(self, value: Any) -> Any:
+    if type(value).__module__ != "numpy":
+      return NotImplemented
+    import numpy as np  # Not at the top: a far side sets the environment before numpy loads.
+
+    if isinstance(value, np.generic):
+      return operator.getitem, (np.asarray(value), ())
+    if not isinstance(value, np.ndarray):
+      return NotImplemented
+    if value.dtype.kind in "OT":  # Objects, and numpy 2's strings: the bytes are only pointers.
+      return _array_of_objects, (value.ravel().tolist(), value.shape)
+    if value.dtype.hasobject:  # So are those of a record that holds an object.
+      return NotImplemented
+    content = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+    return np.ndarray, (value.shape, value.dtype, pickle.PickleBuffer(content.data))
+
+
+def _array_of_objects(items: list[object], shape: tuple[int, ...]) -> object:
+  import numpy as np
+
+  return np.fromiter(items, object, len(items)).reshape(shape)
+
+
 class Channel:
   """One end of a stream of messages.
 
@@ -59,10 +91,16 @@ class Channel:
       large_buffers.append(data)
       return False
 
-    body = pickle.dumps(message, protocol=5, buffer_callback=keep_inline)
-    self.send_pickled(body, large_buffers, deadline)
+    body = io.BytesIO()
+    _PortablePickler(body, protocol=5, buffer_callback=keep_inline).dump(message)
+    self.send_pickled(body.getvalue(), large_buffers, deadline)
 
   def receive(self, deadline: float | None = None) -> Any:
+    """Returns the next message.
+
+    One that needs a package which this Python lacks, as a bfloat16 array needs `ml_dtypes`, raises
+    `ImportError`. The messages after it can still be received.
+    """
     body, large_buffers = self.receive_pickled(deadline)
     return pickle.loads(body, buffers=large_buffers)
 

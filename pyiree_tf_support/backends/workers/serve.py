@@ -125,6 +125,9 @@ class _RequestLoop:
       request = WorkerRequest._make(self._channel.receive())
     except (EOFError, OSError):
       return False
+    except ImportError as error:  # This Python lacks a package that the request's values need.
+      self._channel.send(tuple(WorkerAnswer(failure=Failure.of(error))))
+      return True
     if request.action == AHEAD:
       # Acknowledge the batch at once, so that the sender goes on while it is worked through.
       self._channel.send(tuple(WorkerAnswer()))
