@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pyiree_tf_support.backends.runtimes.remarks import RuntimeRemarks
+from pyiree_tf_support.backends.workers import machine
+from pyiree_tf_support.backends.workers.launchers import LOCAL, Launcher
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, Worker, worker_for
 from pyiree_tf_support.support.errors import Stage, UsageError, summarize_exception
@@ -67,6 +69,10 @@ class Runtime:
     return None
 
   # The library's own runtimes override the rest, in place of `load` and `call`.
+
+  def machine(self) -> str:
+    """Describes the machine that it runs on: its system, architecture, processor and host."""
+    return machine.describe()
 
   def remarks_on(self, program: WorkerProgram) -> RuntimeRemarks:
     """Returns what it has to say of one of its programs, which has run without failing."""
@@ -127,10 +133,11 @@ class RuntimeWorker:
 
   worker_class: str
   key: str
+  launcher: Launcher = LOCAL
 
   def start(self) -> Worker:
     """Starts the process without waiting, so that it loads while this one goes on."""
-    return worker_for(self.worker_class, self.key)
+    return worker_for(self.worker_class, self.key, launcher=self.launcher)
 
   def ask(self, method: str, **arguments: Any) -> Any:
     """Returns what a static method of the class gives there."""
@@ -146,7 +153,12 @@ class RuntimeWorker:
   ) -> _Program:
     """Returns a file as a program that runs there."""
     program = program_class(
-      self.worker_class, file.absolute(), options, worker=self.key, **placement
+      self.worker_class,
+      file.absolute(),
+      options,
+      worker=self.key,
+      launcher=self.launcher,
+      **placement,
     )
     program.made_by = runtime
     return program
