@@ -52,6 +52,10 @@ def replay(
       "Give a trace in which the reference ran every call."
     )
   if bundle and not program:
+    if options.python is not None:
+      raise UsageError(
+        "--python is for one compiled file. Give --program, or copy the bundle there."
+      )
     if options.parameters:
       raise UsageError("--parameters is for a .vmfb, and a bundle has its weights. Give --program.")
     scripts, skipped = _bundled_scripts(bundle, reference, asked_backends, options.device, progress)
@@ -186,6 +190,7 @@ def _runtime_for(
     with_delegate = options.backend(file).runtime
     assert isinstance(with_delegate, StorableRuntime)
     runtime = with_delegate
+  runtime = runtime.in_python(options.python)
   if reason := runtime.unavailable_reason():
     raise UsageError(f"Cannot run {file}: {reason}.")
   return runtime

@@ -113,6 +113,12 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
     "default, the one of the same name beside it.",
   )
   group.add_argument("--delegate", metavar="LIBRARY", help="A LiteRT delegate's shared library.")
+  group.add_argument(
+    "--python",
+    metavar="COMMAND",
+    help='Run the files in the Python that this starts, as in "ssh pi@board python3". It needs '
+    "only numpy and the runtime.",
+  )
   for what in ("function", "input", "output"):
     group.add_argument(
       f"--map_{what}",
@@ -131,7 +137,9 @@ def file_options_of(arguments: argparse.Namespace) -> FileOptions:
     outputs=pairs_of("map_output", arguments.map_output, example),
   )
   parameters = given_parameters.assign(_files_of(arguments), arguments.parameters)
-  return FileOptions(names, arguments.device, arguments.delegate, parameters=parameters)
+  return FileOptions(
+    names, arguments.device, arguments.delegate, parameters=parameters, python=arguments.python
+  )
 
 
 def _files_of(arguments: argparse.Namespace) -> list[Path]:

@@ -1,6 +1,7 @@
 """Compiled files that a command is given, as its targets."""
 
 import dataclasses
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,9 @@ from pyiree_tf_support.backends.prebuilt.matching import NameMap
 from pyiree_tf_support.backends.prebuilt.runtime_registry import DEFAULT as DEFAULT_RUNTIME
 from pyiree_tf_support.backends.prebuilt.shipped import FORMS, ShippedFile
 from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.backends.runtimes import elsewhere
 from pyiree_tf_support.engine.given_parameters import GivenArchive
-from pyiree_tf_support.support.errors import UsageError
+from pyiree_tf_support.support.errors import BackendError, UsageError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +25,7 @@ class FileOptions:
     runtimes: The names of those that each file is run on. A target's id tells them apart, so they
       are no part of `identity`.
     parameters: The archives of the `.vmfb` files, from `given_parameters.assign`.
+    python: The command that starts the Python in which each runtime runs, if that is not ours.
   """
 
   names: NameMap = dataclasses.field(default_factory=NameMap)
@@ -30,6 +33,7 @@ class FileOptions:
   delegate: str | None = None
   runtimes: tuple[str, ...] = dataclasses.field(default=(DEFAULT_RUNTIME,), repr=False)
   parameters: tuple[GivenArchive, ...] = dataclasses.field(default=(), repr=False)
+  python: str | None = dataclasses.field(default=None, repr=False)
 
   def arguments(self, path: Path, runtime: str = DEFAULT_RUNTIME) -> dict[str, Any]:
     """Returns the keyword arguments of the file's `PrebuiltBackend` on one runtime.
@@ -45,7 +49,10 @@ class FileOptions:
       given["delegate"] = self.delegate
     if runtime == DEFAULT_RUNTIME:
       given["parameters"] = self.parameters_of(path)
-    return {name: value for name, value in given.items() if value}
+    given = {name: value for name, value in given.items() if value}
+    if self.python is not None:  # An empty one is refused, and never taken for this machine.
+      given["python"] = self.python
+    return given
 
   def parameters_of(self, path: Path) -> archives.Parameters:
     own = [given.archive for given in self.parameters if given.module in (None, path)]
@@ -97,6 +104,11 @@ def _refuse_unused_options(paths: Sequence[Path], options: FileOptions) -> None:
     raise UsageError("--delegate is for .tflite files, and none is given. Leave it out.")
   if not paths and options.runtimes != (DEFAULT_RUNTIME,):
     raise UsageError("--runtime is for compiled files, and none is given. Leave it out.")
+  if not paths and options.python is not None:
+    raise UsageError(
+      "--python is for compiled files, and none is given. Give one, or register a backend such as "
+      "LiteRtBackend(python=...)."
+    )
   if (options.device or options.delegate) and DEFAULT_RUNTIME not in options.runtimes:
     flag = "--device" if options.device else "--delegate"
     raise UsageError(
@@ -120,11 +132,15 @@ def _started_backend(path: Path, runtime: str, options: FileOptions) -> Prebuilt
   backend = PrebuiltBackend(path, **options.arguments(path, runtime))
   if not backend.path.is_file():
     raise UsageError(f"{path} does not exist. Give {FORMS}.")
-  reason = backend.unavailable_reason()
+  link_failure = elsewhere.link_failure(backend.runtime)
+  reason = link_failure.summary if link_failure else backend.unavailable_reason()
   if reason:
     raise UsageError(f"Cannot run {id_on(runtime, str(path))}: {reason}.")
-  backend.start_worker()  # It loads while TensorFlow does.
-  backend.ready()  # A damaged array or the wrong parameters are told before any time is spent.
+  try:
+    backend.start_worker()  # It loads while TensorFlow does.
+    backend.ready()  # A damaged array or the wrong parameters are told before any time is spent.
+  except BackendError as error:
+    raise UsageError(f"Cannot run {id_on(runtime, str(path))}: {error.failure.summary}.") from None
   return backend
 
 
@@ -141,4 +157,6 @@ def identity(paths: Sequence[Path], options: FileOptions) -> str:
     (str(given.module), given.archive.scope, str(given.archive.path.expanduser().resolve()))
     for given in options.parameters
   ]
-  return repr((sorted(folders), options, *parameters))
+  # Another machine makes another run. Its command may hold a password, so only a hash is kept.
+  where = [hashlib.sha256(ascii(options.python).encode()).hexdigest()] if options.python else []
+  return repr((sorted(folders), options, *parameters, *where))

@@ -91,6 +91,14 @@ class Failure:
     return cls(Status.ERROR, stage, summary, setup_error=is_setup)
 
 
+class LinkFailure(Failure):
+  """A worker behind a command could not be reached, or was cut off. It says nothing of the call."""
+
+  @classmethod
+  def at(cls, stage: Stage, summary: str) -> "LinkFailure":
+    return cls(Status.ERROR, stage, summary, setup_error=True)
+
+
 class BackendError(RuntimeError):
   """A backend refused a program, raised, crashed or ran out of time. See `.failure`."""
 

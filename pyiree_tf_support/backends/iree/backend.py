@@ -27,13 +27,15 @@ from pyiree_tf_support.backends.iree import compile_step, compiler_flags, iree_r
 from pyiree_tf_support.backends.iree.vmfb import IREE_INPUT
 from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader
 from pyiree_tf_support.backends.runtimes.standalone import Standalone, copy_runtime
+from pyiree_tf_support.backends.workers.launchers import PythonCommand
 from pyiree_tf_support.support.settings import IREE_IMPORTS, Settings
 
 if TYPE_CHECKING:
   from pyiree_tf_support.models.model import Model
   from pyiree_tf_support.models.unit import Unit
 
-_PACKAGES = ("iree-base-compiler", "iree-base-runtime")
+_COMPILER = "iree-base-compiler"
+_PACKAGES = (_COMPILER, "iree-base-runtime")
 _IMPORTER = "iree-tools-tf"
 _OLD_TARGETS = {
   "vmla": "vmvx",
@@ -59,6 +61,8 @@ class IreeBackend(
     device: The runtime's device, such as `local-sync` or `vulkan://1`. It follows the target.
     flags: More flags for `iree-compile`. They take the place of defaults that make the same choice.
     route: `auto`, `saved_model` or `xla`, in place of `--iree_import`.
+    python: A command that starts the Python to run the files in, such as `"ssh board python3"`.
+      Unless the flags say otherwise, `llvm-cpu` then compiles for any CPU of that architecture.
   """
 
   driver: str
@@ -77,6 +81,7 @@ class IreeBackend(
     device: str | None = None,
     flags: str | Sequence[str] = (),
     route: str | None = None,
+    python: PythonCommand | None = None,
   ) -> None:
     if route is not None and route not in IREE_IMPORTS:
       raise ValueError(f"route must be one of {IREE_IMPORTS}, not {route!r}.")
@@ -84,10 +89,12 @@ class IreeBackend(
     self.route = route
     self.flags = tuple(shlex.split(flags) if isinstance(flags, str) else flags)
     self.driver = device or compiler_flags.driver_for(target)
-    self.runtime = vmfb.on(self.driver)
+    self.runtime = vmfb.on(self.driver).in_python(python)
     self.predecessor = PredecessorView("IreeCompiledModule", compiler_targets=target.split(","))
 
   def version(self) -> str:
+    if self.runtime.python:
+      return f"{toolchain.versions(_COMPILER)}, {self.runtime.version()}"
     return toolchain.versions(*_PACKAGES)
 
   def timing_setup(self, settings: Settings, threads: int) -> str:
@@ -131,7 +138,11 @@ class IreeBackend(
 
   def compiler_flags(self, settings: Settings) -> list[str]:
     """Returns every flag for `iree-compile`, less the input and the output."""
-    return compiler_flags.merged(self.target.split(","), settings.iree_compiler_flags, self.flags)
+    targets, layers = self.target.split(","), [settings.iree_compiler_flags, self.flags]
+    if self.runtime.python and "llvm-cpu" in targets:
+      given = [*settings.iree_compiler_flags, *self.flags]
+      layers.insert(0, compiler_flags.for_another_cpu(self.runtime.survey().triple, given))
+    return compiler_flags.merged(targets, *layers)
 
   def compile(self, unit: "Unit", job: Job) -> Program:
     from pyiree_tf_support.backends.iree import saved_model_route

@@ -82,6 +82,14 @@ def chooses_cpu(flags: Iterable[str]) -> bool:
   return not names.isdisjoint(("iree-llvmcpu-target-cpu", "iree-llvmcpu-target-cpu-features"))
 
 
+def for_another_cpu(triple: str | None, given: Sequence[str]) -> list[str]:
+  """Returns the flags for any CPU of an architecture, less those whose choice the user has made."""
+  flags = [] if chooses_cpu(given) else ["--iree-llvmcpu-target-cpu=generic"]
+  if triple and "iree-llvmcpu-target-triple" not in map(_name, _expand_flagfiles(given)):
+    flags.append(f"--iree-llvmcpu-target-triple={triple}")
+  return flags
+
+
 def optimization_level(flags: Iterable[str]) -> str | None:
   """Returns the value of the last `--iree-opt-level`, such as `O3`, or None if there is none."""
   given = [

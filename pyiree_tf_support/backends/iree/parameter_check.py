@@ -7,7 +7,7 @@ alone would take the first part of a parameter that is too large, and the first 
 
 import functools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyiree_tf_support.backends.iree import runtime
@@ -46,11 +46,18 @@ class _Misfit(Exception):
 
 
 class ParameterCheck:
-  """Starts a module once, on archives of which one with no scope may serve any."""
+  """Starts a module once, on archives of which one with no scope may serve any.
 
-  def __init__(self, device: str, archives: Sequence[tuple[str | None, str]]) -> None:
+  Args:
+    copies: For each archive's path, where this worker finds it.
+  """
+
+  def __init__(
+    self, device: str, archives: Sequence[tuple[str | None, str]], copies: Mapping[str, str]
+  ) -> None:
+    self._copies = copies
     self._instance, _, self._hal = runtime.open_device(device)
-    self._archives = [_opened(scope, path) for scope, path in archives]
+    self._archives = [_opened(scope, path, copies[path]) for scope, path in archives]
     self._used: dict[str, list[str]] = {}
     self._scope_served: dict[tuple[str, str], str] = {}  # By archive and key.
     self._ends: dict[tuple[str, str], int] = {}  # By scope and key, how far it has been read.
@@ -59,14 +66,18 @@ class ParameterCheck:
 
   @classmethod
   def run(
-    cls, path: str, device: str, archives: Sequence[tuple[str | None, str]]
+    cls,
+    path: str,
+    device: str,
+    archives: Sequence[tuple[str | None, str]],
+    copies: Mapping[str, str],
   ) -> tuple[dict[str, list[str]], str | None]:
     """Returns the archives that each scope took parameters from, and why they do not fit, if so.
 
     It raises if the module cannot start for another reason.
     """
     try:
-      return cls(device, archives)._start(path), None
+      return cls(device, archives, copies)._start(path), None
     except _Misfit as misfit:
       return {}, str(misfit)
 
@@ -148,15 +159,15 @@ class ParameterCheck:
   def _real_module(self, scope: str) -> tuple[Any, Any]:
     """Returns IREE's own module for a scope's archives, and a context to call it in."""
     if scope not in self._contexts:
-      paths = [each.path for each in self._candidates(scope)]
+      paths = [self._copies[each.path] for each in self._candidates(scope)]
       module = runtime.parameters_module(self._instance, {scope: paths})
       self._contexts[scope] = rt.VmContext(self._instance, [module]), module
     return self._contexts[scope]
 
 
-def _opened(scope: str | None, path: str) -> _OpenArchive:
+def _opened(scope: str | None, path: str, copy: str) -> _OpenArchive:
   try:
-    index = runtime.parameter_index([path])
+    index = runtime.parameter_index([copy])
   except (ValueError, IndexError, RuntimeError) as error:
     cause = str(error).partition("; ")[2].partition("; ")[0] or str(error)
     raise _Misfit(

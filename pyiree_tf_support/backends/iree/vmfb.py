@@ -13,9 +13,17 @@ from pyiree_tf_support.backends.iree import flagfiles, vulkan_features
 from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader, DeclaredFunction
 from pyiree_tf_support.backends.runtimes.runtime import Runtime, RuntimeProgram
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
+from pyiree_tf_support.backends.workers.launchers import Launcher
 from pyiree_tf_support.backends.workers.program import WorkerProgram
-from pyiree_tf_support.backends.workers.worker import ask_once
-from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status, shorten
+from pyiree_tf_support.backends.workers.worker import Worker, ask_once
+from pyiree_tf_support.support.errors import (
+  BackendError,
+  Failure,
+  LinkFailure,
+  Stage,
+  Status,
+  shorten,
+)
 from pyiree_tf_support.traces.call import Invocation
 from pyiree_tf_support.values import text
 
@@ -40,7 +48,7 @@ class VmfbProgram(RuntimeProgram):
   def load(self, job: Job) -> Instance:
     """Checks that the device can run the file, and loads it in a worker."""
     device = str(self.device)
-    probed = _probe(device)
+    probed = _probe(device, self.launcher)
     if isinstance(probed, Failure):  # The driver crashed or hung.
       raise BackendError.of(probed)
     if device.startswith("vulkan"):
@@ -51,12 +59,19 @@ class VmfbProgram(RuntimeProgram):
     self.takes_threads = device.startswith(_THREADED)
     return super().load(job)
 
+  def options_in(self, worker: Worker) -> Mapping[str, Any]:
+    by_scope = self.options.get("parameters")
+    if not by_scope:
+      return self.options
+    there = {scope: [worker.path_for(path) for path in paths] for scope, paths in by_scope.items()}
+    return {**self.options, "parameters": there}
+
   def _require_features(self) -> None:
     """Refuses a shader that needs what the device lacks. A driver may run it, and give garbage."""
     needed = vulkan_features.needed_by(Path(self.file).read_bytes())
     if not needed:
       return
-    if missing := sorted(needed.intersection(_missing_features(str(self.device)))):
+    if missing := sorted(needed.intersection(_missing_features(str(self.device), self.launcher))):
       summary = f"the program needs {', '.join(missing)}, which the {self.device} device lacks"
       raise BackendError(Status.UNSUPPORTED, Stage.RUN, summary)
 
@@ -84,7 +99,7 @@ class IreeDevice(StorableRuntime):
 
   @property
   def takes_one_core(self) -> bool:
-    return self.options["device"].startswith("local-sync")
+    return self.options["device"].startswith("local-sync") and not self.python
 
   def timing_setup(self, threads: int) -> str:
     device = self.options["device"]
@@ -95,7 +110,10 @@ class IreeDevice(StorableRuntime):
     if reason := super().unavailable_reason():
       return reason
     device = self.options["device"]
-    probed = _probe(device)
+    try:
+      probed = _probe(device, self.launcher)
+    except BackendError:  # The link has failed, as it will when a file is loaded.
+      return None
     # A driver that crashes is there, so that is no reason to skip. Its programs fail to load.
     if not isinstance(probed, str):
       return None
@@ -133,7 +151,7 @@ class VmfbFileReader(CompiledFileReader):
     worker = runtime.choose_worker()
     if worker.worker_class != self.parser.worker_class:
       worker = self.parser.choose_worker()
-    found = worker.ask("signatures", path=str(path.absolute()))
+    found = worker.ask_about("signatures", path.absolute())
     return {name: DeclaredFunction.from_fields(fields) for name, fields in found.items()}
 
   def is_start(self, head: bytes) -> bool:
@@ -152,12 +170,12 @@ def needs_parameters(path: Path) -> bool:
 
 
 @functools.cache
-def _missing_features(device: str) -> list[str]:
-  return ask_once(WORKER_CLASS, "missing_features", device=device)
+def _missing_features(device: str, launcher: Launcher) -> list[str]:
+  return ask_once(WORKER_CLASS, "missing_features", launcher, device=device)
 
 
 @functools.cache
-def _probe(device: str) -> str | Failure | None:
+def _probe(device: str, launcher: Launcher) -> str | Failure | None:
   """Tries to open a device in a worker of its own, and returns None if that works.
 
   A string is IREE's reason for finding no such device. A `Failure` says how the worker died while
@@ -166,7 +184,9 @@ def _probe(device: str) -> str | Failure | None:
   if device.startswith("local-"):  # The CPU is always there.
     return None
   try:
-    return ask_once(WORKER_CLASS, "probe", device=device)
+    return ask_once(WORKER_CLASS, "probe", launcher, device=device)
   except BackendError as error:
+    if isinstance(error.failure, LinkFailure):
+      raise  # It says nothing of the device, so it must not be cached.
     summary = f"{error.failure.summary} while opening the {device} device"
     return dataclasses.replace(error.failure, summary=summary)

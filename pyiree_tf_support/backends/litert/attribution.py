@@ -17,7 +17,7 @@ from pyiree_tf_support.backends.runtimes.runtime import RuntimeWorker
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.models.unit import Unit
 from pyiree_tf_support.support import scratch
-from pyiree_tf_support.support.errors import BackendError
+from pyiree_tf_support.support.errors import BackendError, LinkFailure
 from pyiree_tf_support.traces.call import Invocation
 from pyiree_tf_support.traces.recording import CallRecord
 
@@ -59,8 +59,11 @@ def attribute(
     if changed != program.options and _replays_correctly_with(changed, invocations, job, is_right):
       return Attribution("runtime", clue)
   try:
-    ops = RuntimeWorker(program.runtime, program.worker).ask("op_names", path=program.file)
-  except BackendError:
+    worker = RuntimeWorker(program.runtime, program.worker, program.launcher)
+    ops = worker.ask_about("op_names", program.file)
+  except BackendError as error:
+    if isinstance(error.failure, LinkFailure):
+      return None
     return Attribution("converter", Clue.CANNOT_BE_LOADED)
   if op_type and len(ops) == 1 and _are_one_op(op_type, ops[0]):
     return Attribution("runtime", Clue.HAS_ONLY_THAT_OP, tuple(ops), is_sure=False)
@@ -86,7 +89,9 @@ def _replays_correctly_with(
 ) -> bool:
   """Repeats some calls with other options for the runtime, and judges the last."""
   program = invocations[-1].program
-  other = WorkerProgram(program.runtime, program.file, options, worker=program.worker)
+  other = WorkerProgram(
+    program.runtime, program.file, options, worker=program.worker, launcher=program.launcher
+  )
   try:
     instance = other.load(Job(job.settings, job.backend_id))
     results = [instance.call(each.function, each.inputs, CallRecord()) for each in invocations]

@@ -18,6 +18,7 @@ from pyiree_tf_support.backends.litert import litert_recipe, tflite
 from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader
 from pyiree_tf_support.backends.runtimes.runtime import Runtime
 from pyiree_tf_support.backends.runtimes.standalone import Standalone, copy_standalone
+from pyiree_tf_support.backends.workers.launchers import PythonCommand
 from pyiree_tf_support.support import folders, tf_release
 from pyiree_tf_support.support.errors import Stage, setup_error
 from pyiree_tf_support.support.settings import Settings
@@ -43,6 +44,7 @@ class LiteRtBackend(
     converter_options: Attributes to set on the `TFLiteConverter`, such as
       `{"optimizations": [tf.lite.Optimize.DEFAULT], "target_spec.supported_types": [tf.float16]}`.
       With a `representative_dataset`, `denylisted_nodes` names the ops that are to stay in float.
+    python: A command that starts the Python to run the files in, such as `"ssh board python3"`.
   """
 
   runtime: Runtime
@@ -56,11 +58,15 @@ class LiteRtBackend(
   predecessor = PredecessorView("TfLiteCompiledModule")
 
   def __init__(
-    self, *, delegates: bool = True, converter_options: Mapping[str, Any] | None = None
+    self,
+    *,
+    delegates: bool = True,
+    converter_options: Mapping[str, Any] | None = None,
+    python: PythonCommand | None = None,
   ) -> None:
     self.delegates = delegates
     self.converter_options = dict(converter_options or {})
-    self.runtime = tflite.on_cpu(delegates)
+    self.runtime = tflite.on_cpu(delegates).in_python(python)
 
   @property
   def quantizes(self) -> bool:  # type: ignore[override]
@@ -183,7 +189,9 @@ class LiteRtBackend(
     from pyiree_tf_support.backends.litert import remedies
 
     options, code = remedies.settings(remedy)
-    return LiteRtBackend(delegates=self.delegates, converter_options=options), code
+    backend = LiteRtBackend(delegates=self.delegates, converter_options=options)
+    backend.runtime = self.runtime
+    return backend, code
 
 
 class LiteRtOnOtherRuntime(LiteRtBackend):

@@ -40,6 +40,7 @@ class LiteRtCpu(StorableRuntime):
   """LiteRT's interpreter, with or without delegates. `on_cpu` makes one."""
 
   program_class = TfliteProgram
+  older_packages = ("tflite-runtime",)
 
   @property
   def uses_a_delegate(self) -> bool:
@@ -47,7 +48,7 @@ class LiteRtCpu(StorableRuntime):
 
   @property
   def takes_one_core(self) -> bool:
-    return not self.options.get("delegate")
+    return not self.options.get("delegate") and not self.python
 
   def timing_setup(self, threads: int) -> str:
     kernels = "XNNPACK" if self.options["delegates"] else "the built-in kernels, without XNNPACK"

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.prebuilt.matching import FileError
-from pyiree_tf_support.backends.workers.worker import ask_once
-from pyiree_tf_support.support.errors import BackendError
+from pyiree_tf_support.backends.workers.launchers import LOCAL, Launcher
+from pyiree_tf_support.backends.workers.worker import Worker
+from pyiree_tf_support.support.errors import BackendError, LinkFailure
 
 SUFFIX = ".irpa"
 _CHECK = "pyiree_tf_support.backends.iree.parameter_check:ParameterCheck"
@@ -87,7 +88,9 @@ def beside(module: Path) -> Path | None:
   return next((path for path in candidates if path.is_file()), None)
 
 
-def fitted(module: Path, name: str, device: str, archives: Sequence[Archive]) -> FittedArchives:
+def fitted(
+  module: Path, name: str, device: str, archives: Sequence[Archive], launcher: Launcher = LOCAL
+) -> FittedArchives:
   """Starts a module on its archives, and raises `FileError` if they do not fit it.
 
   Args:
@@ -98,9 +101,11 @@ def fitted(module: Path, name: str, device: str, archives: Sequence[Archive]) ->
       raise FileError(f"{archive.path} is not a file. Give the archive of {name}'s parameters.")
   stamps = toolchain.stamps([module, *(archive.path for archive in archives)])
   try:
-    used, problem = _check(module, device, tuple(archives), stamps)
-  except BackendError:  # The module cannot start here at all, which its own load will report.
-    used, problem = {}, None
+    used, problem = _check(module, device, tuple(archives), launcher, stamps)
+  except BackendError as error:
+    if isinstance(error.failure, LinkFailure):
+      raise
+    used, problem = {}, None  # The module cannot start at all, which its own load will report.
   if problem:
     raise FileError(f"{name} cannot run on these parameters: {problem}")
   read = {path for paths in used.values() for path in paths}
@@ -123,8 +128,14 @@ def _by_scope(archives: Sequence[Archive], asked_for: Iterable[str]) -> dict[str
 
 @functools.cache
 def _check(
-  module: Path, device: str, archives: tuple[Archive, ...], stamps: object
+  module: Path, device: str, archives: tuple[Archive, ...], launcher: Launcher, stamps: object
 ) -> tuple[dict[str, list[str]], str | None]:
   """Runs the check in a worker. `stamps` makes it run again once any of the files has changed."""
   given = [(archive.scope, str(archive.path)) for archive in archives]
-  return ask_once(_CHECK, "run", path=str(module), device=device, archives=given)
+  worker = Worker(_CHECK, launcher=launcher)  # Of its own, since it may well crash.
+  try:
+    copies = {path: worker.path_for(path) for _, path in given}
+    path = worker.path_for(module)
+    return worker.ask("run", path=path, device=device, archives=given, copies=copies)
+  finally:
+    worker.stop()

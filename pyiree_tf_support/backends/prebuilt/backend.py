@@ -20,8 +20,10 @@ from pyiree_tf_support.backends.prebuilt.compiled_file import CompiledFile
 from pyiree_tf_support.backends.prebuilt.executable import PrebuiltExecutable
 from pyiree_tf_support.backends.prebuilt.matching import FileError, NameMap, NameOrPosition
 from pyiree_tf_support.backends.prebuilt.shipped import FORMS, ReadyFile, ShippedFile
+from pyiree_tf_support.backends.runtimes import elsewhere
 from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader
 from pyiree_tf_support.backends.runtimes.runtime import Runtime
+from pyiree_tf_support.backends.workers.launchers import PythonCommand
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.facts import Statement
 from pyiree_tf_support.support.settings import Settings
@@ -40,6 +42,8 @@ class PrebuiltBackend(
       chooses among several arrays. It is read when it is first run, and again if it has changed.
     runtime: What runs it: a `Runtime`, or the name of a registered one. The default, `cpu`, is
       LiteRT's interpreter or IREE's runtime, and only that takes the last five options.
+    python: A command that starts the Python to run it in, such as `"ssh board python3"`, as a
+      string or a list of words. That Python needs only numpy and the runtime.
     functions: For a method of the source, the file's function or signature.
     inputs, outputs: For a name in the source, the name in the file. A position from 0 will do too.
     device: For a `.vmfb`, IREE's device. By default, `local-task`.
@@ -61,6 +65,7 @@ class PrebuiltBackend(
     path: str | os.PathLike[str],
     *,
     runtime: str | Runtime = runtime_registry.DEFAULT,
+    python: PythonCommand | None = None,
     functions: Mapping[str, str] | None = None,
     inputs: Mapping[NameOrPosition, NameOrPosition] | None = None,
     outputs: Mapping[NameOrPosition, NameOrPosition] | None = None,
@@ -92,6 +97,8 @@ class PrebuiltBackend(
       raise UsageError(
         f"A device is for a .vmfb, and a delegate for a .tflite. {path} takes no such."
       )
+    self.python = python
+    self.runtime = elsewhere.placed(self.runtime, python)
 
   def _suffix(self, users_runtime: Runtime | None, has_iree_options: bool) -> str:
     """Returns the kind of file. For an array that cannot be read yet, the options must tell."""
@@ -148,17 +155,17 @@ class PrebuiltBackend(
     if not isinstance(self.runtime, tflite.LiteRtCpu) or not self.runtime.uses_a_delegate:
       return None
     backend = copy.copy(self)
-    backend.runtime = tflite.on_cpu(delegates=False)
+    backend.runtime = tflite.on_cpu(delegates=False).in_python(self.python)
     return backend
 
   def fresh_build(self) -> Backend | None:
     """Returns a backend that compiles the source anew, and runs it as this file is run."""
     if isinstance(self.runtime, tflite.LiteRtCpu):
-      return LiteRtBackend(delegates=self.runtime.options["delegates"])
+      return LiteRtBackend(delegates=self.runtime.options["delegates"], python=self.python)
     if self.runtime.suffix == tflite.SUFFIX:
       return LiteRtOnOtherRuntime(self.runtime)
     if self.driver:
-      return IreeBackend(self._iree_target(self.driver), device=self.driver)
+      return IreeBackend(self._iree_target(self.driver), device=self.driver, python=self.python)
     return None  # Nothing says which of IREE's targets a user's runtime takes.
 
   def _iree_target(self, device: str) -> str:

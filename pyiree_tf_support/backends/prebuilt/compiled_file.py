@@ -18,7 +18,7 @@ from pyiree_tf_support.backends.runtimes.runtime import Runtime
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.workers.program import WorkerInstance
 from pyiree_tf_support.backends.workers.worker import worker_for
-from pyiree_tf_support.support.errors import BackendError
+from pyiree_tf_support.support.errors import BackendError, LinkFailure
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values import dtypes
 
@@ -268,6 +268,8 @@ def _read_functions(
   try:
     return reader.functions(path, runtime)
   except BackendError as error:
+    if isinstance(error.failure, LinkFailure):
+      raise
     cause, parser = error.failure.summary.rstrip("."), reader.parser.version()
     raise FileError(
       f"{parser} cannot read {shown_as} ({cause}). Copy it or compile it again."

@@ -131,7 +131,9 @@ class ShippedFile:
     if not chosen:
       chosen = (Archive(self._archive_beside()),)
       notes.append(ParametersFoundBeside(str(chosen[0].path)))
-    fitted = archives.fitted(program, str(self), runtime.options["device"], chosen)
+    fitted = archives.fitted(
+      program, str(self), runtime.options["device"], chosen, runtime.launcher
+    )
     notes += [ParametersNotUsed(str(path)) for path in fitted.unused]
     return ReadyFile(
       name=str(self),

@@ -30,6 +30,11 @@ class RuntimeHost:
     self._output_dtypes = output_dtypes
     self._layouts = layouts
 
+  @staticmethod
+  def ask_runtime(pickled_runtime: bytes, name: str) -> str | None:
+    """Returns the runtime's own `version` or `unavailable_reason`, as they are in this Python."""
+    return getattr(pickle.loads(pickled_runtime), name)()
+
   def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Calls the runtime with the inputs by name, and returns its outputs by position."""
     layout = self._layouts.get(function) or {

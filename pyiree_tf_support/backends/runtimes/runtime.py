@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -58,13 +58,16 @@ class Runtime:
     )
 
   def version(self) -> str:
-    """Names the runtime, with its version. This runs in the test's own process."""
+    """Names the runtime, with its version.
+
+    This runs in the test's own process, or under `python=` in that Python.
+    """
     return type(self).__name__
 
   def unavailable_reason(self) -> str | None:
     """Returns why this machine cannot run it and what to install, or None if it can.
 
-    This runs in the test's own process.
+    This runs where `version` does.
     """
     return None
 
@@ -118,17 +121,17 @@ class RuntimeProgram(WorkerProgram):
 
 
 _Program = TypeVar("_Program", bound=RuntimeProgram)
+_Answer = TypeVar("_Answer")
 
 
 @dataclasses.dataclass(frozen=True)
 class RuntimeWorker:
   """The process that a runtime's files run in.
 
-  `start` and `program` are a runtime's only ways to a worker, so a choice of launcher belongs here.
-
   Attributes:
     worker_class: `"module:Class"`, as `WorkerProgram` takes it.
     key: Runtimes with the same class and key share a process.
+    launcher: What starts it.
   """
 
   worker_class: str
@@ -141,7 +144,17 @@ class RuntimeWorker:
 
   def ask(self, method: str, **arguments: Any) -> Any:
     """Returns what a static method of the class gives there."""
-    return self.start().request("ask", method, arguments, timeout=START_TIMEOUT, stage=Stage.RUN)
+    return self.start().ask(method, **arguments)
+
+  def ask_about(self, method: str, file: str | Path) -> Any:
+    """Returns what a static method of the class gives for the `path` of one of our files."""
+    worker = self.start()
+    return worker.ask(method, path=worker.path_for(file))
+
+  def run(self, function: Callable[..., _Answer], **arguments: Any) -> _Answer:
+    """Returns what a function of this package gives there."""
+    name = f"{function.__module__}:{function.__name__}"
+    return self.start().request("run", name, arguments, timeout=START_TIMEOUT, stage=Stage.RUN)
 
   def program(
     self,

@@ -10,7 +10,14 @@ from typing import Any, ClassVar, Self
 
 from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.core.programs import Program
+from pyiree_tf_support.backends.runtimes import far_survey
 from pyiree_tf_support.backends.runtimes.runtime import Runtime, RuntimeProgram, RuntimeWorker
+from pyiree_tf_support.backends.workers.launchers import (
+  LOCAL,
+  CommandLauncher,
+  Launcher,
+  PythonCommand,
+)
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 
 
@@ -31,9 +38,12 @@ class StorableRuntime(Runtime):
     package: What to install to run it, if it is one of the library's own.
     options: Those of the class that do not depend on the file, such as its device.
     compiles_on_call: As `WorkerProgram` takes it.
+    python: The command that starts its worker's Python, if that is not ours. It is never stored.
+    older_packages: What will do in place of `package` in such a Python.
   """
 
   program_class: ClassVar[type[RuntimeProgram]] = RuntimeProgram
+  older_packages: ClassVar[tuple[str, ...]] = ()
 
   name: str
   worker_class: str
@@ -41,6 +51,7 @@ class StorableRuntime(Runtime):
   package: str | None = None
   options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
   compiles_on_call: bool = False
+  python: tuple[str, ...] | None = dataclasses.field(default=None, repr=False)
 
   @staticmethod
   def of_users_class(worker_class: str, suffix: str, compiles_on_call: bool) -> "StorableRuntime":
@@ -86,14 +97,39 @@ class StorableRuntime(Runtime):
       return self
     return dataclasses.replace(self, options={**self.options, "device": device})
 
+  def in_python(self, python: PythonCommand | None) -> Self:
+    """Returns the runtime in the Python that a command starts, if one is given."""
+    if python is None:
+      return self
+    return dataclasses.replace(self, python=tuple(CommandLauncher.of(python).command))
+
+  @property
+  def launcher(self) -> Launcher:
+    if not self.python:
+      return LOCAL
+    users_module = self.worker_class.partition(":")[0] if self.is_users_class else None
+    return CommandLauncher(self.python, users_module)
+
+  def survey(self) -> far_survey.FarSurvey:
+    """Returns what the Python that `python` starts says of itself."""
+    packages = [self.package, *self.older_packages] if self.package else []
+    return far_survey.of(self.choose_worker(), packages)
+
+  def machine(self) -> str:
+    return self.survey().machine if self.python else super().machine()
+
   def script(self) -> str | None:
     """Returns Python that sets `got` to what the file `content` gives for `inputs`, if it can."""
     return None
 
   def version(self) -> str:
+    if self.python and self.package:
+      return self.survey().version or f"{self.package} of an unknown version"
     return toolchain.versions(self.package) if self.package else self.worker_class
 
   def unavailable_reason(self) -> str | None:
+    if self.python:
+      return self.survey().lack  # A link that fails is no reason to skip. The files fail to load.
     if self.package and (reason := toolchain.lack_of(self.package)):
       return reason
     module = re.split("[.:]", self.worker_class)[0]
@@ -102,7 +138,7 @@ class StorableRuntime(Runtime):
     return None
 
   def choose_worker(self) -> RuntimeWorker:
-    return RuntimeWorker(self.worker_class, key=repr(self.options))
+    return RuntimeWorker(self.worker_class, key=repr(self.options), launcher=self.launcher)
 
   def make_program(self, file: Path, options: Mapping[str, Any], **placement: Any) -> WorkerProgram:
     return self.choose_worker().program(

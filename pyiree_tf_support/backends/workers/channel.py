@@ -10,7 +10,7 @@ import pickle
 import struct
 import time
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, Union
 
 # It opens each message, so that other bytes are never taken for a size.
 _MARK = b"\0msg"
@@ -23,7 +23,7 @@ _LARGE_BYTES = 1 << 16
 # In seconds. A timeout of zero would make a socket non-blocking, and raise another error.
 _SHORTEST_TIMEOUT = 1e-6
 
-Bytes = bytes | bytearray | memoryview
+Bytes = Union[bytes, bytearray, memoryview]  # noqa: UP007 A far side may have Python 3.9.
 
 
 class ByteStream(Protocol):

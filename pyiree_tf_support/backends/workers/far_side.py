@@ -1,4 +1,4 @@
-"""The program that a `CommandLauncher` runs. It starts one worker, and relays its messages.
+"""What a `CommandLauncher` runs, after `bootstrap`. It starts one worker and relays its messages.
 
 It is three processes, each a fork of the one before. A new Python would lose the command's options,
 and could not be started at all under an emulator.
@@ -26,7 +26,7 @@ from collections.abc import Callable
 from pyiree_tf_support.backends.workers.channel import Bytes, Channel
 from pyiree_tf_support.backends.workers.child import make_lifeline, poll_one
 from pyiree_tf_support.backends.workers.messages import (
-  GREETING,
+  SECONDS_BETWEEN_HEARTBEATS,
   FarSideSetup,
   WorkerEnded,
   WorkerPrinted,
@@ -75,6 +75,7 @@ class _Keeper:
       self._start(self._await_first_process, ends_the_keeper=True)
       self._start(self._deliver_requests, ends_the_keeper=False)
       self._start(self._relay_prints, ends_the_keeper=False)
+      self._start(self._send_heartbeats, ends_the_keeper=True)
       self._is_over.wait()
     finally:
       self._end_worker(grace=0.0)
@@ -133,6 +134,12 @@ class _Keeper:
       poll_one(self._prints, select.POLLIN, seconds=None)
       with self._sending:
         is_open = self._send_printed()
+
+  def _send_heartbeats(self) -> None:
+    while True:
+      time.sleep(SECONDS_BETWEEN_HEARTBEATS)
+      with self._sending:
+        self._near_side.send(WorkerPrinted(b""))
 
   def _send_printed(self) -> bool:
     """Sends what is waiting in the pipe, and returns whether more can come."""
@@ -205,12 +212,11 @@ def _be_the_worker(setup: FarSideSetup, stream: socket.socket, prints: int, fold
 
 
 def main() -> None:
-  """Forks the keeper, which greets the near side, learns what to run, and forks the worker."""
+  """Forks the keeper, which learns what to run and forks the worker."""
   streams = _take_stdin_and_stdout()
   first_process = _fork_keeper(streams)
   near_side = Channel(streams)
   try:
-    streams.sendall(GREETING)
     setup = near_side.receive()
   except (EOFError, OSError):  # The near side has gone already.
     return
@@ -238,7 +244,3 @@ def main() -> None:
     _Keeper(near_side, worker, worker_pid, prints=keepers_prints, first_process=first_process).run()
   finally:
     scratch.close()
-
-
-if __name__ == "__main__":
-  main()

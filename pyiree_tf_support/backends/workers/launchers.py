@@ -3,21 +3,26 @@
 import abc
 import dataclasses
 import os
+import shlex
 import socket
 import sys
 from collections.abc import Mapping, Sequence
 
+from pyiree_tf_support.backends.workers import sent_code
 from pyiree_tf_support.backends.workers.child import Child
 from pyiree_tf_support.backends.workers.links import RelayedLink, WorkerLink, new_log
 from pyiree_tf_support.backends.workers.pipes import PipeStream
 from pyiree_tf_support.backends.workers.spares import SpareWorkers
-from pyiree_tf_support.support.errors import Stage, UsageError, setup_error
+from pyiree_tf_support.support.errors import BackendError, LinkFailure, Stage, UsageError
 from pyiree_tf_support.support.run import RUN
 
 _WORKER_ENVIRONMENT = {
   "OPENBLAS_NUM_THREADS": "1",
   "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # Or TensorFlow takes the memory of the other workers.
 }
+
+# A command that starts a Python: its words, one string of them as a shell takes it, or a path.
+PythonCommand = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 class Launcher(abc.ABC):
@@ -79,11 +84,29 @@ class CommandLauncher(Launcher):
   """Starts a worker by a command, and shares nothing with it but the command's stdin and stdout.
 
   Args:
-    command: The words that run a Python, such as `["ssh", "board", "python3"]`. That Python must be
-      able to import this package and the runtime. Its answers are pickles, so it must be trusted.
+    command: The words that run a Python, such as `["ssh", "board", "python3"]`. That Python needs
+      numpy and the runtime, and is sent this package. Its answers are pickles, so it must be
+      trusted.
+    users_module: A module that is sent too, with those beside it that it imports.
   """
 
-  command: Sequence[str]
+  command: Sequence[str] = dataclasses.field(repr=False)  # It may hold a password.
+  users_module: str | None = None
+
+  @classmethod
+  def of(cls, python: PythonCommand) -> "CommandLauncher":
+    """Takes a command in any form that a user may give it. No shell is run here."""
+    if isinstance(python, os.PathLike):
+      python = [python]
+    elif isinstance(python, str):
+      try:
+        python = [python] if os.path.isfile(python) else shlex.split(python)
+      except ValueError:
+        raise UsageError("The command of --python has a quote that is not closed.") from None
+    words = [os.fspath(word) for word in python]
+    if not words:
+      raise UsageError('--python is empty. Give a command, such as "ssh pi@board python3".')
+    return cls([os.path.expanduser(words[0]), *words[1:]])
 
   def __post_init__(self) -> None:
     if isinstance(self.command, str) or not self.command:
@@ -96,8 +119,9 @@ class CommandLauncher(Launcher):
 
   def launch(self, runtime: str, environment: Mapping[str, str]) -> WorkerLink:
     # ssh hands these words to a shell. So they are fixed, and all else goes over the stream.
-    command = [*self.command, "-m", f"{__package__}.far_side"]
+    command = [*self.command, *sent_code.PYTHON_OPTIONS]
     program = command[0]
+    code = sent_code.modules(self.users_module)
     log = new_log()
     its_stdin, our_output = os.pipe()
     our_input, its_stdout = os.pipe()
@@ -107,12 +131,13 @@ class CommandLauncher(Launcher):
     except OSError as error:
       stream.close()
       log.close()
-      raise setup_error(Stage.RUN, f"cannot run {program}: {error.strerror}") from None
+      failure = LinkFailure.at(Stage.RUN, f"cannot run {program}: {error.strerror}")
+      raise BackendError.of(failure) from None
     finally:
       os.close(its_stdin)
       os.close(its_stdout)
     link = RelayedLink(child, stream, log, program)
-    link.set_up(runtime, {**_WORKER_ENVIRONMENT, **environment})
+    link.set_up(code, runtime, {**_WORKER_ENVIRONMENT, **environment})
     return link
 
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import IO
 
+from pyiree_tf_support.backends.workers import sent_code
 from pyiree_tf_support.backends.workers.channel import ByteStream, Channel
 from pyiree_tf_support.backends.workers.child import Child, describe_exit, exit_failure
 from pyiree_tf_support.backends.workers.messages import (
@@ -18,7 +19,7 @@ from pyiree_tf_support.backends.workers.messages import (
   WorkerPrinted,
   WorkerRequest,
 )
-from pyiree_tf_support.support.errors import Failure, Stage, Status
+from pyiree_tf_support.support.errors import Failure, LinkFailure, Stage, shorten
 
 # A failure keeps this many of the last bytes that were printed, since its cause comes last.
 _MAX_LOG_BYTES = 1 << 20
@@ -26,6 +27,14 @@ _MAX_LOG_BYTES = 1 << 20
 _SECONDS_TO_END = 5.0
 # A command that prints more bytes than this before the greeting is not running our program.
 _MAX_BANNER_BYTES = 1 << 16
+# A link that brings nothing for this long has missed several heartbeats, and counts as cut.
+_SECONDS_OF_SILENCE = 5.0
+# What Python prints as it waits for our first line.
+_PROMPT = b">>>"
+_HOW_TO_START = (
+  "The command must end in a Python and pass its input on, as ssh HOST python3 and "
+  "docker run -i IMAGE python3 do"
+)
 
 
 def new_log() -> IO[bytes]:
@@ -69,6 +78,10 @@ class WorkerLink:
     """
     return exit_failure(name, self.child.stop(grace=_SECONDS_TO_END), stage)
 
+  def why_silent(self, name: str, stage: Stage) -> Failure | None:
+    """After a timeout, returns a failure if it is the link that gave no answer, not the worker."""
+    return None
+
   def take_printed(self) -> bytes:
     """Returns what the worker has printed since this was last called."""
     size = os.fstat(self._log.fileno()).st_size
@@ -95,11 +108,26 @@ class RelayedLink(WorkerLink):
     self._program = program
     self._was_greeted = False
     self._exit_code: int | None = None  # The worker's, once the far side has told it.
+    self._is_sending = False
+    self._banner = b""  # What the command wrote to stdout before any greeting.
+    # These wait for the greeting, since a command that is no Python may never read them.
+    self._code = b""
+    self._held: list[object] = []
 
-  def set_up(self, runtime: str, environment: Mapping[str, str]) -> None:
-    """Tells the far side which worker to start."""
+  def set_up(self, code: bytes, runtime: str, environment: Mapping[str, str]) -> None:
+    """Has the far Python run `bootstrap`, which will get the code and then start this worker."""
+    self._code = code
+    self._held.append(FarSideSetup(runtime, dict(environment)))
     with contextlib.suppress(OSError):  # If the command has ended, the first request says why.
-      self._channel.send(FarSideSetup(runtime, dict(environment)))
+      self._stream.sendall(sent_code.opening())
+
+  def send(self, request: WorkerRequest, deadline: float | None = None) -> None:
+    if not self._was_greeted:
+      self._held.append(tuple(request))
+      return
+    self._is_sending = True
+    super().send(request, deadline)
+    self._is_sending = False
 
   def receive(self, deadline: float) -> WorkerAnswer:
     """Returns the worker's next answer, and logs whatever it printed before that.
@@ -108,6 +136,7 @@ class RelayedLink(WorkerLink):
     """
     if not self._was_greeted:
       self._await_greeting(deadline)
+      self._send_held(deadline)
     while True:
       message = self._channel.receive(deadline)
       if isinstance(message, WorkerEnded):
@@ -129,8 +158,17 @@ class RelayedLink(WorkerLink):
           raise ConnectionError("the command does not start a worker")
         received += self._channel.read(1, deadline)
     finally:
-      self._log.write(received.removesuffix(GREETING))
+      self._banner = bytes(received.removesuffix(GREETING))
+      self._log.write(self._banner)
     self._was_greeted = True
+
+  def _send_held(self, deadline: float) -> None:
+    self._is_sending = True
+    self._stream.settimeout(max(deadline - time.monotonic(), _SECONDS_OF_SILENCE))
+    self._stream.sendall(self._code)
+    for message in self._held:
+      self._channel.send(message, deadline)
+    self._is_sending = False
 
   def pause(self) -> None:
     """Does nothing, since a signal would pause the command and not the worker."""
@@ -146,10 +184,33 @@ class RelayedLink(WorkerLink):
     self.end_worker()
     ending = f"{self._program} {describe_exit(self.child.process.returncode)}"
     if self._was_greeted:
-      summary = f"the connection to {name} was cut: {ending}"
-    else:
-      summary = f"{name} did not start: {ending}"
-    return Failure(Status.ERROR, stage, summary, setup_error=True)
+      return LinkFailure.at(stage, f"the connection to {name} was cut: {ending}")
+    return LinkFailure.at(stage, f"{name} did not start: {ending}. {self._why_not_started()}")
+
+  def why_silent(self, name: str, stage: Stage) -> Failure | None:
+    if not self._was_greeted:
+      silence = f"{self._program} gave no answer. {self._why_not_started()}"
+      return LinkFailure.at(stage, f"{name} did not start: {silence}")
+    # The keeper always reads, and sends heartbeats, whatever the worker is doing.
+    if not self._is_sending:
+      with contextlib.suppress(EOFError, OSError):
+        self._channel.read(1, time.monotonic() + _SECONDS_OF_SILENCE)
+        return None
+    cause = f"{self._program} has gone silent, or is too slow for --run_timeout"
+    return LinkFailure.at(stage, f"the connection to {name} was cut: {cause}")
+
+  def _why_not_started(self) -> str:
+    """Returns the last line that the command printed, or else what a command must do."""
+    self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _MAX_BANNER_BYTES))
+    # A cause is on stderr, and a banner on stdout may have been logged after it.
+    logged = self._log.read()
+    cause = logged.replace(self._banner, b"").replace(_PROMPT, b"").strip()
+    printed = (cause or self._banner).decode(errors="replace")
+    lines = [line.strip() for line in printed.splitlines() if line.strip()]
+    if not lines:
+      return _HOW_TO_START
+    last = f"Its last line: {shorten(lines[-1]).rstrip('.')}"
+    return last if self.child.process.returncode else f"{last}. {_HOW_TO_START}"
 
   def _read_last_messages(self) -> None:
     """Reads what is left on the stream, to log the worker's last prints and learn its exit code.
@@ -158,7 +219,7 @@ class RelayedLink(WorkerLink):
     """
     deadline = time.monotonic() + _SECONDS_TO_END
     with contextlib.suppress(EOFError, OSError):
-      while self._exit_code is None:
+      while self._was_greeted and self._exit_code is None:
         self.receive(deadline)
 
   def end_worker(self) -> None:

@@ -16,6 +16,11 @@ def describe() -> str:
   return ", ".join(part for part in parts if part)
 
 
+def triple() -> str | None:
+  """Returns LLVM's name for this system and architecture, on Linux."""
+  return f"{platform.machine()}-unknown-linux-gnu" if platform.system() == "Linux" else None
+
+
 def installed(packages: Sequence[str]) -> str | None:
   """Returns the first of these packages that is installed, with its version."""
   for package in packages:

@@ -11,6 +11,8 @@ START = "start"
 AHEAD = "ahead"
 # The far side of a command writes this first. Whatever came before it was a banner or a print.
 GREETING = b"\0pyiree_tf_support worker\0"
+# The far side sends an empty print this often, which tells a slow call from a link that is dead.
+SECONDS_BETWEEN_HEARTBEATS = 1.0
 
 
 class WorkerRequest(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 
 from pyiree_tf_support.backends.core.programs import Arrays, Instance, Job, Program
 from pyiree_tf_support.backends.workers.launchers import LOCAL, Launcher
-from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, timed_out, worker_for
+from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, Worker, timed_out, worker_for
 from pyiree_tf_support.support.errors import BackendError, Stage
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values.compare import identical_arrays
@@ -73,6 +73,10 @@ class WorkerProgram(Program):
   def load(self, job: Job) -> Instance:
     return WorkerInstance(self, job)
 
+  def options_in(self, worker: Worker) -> Mapping[str, Any]:
+    """Returns the options for one worker. A subclass sends any files that they name there."""
+    return self.options
+
   def compile_call(self, job: Job, function: str, inputs: Arrays) -> None:
     if self.compiles_on_call:
       WorkerInstance(self, job).prepare(function, inputs)
@@ -98,17 +102,17 @@ class WorkerInstance:
     self._calls_sent_ahead: collections.deque[tuple[str, Arrays]] = collections.deque()
 
     worker_key = program.worker or job.backend_id
-    options = program.options
+    threads = {}
     if job.threads and program.takes_threads:
       worker_key = (worker_key, job.threads)  # A runtime may have one pool for its whole process.
-      options = {**options, "threads": job.threads}
+      threads = {"threads": job.threads}
     self._worker = worker_for(program.runtime, worker_key, launcher=program.launcher, lane=job.lane)
     if program.spins_when_idle:
       self._worker.spins_when_idle = True
 
     self._key = uuid.uuid4().int  # What the worker knows this instance by.
     weakref.finalize(self, self._worker.released.append, self._key)
-    self._load(program.file, options)
+    self._load(program.file, {**program.options_in(self._worker), **threads})
 
   def _load(self, file: str, options: Mapping[str, Any]) -> None:
     # Loading reads the whole program and may run its initialisers; it is not a call.

@@ -115,6 +115,10 @@ class Worker:
       finally:
         self._link.pause()
 
+  def ask(self, method: str, **options: Any) -> Any:
+    """Returns what a static method of the runtime class gives."""
+    return self.request("ask", method, options, timeout=START_TIMEOUT, stage=Stage.RUN)
+
   def path_for(
     self, path: str | os.PathLike[str], timeout: float = START_TIMEOUT, log: Path | None = None
   ) -> str:
@@ -187,8 +191,13 @@ class Worker:
     try:
       self._exchange(None, wait_options)
     except BackendError as error:
-      self.stop(error.failure)
-      raise
+      if self._launcher.shares_files:
+        self.stop(error.failure)
+        raise
+      # It has had no file yet, so even a crash is the fault of what is installed there.
+      self.death = dataclasses.replace(error.failure, status=Status.ERROR, setup_error=True)
+      self.stop()
+      raise BackendError.of(self.death) from None
 
   def _take_released(self) -> tuple[int, ...]:
     keys = []
@@ -204,7 +213,8 @@ class Worker:
         self._link.send(request, deadline)
       answer = self._link.receive(deadline)
     except TimeoutError:
-      failure = timed_out(wait_options.timeout, wait_options.stage, wait_options.name)
+      silence = self._link.why_silent(wait_options.name or _WORKER, wait_options.stage)
+      failure = silence or timed_out(wait_options.timeout, wait_options.stage, wait_options.name)
       raise self._stop_for_failure(failure, wait_options.log) from None
     except (EOFError, OSError):
       failure = self._link.why_gone(wait_options.name or _WORKER, wait_options.stage)
@@ -296,10 +306,10 @@ def stop_workers_of(lane: object) -> None:
       worker.stop()
 
 
-def ask_once(runtime: str, method: str, **options: Any) -> Any:
+def ask_once(runtime: str, method: str, launcher: Launcher = LOCAL, **options: Any) -> Any:
   """Runs a static method of a runtime class in a worker of its own, since it may well crash."""
-  worker = Worker(runtime)
+  worker = Worker(runtime, launcher=launcher)
   try:
-    return worker.request("ask", method, options, timeout=START_TIMEOUT, stage=Stage.RUN)
+    return worker.ask(method, **options)
   finally:
     worker.stop()

@@ -8,11 +8,11 @@ from typing import Any, cast
 
 from pyiree_tf_support.backends.core.opened_file import FileReader
 from pyiree_tf_support.backends.runtimes.runtime import RuntimeProgram
-from pyiree_tf_support.backends.workers import parsing_worker
+from pyiree_tf_support.backends.workers import far_object, parsing_worker
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import Worker
 from pyiree_tf_support.diagnosis.budget import Budget, Undecided, Unfinished
-from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
+from pyiree_tf_support.support.errors import BackendError, Failure, LinkFailure, Stage, Status
 
 # A worker's failure begins with the type of the exception that it raised.
 _OUT_OF_MEMORY = "MemoryError"
@@ -47,7 +47,8 @@ class FileInWorker:
     self._key = uuid.uuid4().int
     # Once this stand-in is collected, the worker may drop the real object.
     weakref.finalize(self, self._worker.released.append, self._key)
-    arguments |= {"maker": maker, "runtime": program.runtime, "options": program.options}
+    runtime, options = far_object.class_and_options(program)
+    arguments |= {"maker": maker, "runtime": runtime, "options": options}
     self._request("load", program.file, arguments)
 
   def __getattr__(self, name: str) -> Callable[..., Any]:
@@ -70,6 +71,8 @@ class FileInWorker:
 def _error_for(failure: Failure) -> Undecided:
   """Returns the error that tells the user what a failure of the worker means."""
   summary = failure.summary
+  if isinstance(failure, LinkFailure):
+    return Unfinished(f"the examination could not go on, since {summary}")
   if failure.status == Status.TIMEOUT:
     return Unfinished("the examination gave no answer in time (--diagnosis_timeout)")
   if failure.status == Status.CRASH or summary.startswith(_OUT_OF_MEMORY):

@@ -16,7 +16,7 @@ from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.target import TargetAnswer, ValidationTarget
 from pyiree_tf_support.engine.validation.worst import WorstSamples
 from pyiree_tf_support.reports.words import sentences
-from pyiree_tf_support.support.errors import Failure, Stage, Status, UsageError
+from pyiree_tf_support.support.errors import Failure, LinkFailure, Stage, Status, UsageError
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values import dtypes, text
 from pyiree_tf_support.values.metrics import OutputMetrics
@@ -69,6 +69,11 @@ class Score:
     self.clipped_values = 0
     self.quantized_values = 0
 
+  @property
+  def was_cut_off(self) -> bool:
+    """Whether what stopped it is the link to its worker, which says nothing of the target."""
+    return self.stop is not None and isinstance(self.stop.failure, LinkFailure)
+
   def answer(self, call: Call) -> TargetAnswer | None:
     """Returns the target's answer to a call, without scoring it.
 
@@ -99,11 +104,13 @@ class Score:
       return
     self.answer(call)  # Sets `stop` if the target fails.
     first_stop = self.stop
-    if first_stop is None:
+    if first_stop is None or self.was_cut_off:
       return
     self._start_over()
     if self.answer(call) is not None:  # So the batch is not the cause, and the failure stands.
       self.stop = first_stop
+      return
+    if self.was_cut_off:
       return
     self._start_over()
     self.batch_failure = first_stop.failure
@@ -115,7 +122,7 @@ class Score:
     replaces `target`, moves the failure to `delegate_failure`, and clears `stop`.
     """
     undelegated = self.target.without_delegate()
-    if not undelegated or not self.stop:
+    if not undelegated or not self.stop or self.was_cut_off:
       return
     try:
       answer_of(undelegated, self.stop.call)
