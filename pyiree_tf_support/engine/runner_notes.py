@@ -1,8 +1,9 @@
 """What a runner noted about its calls, as it goes into a report: routes, notes and warnings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pyiree_tf_support.backends.core.notes import StockToolsRefused
+from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.reports.comparison_facts import CallInputsClipped
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.words.sentences import sentence
@@ -36,6 +37,11 @@ def _record_with_route(records: Sequence[CallRecord]) -> CallRecord | None:
     if record.route == "xla":
       return record
   return routed[0] if routed else None
+
+
+def programs_of(records: Iterable[CallRecord]) -> list[Program]:
+  """Returns each program that one of these calls went to."""
+  return list(dict.fromkeys(record.program for record in records if record.program))
 
 
 def warnings_of(records: Sequence[CallRecord]) -> list[Statement]:

@@ -16,6 +16,7 @@ from pyiree_tf_support.backends.compiling.abilities import Calibrates, on_route
 from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.backends.core.programs import Arrays, ScreeningJob
 from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.engine import runtime_remarks
 from pyiree_tf_support.hunting import deviation
 from pyiree_tf_support.hunting.abilities import Abilities, kind_of
 from pyiree_tf_support.hunting.miss import WRONG_VALUE, Miss, is_mentioned, lines_named_in
@@ -59,7 +60,8 @@ class Screen:
     self.abilities = Abilities()
     # A batch of random programs is seldom compiled twice, and would only crowd the cache.
     self._settings = dataclasses.replace(settings, compile_cache=False)
-    self._untraceable = weakref.WeakSet[RandomProgram]()  # TensorFlow cannot make their graphs.
+    # TensorFlow cannot make their graphs, or the runtime has left them wholly to another.
+    self._untested = weakref.WeakSet[RandomProgram]()
 
   def sift(self, programs: Sequence[RandomProgram]) -> Sifted:
     """Runs as much of each program as the backend supports, and returns what went wrong.
@@ -78,7 +80,7 @@ class Screen:
           refusals[miss.program] = miss
         else:
           misses.append(miss)
-      ran += [each for each in programs if each not in refusals and each not in self._untraceable]
+      ran += [each for each in programs if each not in refusals and each not in self._untested]
       misses += self._learn_from_single_lines(_suspected_lines(refusals.values()))
       programs = []
       for program, miss in refusals.items():
@@ -139,7 +141,7 @@ class Screen:
     except (TypeError, ValueError):  # A graph checks more than an eager op does.
       if len(programs) > 1:
         return self._run_each_part(_halves(programs), route)
-      self._untraceable.add(programs[0])
+      self._untested.add(programs[0])
       return []
     backend = calibrated_on(self.named.backend, model, graph, inputs)
     settings = on_route(backend, self._settings, route)
@@ -158,6 +160,9 @@ class Screen:
       if failure.setup_error and not backend.quantizes:
         raise BackendError.of(failure) from error
       return [Miss(programs[0], failure, record.route, named=lines_named_in(failure).get(0, ()))]
+    if record.program and runtime_remarks.remarks_on(record.program).doubt:
+      self._untested.update(programs)
+      return []
     return self._find_wrong_values(programs, results, record.route)
 
   def _run_each_part(

@@ -33,6 +33,7 @@ class Outcome:
     file_bytes: After a validation, the size of what was run.
     clipped_inputs: How many input values lay outside the range of a quantised input.
     changes: For a retrained model, what has changed in each output that has labels.
+    runtime_figures: What its runtime has measured of each file, such as the ops that fell back.
     methods: After a check of several methods, the outcome of each.
   """
 
@@ -60,6 +61,7 @@ class Outcome:
   timing_setup: str | None = None
   stock_tools_refused: bool = False
   changes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+  runtime_figures: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
   def __bool__(self) -> bool:
     excused = self.known_failure is not None or self.accepted

@@ -126,11 +126,16 @@ def _notes(report: Report, shown: Sequence[Outcome]) -> list[str]:
   notes = []
   for outcome in shown:
     if not _needs_explaining(outcome):  # An explanation has the notes in it.
-      notes += [f"Note on {outcome.backend_id}: {note}." for note in outcome.notes]
+      notes += [f"Note on {outcome.backend_id}: {_with_full_stop(note)}" for note in outcome.notes]
   for outcome in shown:
     if matched_by_detour(outcome):
       notes.append(f"Note on {outcome.backend_id}: {detour_note(outcome)}")
   return notes + [f"Note: {note}" for note in report.notes]
+
+
+def _with_full_stop(note: str) -> str:
+  """A note of several lines may end in code, which a full stop would spoil."""
+  return note if "\n" in note or note.endswith(".") else f"{note}."
 
 
 def _status_rows(outcome: Outcome) -> list[tuple[str, str, str]]:

@@ -25,6 +25,7 @@ class CallRecord:
 
   Attributes:
     seconds: How long the backend took.
+    program: The `backends.core.programs.Program` that the call went to, if it went to one.
     reached_program: False while a failure would come from tracing, compiling or loading.
     route: The way by which the program was compiled.
     detour: Why that was not the first way.
@@ -46,6 +47,7 @@ class CallRecord:
   clipped: Sequence[np.ndarray] = ()
   small_call: tuple[Any, Sequence[np.ndarray]] | None = None
   forecast: Any = None
+  program: Any = None
 
 
 class CallMaker(Protocol):

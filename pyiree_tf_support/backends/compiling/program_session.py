@@ -92,6 +92,7 @@ class ProgramSession(Session):
     arguments = inputs if plan.arguments is None else plan.arguments
     if program.path:
       record.invocation = Invocation(program, graph.entry, arguments)
+    record.program = program
     instance = self._load_with_current_state(plan, graph)
     record.reached_program = True
     outputs = instance.call(graph.entry, arguments, record)

@@ -78,6 +78,7 @@ class PrebuiltBackend(
     if suffix not in readers.BY_SUFFIX:
       raise UsageError(f"{path} is not a compiled program. Give {FORMS}.")
     self.reader = readers.BY_SUFFIX[suffix]
+    self.is_on_cpu = users_runtime is None
     if users_runtime is not None:
       name = runtime if isinstance(runtime, str) else type(runtime).__name__
       has_options = any([device, parameters, delegate, delegate_options, not delegates])
@@ -170,9 +171,9 @@ class PrebuiltBackend(
     return targets.get(device.partition(":")[0], device)
 
 
-def on_default_runtime(backend: Backend) -> Backend | None:
-  """Returns the same file on the runtime `cpu`, if the backend is a file on a user's runtime."""
-  if not isinstance(backend, PrebuiltBackend) or not abilities.is_on_users_runtime(backend):
+def on_default_runtime(backend: Backend) -> PrebuiltBackend | None:
+  """Returns the same file on the runtime `cpu`, if the backend is a file on another one."""
+  if not isinstance(backend, PrebuiltBackend) or backend.is_on_cpu:
     return None
   return PrebuiltBackend(str(backend.shipped), **dataclasses.asdict(backend.names))
 

@@ -80,6 +80,11 @@ class CompiledFile(Program):
         if function.order == "function":
           self.functions[name] = dataclasses.replace(function, order=None)
 
+  @property
+  def program(self) -> Program:
+    """The file on its runtime, which takes and returns every value as the file does."""
+    return self._running
+
   def for_weights(self) -> Program:
     """Returns the file as a program whose weights can be read."""
     return self._reader.for_weights(self._program) if self._reader else self._program
@@ -240,6 +245,7 @@ class _FileInstance:
     """Runs the file once for each batch, and returns the joined outputs as the source has them."""
     binding = self._file.bindings[function]
     calls = self._file.arguments(function, inputs, record)
+    record.program = self._file.program
     results = self._loaded.call_each(binding.function, calls, record)
     # For each input that was cut into batches: its number of samples, and that of a batch.
     cuts = [

@@ -49,12 +49,12 @@ def examine(
   if not is_made_up:
     too_lossy = [score.target.id for score in copies if _is_too_lossy(score)]
   of_lost_classes = {
-    score.target.id: _as_calls(stream, _samples_of_lost_classes(score)) for score in copies
+    score.target.id: as_calls(stream, _samples_of_lost_classes(score)) for score in copies
   }
   to_examine = CallsToExamine(
     worst=worst,
     resets_between=stream.samples_stand_alone,
-    drawn=_as_calls(stream, stream.drawn),
+    drawn=as_calls(stream, stream.drawn),
     of_lost_classes=of_lost_classes,
     too_lossy=too_lossy,
     least_hidden_error=_least_hidden_error(stream.scores),
@@ -161,7 +161,7 @@ def _samples_of_lost_classes(score: Score) -> list[Samples]:
   return []
 
 
-def _as_calls(stream: Stream, samples: Iterable[Samples]) -> list[Call]:
+def as_calls(stream: Stream, samples: Iterable[Samples]) -> list[Call]:
   """Returns the smallest calls that the method takes."""
   feeder = stream.feeder
   return [feeder.call_of(batch) for batch in in_batches(samples, feeder.fixed_size or 1)]

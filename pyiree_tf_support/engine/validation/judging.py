@@ -3,20 +3,21 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
-from pyiree_tf_support.diagnosis import reference_facts
+from pyiree_tf_support.diagnosis import reference_facts, runtime_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict
 from pyiree_tf_support.diagnosis.validation_facts import Basis
+from pyiree_tf_support.engine import runtime_remarks
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.pass_rule import decision, identity
 from pyiree_tf_support.engine.pass_rule.rule import Grounds
-from pyiree_tf_support.engine.validation import outcomes
+from pyiree_tf_support.engine.validation import against_cpu, examining, outcomes
 from pyiree_tf_support.engine.validation.scoring import Score, Stop
 from pyiree_tf_support.engine.validation.stream import Stream
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words import sentences
-from pyiree_tf_support.support.errors import Status
+from pyiree_tf_support.support.errors import BackendError, Status
 from pyiree_tf_support.support.facts import Fact, Statement
 
 # Marks a target's outcome if it is a known failure, and returns any warnings.
@@ -42,6 +43,8 @@ class Judge:
     if stop:
       report.problems.append(sentences.sentence(facts.ReferenceFailedOnSamples(stop.call.span)))
       _leave_unjudged(report, stop)
+      if self._reference.is_the_targets_file:
+        self._say_whether_each_ran(report, stop)
     if stop or not report.reference:
       return
     judged_ids = []
@@ -63,6 +66,20 @@ class Judge:
     if any(each.status == Status.MATCH and not each.values_compared for each in report.values()):
       report.problems.append(sentences.sentence(facts.EveryOutputEmpty()))
 
+  def _say_whether_each_ran(self, report: Report, stop: Stop) -> None:
+    """Tries the call that `cpu` failed on, to tell what became of the same file on each runtime."""
+    for score in self._stream.scores:
+      score.answer(stop.call)
+      why = runtime_facts.CpuCannotRunIt(stop.call.span, score.stop.failure if score.stop else None)
+      outcome = Outcome(score.target.id, Status.INCONCLUSIVE, summary=sentences.sentence(why))
+      outcome.details = sentences.lines_of(
+        [runtime_facts.LeftWithoutAReference(score.target.id, why)]
+      )
+      if not score.stop:
+        doubts = runtime_remarks.add(outcome, score.target.programs())
+        outcome.notes += sentences.lines_of(doubts)
+      report.outcomes[score.target.id] = outcome
+
   def _decide(self, outcome: Outcome, score: Score, saved: Sequence[Fact]) -> list[Fact]:
     """Writes the pass rule's decision into `outcome`, and returns any warnings about a pass."""
     remarks: list[Fact] = []
@@ -71,20 +88,45 @@ class Judge:
       remarks += outcomes.add_changes(outcome, score)
     elif score.basis == Basis.SAME_MODEL:
       remarks += _furthest_off(score)
-    grounds = self._grounds(score, outcome.diagnosis)
+    doubts = runtime_remarks.add(outcome, score.target.programs())
+    examined = self._fault_against_cpu(score, outcome.diagnosis) or outcome.diagnosis
+    grounds = self._grounds(score, examined, doubts)
     decision.record(outcome, grounds, [*remarks, *saved])
     if outcome.status != Status.MATCH:
       return []
     return outcomes.caveats(outcome.backend_id, grounds)
 
-  def _grounds(self, score: Score, examined: Diagnosis | None) -> Grounds:
+  def _fault_against_cpu(self, score: Score, examined: Diagnosis | None) -> Diagnosis | None:
+    """Holds a file to itself on `cpu`, unless its kernels were examined or it is exact."""
+    if examined and examined.verdict != Verdict.UNDETERMINED:
+      return None
+    differs = any(output.inexact or output.hidden_error for output in score.outputs.values())
+    if score.basis == Basis.SAME_MODEL and not differs:
+      return None
+    on_cpu = score.target.on_cpu()
+    calls = examining.as_calls(self._stream, self._stream.drawn)
+    if not on_cpu or not calls:
+      return None
+    try:
+      found = against_cpu.departure(score.target, on_cpu, calls, self._stream.samples_stand_alone)
+    except BackendError:  # `cpu` cannot run it. A warning says that its kernels were not examined.
+      return None
+    return Diagnosis(Verdict.FAULT, facts=(found,)) if found else None
+
+  def _grounds(
+    self, score: Score, examined: Diagnosis | None, doubts: Sequence[facts.Objection]
+  ) -> Grounds:
     """Gathers what the pass rule needs to know of one target, comparing its weights if it can.
 
-    `examined` is the diagnosis of its worst samples, if there is one.
+    `examined` is the diagnosis of its worst samples, if there is one, and `doubts` its runtime's.
     """
     traits = score.target.traits
     outputs = list(score.outputs.values())
-    of_the_run = self._stream.inputs.doubts(score.outputs)
+    of_the_run = [*doubts, *self._stream.inputs.doubts(score.outputs)]
+    tests_the_runtime = self._reference.is_the_targets_file
+    outputs_vary = any(output.shows_the_weights for output in outputs)
+    if tests_the_runtime and self._is_made_up and not outputs_vary:
+      of_the_run.append(runtime_facts.OutputsShowNoKernel())
     if score.wrong_state:
       of_the_run.append(score.wrong_state)
     compared = None
@@ -112,7 +154,7 @@ class Judge:
       is_against_file=self._reference.kind == reference_facts.ReferenceKind.FILE,
       has_other_pixels=self._reference.has_other_pixels,
     )
-    if self._is_made_up and traits.has_quantized_activations:
+    if self._is_made_up and traits.has_quantized_activations and not tests_the_runtime:
       # Such a file is accurate only on data like that which it was calibrated on.
       of_the_run = [*of_the_run, facts.NeedsRealSamples()]
       return dataclasses.replace(grounds, outputs={}, requirements=(), of_the_run=of_the_run)

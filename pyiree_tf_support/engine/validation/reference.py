@@ -90,6 +90,7 @@ class Reference(abc.ABC):
     changed_when_repeated: It is a recording of a reference whose answer to a repeated call changed.
     has_low_precision: It is known to be quantised or in half precision.
     has_other_pixels: It is a recording, for which the images were decoded slightly otherwise.
+    is_the_targets_file: It is their own file on `cpu`, so only their runtimes are under test.
     runs_apart, takes_one_core: As in `TargetTraits`.
   """
 
@@ -105,6 +106,7 @@ class Reference(abc.ABC):
   changed_when_repeated = False
   has_low_precision = False
   has_other_pixels = False
+  is_the_targets_file = False
   runs_apart = False
   takes_one_core = False
 

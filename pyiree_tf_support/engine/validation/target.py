@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.backends.file_ranges import FileRanges
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
@@ -86,6 +87,14 @@ class ValidationTarget(abc.ABC):
 
   def file_bytes(self) -> int | None:
     """Returns the size of what it runs, if that is a file."""
+    return None
+
+  def programs(self) -> Sequence[Program]:
+    """Returns the compiled files that it has been called on, each on its runtime."""
+    return ()
+
+  def on_cpu(self) -> "ValidationTarget | None":
+    """Returns the same `.tflite` on the runtime `cpu`, if it is a user's and is now on another."""
     return None
 
   def without_delegate(self) -> "ValidationTarget | None":

@@ -11,6 +11,7 @@ from pyiree_tf_support.reports.words import (  # noqa: F401  Importing each fill
   files,
   lanes,
   references,
+  runtimes,
   validations,
   weights,
 )

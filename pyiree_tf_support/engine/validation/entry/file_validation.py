@@ -39,6 +39,7 @@ class FileValidation:
       self._name, self._origin = lead.name, typing.cast(PrebuiltBackend, lead.backend).path
     if request.expected is not None and (given.model or given.reference):
       raise UsageError(TWO_REFERENCES.format(self._name))
+    given = given.with_any_implied_reference(request)
     if given.model:
       progress.loading(f"Loading {given.model}")
       model_files.import_tensorflow()
@@ -46,7 +47,9 @@ class FileValidation:
 
       self._subject = loaded_model.LoadedModel(given.model, request, given.targets)
     else:
-      self._subject = ReadFiles(given.reference, given.targets, request, given.skipped)
+      self._subject = ReadFiles(
+        given.reference, given.targets, request, given.skipped, given.is_against_itself
+      )
     self.request = request.for_methods(self._subject.methods)
 
   def prepared(self, settings: Settings, test: Test) -> WholeValidation:

@@ -9,7 +9,8 @@ from pathlib import Path
 from pyiree_tf_support.backends import registry
 from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.backends.prebuilt import archives, readers
-from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
+from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend, on_default_runtime
+from pyiree_tf_support.backends.prebuilt.runtime_registry import DEFAULT as DEFAULT_RUNTIME
 from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.engine import selection, shipped_files
 from pyiree_tf_support.engine.shipped_files import FileOptions
@@ -36,6 +37,7 @@ class GivenFiles:
     reference: The reference, if that is a compiled file.
     skipped: Why each other target cannot run here, by its id.
     identity: A text that tells a rerun on these files from a run on others.
+    is_against_itself: The reference is the targets' one file on `cpu`, since none was given.
   """
 
   model: ModelFile | None
@@ -43,6 +45,22 @@ class GivenFiles:
   targets: Sequence[NamedBackend]
   identity: str
   skipped: Mapping[str, str] = dataclasses.field(default_factory=dict)
+  is_against_itself: bool = False
+
+  def with_any_implied_reference(self, request: Request) -> "GivenFiles":
+    """Makes a file on `cpu` the reference, if it is alone and is to run on another runtime."""
+    has_answers = self.model or self.reference or request.expected is not None
+    if has_answers or request.retrained or request.save_expected is not None:
+      return self
+    backends = [typing.cast(PrebuiltBackend, target.backend) for target in self.targets]
+    elsewhere = [backend for backend in backends if not backend.is_on_cpu]
+    if not elsewhere or len({str(backend.shipped) for backend in backends}) > 1:
+      return self
+    on_cpu = on_default_runtime(elsewhere[0])
+    assert on_cpu
+    name = on_cpu.shipped.name
+    reference = NamedBackend(f"{name}@{DEFAULT_RUNTIME}", f"{name}_ref", _backend_of(on_cpu))
+    return dataclasses.replace(self, reference=reference, is_against_itself=True)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,10 +10,11 @@ import numpy as np
 
 from pyiree_tf_support.backends import file_ranges
 from pyiree_tf_support.backends.compiling import abilities
+from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.backends.core.opened_file import FileCalls
-from pyiree_tf_support.backends.core.programs import Instance, Job
+from pyiree_tf_support.backends.core.programs import Instance, Job, Program
 from pyiree_tf_support.backends.file_ranges import FileOutline, FileRanges
-from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
+from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend, on_default_runtime
 from pyiree_tf_support.backends.prebuilt.compiled_file import CompiledFile
 from pyiree_tf_support.backends.prebuilt.shipped import ReadyFile
 from pyiree_tf_support.backends.registry import NamedBackend
@@ -212,10 +213,18 @@ class FileTarget(ValidationTarget):
   def file_bytes(self) -> int | None:
     return self.bound.file.backend.file_bytes()
 
+  def programs(self) -> Sequence[Program]:
+    return [self.bound.file.compiled.program]
+
+  def on_cpu(self) -> ValidationTarget | None:
+    backend = on_default_runtime(self.bound.file.backend)
+    return self._on(backend) if backend and backend.shows_tensors else None
+
   def without_delegate(self) -> ValidationTarget | None:
+    undelegated = abilities.without_delegate(self.bound.file.backend)
+    return self._on(undelegated) if undelegated else None
+
+  def _on(self, backend: Backend) -> ValidationTarget:
     file = self.bound.file
-    undelegated = abilities.without_delegate(file.backend)
-    if not undelegated:
-      return None
-    again = ReadFile.of(NamedBackend(file.name, file.id, undelegated))
+    again = ReadFile.of(NamedBackend(file.name, file.id, backend))
     return FileTarget(BoundFile(again, self.bound.ends, self.bound.job))

@@ -13,7 +13,7 @@ from pyiree_tf_support.diagnosis.inquiries.file_facts import MatchedWrongly
 from pyiree_tf_support.diagnosis.inquiries.function_findings import ReproducerOrder
 from pyiree_tf_support.diagnosis.inquiries.sourceless import SourcelessCase, SourcelessFile
 from pyiree_tf_support.diagnosis.quantization.worst_calls import ExaminedOutput, WorstCall
-from pyiree_tf_support.diagnosis.result import Because, Diagnosis, Verdict
+from pyiree_tf_support.diagnosis.result import Because, Diagnosis, Verdict, Weights
 from pyiree_tf_support.diagnosis.search import swapped_outputs
 from pyiree_tf_support.diagnosis.validation_facts import Basis
 from pyiree_tf_support.diagnosis.weights import between_files
@@ -64,6 +64,8 @@ def compare_weights(
   """Compares two files' weights, in each function of the target. Returns None if it cannot."""
   if not can_be_read(target):
     return None
+  if reference.file.ready.program.samefile(target.file.ready.program):
+    return Diagnosis(weights=Weights.CONFIRMED)
   pairs = [(reference.function, target.function)]
   only_in_target = []
   for name in file_ends.other_functions(target.file.compiled, [target.binding.function]):

@@ -14,6 +14,7 @@ from pyiree_tf_support.backends.workers import parsing_worker
 from pyiree_tf_support.datasets.dataset import find_name
 from pyiree_tf_support.datasets.recordings import RecordingReader
 from pyiree_tf_support.diagnosis import reference_facts
+from pyiree_tf_support.diagnosis.runtime_facts import JudgedByLabelsAlone
 from pyiree_tf_support.engine import artifacts, run_log
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.report_store import ReportStore, Test
@@ -46,7 +47,7 @@ from pyiree_tf_support.engine.validation.whole_validation import WholeValidation
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words import sentences
-from pyiree_tf_support.support.errors import Status, UsageError
+from pyiree_tf_support.support.errors import BackendError, Status, UsageError
 from pyiree_tf_support.support.facts import Fact, Statement
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
@@ -54,7 +55,8 @@ from pyiree_tf_support.values.tolerance import BY_DTYPE
 
 _NO_REFERENCE = (
   "Nothing says what is right for {}. Put its source or another file before it, or give --expected "
-  "or --labels. In a test, give reference=, expected= or labels=."
+  "or --labels. In a test, give reference=, expected= or labels=. One file on its own "
+  "needs none of these on a --runtime other than cpu."
 )
 
 
@@ -63,6 +65,7 @@ class ReadFiles:
 
   Args:
     skipped: Why each other target cannot run here, by its id.
+    is_against_itself: The reference is the targets' one file on `cpu`, since none was given.
 
   Attributes:
     reference: The file that gives the right answers, if one does.
@@ -76,7 +79,9 @@ class ReadFiles:
     targets: Sequence[NamedBackend],
     request: Request,
     skipped: Mapping[str, str],
+    is_against_itself: bool = False,
   ) -> None:
+    self.is_against_itself = is_against_itself
     self.expected = None
     if request.expected is not None:
       self.expected = given_outputs.open_expected(request.expected)
@@ -209,13 +214,29 @@ class FilesValidation:
     reference: Reference
     if files.reference:
       reference = FileReference(lead, self._targets)
+      reference.is_the_targets_file = files.is_against_itself
     else:
       reference = LabelsReference(self._targets)
     self._open(reference.specs, [lead, *self._targets])
     self._allow_own_integers(reference)
     if not files.reference and self._feed.first.labels is None:
       raise UsageError(_NO_REFERENCE.format(files.lead.name))
+    if files.is_against_itself and self._leaves_it_to_the_labels(reference):
+      return LabelsReference(self._targets)
     return reference
+
+  def _leaves_it_to_the_labels(self, on_cpu: Reference) -> bool:
+    """Whether `cpu` cannot run a file that the labels alone could judge. A note then says so."""
+    request = self._request
+    if self._feed.first.labels is None or not request.require or request.tolerance != BY_DTYPE:
+      return False
+    try:
+      on_cpu.answer(self._feeder.call_of(self._feed.first))
+    except BackendError as error:
+      self._feeder.notes.add(JudgedByLabelsAlone(error.failure))
+      return True
+    on_cpu.reset()
+    return False
 
   def _recorded(self, recording: RecordingReader) -> Reference:
     reference = RecordedReference(recording, self._request)

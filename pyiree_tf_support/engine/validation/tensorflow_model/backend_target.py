@@ -2,15 +2,20 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping, Sequence
 
 from pyiree_tf_support.backends import file_ranges
 from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.compiling.backend import Backend
+from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.backends.file_ranges import FileRanges
+from pyiree_tf_support.backends.prebuilt.backend import on_default_runtime
 from pyiree_tf_support.backends.prebuilt.executable import PrebuiltExecutable
 from pyiree_tf_support.backends.runner import Runner
+from pyiree_tf_support.engine import runner_notes
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.engine.validation.calls import Call
+from pyiree_tf_support.engine.validation.integer_samples import InputScale
 from pyiree_tf_support.engine.validation.target import TargetAnswer, ValidationTarget
 from pyiree_tf_support.engine.validation.tensorflow_model.methods import (
   ValidatedMethod,
@@ -37,6 +42,7 @@ class BackendTarget(ValidationTarget):
     self._runner = runner.fresh()
     self._method = method
     self._ranges = ranges
+    self._programs: dict[Program, None] = {}  # In the order of their first calls.
     backend = runner.backend
     self.id = runner.id
     self.traits = TargetTraits(
@@ -55,6 +61,7 @@ class BackendTarget(ValidationTarget):
     """Runs one call, and counts the input values that were quantised and clipped on the way."""
     record = CallRecord()
     outputs = self._method.run(self._runner, call, record)
+    self._programs |= dict.fromkeys(runner_notes.programs_of([record]))
     return TargetAnswer.counted(outputs, call, record.clipped, self._ranges)
 
   def reset(self) -> None:
@@ -82,11 +89,25 @@ class BackendTarget(ValidationTarget):
     paths = set(self._runner.executable.paths.values())
     return sum(os.path.getsize(path) for path in paths if os.path.isfile(path)) or None
 
+  def programs(self) -> Sequence[Program]:
+    return list(self._programs)
+
+  def input_scales(self) -> Mapping[int, InputScale]:
+    executable = self._runner.executable
+    graph = declared_graph(executable.model, self._method.name)
+    scales = executable.input_scales(graph) if graph else {}
+    return {position: InputScale(*each) for position, each in scales.items()}
+
+  def on_cpu(self) -> ValidationTarget | None:
+    backend = on_default_runtime(self._runner.backend)
+    return self._on(backend) if backend and backend.shows_tensors else None
+
   def without_delegate(self) -> ValidationTarget | None:
     undelegated = abilities.without_delegate(self._runner.backend)
-    if not undelegated:
-      return None
+    return self._on(undelegated) if undelegated else None
+
+  def _on(self, backend: Backend) -> ValidationTarget:
     executable = self._runner.executable
-    named = dataclasses.replace(self._runner.named, backend=undelegated)
+    named = dataclasses.replace(self._runner.named, backend=backend)
     runner = Runner(executable.model, named, executable.job)
     return BackendTarget(runner, self._method, self._ranges)

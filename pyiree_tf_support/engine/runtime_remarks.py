@@ -1,0 +1,37 @@
+"""Putting what a runtime has to say of its programs into an outcome."""
+
+from collections.abc import Iterable
+
+from pyiree_tf_support.backends.core.programs import Program
+from pyiree_tf_support.backends.runtimes.remarks import RuntimeRemarks
+from pyiree_tf_support.backends.runtimes.runtime import RuntimeProgram
+from pyiree_tf_support.diagnosis.runtime_facts import RemarksFailed, RuntimeInDoubt
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.words import sentences
+from pyiree_tf_support.support.errors import BackendError
+
+
+def remarks_on(program: Program) -> RuntimeRemarks:
+  """Returns its runtime's remarks on a program. If that cannot give them, there is a doubt."""
+  if not isinstance(program, RuntimeProgram):
+    return RuntimeRemarks()
+  try:
+    return program.made_by.remarks_on(program)
+  except BackendError as error:
+    return RuntimeRemarks(doubt=RemarksFailed(error.failure))
+
+
+def add(outcome: Outcome, programs: Iterable[Program]) -> list[RuntimeInDoubt]:
+  """Adds the notes and figures on programs that have run, and returns the doubts about them."""
+  doubts = []
+  for program in programs:
+    remarks = remarks_on(program)
+    for note in remarks.notes:
+      line = sentences.sentence(note)
+      if line not in outcome.notes:
+        outcome.notes.append(line)
+    if remarks.figures:
+      outcome.runtime_figures.append(dict(remarks.figures))
+    if remarks.doubt:
+      doubts.append(RuntimeInDoubt(remarks.doubt))
+  return list(dict.fromkeys(doubts))

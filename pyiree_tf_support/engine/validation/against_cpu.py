@@ -1,0 +1,132 @@
+"""Holding a file on a runtime whose kernels were not examined to the same file on `cpu`.
+
+Sound quantised kernels differ by a step here and there, and a deep network magnifies that. How much
+is measured on the file itself: `cpu` runs the samples again with a *dither*, which is a random
+change of less than half a step to each input. That changes how every later value is rounded.
+"""
+
+import dataclasses
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from pyiree_tf_support.diagnosis.runtime_facts import DepartsFromCpu
+from pyiree_tf_support.engine.validation.calls import Call
+from pyiree_tf_support.engine.validation.scoring import answer_of
+from pyiree_tf_support.engine.validation.target import ValidationTarget
+
+# The steps of an int8, into which the range of an input's samples is taken to be cut.
+_STEPS = 255
+# How often the samples are dithered. One draw may move nothing where few values are near a tie.
+_DITHERS = 3
+# How many times the dither's effect a sound runtime may be from `cpu`. docs/runtimes.md has what
+# LiteRT's other kernels reach.
+_LIMIT = 3.0
+# A sound kernel may round every result the other way, so the limit is never below this many steps.
+_LEAST_STEPS = 1.5
+# A channel is judged on its own from this many values. With fewer, one in many is off by chance.
+_VALUES_IN_A_CHANNEL = 16
+
+# For each output, its values in each call.
+_Answers = dict[str, list[np.ndarray]]
+
+
+def departure(
+  target: ValidationTarget, on_cpu: ValidationTarget, calls: Sequence[Call], resets: bool
+) -> DepartsFromCpu | None:
+  """Returns the output that is furthest beyond rounding, if any is. It raises what a call does.
+
+  Args:
+    resets: Each call starts from the initial state, and not only the first.
+  """
+  expected = _answers(on_cpu, calls, resets)
+  actual = _answers(target, calls, resets)
+  if all(np.array_equal(_flat(expected[name]), _flat(actual[name])) for name in expected):
+    return None
+  random = np.random.default_rng(0)
+  scaled = on_cpu.input_scales().keys()
+  dithered = [
+    _answers(on_cpu, [_dithered(call, scaled, random) for call in calls], resets)
+    for _ in range(_DITHERS)
+  ]
+  samples = sum(len(call.samples) for call in calls)
+  found = []
+  for name, right in expected.items():
+    others = [answers[name] for answers in dithered]
+    # An integer has no near misses, and a dither may change how many results there are.
+    if right[0].dtype.kind == "f" and all(_same_shapes(right, each) for each in others):
+      found.append(_measured(name, right, actual[name], others, samples))
+  beyond = [each for each in found if each and each.error > each.limit]
+  return max(beyond, key=lambda each: each.error / each.limit, default=None)
+
+
+def _answers(target: ValidationTarget, calls: Sequence[Call], resets: bool) -> _Answers:
+  answers: _Answers = {}
+  target.reset()
+  for call in calls:
+    for name, array in answer_of(target, call).outputs.items():
+      answers.setdefault(name, []).append(call.rows(name, array))
+    if resets:
+      target.reset()
+  return answers
+
+
+def _dithered(call: Call, scaled: Collection[int], random: np.random.Generator) -> Call:
+  """Returns a call with a dither. `scaled` has the positions of the inputs that are quantised."""
+  inputs = []
+  for position, array in enumerate(call.inputs):
+    if array.dtype.kind == "f":
+      finite = array[np.isfinite(array)]
+      step = (float(finite.max(initial=0)) - float(finite.min(initial=0))) / _STEPS
+      moved = array + step * random.uniform(-0.5, 0.5, array.shape)
+    elif position in scaled:  # The same dither takes one value in four to its neighbour.
+      limits = np.iinfo(array.dtype)
+      moved = np.rint(array + random.triangular(-1, 0, 1, array.shape)).clip(limits.min, limits.max)
+    else:
+      moved = array
+    inputs.append(np.asarray(moved, array.dtype))
+  return dataclasses.replace(call, inputs=inputs)
+
+
+def _measured(
+  name: str,
+  right: Sequence[np.ndarray],
+  actual: Sequence[np.ndarray],
+  dithered: Sequence[Sequence[np.ndarray]],
+  samples: int,
+) -> DepartsFromCpu | None:
+  """Returns the error and the limit of an output's worst channel, or None if it has no scale."""
+  expected = _flat(right)
+  others = np.stack([_flat(each) for each in dithered])
+  levels = np.unique([expected, *others])
+  levels = levels[np.isfinite(levels)]
+  if len(levels) < 2 or not _same_shapes(right, actual):
+    return None
+  step = float(np.diff(levels).min())
+  widths = {array.shape[-1] if array.ndim > 1 else 1 for array in right}
+  channels = widths.pop()
+  if widths or expected.size < channels * _VALUES_IN_A_CHANNEL:
+    channels = 1
+  errors = _by_channel(_flat(actual), expected, channels)
+  effects = _by_channel(others, expected, channels)
+  # A quiet channel may have been lucky, so none is held to less than the output's own effect.
+  effects = np.maximum(effects, _by_channel(others, expected, 1))
+  limits = np.maximum(_LIMIT * effects, _LEAST_STEPS * step)
+  worst = int(np.argmax(errors / limits))
+  channel = worst if channels > 1 else None
+  return DepartsFromCpu(name, channel, float(errors[worst]), float(limits[worst]), samples)
+
+
+def _by_channel(values: np.ndarray, expected: np.ndarray, channels: int) -> np.ndarray:
+  """Returns the root mean square difference of each channel. The pass rule sees to NaN."""
+  with np.errstate(invalid="ignore"):
+    differences = np.nan_to_num(values.astype(np.float64) - expected, posinf=0, neginf=0)
+  return np.sqrt(np.mean(np.square(differences).reshape(-1, channels), axis=0))
+
+
+def _flat(arrays: Sequence[np.ndarray]) -> np.ndarray:
+  return np.concatenate([array.ravel() for array in arrays])
+
+
+def _same_shapes(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> bool:
+  return [array.shape for array in first] == [array.shape for array in second]
