@@ -15,21 +15,27 @@ from pyiree_tf_support.backends.litert.flat_tables import DamagedFlatbuffer, Fla
 from pyiree_tf_support.backends.runtimes.file_reader import DeclaredFunction, Tensor
 
 # The fields of the schema's tables, in order. A later schema can only add to the end of each.
-_Model = enum.IntEnum(
-  "_Model", "version codes subgraphs description buffers old_metadata metadata signatures", start=0
+ModelField = enum.IntEnum(
+  "ModelField",
+  "version codes subgraphs description buffers old_metadata metadata signatures",
+  start=0,
 )
-_Subgraph = enum.IntEnum("_Subgraph", "tensors inputs outputs operators name", start=0)
-_Tensor = enum.IntEnum(
-  "_Tensor", "shape type buffer name quantization is_variable sparsity open_shape has_rank", start=0
+SubgraphField = enum.IntEnum("SubgraphField", "tensors inputs outputs operators name", start=0)
+TensorField = enum.IntEnum(
+  "TensorField",
+  "shape type buffer name quantization is_variable sparsity open_shape has_rank",
+  start=0,
 )
-_Quantization = enum.IntEnum("_Quantization", "min max scale zero_point details_type", start=0)
-_Operator = enum.IntEnum(
-  "_Operator", "code inputs outputs options_type options custom_options", start=0
+QuantizationField = enum.IntEnum(
+  "QuantizationField", "min max scale zero_point details_type", start=0
 )
-_Code = enum.IntEnum("_Code", "old_builtin custom", start=0)
-_Buffer = enum.IntEnum("_Buffer", "data offset size", start=0)
-_Signature = enum.IntEnum("_Signature", "inputs outputs key old_tag subgraph", start=0)
-_NamedIndex = enum.IntEnum("_NamedIndex", "name index", start=0)
+OperatorField = enum.IntEnum(
+  "OperatorField", "code inputs outputs options_type options custom_options", start=0
+)
+CodeField = enum.IntEnum("CodeField", "old_builtin custom version builtin", start=0)
+BufferField = enum.IntEnum("BufferField", "data offset size", start=0)
+SignatureField = enum.IntEnum("SignatureField", "inputs outputs key old_tag subgraph", start=0)
+NamedIndexField = enum.IntEnum("NamedIndexField", "name index", start=0)
 # By the schema's number of a type. A runtime takes integers of under 8 bits as whole bytes.
 _DTYPES = """
   float32 float16 int32 uint8 int64 string bool int16 complex64 int8 float64 complex128 uint64
@@ -95,8 +101,8 @@ def in_content(content: bytes | mmap.mmap) -> FileSignatures:
 
 
 def _functions_of(model: FlatTable) -> FileSignatures:
-  subgraphs = model.tables(_Model.subgraphs)
-  tensors = [subgraph.tables(_Subgraph.tensors) for subgraph in subgraphs]
+  subgraphs = model.tables(ModelField.subgraphs)
+  tensors = [subgraph.tables(SubgraphField.tensors) for subgraph in subgraphs]
   _check_whole(model, subgraphs, tensors)
   is_quantized = any(_is_quantized(tensor) for of_graph in tensors for tensor in of_graph)
   places = _signatures(model) or {_MAIN: _main(subgraphs[0], tensors[0])}
@@ -114,33 +120,35 @@ def _functions_of(model: FlatTable) -> FileSignatures:
 
 def _signatures(model: FlatTable) -> dict[str, FunctionPlaces]:
   found = {}
-  for signature in model.tables(_Model.signatures):
-    found[signature.text(_Signature.key)] = FunctionPlaces(
-      subgraph=signature.number(_Signature.subgraph, "I"),
-      inputs=_sorted_by_name(signature.tables(_Signature.inputs)),
-      outputs=_sorted_by_name(signature.tables(_Signature.outputs)),
+  for signature in model.tables(ModelField.signatures):
+    found[signature.text(SignatureField.key)] = FunctionPlaces(
+      subgraph=signature.number(SignatureField.subgraph, "I"),
+      inputs=_sorted_by_name(signature.tables(SignatureField.inputs)),
+      outputs=_sorted_by_name(signature.tables(SignatureField.outputs)),
     )
   return found
 
 
 def _sorted_by_name(entries: Sequence[FlatTable]) -> dict[str, int]:
-  indices = {each.text(_NamedIndex.name): each.number(_NamedIndex.index, "I") for each in entries}
+  indices = {
+    each.text(NamedIndexField.name): each.number(NamedIndexField.index, "I") for each in entries
+  }
   return dict(sorted(indices.items()))
 
 
 def _main(subgraph: FlatTable, tensors: Sequence[FlatTable]) -> FunctionPlaces:
   """Returns the first graph as a function. A name that two tensors share gets a position added."""
   sides = []
-  for field in (_Subgraph.inputs, _Subgraph.outputs):
+  for field in (SubgraphField.inputs, SubgraphField.outputs):
     indices = subgraph.numbers(field, "I")
-    names = [tensors[index].text(_Tensor.name) for index in indices]
+    names = [tensors[index].text(TensorField.name) for index in indices]
     unique = [name if names.count(name) == 1 else f"{name}#{i}" for i, name in enumerate(names)]
     sides.append(dict(zip(unique, indices, strict=True)))
   return FunctionPlaces(0, *sides)
 
 
 def _dtype(tensor: FlatTable) -> str | None:
-  number = tensor.number(_Tensor.type, "B")
+  number = tensor.number(TensorField.type, "B")
   if number >= len(_DTYPES) or _DTYPES[number] in _HANDLES:
     return None
   return _DTYPES[number]
@@ -148,28 +156,28 @@ def _dtype(tensor: FlatTable) -> str | None:
 
 def _is_quantized(tensor: FlatTable) -> bool:
   """Whether a tensor has scales, of its own or by blocks, or is float16."""
-  quantization = tensor.table(_Tensor.quantization)
-  if quantization and quantization.count(_Quantization.scale, "f"):
+  quantization = tensor.table(TensorField.quantization)
+  if quantization and quantization.count(QuantizationField.scale, "f"):
     return True
-  is_in_blocks = bool(quantization and quantization.number(_Quantization.details_type, "B"))
+  is_in_blocks = bool(quantization and quantization.number(QuantizationField.details_type, "B"))
   return is_in_blocks or _dtype(tensor) == "float16"
 
 
 def _described(name: str, tensor: FlatTable) -> Tensor:
-  sizes = tensor.numbers(_Tensor.open_shape, "i") or tensor.numbers(_Tensor.shape, "i")
+  sizes = tensor.numbers(TensorField.open_shape, "i") or tensor.numbers(TensorField.shape, "i")
   shape = None
-  if sizes or tensor.number(_Tensor.has_rank, "B"):
+  if sizes or tensor.number(TensorField.has_rank, "B"):
     shape = [None if size < 0 else size for size in sizes]
   return Tensor(name, _dtype(tensor), shape, _scale(tensor))
 
 
 def _scale(tensor: FlatTable) -> tuple[float, int] | None:
   """Returns the scale and zero point of a tensor of integers that has one of each."""
-  quantization = tensor.table(_Tensor.quantization)
+  quantization = tensor.table(TensorField.quantization)
   if not quantization or "int" not in str(_dtype(tensor)):
     return None
-  scales = quantization.numbers(_Quantization.scale, "f")
-  zero_points = quantization.numbers(_Quantization.zero_point, "q") or (0,)
+  scales = quantization.numbers(QuantizationField.scale, "f")
+  zero_points = quantization.numbers(QuantizationField.zero_point, "q") or (0,)
   return (scales[0], zero_points[0]) if len(scales) == 1 and scales[0] else None
 
 
@@ -177,37 +185,41 @@ def _check_whole(
   model: FlatTable, subgraphs: Sequence[FlatTable], tensors: Sequence[Sequence[FlatTable]]
 ) -> None:
   """Visits the parts that no signature needs, since any of them may be the damaged one."""
-  model.text(_Model.description)
-  _sorted_by_name(model.tables(_Model.metadata))
-  codes = [code.text(_Code.custom) for code in model.tables(_Model.codes)]
-  buffers = model.tables(_Model.buffers)
+  model.text(ModelField.description)
+  _sorted_by_name(model.tables(ModelField.metadata))
+  codes = [code.text(CodeField.custom) for code in model.tables(ModelField.codes)]
+  buffers = model.tables(ModelField.buffers)
   for buffer in buffers:
-    buffer.count(_Buffer.data, "B")
+    buffer.count(BufferField.data, "B")
     # A large file keeps its constants after the flatbuffer.
-    buffer.require_within(buffer.number(_Buffer.offset, "Q"), buffer.number(_Buffer.size, "Q"))
+    buffer.require_within(
+      buffer.number(BufferField.offset, "Q"), buffer.number(BufferField.size, "Q")
+    )
   for subgraph, of_graph in zip(subgraphs, tensors, strict=True):
-    subgraph.text(_Subgraph.name)
+    subgraph.text(SubgraphField.name)
     for tensor in of_graph:
       _check_tensor(tensor, len(buffers))
-    for operator in subgraph.tables(_Subgraph.operators):
+    for operator in subgraph.tables(SubgraphField.operators):
       _check_operator(operator, len(codes), len(of_graph))
 
 
 def _check_tensor(tensor: FlatTable, buffer_count: int) -> None:
-  tensor.text(_Tensor.name)
-  tensor.count(_Tensor.shape, "i")
-  if quantization := tensor.table(_Tensor.quantization):
-    quantization.count(_Quantization.scale, "f")
-    quantization.count(_Quantization.zero_point, "q")
-  buffer = tensor.number(_Tensor.buffer, "I")
+  tensor.text(TensorField.name)
+  tensor.count(TensorField.shape, "i")
+  if quantization := tensor.table(TensorField.quantization):
+    quantization.count(QuantizationField.scale, "f")
+    quantization.count(QuantizationField.zero_point, "q")
+  buffer = tensor.number(TensorField.buffer, "I")
   if buffer and buffer >= buffer_count:
     raise DamagedFlatbuffer("it refers to a constant that it lacks")
 
 
 def _check_operator(operator: FlatTable, code_count: int, tensor_count: int) -> None:
-  operator.table(_Operator.options)
-  operator.count(_Operator.custom_options, "B")
-  operands = operator.numbers(_Operator.inputs, "i") + operator.numbers(_Operator.outputs, "i")
-  is_unknown = operator.number(_Operator.code, "I") >= code_count
+  operator.table(OperatorField.options)
+  operator.count(OperatorField.custom_options, "B")
+  operands = operator.numbers(OperatorField.inputs, "i") + operator.numbers(
+    OperatorField.outputs, "i"
+  )
+  is_unknown = operator.number(OperatorField.code, "I") >= code_count
   if is_unknown or any(index >= tensor_count for index in operands):
     raise DamagedFlatbuffer("it refers to an op or a tensor that it lacks")
