@@ -16,6 +16,7 @@ from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.litert import tflite, variants
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend, LiteRtOnOtherRuntime
 from pyiree_tf_support.backends.litert_runtimes import names as runtime_names
+from pyiree_tf_support.backends.prebuilt import runtime_registry
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
 from pyiree_tf_support.support.run import RUN
@@ -75,6 +76,10 @@ class Registry(dict[str, Registration]):
     self.update((name, Registration(make())) for name, make in _BUILT_IN.items())
     for kind in variants.KINDS:  # Unlike the others, these names are free for users to take.
       self[f"tflite_{kind}"] = Registration(variants.QuantizedBackend(kind), by_default=False)
+
+
+class _BackendsOnRuntimes(dict[str, LiteRtOnOtherRuntime]):
+  """The backends that have been asked for by a runtime's name. They run only when named."""
 
 
 _BUILT_IN: Mapping[str, Callable[[], Backend]] = {
@@ -146,21 +151,37 @@ def canonical_name(name: str) -> str:
   if name in RUN.part(Registry):  # So that no plugin is loaded without need.
     return name
   known = registrations()
-  if name in known:
+  if name in known or runtime_names.is_built_in(name):
     return name
-  if runtime_names.is_built_in(name):  # LiteRT's converter, and then that runtime.
-    backend = LiteRtOnOtherRuntime(runtime_names.built_in(name))
-    RUN.part(Registry)[name] = Registration(backend, by_default=False)
-    return name
-  nearest = difflib.get_close_matches(name, [*known, *OLD_NAMES], n=1, cutoff=_LIKENESS_FOR_HINT)
+  known_names = dict.fromkeys([*known, *runtime_names.NAMES])
+  nearest = difflib.get_close_matches(
+    name, [*known_names, *OLD_NAMES], n=1, cutoff=_LIKENESS_FOR_HINT
+  )
   hint = f" Did you mean {nearest[0]}?" if nearest else ""
   raise UnknownBackendError(
-    f"There is no backend {name!r}.{hint} The backends are {', '.join(known)}."
+    f"There is no backend {name!r}.{hint} The backends are {', '.join(known_names)}."
   )
 
 
 def lookup(name: str) -> Backend:
-  return RUN.part(Registry)[canonical_name(name)].backend
+  name = canonical_name(name)
+  registered = RUN.part(Registry)
+  return registered[name].backend if name in registered else _on_runtime(name)
+
+
+def _on_runtime(name: str) -> Backend:
+  """Returns LiteRT's converter followed by the runtime of this name, which a user may have taken."""
+  runtime = runtime_registry.chosen(name)
+  assert runtime
+  made = RUN.part(_BackendsOnRuntimes)
+  if name not in made or made[name].runtime is not runtime:
+    made[name] = LiteRtOnOtherRuntime(runtime)
+  return made[name]
+
+
+def listed() -> dict[str, Backend]:
+  """Returns every backend by name, with those that are named after a runtime, but for releases."""
+  return {name: lookup(name) for name in [*registrations(), *runtime_names.NAMES]}
 
 
 def stored_runtime(name: str, **fields: Any) -> StorableRuntime:
@@ -195,7 +216,14 @@ def comes_with_a_backend(worker_class: str) -> bool:
 
 
 def runtime_for_replay(suffix: str, preferred: str) -> StorableRuntime | None:
-  """Returns the runtime of the first backend that makes such files, starting with `preferred`."""
+  """Returns the runtime of the first backend that makes such files, starting with `preferred`.
+
+  That is a trace's backend, such as `tflite`, `micro` or `model.tflite@micro`.
+  """
+  ran_on = preferred.rpartition("@")[2]
+  is_a_runtime = runtime_names.is_built_in(ran_on) and not ran_on.lower().endswith(tflite.SUFFIX)
+  if is_a_runtime and suffix.lower() == tflite.SUFFIX and ran_on not in registrations():
+    return runtime_names.built_in(ran_on)
   backends = {name: entry.backend for name, entry in registrations().items()}
   for name in [OLD_NAMES.get(preferred, preferred), *backends]:
     runtime = _runtime_of_its_files(backends[name]) if name in backends else None

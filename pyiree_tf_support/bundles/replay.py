@@ -16,7 +16,7 @@ from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.bundles import bare_file, replay_script, storage
 from pyiree_tf_support.bundles.replay_script import Script
 from pyiree_tf_support.diagnosis.search import swapped_outputs
-from pyiree_tf_support.engine import saved_traces
+from pyiree_tf_support.engine import runtime_remarks, saved_traces
 from pyiree_tf_support.engine.shipped_files import FileOptions
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
@@ -101,6 +101,7 @@ def _run(
   for script, trace in zip(scripts, traces, strict=True):
     outcome = report[script.backend_id]
     outcome.route = script.route
+    runtime_remarks.apply(outcome, script.programs)
     swapped = swapped_outputs.find(reference, trace) if may_be_swapped else None
     if swapped:
       outcome.notes.append(sentence(swapped))

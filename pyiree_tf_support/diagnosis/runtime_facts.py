@@ -1,6 +1,6 @@
 """What is found of the runtime that ran a file. `reports/words/runtimes.py` words these."""
 
-from pyiree_tf_support.diagnosis.validation_facts import Doubt, SampleSpan
+from pyiree_tf_support.diagnosis.validation_facts import Doubt, Objection, SampleSpan
 from pyiree_tf_support.support.errors import Failure
 from pyiree_tf_support.support.facts import Fact
 
@@ -45,6 +45,12 @@ class OutputsShowNoKernel(Doubt):
   """A file agrees with itself on `cpu`, on outputs that are constant or saturated."""
 
 
+class MayBeRoundingApart(Doubt):
+  """A quantised file loses this against itself on `cpu`, on kernels that were not examined."""
+
+  loss: Objection
+
+
 class DepartsFromCpu(Fact):
   """A runtime's answers are further from those of the same file on `cpu` than rounding goes.
 
@@ -58,3 +64,11 @@ class DepartsFromCpu(Fact):
   error: float
   limit: float
   samples: int
+
+
+class WrongKernelOfRuntime(Fact):
+  """An integer op is so many `steps` off on the inputs that it got. None is for another shape."""
+
+  op_type: str
+  op_name: str
+  steps: float | None

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from pyiree_tf_support.diagnosis.budget import Undecided, Unfinished
 from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict
-from pyiree_tf_support.diagnosis.validation_facts import Rejection, Ruling
 from pyiree_tf_support.engine import (
   benchmark,
   call_results,
@@ -74,8 +73,8 @@ class ReportBuilder(ReportStore):
       and not self._test.is_validation
     ):
       self._apply_pass_rule(outcome, target, calls)
-    if outcome.status in (Status.MATCH, Status.MISMATCH) and not self._test.is_validation:
-      _add_the_runtimes_remarks(outcome, target, calls)
+    if not self._test.is_validation:
+      runtime_remarks.apply(outcome, runner_notes.programs_of(target.records.values()))
     self._enter(runner, outcome, calls)
     fails_test = not outcome  # A known failure has been excused by now.
     if self._settings.diagnose and fails_test and differences and outcome.status in _DIAGNOSED:
@@ -191,22 +190,6 @@ class ReportBuilder(ReportStore):
       return _not_diagnosed(str(error), unfinished=isinstance(error, Unfinished))
     except Exception as error:
       return _not_diagnosed(facts.DiagnosisCrashed(summarize_exception(error)), unfinished=True)
-
-
-def _add_the_runtimes_remarks(outcome: Outcome, target: Recording, calls: list[CallResult]) -> None:
-  """Adds the notes of a target's runtime. Its doubt takes a match away, and excuses no mismatch."""
-  doubts = runtime_remarks.add(outcome, runner_notes.programs_of(target.records.values()))
-  if not doubts:
-    return
-  if outcome.status == Status.MISMATCH:
-    outcome.notes += sentences.lines_of(doubts)
-    return
-  why = Rejection(verdict=None, causes=tuple(doubts))
-  outcome.status = Status.INCONCLUSIVE
-  outcome.values_compared = None
-  outcome.summary = sentence(why)
-  outcome.details = sentences.lines_of([Ruling(outcome.backend_id, outcome.status, why)])
-  calls[0] = CallResult(0, calls[0].method, outcome.status, outcome.stage, outcome.summary)
 
 
 def _not_diagnosed(why: Statement, unfinished: bool) -> Diagnosis:

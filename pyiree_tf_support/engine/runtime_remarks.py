@@ -6,9 +6,10 @@ from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.backends.runtimes.remarks import RuntimeRemarks
 from pyiree_tf_support.backends.runtimes.runtime import RuntimeProgram
 from pyiree_tf_support.diagnosis.runtime_facts import RemarksFailed, RuntimeInDoubt
+from pyiree_tf_support.diagnosis.validation_facts import Rejection, Ruling
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.words import sentences
-from pyiree_tf_support.support.errors import BackendError
+from pyiree_tf_support.support.errors import BackendError, Status
 
 
 def remarks_on(program: Program) -> RuntimeRemarks:
@@ -19,6 +20,21 @@ def remarks_on(program: Program) -> RuntimeRemarks:
     return program.made_by.remarks_on(program)
   except BackendError as error:
     return RuntimeRemarks(doubt=RemarksFailed(error.failure))
+
+
+def apply(outcome: Outcome, programs: Iterable[Program]) -> None:
+  """Adds the remarks to a comparison. A doubt takes a match away, and excuses no mismatch."""
+  if outcome.status not in (Status.MATCH, Status.MISMATCH):
+    return
+  doubts = add(outcome, programs)
+  if outcome.status == Status.MISMATCH:
+    outcome.notes += sentences.lines_of(doubts)
+  elif doubts:
+    why = Rejection(verdict=None, causes=tuple(doubts))
+    outcome.status = Status.INCONCLUSIVE
+    outcome.values_compared = None
+    outcome.summary = sentences.sentence(why)
+    outcome.details = sentences.lines_of([Ruling(outcome.backend_id, outcome.status, why)])
 
 
 def add(outcome: Outcome, programs: Iterable[Program]) -> list[RuntimeInDoubt]:

@@ -33,6 +33,8 @@ class Outcome:
     file_bytes: After a validation, the size of what was run.
     clipped_inputs: How many input values lay outside the range of a quantised input.
     changes: For a retrained model, what has changed in each output that has labels.
+    vouches_for: After a validation, the `runtime` that it ran on, that runtime's `version`, the
+      `machine`, and the `oldest_release` that its file needs. What is not known is None.
     runtime_figures: What its runtime has measured of each file, such as the ops that fell back.
     methods: After a check of several methods, the outcome of each.
   """
@@ -61,6 +63,7 @@ class Outcome:
   timing_setup: str | None = None
   stock_tools_refused: bool = False
   changes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+  vouches_for: dict[str, str | None] | None = None
   runtime_figures: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
   def __bool__(self) -> bool:

@@ -11,6 +11,7 @@ from pyiree_tf_support.reports.text import (
   matched_by_detour,
   status_line,
   table,
+  where_it_ran,
 )
 
 
@@ -97,6 +98,7 @@ def format_report(report: Report) -> str:
   blocks += [explanation(outcome) for outcome in explained + _other_method_failures(shown)]
   blocks += [f"Warning: {warning}" for warning in report.warnings]
   blocks.append(table([row for outcome in shown for row in _status_rows(outcome)]))
+  blocks.append("\n".join(_what_it_vouches_for(shown)))
   notes = _notes(report, shown)
   if notes:
     blocks.append("\n".join(notes))
@@ -120,6 +122,17 @@ def _other_method_failures(outcomes: Sequence[Outcome]) -> list[Outcome]:
       if of_method.details and of_method.details != outcome.details:
         found.append(of_method)
   return found
+
+
+def _what_it_vouches_for(outcomes: Sequence[Outcome]) -> list[str]:
+  """Returns a line on each runtime and machine of a validation, with the outcomes that share it."""
+  ids_by_place: dict[str, list[str]] = {}
+  for outcome in outcomes:
+    if place := where_it_ran(outcome):
+      ids_by_place.setdefault(place, []).append(outcome.backend_id)
+  return [
+    f"The result of {', '.join(ids)} holds for {place}" for place, ids in ids_by_place.items()
+  ]
 
 
 def _notes(report: Report, shown: Sequence[Outcome]) -> list[str]:

@@ -55,6 +55,21 @@ def detour_note(outcome: Outcome) -> str:
   )
 
 
+def where_it_ran(outcome: Outcome) -> str | None:
+  """Returns all that a validation's outcome vouches for, as it follows "holds for"."""
+  stated = outcome.vouches_for
+  if not stated:
+    return None
+  line = str(stated.get("runtime"))
+  if stated.get("version"):
+    line += f" ({stated['version']})"
+  if stated.get("machine"):
+    line += f" on {stated['machine']}"
+  if stated.get("oldest_release"):
+    line += f". It needs TensorFlow Lite {stated['oldest_release']} or later"
+  return f"{line}."
+
+
 def status_line(outcome: Outcome) -> str:
   """Returns an outcome on one line, such as `error at compile: ...`."""
   line = str(outcome.status)

@@ -95,7 +95,7 @@ def test_swapped_outputs_are_blamed_on_the_side_that_swaps_them(tmp_path):
 
 def test_wrong_integers_are_not_excused_as_quantization(files):
   outcome = validated(files["int8"], vendor.Scales(0.5))
-  assert (outcome.status, outcome.diagnosis.verdict) == ("mismatch", "undetermined")
+  assert (outcome.status, outcome.diagnosis.verdict) == ("mismatch", "fault")
 
 
 def test_a_crash_stays_in_its_worker(files):

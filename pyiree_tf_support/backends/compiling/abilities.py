@@ -193,8 +193,11 @@ def on_route(backend: Backend, settings: Settings, route: str | None) -> Setting
 
 
 def is_on_users_runtime(backend: Backend) -> bool:
-  """Whether it runs on a user's `Runtime`, whose kernels no examination of a file can try."""
-  return backend.runtime is not None and not isinstance(backend.runtime, StorableRuntime)
+  """Whether it runs on a user's `Runtime`, or on another whose kernels no examination can try."""
+  runtime = backend.runtime
+  if isinstance(runtime, StorableRuntime):
+    return backend.shows_tensors and not runtime.program_class.opener
+  return runtime is not None
 
 
 def needs_calibration(backend: Backend) -> bool:

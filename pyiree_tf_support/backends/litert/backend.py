@@ -187,10 +187,10 @@ class LiteRtBackend(
 
 
 class LiteRtOnOtherRuntime(LiteRtBackend):
-  """LiteRT's converter, in float, with a user's runtime in place of the interpreter.
+  """LiteRT's converter, in float, with another runtime in place of the interpreter.
 
-  A diagnosis uses it, so that the ops which it tries run on the kernels that were wrong. It offers
-  nothing that would run them on the interpreter.
+  It is the backend of a runtime's name. A diagnosis uses it too, so that the ops which it tries run
+  on the kernels that were wrong. It offers nothing that would run them on the interpreter.
   """
 
   def __init__(self, runtime: Runtime) -> None:

@@ -98,7 +98,7 @@ class CompiledModelRuntime(LiteRtRuntime):
       return [found[index] for index in indices]
     key = (subgraph, *indices)
     if key not in self._showing:
-      shown = _with_results(self._file, subgraph, indices)
+      shown = with_results(self._file, subgraph, indices)
       self._showing[key] = _CompiledFunction(
         self.compile(flatbuffer.packed(shown)), shown, subgraph
       )
@@ -200,7 +200,7 @@ def _read(buffer: TensorBuffer) -> np.ndarray:
   return content.view(dtype).reshape(details["shape"])
 
 
-def _with_results(
+def with_results(
   file: flatbuffer.Flatbuffer, subgraph: int, wanted: Sequence[int]
 ) -> schema.ModelT:
   """Returns a copy of a file in which these tensors are results, if the inputs' values count."""

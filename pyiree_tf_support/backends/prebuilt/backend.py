@@ -10,7 +10,7 @@ from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.backends.core.executable import Executable
-from pyiree_tf_support.backends.core.programs import Job
+from pyiree_tf_support.backends.core.programs import Job, Program
 from pyiree_tf_support.backends.iree import compiler_flags, vmfb
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.litert import tflite
@@ -21,7 +21,8 @@ from pyiree_tf_support.backends.prebuilt.executable import PrebuiltExecutable
 from pyiree_tf_support.backends.prebuilt.matching import FileError, NameMap, NameOrPosition
 from pyiree_tf_support.backends.prebuilt.shipped import FORMS, ReadyFile, ShippedFile
 from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader
-from pyiree_tf_support.backends.runtimes.runtime import Runtime
+from pyiree_tf_support.backends.runtimes.runtime import Runtime, RuntimeProgram
+from pyiree_tf_support.backends.workers.launchers import LOCAL
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.facts import Statement
 from pyiree_tf_support.support.settings import Settings
@@ -79,10 +80,10 @@ class PrebuiltBackend(
       raise UsageError(f"{path} is not a compiled program. Give {FORMS}.")
     self.reader = readers.BY_SUFFIX[suffix]
     self.is_on_cpu = users_runtime is None
+    self.runtime_name = _name_of(runtime, device, delegate)
     if users_runtime is not None:
-      name = runtime if isinstance(runtime, str) else type(runtime).__name__
       has_options = any([device, parameters, delegate, delegate_options, not delegates])
-      _check_users_runtime(users_runtime, name, path, suffix, has_options)
+      _check_users_runtime(users_runtime, self.runtime_name, path, suffix, has_options)
       self.runtime = users_runtime
     elif suffix == vmfb.SUFFIX and not delegate:
       self.driver = device or vmfb.DEFAULT_DEVICE
@@ -146,7 +147,9 @@ class PrebuiltBackend(
 
   def without_delegate(self) -> Backend | None:
     """Returns the same file on LiteRT's own kernels, or None if it uses no delegate now."""
-    if not isinstance(self.runtime, tflite.LiteRtCpu) or not self.runtime.uses_a_delegate:
+    if not (self.is_on_cpu and isinstance(self.runtime, tflite.LiteRtCpu)):
+      return None
+    if not self.runtime.uses_a_delegate:
       return None
     backend = copy.copy(self)
     backend.runtime = tflite.on_cpu(delegates=False)
@@ -154,7 +157,7 @@ class PrebuiltBackend(
 
   def fresh_build(self) -> Backend | None:
     """Returns a backend that compiles the source anew, and runs it as this file is run."""
-    if isinstance(self.runtime, tflite.LiteRtCpu):
+    if self.is_on_cpu and isinstance(self.runtime, tflite.LiteRtCpu):
       return LiteRtBackend(delegates=self.runtime.options["delegates"])
     if self.runtime.suffix == tflite.SUFFIX:
       return LiteRtOnOtherRuntime(self.runtime)
@@ -176,6 +179,42 @@ def on_default_runtime(backend: Backend) -> PrebuiltBackend | None:
   if not isinstance(backend, PrebuiltBackend) or backend.is_on_cpu:
     return None
   return PrebuiltBackend(str(backend.shipped), **dataclasses.asdict(backend.names))
+
+
+def to_hold_to(backend: Backend, has_quantized_activations: bool) -> PrebuiltBackend | None:
+  """Returns a `.tflite` on `cpu`, if the backend has it on another runtime that should agree.
+
+  One that computes in half precision should only if the file has few float ops.
+  """
+  if not (backend.runtime and backend.shows_tensors):
+    return None
+  if backend.runtime.precision != "float32" and not has_quantized_activations:
+    return None
+  return on_default_runtime(backend)
+
+
+def showing_tensors(program: Program) -> Program:
+  """Returns a `.tflite` on a user's runtime as a program with an `opener`, and any other as is."""
+  if not isinstance(program, RuntimeProgram) or "pickled_runtime" not in program.options:
+    return program
+  if program.launcher != LOCAL:  # An examination runs on this machine.
+    return program
+  shown = copy.copy(program)
+  shown.runtime = "pyiree_tf_support.backends.litert_runtimes.users_kernels:UsersKernels"
+  shown.opener = tflite.TfliteProgram.opener
+  return shown
+
+
+def _name_of(
+  runtime: str | Runtime, device: str | None, delegate: str | os.PathLike[str] | None
+) -> str:
+  """Returns what a report calls a runtime, with the device or the delegate that it was given."""
+  name = runtime.strip().lower() if isinstance(runtime, str) else type(runtime).__name__
+  if name != runtime_registry.DEFAULT:
+    return name
+  if delegate:
+    return f"the delegate {os.fspath(delegate)}"
+  return device or name
 
 
 def _check_users_runtime(

@@ -42,7 +42,7 @@ def chosen(runtime: str | Runtime) -> Runtime | None:
     return None
   registered = RUN.part(_Runtimes)
   if name not in registered:
-    registered[name] = names.built_in(name) if names.is_built_in(name) else _from_a_package(name)
+    registered[name] = _loaded(name)
   return registered[name]
 
 
@@ -61,10 +61,15 @@ def _checked(runtime: object) -> Runtime:
   return runtime
 
 
-def _from_a_package(name: str) -> Runtime:
-  """Loads one entry point, so that a package's code runs only when its runtime is asked for."""
+def _loaded(name: str) -> Runtime:
+  """Returns a package's runtime of this name, or else the library's own.
+
+  Only that one entry point is loaded, so a package's code runs only when its runtime is asked for.
+  """
   found = importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
   entry_points = {entry_point.name.lower(): entry_point for entry_point in found}
+  if name not in entry_points and names.is_built_in(name):
+    return names.built_in(name)
   if name not in entry_points:
     known = list(dict.fromkeys([DEFAULT, *names.NAMES, *RUN.part(_Runtimes), *entry_points]))
     nearest = difflib.get_close_matches(name, known, n=1)

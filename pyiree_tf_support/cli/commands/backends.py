@@ -16,8 +16,8 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
   console.loading("Looking for devices")
   readiness_by_name = {}
   rows = []
-  for name, entry in registry.registrations().items():
-    readiness = registry.readiness(entry.backend)
+  for name, backend in registry.listed().items():
+    readiness = registry.readiness(backend)
     readiness_by_name[name] = readiness
     rows.append((name, readiness["status"], readiness["reason"] or readiness["version"]))
   if untested := tf_release.untested_warning():

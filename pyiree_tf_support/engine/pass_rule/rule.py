@@ -9,7 +9,7 @@ it is within that only by being tiny.
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
-from pyiree_tf_support.diagnosis import reference_facts
+from pyiree_tf_support.diagnosis import reference_facts, runtime_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   ExcusedKernel,
@@ -65,6 +65,8 @@ class Grounds:
     carries_state: Each sample's answer depends on those before it.
     is_against_file: The reference is another file, and not the source.
     has_other_pixels: As in `Reference`.
+    own_kernels_are_right: Whether each kernel was shown to be right, for a file with quantised
+      activations whose reference is itself on `cpu`. It is None for any other.
   """
 
   outputs: Mapping[str, OutputMetrics]
@@ -80,6 +82,7 @@ class Grounds:
   carries_state: bool = False
   is_against_file: bool = False
   has_other_pixels: bool = False
+  own_kernels_are_right: bool | None = None
 
   @property
   def verdict(self) -> Verdict | None:
@@ -130,9 +133,23 @@ def objections(grounds: Grounds) -> list[Objection]:
     if _was_compared(output) and not is_settled:
       losses += no_part_is_lost(grounds, name)
       losses += it_clears_the_floors(grounds, name)
+  if grounds.own_kernels_are_right is not None and not grounds.is_wrong:
+    losses = _beyond_rounding_apart(grounds, losses)
   if grounds.is_made_up:
     losses = [facts.LossOnGeneratedInputs(loss) for loss in losses]
   return found + losses
+
+
+def _beyond_rounding_apart(grounds: Grounds, losses: Sequence[Objection]) -> list[Objection]:
+  """Returns the losses that count against a quantised file whose reference is itself on `cpu`.
+
+  Two sound sets of kernels can round further apart than the floors allow, and neither is the right
+  one. So a loss is none if the kernels are right, and else a doubt. A drop in accuracy stays.
+  """
+  drops: list[Objection] = [each for each in losses if isinstance(each, facts.AccuracyDropped)]
+  if grounds.own_kernels_are_right:
+    return drops
+  return drops + [runtime_facts.MayBeRoundingApart(each) for each in losses if each not in drops]
 
 
 def status_of(found: Sequence[Objection]) -> Status:

@@ -2,7 +2,7 @@
 
 Sound quantised kernels differ by a step here and there, and a deep network magnifies that. How much
 is measured on the file itself: `cpu` runs the samples again with a *dither*, which is a random
-change of less than half a step to each input. That changes how every later value is rounded.
+change of less than a step to each input. That changes how every later value is rounded.
 """
 
 import dataclasses
@@ -17,6 +17,8 @@ from pyiree_tf_support.engine.validation.target import ValidationTarget
 
 # The steps of an int8, into which the range of an input's samples is taken to be cut.
 _STEPS = 255
+# The dither is doubled, up to these sizes, while it moves nothing: the file's step may be coarser.
+_SIZES = (1, 2, 4, 8, 16)
 # How often the samples are dithered. One draw may move nothing where few values are near a tie.
 _DITHERS = 3
 # How many times the dither's effect a sound runtime may be from `cpu`. docs/runtimes.md has what
@@ -41,14 +43,17 @@ def departure(
   """
   expected = _answers(on_cpu, calls, resets)
   actual = _answers(target, calls, resets)
-  if all(np.array_equal(_flat(expected[name]), _flat(actual[name])) for name in expected):
+  if _are_equal(expected, actual):
     return None
   random = np.random.default_rng(0)
   scaled = on_cpu.input_scales().keys()
-  dithered = [
-    _answers(on_cpu, [_dithered(call, scaled, random) for call in calls], resets)
-    for _ in range(_DITHERS)
-  ]
+  for size in _SIZES:
+    dithered = [
+      _answers(on_cpu, [_dithered(call, scaled, size, random) for call in calls], resets)
+      for _ in range(_DITHERS)
+    ]
+    if not all(_are_equal(expected, answers) for answers in dithered):
+      break
   samples = sum(len(call.samples) for call in calls)
   found = []
   for name, right in expected.items():
@@ -71,17 +76,19 @@ def _answers(target: ValidationTarget, calls: Sequence[Call], resets: bool) -> _
   return answers
 
 
-def _dithered(call: Call, scaled: Collection[int], random: np.random.Generator) -> Call:
+def _dithered(call: Call, scaled: Collection[int], size: int, random: np.random.Generator) -> Call:
   """Returns a call with a dither. `scaled` has the positions of the inputs that are quantised."""
   inputs = []
   for position, array in enumerate(call.inputs):
+    # It reaches past half a step, or samples that lie on the steps, as pixels do, would stay.
+    steps = random.triangular(-size, 0, size, array.shape)
     if array.dtype.kind == "f":
       finite = array[np.isfinite(array)]
       step = (float(finite.max(initial=0)) - float(finite.min(initial=0))) / _STEPS
-      moved = array + step * random.uniform(-0.5, 0.5, array.shape)
-    elif position in scaled:  # The same dither takes one value in four to its neighbour.
+      moved = array + step * steps
+    elif position in scaled:
       limits = np.iinfo(array.dtype)
-      moved = np.rint(array + random.triangular(-1, 0, 1, array.shape)).clip(limits.min, limits.max)
+      moved = np.rint(array + steps).clip(limits.min, limits.max)
     else:
       moved = array
     inputs.append(np.asarray(moved, array.dtype))
@@ -122,6 +129,10 @@ def _by_channel(values: np.ndarray, expected: np.ndarray, channels: int) -> np.n
   with np.errstate(invalid="ignore"):
     differences = np.nan_to_num(values.astype(np.float64) - expected, posinf=0, neginf=0)
   return np.sqrt(np.mean(np.square(differences).reshape(-1, channels), axis=0))
+
+
+def _are_equal(first: _Answers, second: _Answers) -> bool:
+  return all(np.array_equal(_flat(first[name]), _flat(second[name])) for name in first)
 
 
 def _flat(arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -11,17 +11,20 @@ from pyiree_tf_support.engine import runtime_remarks
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.pass_rule import decision, identity
 from pyiree_tf_support.engine.pass_rule.rule import Grounds
-from pyiree_tf_support.engine.validation import against_cpu, examining, outcomes
+from pyiree_tf_support.engine.validation import examining, outcomes, runtime_check
+from pyiree_tf_support.engine.validation.runtime_check import RuntimeFinding
 from pyiree_tf_support.engine.validation.scoring import Score, Stop
 from pyiree_tf_support.engine.validation.stream import Stream
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words import sentences
-from pyiree_tf_support.support.errors import BackendError, Status
+from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.support.facts import Fact, Statement
 
 # Marks a target's outcome if it is a known failure, and returns any warnings.
 Excuse = Callable[[Outcome, CallResult], Sequence[Statement]]
+# The verdicts on a quantised file that an examination gives only if each of its kernels is right.
+_OF_RIGHT_KERNELS = (Verdict.QUANTIZATION, Verdict.CALIBRATION)
 
 
 class Judge:
@@ -89,29 +92,24 @@ class Judge:
     elif score.basis == Basis.SAME_MODEL:
       remarks += _furthest_off(score)
     doubts = runtime_remarks.add(outcome, score.target.programs())
-    examined = self._fault_against_cpu(score, outcome.diagnosis) or outcome.diagnosis
-    grounds = self._grounds(score, examined, doubts)
+    of_runtime = self._check_the_runtime(score, outcome.diagnosis)
+    grounds = self._grounds(score, of_runtime.fault or outcome.diagnosis, doubts)
+    if self._reference.is_the_targets_file and score.target.traits.has_quantized_activations:
+      grounds = dataclasses.replace(grounds, own_kernels_are_right=of_runtime.kernels_are_right)
     decision.record(outcome, grounds, [*remarks, *saved])
     if outcome.status != Status.MATCH:
       return []
     return outcomes.caveats(outcome.backend_id, grounds)
 
-  def _fault_against_cpu(self, score: Score, examined: Diagnosis | None) -> Diagnosis | None:
+  def _check_the_runtime(self, score: Score, examined: Diagnosis | None) -> RuntimeFinding:
     """Holds a file to itself on `cpu`, unless its kernels were examined or it is exact."""
     if examined and examined.verdict != Verdict.UNDETERMINED:
-      return None
+      return RuntimeFinding(kernels_are_right=examined.verdict in _OF_RIGHT_KERNELS)
     differs = any(output.inexact or output.hidden_error for output in score.outputs.values())
     if score.basis == Basis.SAME_MODEL and not differs:
-      return None
-    on_cpu = score.target.on_cpu()
+      return RuntimeFinding()
     calls = examining.as_calls(self._stream, self._stream.drawn)
-    if not on_cpu or not calls:
-      return None
-    try:
-      found = against_cpu.departure(score.target, on_cpu, calls, self._stream.samples_stand_alone)
-    except BackendError:  # `cpu` cannot run it. A warning says that its kernels were not examined.
-      return None
-    return Diagnosis(Verdict.FAULT, facts=(found,)) if found else None
+    return runtime_check.check(score.target, calls, self._stream.samples_stand_alone)
 
   def _grounds(
     self, score: Score, examined: Diagnosis | None, doubts: Sequence[facts.Objection]

@@ -66,6 +66,7 @@ def _merged_outcome(by_method: Mapping[str, Outcome]) -> Outcome:
     metrics=metrics,
     worst_samples=worst_samples,
     changes=changes,
+    notes=list(dict.fromkeys(note for outcome in given for note in outcome.notes)),
     methods=methods,
   )
 

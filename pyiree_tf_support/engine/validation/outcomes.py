@@ -25,6 +25,7 @@ _USUAL_CLIPPING = 0.01
 def add_figures(outcome: Outcome, score: Score) -> None:
   """Adds the metrics, and what there is to show of the worst samples."""
   outcome.metrics = score.results()
+  outcome.vouches_for = score.target.provenance()
   outcome.file_bytes = score.target.file_bytes()
   worst = {name: kept.by_error[0] for name, kept in score.worst.items()}
   outcome.worst_samples = {name: sample.name for name, sample in worst.items() if sample.error}

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from pyiree_tf_support.backends.core.opened_file import FileCalls
 from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.backends.file_ranges import FileRanges
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values.origin import Origin
 
 
@@ -55,11 +57,13 @@ class ValidationTarget(abc.ABC):
   """A file or a backend that answers batches. One with no state needs only `id` and `answer`.
 
   Attributes:
+    settings: Those that it runs under.
     may_reuse_arrays: It may write to its inputs, or to what it has returned, so both are copied.
   """
 
   id: str
   traits = TargetTraits()
+  settings = Settings()
   may_reuse_arrays = True
 
   @abc.abstractmethod
@@ -93,8 +97,16 @@ class ValidationTarget(abc.ABC):
     """Returns the compiled files that it has been called on, each on its runtime."""
     return ()
 
+  def provenance(self) -> dict[str, str | None] | None:
+    """Returns what its result vouches for, as `Outcome.vouches_for` has that."""
+    return None
+
+  def file_calls(self, call: Call) -> FileCalls | None:
+    """Returns a call as its file gets it, for an examination of its ops."""
+    return None
+
   def on_cpu(self) -> "ValidationTarget | None":
-    """Returns the same `.tflite` on the runtime `cpu`, if it is a user's and is now on another."""
+    """Returns the same `.tflite` on `cpu`, if it is now on another runtime that should agree."""
     return None
 
   def without_delegate(self) -> "ValidationTarget | None":

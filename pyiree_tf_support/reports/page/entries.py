@@ -103,7 +103,7 @@ def _cell(
     excuse=_excuse(outcome),
     line=short(text.status_line(outcome)[:_MAX_TEXT]),
     route=outcome.route,
-    message=short(text.explanation(outcome, with_layers=False)[:_MAX_TEXT]),
+    message=short(_message(outcome)),
     errors=outcome.error_map,
     timings=outcome.timings[:_MAX_TIMINGS],
     setup=outcome.timing_setup if outcome.timings else None,
@@ -112,6 +112,12 @@ def _cell(
   if outcome.diagnosis:
     cell["diagnosis"] = _diagnosis(outcome.diagnosis, time, short, read)
   return cell
+
+
+def _message(outcome: Outcome) -> str:
+  message = text.explanation(outcome, with_layers=False)[:_MAX_TEXT]
+  place = text.where_it_ran(outcome)
+  return f"{message}\n  This result holds for {place}".strip() if place else message
 
 
 def _excuse(outcome: Outcome) -> str | None:

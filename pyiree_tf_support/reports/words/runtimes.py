@@ -55,10 +55,29 @@ def _advice_on_constant_outputs(fact: facts.OutputsShowNoKernel) -> str:
 
 
 @words_for.register
+def _may_be_rounding_apart(fact: facts.MayBeRoundingApart) -> Iterator[str]:
+  yield f"{sentence(fact.loss)}, which right kernels may do by rounding otherwise than cpu's"
+
+
+@advice_on.register
+def _advice_on_rounding_apart(fact: facts.MayBeRoundingApart) -> str:
+  return "Put its source or a float file before it, or say what is enough with --require."
+
+
+@words_for.register
 def _departs_from_cpu(fact: facts.DepartsFromCpu) -> Iterator[str]:
   part = fact.output if fact.channel is None else f"channel {fact.channel} of {fact.output}"
   yield (
-    f"Fault: the runtime is wrong. On {text.count(fact.samples, 'sample')}, {part} is "
+    f"The runtime is wrong: on {text.count(fact.samples, 'sample')}, {part} is "
     f"{fact.error:.3g} from what the same file gives on cpu (as a root mean square), and rounding "
     f"explains no more than {fact.limit:.3g}."
+  )
+
+
+@words_for.register
+def _wrong_kernel(fact: facts.WrongKernelOfRuntime) -> Iterator[str]:
+  how = "has another shape" if fact.steps is None else f"is off by {fact.steps:.1f} steps"
+  yield (
+    f"Not quantisation. The runtime's first wrong op is {fact.op_type} {fact.op_name!r}: on the "
+    f"inputs that it got, its result {how}."
   )

@@ -14,7 +14,8 @@ from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.backends.core.opened_file import FileCalls
 from pyiree_tf_support.backends.core.programs import Instance, Job, Program
 from pyiree_tf_support.backends.file_ranges import FileOutline, FileRanges
-from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend, on_default_runtime
+from pyiree_tf_support.backends.prebuilt import provenance
+from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend, to_hold_to
 from pyiree_tf_support.backends.prebuilt.compiled_file import CompiledFile
 from pyiree_tf_support.backends.prebuilt.shipped import ReadyFile
 from pyiree_tf_support.backends.registry import NamedBackend
@@ -179,6 +180,7 @@ class FileTarget(ValidationTarget):
     self.bound = bound
     backend = bound.file.backend
     self.id = bound.file.id
+    self.settings = bound.job.settings
     self.traits = TargetTraits(
       tolerance=Tolerance(backend.rtol, backend.atol),
       is_prebuilt=True,
@@ -216,9 +218,15 @@ class FileTarget(ValidationTarget):
   def programs(self) -> Sequence[Program]:
     return [self.bound.file.compiled.program]
 
+  def provenance(self) -> dict[str, str | None]:
+    return provenance.of(self.bound.file.backend, self.bound.file.name, self.programs())
+
+  def file_calls(self, call: Call) -> FileCalls:
+    return self.bound.calls_for(call.inputs)
+
   def on_cpu(self) -> ValidationTarget | None:
-    backend = on_default_runtime(self.bound.file.backend)
-    return self._on(backend) if backend and backend.shows_tensors else None
+    backend = to_hold_to(self.bound.file.backend, self.traits.has_quantized_activations)
+    return self._on(backend) if backend else None
 
   def without_delegate(self) -> ValidationTarget | None:
     undelegated = abilities.without_delegate(self.bound.file.backend)

@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 from pyiree_tf_support.backends import file_ranges
 from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.compiling.backend import Backend
+from pyiree_tf_support.backends.core.opened_file import FileCalls
 from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.backends.file_ranges import FileRanges
-from pyiree_tf_support.backends.prebuilt.backend import on_default_runtime
+from pyiree_tf_support.backends.prebuilt import provenance
+from pyiree_tf_support.backends.prebuilt.backend import to_hold_to
 from pyiree_tf_support.backends.prebuilt.executable import PrebuiltExecutable
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.engine import runner_notes
@@ -45,6 +47,7 @@ class BackendTarget(ValidationTarget):
     self._programs: dict[Program, None] = {}  # In the order of their first calls.
     backend = runner.backend
     self.id = runner.id
+    self.settings = runner.executable.job.settings
     self.traits = TargetTraits(
       tolerance=tolerance_of(backend),
       is_prebuilt=backend.is_prebuilt,
@@ -60,8 +63,10 @@ class BackendTarget(ValidationTarget):
   def answer(self, call: Call) -> TargetAnswer:
     """Runs one call, and counts the input values that were quantised and clipped on the way."""
     record = CallRecord()
-    outputs = self._method.run(self._runner, call, record)
-    self._programs |= dict.fromkeys(runner_notes.programs_of([record]))
+    try:
+      outputs = self._method.run(self._runner, call, record)
+    finally:  # A file that is refused still says which release it needs.
+      self._programs |= dict.fromkeys(runner_notes.programs_of([record]))
     return TargetAnswer.counted(outputs, call, record.clipped, self._ranges)
 
   def reset(self) -> None:
@@ -90,6 +95,9 @@ class BackendTarget(ValidationTarget):
     return sum(os.path.getsize(path) for path in paths if os.path.isfile(path)) or None
 
   def programs(self) -> Sequence[Program]:
+    executable = self._runner.executable
+    if isinstance(executable, PrebuiltExecutable) and executable.paths:
+      return [executable.file.program]
     return list(self._programs)
 
   def input_scales(self) -> Mapping[int, InputScale]:
@@ -98,9 +106,17 @@ class BackendTarget(ValidationTarget):
     scales = executable.input_scales(graph) if graph else {}
     return {position: InputScale(*each) for position, each in scales.items()}
 
+  def provenance(self) -> dict[str, str | None]:
+    return provenance.of(self._runner.backend, self._runner.named.name, self.programs())
+
+  def file_calls(self, call: Call) -> FileCalls | None:
+    executable = self._runner.executable
+    bound = executable.model.bind(*self._method.as_python(call))
+    return executable.file_calls(bound.graph, bound.inputs)
+
   def on_cpu(self) -> ValidationTarget | None:
-    backend = on_default_runtime(self._runner.backend)
-    return self._on(backend) if backend and backend.shows_tensors else None
+    backend = to_hold_to(self._runner.backend, self.traits.has_quantized_activations)
+    return self._on(backend) if backend else None
 
   def without_delegate(self) -> ValidationTarget | None:
     undelegated = abilities.without_delegate(self._runner.backend)

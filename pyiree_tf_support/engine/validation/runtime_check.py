@@ -1,0 +1,103 @@
+"""Checking the runtime of a file whose kernels the diagnosis has left unexamined.
+
+Its answers are held to those of the same file on `cpu` (`against_cpu.py`). A user's runtime is also
+made to show the tensors inside a quantised file, so that each of its kernels is checked alone.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+from pyiree_tf_support.backends.core.opened_file import Arrays, FileCalls
+from pyiree_tf_support.backends.prebuilt.backend import showing_tensors
+from pyiree_tf_support.diagnosis.budget import MEGABYTE, Budget, Undecided
+from pyiree_tf_support.diagnosis.quantization.remote import FileUnderExamination
+from pyiree_tf_support.diagnosis.result import BackendPart, Diagnosis, Verdict
+from pyiree_tf_support.diagnosis.runtime_facts import DepartsFromCpu, WrongKernelOfRuntime
+from pyiree_tf_support.engine.validation import against_cpu
+from pyiree_tf_support.engine.validation.calls import Call
+from pyiree_tf_support.engine.validation.target import ValidationTarget
+from pyiree_tf_support.support.errors import BackendError
+
+# On how many calls each kernel is checked. Each takes time, and a wrong kernel shows in most.
+_CHECKED_CALLS = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class RuntimeFinding:
+  """What the check has shown.
+
+  Attributes:
+    fault: The diagnosis, if the runtime is wrong.
+    kernels_are_right: Each was checked alone, and none is wrong.
+  """
+
+  fault: Diagnosis | None = None
+  kernels_are_right: bool = False
+
+
+def check(target: ValidationTarget, calls: Sequence[Call], resets: bool) -> RuntimeFinding:
+  """Checks a file that is on another runtime than `cpu`. Any other target shows nothing.
+
+  Args:
+    resets: Each call starts from the initial state, and not only the first.
+  """
+  on_cpu = target.on_cpu()
+  if not on_cpu or not calls:
+    return RuntimeFinding()
+  try:
+    departure = against_cpu.departure(target, on_cpu, calls, resets)
+  except BackendError:  # `cpu` cannot run it. A warning says that its kernels were not examined.
+    return RuntimeFinding()
+  try:
+    wrong = _first_wrong_kernel(target, calls[:_CHECKED_CALLS])
+  except Undecided:
+    return RuntimeFinding(fault=_fault(departure, wrong=None))
+  fault = _fault(departure, wrong)
+  return RuntimeFinding(fault, kernels_are_right=not fault)
+
+
+def _fault(
+  departure: DepartsFromCpu | None, wrong: WrongKernelOfRuntime | None
+) -> Diagnosis | None:
+  facts = tuple(fact for fact in (wrong, departure) if fact)
+  if not facts:
+    return None
+  return Diagnosis(
+    Verdict.FAULT,
+    op_type=wrong.op_type if wrong else None,
+    op_name=wrong.op_name if wrong else None,
+    at_fault=BackendPart.RUNTIME,
+    facts=facts,
+  )
+
+
+def _first_wrong_kernel(
+  target: ValidationTarget, calls: Sequence[Call]
+) -> WrongKernelOfRuntime | None:
+  """Returns the first wrong integer kernel of a user's runtime. Raises `Undecided` if it cannot."""
+  settings = target.settings
+  if not (settings.diagnose and target.traits.has_quantized_activations):
+    raise Undecided("only the kernels of a quantised file are checked, and only in a diagnosis")
+
+  def file_calls(inputs: Arrays) -> FileCalls | None:
+    made = target.file_calls(dataclasses.replace(calls[0], inputs=inputs))
+    return dataclasses.replace(made, program=showing_tensors(made.program)) if made else None
+
+  budget = Budget(settings.diagnosis_timeout, settings.diagnosis_memory_mb * MEGABYTE, target.id)
+  file = FileUnderExamination(file_calls, calls[0].inputs, budget)
+  for call in calls:
+    for batch in file.batches_of(call.inputs):
+      file.examiner.check_kernels(batch)
+  found = file.examiner.wrong_kernels()
+  for wrong in found:
+    # The runtime may compute a float op in any precision.
+    if wrong.op.arithmetic == "integer" and not wrong.excuse:
+      name = file.graph.tensors[wrong.op.outputs[wrong.position]].name
+      if wrong.actual.shape != wrong.expected.shape:
+        return WrongKernelOfRuntime(wrong.op.type, name, steps=None)
+      worst = wrong.worst()
+      steps = abs(float(wrong.actual[worst]) - float(wrong.expected[worst]))
+      return WrongKernelOfRuntime(wrong.op.type, name, steps)
+  if found or any(op.hides_steps for op in file.graph.ops):
+    raise Undecided("some of its kernels could not be shown to be right")
+  return None
