@@ -170,7 +170,7 @@ def lookup(name: str) -> Backend:
 
 
 def _on_runtime(name: str) -> Backend:
-  """Returns LiteRT's converter followed by the runtime of this name, which a user may have taken."""
+  """Returns LiteRT's converter with the runtime of this name, which a user may have taken."""
   runtime = runtime_registry.chosen(name)
   assert runtime
   made = RUN.part(_BackendsOnRuntimes)

@@ -11,10 +11,13 @@ import tensorflow as tf
 from pyiree_tf_support import file_test_utils, module_utils
 from pyiree_tf_support.backends import registry
 from pyiree_tf_support.backends.litert.backend import LiteRtOnOtherRuntime
+from pyiree_tf_support.backends.litert_runtimes import names as runtime_names
 from pyiree_tf_support.cli.main import main
-from pyiree_tf_support.hunting.program import RandomProgram
+from pyiree_tf_support.hunting.generator import random_program
+from pyiree_tf_support.hunting.screening import Screen
 from pyiree_tf_support.reports import results
 from pyiree_tf_support.reports.page import entries
+from pyiree_tf_support.support.settings import Settings
 from tests import stock_tools as stock
 from tests.harness import compare, module_of, shipped, validate
 from tests.samples import remarking_runtimes as runtimes
@@ -132,7 +135,7 @@ def test_a_comparison_does_too_on_a_runtime_that_has_taken_a_built_in_name(files
 def test_a_hunt_counts_no_program_that_its_runtime_doubts(doubt, counts):
   backend = LiteRtOnOtherRuntime(runtimes.Remarks(doubt))
   screen = Screen(registry.NamedBackend("npu", "npu", backend), Settings())
-  programs = [PROGRAM]
+  programs = [random_program(seed, length=2) for seed in range(2)]
   assert bool(screen.sift(programs).ran) == counts
 
 

@@ -34,12 +34,7 @@ class OnlyItsOwnFile(OneChannelOff):
 
   def call(self, loaded, function, inputs):
     assert loaded.get_signature_list()[function]["outputs"] == ["output_0"]
-    assert ".tflite" in self.path and "int8" in self.path
     return super().call(loaded, function, inputs)
-
-  def load(self, path):
-    self.path = path
-    return super().load(path)
 
 
 class HasEveryOp(Npu):

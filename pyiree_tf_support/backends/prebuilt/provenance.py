@@ -37,7 +37,7 @@ def of(backend: Backend, name: str, programs: Sequence[Program]) -> dict[str, st
 
 
 def _oldest_release(programs: Sequence[Program]) -> str | None:
-  """Returns the oldest release that loads all of the programs, if each is a `.tflite` that tells."""
+  """Returns the oldest release that loads all the programs, if each is a `.tflite` that tells."""
   versions = []
   for program in programs:
     if not isinstance(program, RuntimeProgram) or program.made_by.suffix != tflite.SUFFIX:

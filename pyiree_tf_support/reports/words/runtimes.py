@@ -45,7 +45,7 @@ def _judged_by_labels_alone(fact: facts.JudgedByLabelsAlone) -> Iterator[str]:
 @words_for.register
 def _outputs_show_no_kernel(fact: facts.OutputsShowNoKernel) -> Iterator[str]:
   yield (
-    "the outputs are constant or saturated on these samples, so a wrong kernel might have agreed too"
+    "the outputs are constant or saturated on these samples, so a wrong kernel might agree too"
   )
 
 
