@@ -61,16 +61,20 @@ class _GpuInstance(WorkerInstance):
   def __init__(self, program: GpuProgram, job: Job) -> None:
     super().__init__(program, job)
     self._program = program
+    self._shapes: dict[str, list[tuple[int, ...]]] = {}  # Those of each function's last call.
 
   def prepare(self, function: str, inputs: Arrays) -> float:
-    known = len(self._prepared)
+    shapes = [array.shape for array in inputs]
+    if shapes == self._shapes.get(function):
+      return 0.0
+    self._prepared.clear()  # The accelerator keeps the shaders of a function's last shapes only.
     seconds = super().prepare(function, inputs)
-    if len(self._prepared) > known:
-      timeout = self._job.settings.compile_timeout
-      adapter, placement = self._worker.request(
-        "method", self._key, "last_prepared", (), timeout=timeout, stage=Stage.COMPILE
-      )
-      self._program.record(function, adapter, placement)
+    timeout = self._job.settings.compile_timeout
+    adapter, placement = self._worker.request(
+      "method", self._key, "last_prepared", (), timeout=timeout, stage=Stage.COMPILE
+    )
+    self._program.record(function, adapter, placement)
+    self._shapes[function] = shapes
     return seconds
 
   def send_ahead(self, calls: Sequence[tuple[str, Arrays]]) -> None:
