@@ -39,3 +39,13 @@ def small(tmp_path_factory):
   from tests import small_files
 
   return small_files.made_in(tmp_path_factory.mktemp("small"))
+
+
+@pytest.fixture
+def gpu_driver(monkeypatch):
+  """Gives LiteRT's GPU accelerator the lavapipe that `.ci/run` installs, for one test."""
+  drivers = sorted(Path(__file__).parent.parent.glob(".mesa-env/share/vulkan/icd.d/lvp_icd*.json"))
+  if not drivers:
+    pytest.skip("There is no .mesa-env, which .ci/run makes.")
+  monkeypatch.delenv("VK_DRIVER_FILES", raising=False)
+  monkeypatch.setenv("VK_ICD_FILENAMES", str(drivers[0]))
