@@ -21,6 +21,7 @@ CI_TIER = (
   "tests/backends/converters_test.py",
   "tests/backends/divergences_test.py",
   "tests/backends/forecast_test.py",
+  "tests/backends/gpu_test.py",
   "tests/backends/launchers_test.py",
   "tests/backends/models_test.py",
   "tests/backends/prebuilt_test.py",
