@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from pyiree_tf_support.backends.building.cache import default_folder
+from pyiree_tf_support.backends.building import release_cache
 from pyiree_tf_support.hunting.release_runs import ReleaseResult, ReleaseRuns
 from pyiree_tf_support.reports.words.hunts import ConverterNotBisected
 from pyiree_tf_support.reports.words.table import sentence
@@ -131,7 +131,7 @@ def bisect(
     reproducer: Its folder, or a file in that.
     good, bad: The oldest and the newest release to consider. They are checked too.
   """
-  cache = cache or default_folder().with_name("pyiree_tf_support_releases")
+  cache = cache or release_cache.default_folder()
   runs = ReleaseRuns(Path(reproducer).expanduser(), Path(cache), progress or Progress())
   versions = _versions_to_consider(runs, good, bad)
   bisection = search(runs.package, versions, runs.run, seen=runs.seen_in)

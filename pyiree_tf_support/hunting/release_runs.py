@@ -15,8 +15,7 @@ from typing import Any
 from packaging.version import Version
 
 from pyiree_tf_support.backends import releases
-from pyiree_tf_support.hunting import package_index
-from pyiree_tf_support.support import folders
+from pyiree_tf_support.backends.building import package_index, release_cache
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.progress import Progress
 
@@ -91,18 +90,12 @@ class ReleaseRuns:
 
   def _install(self, version: str) -> Path:
     """Returns the folder with a release's packages, which it fills unless the cache has it."""
-    python = f"python{sys.version_info.major}.{sys.version_info.minor}"
-    folder = self._cache / python / f"{self.package}-{version}"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with folders.locked(folder.parent):
-      if not folder.exists():
-        self._progress.begin(f"Installing {self.package} {version}")
-        # The folder appears whole or not at all, whatever stops pip.
-        with tempfile.TemporaryDirectory(dir=folder.parent) as staging:
-          staged = Path(staging, "packages")
-          package_index.install([f"{name}=={version}" for name in self._releases.packages], staged)
-          os.rename(staged, folder)
-    return folder
+
+    def fill(folder: Path) -> None:
+      self._progress.begin(f"Installing {self.package} {version}")
+      package_index.install([f"{name}=={version}" for name in self._releases.packages], folder)
+
+    return release_cache.filled(self._cache, f"{self.package}-{version}", fill)
 
   def _run_check(self, version: str, installed: Path) -> "subprocess.CompletedProcess[str]":
     """Runs a copy of the reproducer, with the packages in `installed` before our own."""

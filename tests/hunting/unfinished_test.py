@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from pyiree_tf_support import tf_test_utils
+from pyiree_tf_support.backends.building import package_index
 from pyiree_tf_support.cli.main import main
-from pyiree_tf_support.hunting import findings, package_index
+from pyiree_tf_support.hunting import findings
 from pyiree_tf_support.hunting.hunt import Hunt, HuntOptions
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings

@@ -1,13 +1,32 @@
-"""LiteRT's interpreter, as a worker uses it. It needs numpy and `ai-edge-litert` only."""
+"""LiteRT's interpreter, as a worker uses it. It needs only numpy and a package that has that."""
 
+import contextlib
+import functools
+import importlib
 import re
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from ai_edge_litert import interpreter as litert
 
 from pyiree_tf_support.values import dtypes
+
+_DEFAULT_PACKAGE = "ai-edge-litert"
+# Where each package has the interpreter.
+_MODULES = {
+  _DEFAULT_PACKAGE: "ai_edge_litert.interpreter",
+  "tflite-runtime": "tflite_runtime.interpreter",
+  "tensorflow": "tensorflow.lite.python.interpreter",
+  "tensorflow-cpu": "tensorflow.lite.python.interpreter",
+}
+_FLEX_ADVICE = "Run it with --runtime tensorflow-cpu==2.18.1, or convert with built-in ops only"
+# What the interpreter says of an op that it lacks: in this version, or in any.
+_LACKS_AN_OP = re.compile("Didn't find op for builtin opcode|Op builtin_code out of range")
+
+# A worker loads this as it starts, and not with its first file. That of another release lacks it.
+with contextlib.suppress(ImportError):
+  importlib.import_module(_MODULES[_DEFAULT_PACKAGE])
 
 
 class _Signature(NamedTuple):
@@ -29,6 +48,7 @@ class LiteRtRuntime:
     keeps_tensors: No memory is reused, so that `tensors` can show what lies between the ops.
     threads: By default, one.
     reference_kernels: Runs LiteRT's plain kernels in place of its optimised ones.
+    release: The `PACKAGE==VERSION` to run on, which must be the one that this Python has.
   """
 
   def __init__(
@@ -42,7 +62,9 @@ class LiteRtRuntime:
     keeps_tensors: bool = False,
     threads: int | None = None,
     reference_kernels: bool = False,
+    release: str | None = None,
   ) -> None:
+    litert = _interpreter_module(release)
     self._layouts = layouts or {}
     loaded = None
     if delegate:
@@ -51,7 +73,7 @@ class LiteRtRuntime:
       model_path=path,
       num_threads=threads,
       experimental_delegates=loaded,
-      experimental_op_resolver_type=_resolver(delegates, reference_kernels),
+      experimental_op_resolver_type=_resolver(litert, delegates, reference_kernels),
       experimental_preserve_all_tensors=keeps_tensors,
     )
     self._output_dtypes = output_dtypes
@@ -61,6 +83,18 @@ class LiteRtRuntime:
   def op_names(cls, path: str) -> list[str]:
     interpreter = cls(path, delegates=False, output_dtypes={})._interpreter
     return [op["op_name"] for op in interpreter._get_ops_details()]
+
+  @staticmethod
+  def finds_ops_of(contents: Sequence[bytes], release: str | None = None) -> list[bool]:
+    """Returns for each file whether the interpreter has its ops, whatever else is wrong with it."""
+    found = []
+    for content in contents:
+      try:
+        _interpreter_module(release).Interpreter(model_content=content)
+        found.append(True)
+      except ValueError as error:
+        found.append(not _LACKS_AN_OP.search(str(error)))
+    return found
 
   def _signature(self, name: str) -> _Signature:
     if name not in self._signatures:
@@ -125,7 +159,7 @@ class LiteRtRuntime:
       return runner(**inputs)
     except RuntimeError as error:
       if op := re.search(r"\(Flex(\w+)\) failed to prepare", str(error)):
-        cause = f"the Flex op {op[1]}, which no Python runtime has. Convert with built-in ops only"
+        cause = f"the Flex op {op[1]}, which this runtime lacks. {_FLEX_ADVICE}"
       elif op := re.search(r"unresolved custom op: (\w+)", str(error)):
         cause = f"the custom op {op[1]}. Name a delegate that has it, or convert without it"
       else:
@@ -141,7 +175,21 @@ class LiteRtRuntime:
     }
 
 
-def _resolver(delegates: bool, reference_kernels: bool) -> Any:
+@functools.cache
+def _interpreter_module(release: str | None) -> ModuleType:
+  """Imports a release's interpreter. Raises `ImportError` if this Python has another release."""
+  if not release:
+    return importlib.import_module(_MODULES[_DEFAULT_PACKAGE])
+  from importlib import metadata
+
+  package, _, wanted = release.partition("==")
+  found = metadata.version(package)
+  if found != wanted:
+    raise ImportError(f"this Python has {package} {found}, and not {wanted}")
+  return importlib.import_module(_MODULES[package])
+
+
+def _resolver(litert: ModuleType, delegates: bool, reference_kernels: bool) -> Any:
   if reference_kernels:
     return litert.OpResolverType.BUILTIN_REF
   if delegates:

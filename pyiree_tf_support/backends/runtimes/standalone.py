@@ -51,7 +51,7 @@ def copy_standalone(calls: Sequence[MadeCall], folder: Path) -> Standalone:
   name = f"model{runtime.suffix}"
   folders.copy(Path(program.file), folder / name)
   options = {**runtime.options, **runtime.options_of_file(program)}
-  packages = [runtime.package] if runtime.package else []
+  packages = list(runtime.requirements)
   packages += copy_runtime(runtime.worker_class, folder)
   return Standalone(
     program=name,

@@ -65,6 +65,11 @@ class StorableRuntime(Runtime):
   def is_users_class(self) -> bool:
     return self.name == self.worker_class
 
+  @property
+  def requirements(self) -> list[str]:
+    """What a reproducer must install for it. A bare name stands for the version that is here."""
+    return [self.package] if self.package else []
+
   def stored(self) -> dict[str, Any]:
     """Returns JSON values from which `registry.stored_runtime` can make this runtime again."""
     if self.package:

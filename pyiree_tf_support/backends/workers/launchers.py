@@ -41,17 +41,17 @@ class LocalLauncher(Launcher):
   shares_files = True
 
   def launch(self, runtime: str, environment: Mapping[str, str]) -> WorkerLink:
-    variables = _local_variables(environment)
-    return RUN.part(SpareWorkers).take(runtime, variables) or _start_locally(variables, runtime)
+    variables = local_variables(environment)
+    return RUN.part(SpareWorkers).take(runtime, variables) or start_locally(variables, runtime)
 
   def start_spares(self, count: int) -> None:
     """Starts workers that load Python and numpy while this process goes on, for later launches."""
-    variables = _local_variables({})
+    variables = local_variables({})
     for _ in range(count):
-      RUN.part(SpareWorkers).add(_start_locally(variables), variables)
+      RUN.part(SpareWorkers).add(start_locally(variables), variables)
 
 
-def _local_variables(extra: Mapping[str, str]) -> dict[str, str]:
+def local_variables(extra: Mapping[str, str]) -> dict[str, str]:
   """Returns the whole environment of a local worker that starts now."""
   return {
     **os.environ,
@@ -63,11 +63,16 @@ def _local_variables(extra: Mapping[str, str]) -> dict[str, str]:
   }
 
 
-def _start_locally(variables: Mapping[str, str], runtime: str | None = None) -> WorkerLink:
+def start_locally(
+  variables: Mapping[str, str],
+  runtime: str | None = None,
+  options: Sequence[str] = ("-m", f"{__package__}.serve"),
+) -> WorkerLink:
+  """Starts a worker as our own child. `options` are those by which Python runs `serve.py`."""
   log = new_log()
   ours, theirs = socket.socketpair()
   with theirs:
-    command = [sys.executable, "-m", f"{__package__}.serve", str(theirs.fileno())]
+    command = [sys.executable, *options, str(theirs.fileno())]
     if runtime:
       command.append(runtime)
     child = Child(command, log, pass_fds=[theirs.fileno()], env=variables)

@@ -44,7 +44,7 @@ def _write_program(found: Examination, wrong: WrongKernel, path: Path) -> Standa
   """Writes a file of the one op, with a copy of its runtime beside it."""
   runtime = StorableRuntime.of(found.made.program)
   function, options = found.examiner.write_alone(wrong.op.index, str(path))
-  packages = [runtime.package] if runtime.package else []
+  packages = list(runtime.requirements)
   packages += copy_runtime(runtime.worker_class, path.parent)
   _, _, runtime_class = runtime.worker_class.partition(":")
   return Standalone(
