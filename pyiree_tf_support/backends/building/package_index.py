@@ -105,7 +105,7 @@ def _require_every_index(printed: str, package: str, who_needs_it: str) -> None:
 
 
 def _cannot_list(package: str, who_needs_it: str) -> UsageError:
-  """Returns the error for a listing with nothing in it: pip is missing, or the index is at fault."""
+  """Returns the error for an empty listing: pip is missing, or the index is at fault."""
   if _pip("--version").returncode:
     return UsageError(
       f"Other releases are installed with pip, which {sys.executable} lacks. Add it with: "

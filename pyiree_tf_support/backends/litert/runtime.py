@@ -1,8 +1,8 @@
 """LiteRT's interpreter, as a worker uses it. It needs only numpy and a package that has that."""
 
-import contextlib
 import functools
 import importlib
+import importlib.util
 import re
 from collections.abc import Mapping, Sequence
 from types import ModuleType
@@ -12,10 +12,9 @@ import numpy as np
 
 from pyiree_tf_support.values import dtypes
 
-_DEFAULT_PACKAGE = "ai-edge-litert"
 # Where each package has the interpreter.
 _MODULES = {
-  _DEFAULT_PACKAGE: "ai_edge_litert.interpreter",
+  "ai-edge-litert": "ai_edge_litert.interpreter",
   "tflite-runtime": "tflite_runtime.interpreter",
   "tensorflow": "tensorflow.lite.python.interpreter",
   "tensorflow-cpu": "tensorflow.lite.python.interpreter",
@@ -24,9 +23,34 @@ _FLEX_ADVICE = "Run it with --runtime tensorflow-cpu==2.18.1, or convert with bu
 # What the interpreter says of an op that it lacks: in this version, or in any.
 _LACKS_AN_OP = re.compile("Didn't find op for builtin opcode|Op builtin_code out of range")
 
-# A worker loads this as it starts, and not with its first file. That of another release lacks it.
-with contextlib.suppress(ImportError):
-  importlib.import_module(_MODULES[_DEFAULT_PACKAGE])
+
+@functools.cache
+def _interpreter_module(release: str | None) -> ModuleType:
+  """Imports a release's interpreter. Raises `ImportError` if this Python has another release.
+
+  With no release, it is LiteRT's, or that of `tflite-runtime` on a machine that has only that.
+  """
+  if not release:
+    has_only_older = not _has("ai_edge_litert") and _has("tflite_runtime")
+    return importlib.import_module(
+      _MODULES["tflite-runtime" if has_only_older else "ai-edge-litert"]
+    )
+  from importlib import metadata
+
+  package, _, wanted = release.partition("==")
+  found = metadata.version(package)
+  if found != wanted:
+    raise ImportError(f"this Python has {package} {found}, and not {wanted}")
+  return importlib.import_module(_MODULES[package])
+
+
+def _has(module: str) -> bool:
+  return importlib.util.find_spec(module) is not None
+
+
+# A worker imports it as it starts, and not with its first file. TensorFlow's waits to be named.
+if _has("ai_edge_litert") or not _has("tensorflow"):
+  _interpreter_module(None)
 
 
 class _Signature(NamedTuple):
@@ -173,20 +197,6 @@ class LiteRtRuntime:
       name: read_tensor(self._interpreter, output["index"], runner._subgraph_index)
       for name, output in runner.get_output_details().items()
     }
-
-
-@functools.cache
-def _interpreter_module(release: str | None) -> ModuleType:
-  """Imports a release's interpreter. Raises `ImportError` if this Python has another release."""
-  if not release:
-    return importlib.import_module(_MODULES[_DEFAULT_PACKAGE])
-  from importlib import metadata
-
-  package, _, wanted = release.partition("==")
-  found = metadata.version(package)
-  if found != wanted:
-    raise ImportError(f"this Python has {package} {found}, and not {wanted}")
-  return importlib.import_module(_MODULES[package])
 
 
 def _resolver(litert: ModuleType, delegates: bool, reference_kernels: bool) -> Any:

@@ -6,7 +6,7 @@ from pyiree_tf_support.backends.litert.flat_tables import DamagedFlatbuffer
 from pyiree_tf_support.backends.litert_runtimes import op_uses
 from pyiree_tf_support.support.errors import BackendError, Stage, Status
 
-# The last release that runs them from Python. `litert/runtime.py`, which stands alone, names it too.
+# The last release seen to run them from Python. `litert/runtime.py` names it too.
 RUNTIME = "tensorflow-cpu==2.18.1"
 
 

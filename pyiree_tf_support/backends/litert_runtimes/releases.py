@@ -1,6 +1,8 @@
 """Another release of LiteRT's interpreter as a runtime, such as `tflite-runtime==2.14.0`."""
 
 import dataclasses
+import shlex
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -9,9 +11,9 @@ from pyiree_tf_support.backends.litert import tflite
 from pyiree_tf_support.backends.litert_runtimes import flex, op_uses, release_refusals
 from pyiree_tf_support.backends.litert_runtimes.oldest_release import oldest_release
 from pyiree_tf_support.backends.litert_runtimes.release_install import RuntimeRelease
-from pyiree_tf_support.backends.runtimes.runtime import RuntimeWorker
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.workers.isolated import IsolatedLauncher
+from pyiree_tf_support.backends.workers.launchers import Launcher
 from pyiree_tf_support.support.errors import BackendError, Stage, Status
 
 # The first TensorFlow whose interpreter was seen to lack the Flex ops.
@@ -21,7 +23,6 @@ _FIRST_WITHOUT_FLEX = Version("2.19.1")
 class ReleaseProgram(tflite.TfliteProgram):
   """A file on another release. If that does not load it, the refusal says why."""
 
-  opener = "pyiree_tf_support.backends.litert_runtimes.release_opened:OpenedOnRelease"
   made_by: "LiteRtRelease"
 
   def load(self, job: Job) -> Instance:
@@ -40,8 +41,7 @@ class ReleaseProgram(tflite.TfliteProgram):
     release = str(self.made_by.release)
     uses = [use for use in op_uses.read(self.file) if use.is_built_in]
     probes = [release_refusals.probe_for(use) for use in uses]
-    worker = RuntimeWorker(self.runtime, self.worker, self.launcher)
-    found = worker.ask("finds_ops_of", contents=probes, release=release)
+    found = self.made_by.choose_worker().ask("finds_ops_of", contents=probes, release=release)
     lacking = [use for use, is_found in zip(uses, found, strict=True) if not is_found]
     if not lacking:
       return f"{release} does not load the file, although it has all of its ops: {its_own_words}"
@@ -63,11 +63,21 @@ class LiteRtRelease(StorableRuntime):
 
   @property
   def takes_one_core(self) -> bool:
-    return not self.has_flex_ops  # TensorFlow's kernels have threads of their own.
+    return not self.has_flex_ops and not self.python  # TensorFlow's kernels have threads.
 
   @property
   def requirements(self) -> list[str]:
     return self.release.requirements
+
+  @property
+  def packages_folder(self) -> Path | None:
+    return None if self.python else self.release.installed()
+
+  @property
+  def launcher(self) -> Launcher:
+    """Another Python must have the release already. For this one, it is installed in the cache."""
+    folder = self.packages_folder
+    return IsolatedLauncher(folder) if folder else super().launcher
 
   def timing_setup(self, threads: int) -> str:
     return tflite.on_cpu().timing_setup(threads)
@@ -76,13 +86,16 @@ class LiteRtRelease(StorableRuntime):
     """Names the release. The worker refuses to load a file on any other."""
     return f"{self.release.package} {self.release.version}"
 
-  def unavailable_reason(self) -> None:
+  def unavailable_reason(self) -> str | None:
     """Installs the release. If it cannot, that is a `UsageError`, and no reason to skip a test."""
-    self.release.installed()
-
-  def choose_worker(self) -> RuntimeWorker:
-    launcher = IsolatedLauncher(self.release.installed())
-    return dataclasses.replace(super().choose_worker(), launcher=launcher)
+    if not self.python:
+      self.release.installed()
+      return None
+    survey = self.survey()
+    if survey.link_failure or survey.version == self.version():
+      return None
+    requirements = shlex.join(self.requirements)
+    return f"the other Python does not have {self.version()}. Run there: pip install {requirements}"
 
 
 def on_release(name: str) -> LiteRtRelease:

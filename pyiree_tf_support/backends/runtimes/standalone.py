@@ -25,6 +25,7 @@ class Standalone:
     packages: What must be installed.
     compiler_flags: For a program that is compiled afresh on each run.
     converter: A script in the folder that makes the program afresh, where TensorFlow is installed.
+    packages_folder: Where the packages are on this machine, if not in this environment.
   """
 
   program: str
@@ -34,6 +35,7 @@ class Standalone:
   packages: Sequence[str]
   compiler_flags: Sequence[str] | None = None
   converter: str | None = None
+  packages_folder: Path | None = None
 
 
 def copy_standalone(calls: Sequence[MadeCall], folder: Path) -> Standalone:
@@ -59,6 +61,7 @@ def copy_standalone(calls: Sequence[MadeCall], folder: Path) -> Standalone:
     options=options,
     calls=[(each.function, each.inputs) for each in invocations],
     packages=packages,
+    packages_folder=runtime.packages_folder,
   )
 
 

@@ -81,6 +81,11 @@ class StorableRuntime(Runtime):
     """What a reproducer must install for it. A bare name stands for the version that is here."""
     return [self.package] if self.package else []
 
+  @property
+  def packages_folder(self) -> Path | None:
+    """The folder that has its requirements, if they are not installed in this environment."""
+    return None
+
   def stored(self) -> dict[str, Any]:
     """Returns JSON values from which `registry.stored_runtime` can make this runtime again."""
     if self.package:

@@ -53,4 +53,5 @@ def _write_program(found: Examination, wrong: WrongKernel, path: Path) -> Standa
     options=options,
     calls=[(function, wrong.inputs)],
     packages=packages,
+    packages_folder=runtime.packages_folder,
   )

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import platform
 import re
+import shlex
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -27,6 +28,8 @@ _TITLED_OPS = 4
 _WORDS_OF_AN_ERROR = 3
 # The folders of an absolute path, which would mean nothing to a reader on another machine.
 _FOLDERS = re.compile(r"(?<= )/\S*/")
+# What a requirement such as `numpy<2` has, and a bare name has not.
+_HAS_VERSION = re.compile("[=<]")
 
 _README = """\
 # {title}
@@ -113,7 +116,11 @@ def write(
   """
   budget.begin("running the reproducer")
   staged = trial.folder
-  packages = [*standalone.packages, "numpy", "ml_dtypes"]
+  packages = list(standalone.packages)
+  if standalone.packages_folder:  # Our numpy may be too new for them.
+    trial.use_packages_in(standalone.packages_folder)
+  else:
+    packages += ["numpy", "ml_dtypes"]
   to_install = [*packages, "tensorflow"] if standalone.converter else packages
   case = _save_case(bug, standalone, staged)
   (staged / "case.json").write_text(json.dumps(case, indent=2) + "\n")
@@ -230,8 +237,12 @@ def _pinned(packages: Iterable[str]) -> str:
   """Returns what to give pip. This library is in no package index, so it is given by its path."""
   words = []
   for name in packages:
-    is_ours = name == "pyiree_tf_support"
-    words.append(f"path/to/{name}" if is_ours else f"{name}=={toolchain.version(name)}")
+    if name == "pyiree_tf_support":
+      words.append(f"path/to/{name}")
+    elif _HAS_VERSION.search(name):
+      words.append(shlex.quote(name))
+    else:
+      words.append(f"{name}=={toolchain.version(name)}")
   return " ".join(words)
 
 
@@ -239,7 +250,10 @@ def _versions(packages: Sequence[str], cpu: str) -> str:
   names = [*packages, "tensorflow", "pyiree_tf_support"]
   if "iree-base-compiler" in names:
     names.append("iree-tools-tf")
-  lines = [f"{name} {toolchain.version(name)}" for name in dict.fromkeys(names)]
+  lines = [
+    name if _HAS_VERSION.search(name) else f"{name} {toolchain.version(name)}"
+    for name in dict.fromkeys(names)
+  ]
   lines += [f"Python {platform.python_version()}", platform.platform(), cpu]
   return "\n".join(lines) + "\n"
 

@@ -27,7 +27,12 @@ cd "$(dirname "$0")" || exit 2
 python={python}
 [ -x "$python" ] || python=python3
 command -v "${{PYTHON:-$python}}" > /dev/null || exit 2
-exec "${{PYTHON:-$python}}" -B check.py
+{other_packages}exec "${{PYTHON:-$python}}" -B check.py
+"""
+# For a runtime whose packages are in a folder of their own. With -S, no others are seen.
+_OTHER_PACKAGES = """\
+packages={folder}
+[ -z "$PYTHON" ] && [ -d "$packages" ] && PYTHONPATH=$packages exec "$python" -S -B check.py
 """
 # Stands in for `python -B check.py`, which it runs once the pipe has closed.
 _IMPORT_AND_WAIT = """\
@@ -53,7 +58,7 @@ class TrialRun:
     self._log = scratch / "reproducer.log"
     self.folder.mkdir()
     shutil.copyfile(check.__file__, self.folder / "check.py")
-    _write_script(self.folder / "run.sh", _RUN_SH.format(python=shlex.quote(sys.executable)))
+    self._write_run_sh(other_packages="")
     self._child: Child | None = None
     # The end of a pipe. Closing it lets a run that was started early go on.
     self._gate: int | None = None
@@ -72,6 +77,12 @@ class TrialRun:
       self._start([pipe], {**os.environ, "PYTHON": str(python)})
     finally:
       os.close(pipe)
+
+  def use_packages_in(self, folder: Path) -> None:
+    """Has `run.sh` use a folder's packages in place of this environment's, where it finds that."""
+    self.close()  # A run that was started early has imported ours.
+    self._child = None
+    self._write_run_sh(_OTHER_PACKAGES.format(folder=shlex.quote(str(folder))))
 
   def require_failure(self, budget: Budget) -> None:
     """Runs the reproducer, and raises `Undecided` unless it says that the bug is there."""
@@ -93,6 +104,10 @@ class TrialRun:
     if self._child:
       self._child.stop()
     self._open_gate()
+
+  def _write_run_sh(self, other_packages: str) -> None:
+    text = _RUN_SH.format(python=shlex.quote(sys.executable), other_packages=other_packages)
+    _write_script(self.folder / "run.sh", text)
 
   def _start(self, pass_fds: list[int], env: dict[str, str]) -> Child:
     with open(self._log, "wb") as log:
