@@ -10,7 +10,7 @@ from pyiree_tf_support.backends.building import toolchain
 from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.backends.core.executable import Executable
-from pyiree_tf_support.backends.core.programs import Job
+from pyiree_tf_support.backends.core.programs import Job, Program
 from pyiree_tf_support.backends.iree import compiler_flags, vmfb
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.litert import tflite
@@ -22,8 +22,8 @@ from pyiree_tf_support.backends.prebuilt.matching import FileError, NameMap, Nam
 from pyiree_tf_support.backends.prebuilt.shipped import FORMS, ReadyFile, ShippedFile
 from pyiree_tf_support.backends.runtimes import elsewhere
 from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader
-from pyiree_tf_support.backends.runtimes.runtime import Runtime
-from pyiree_tf_support.backends.workers.launchers import PythonCommand
+from pyiree_tf_support.backends.runtimes.runtime import Runtime, RuntimeProgram
+from pyiree_tf_support.backends.workers.launchers import LOCAL, PythonCommand
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.facts import Statement
 from pyiree_tf_support.support.settings import Settings
@@ -83,10 +83,11 @@ class PrebuiltBackend(
     if suffix not in readers.BY_SUFFIX:
       raise UsageError(f"{path} is not a compiled program. Give {FORMS}.")
     self.reader = readers.BY_SUFFIX[suffix]
+    self.is_on_cpu = users_runtime is None and python is None
+    self.runtime_name = _name_of(runtime, device, delegate)
     if users_runtime is not None:
-      name = runtime if isinstance(runtime, str) else type(runtime).__name__
       has_options = any([device, parameters, delegate, delegate_options, not delegates])
-      _check_users_runtime(users_runtime, name, path, suffix, has_options)
+      _check_users_runtime(users_runtime, self.runtime_name, path, suffix, has_options)
       self.runtime = users_runtime
     elif suffix == vmfb.SUFFIX and not delegate:
       self.driver = device or vmfb.DEFAULT_DEVICE
@@ -177,11 +178,49 @@ class PrebuiltBackend(
     return targets.get(device.partition(":")[0], device)
 
 
-def on_default_runtime(backend: Backend) -> Backend | None:
-  """Returns the same file on the runtime `cpu`, if the backend is a file on a user's runtime."""
-  if not isinstance(backend, PrebuiltBackend) or not abilities.is_on_users_runtime(backend):
+def on_default_runtime(backend: Backend) -> PrebuiltBackend | None:
+  """Returns the same file on this machine's `cpu`, if the backend is a file that runs elsewhere."""
+  if not isinstance(backend, PrebuiltBackend) or backend.is_on_cpu:
     return None
-  return PrebuiltBackend(str(backend.shipped), **dataclasses.asdict(backend.names))
+  parameters = archives.as_argument(backend.shipped.given) or None
+  names = dataclasses.asdict(backend.names)
+  return PrebuiltBackend(str(backend.shipped), parameters=parameters, **names)
+
+
+def to_hold_to(backend: Backend, has_quantized_activations: bool) -> PrebuiltBackend | None:
+  """Returns a `.tflite` on `cpu`, if the backend has it on another runtime that should agree.
+
+  One that computes in half precision should only if the file has few float ops.
+  """
+  if not (backend.runtime and backend.shows_tensors):
+    return None
+  if backend.runtime.precision != "float32" and not has_quantized_activations:
+    return None
+  return on_default_runtime(backend)
+
+
+def showing_tensors(program: Program) -> Program:
+  """Returns a `.tflite` on a user's runtime as a program with an `opener`, and any other as is."""
+  if not isinstance(program, RuntimeProgram) or "pickled_runtime" not in program.options:
+    return program
+  if program.launcher != LOCAL:  # An examination runs on this machine.
+    return program
+  shown = copy.copy(program)
+  shown.runtime = "pyiree_tf_support.backends.litert_runtimes.users_kernels:UsersKernels"
+  shown.opener = tflite.TfliteProgram.opener
+  return shown
+
+
+def _name_of(
+  runtime: str | Runtime, device: str | None, delegate: str | os.PathLike[str] | None
+) -> str:
+  """Returns what a report calls a runtime, with the device or the delegate that it was given."""
+  name = runtime.strip().lower() if isinstance(runtime, str) else type(runtime).__name__
+  if name != runtime_registry.DEFAULT:
+    return name
+  if delegate:
+    return f"the delegate {os.fspath(delegate)}"
+  return device or name
 
 
 def _check_users_runtime(

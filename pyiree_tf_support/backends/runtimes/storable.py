@@ -76,6 +76,16 @@ class StorableRuntime(Runtime):
   def is_users_class(self) -> bool:
     return self.name == self.worker_class
 
+  @property
+  def requirements(self) -> list[str]:
+    """What a reproducer must install for it. A bare name stands for the version that is here."""
+    return [self.package] if self.package else []
+
+  @property
+  def packages_folder(self) -> Path | None:
+    """The folder that has its requirements, if they are not installed in this environment."""
+    return None
+
   def stored(self) -> dict[str, Any]:
     """Returns JSON values from which `registry.stored_runtime` can make this runtime again."""
     if self.package:

@@ -9,8 +9,10 @@ from pyiree_tf_support.reports.words import (  # noqa: F401  Importing each fill
   datasets,
   file_pairs,
   files,
+  gpu,
   lanes,
   references,
+  runtimes,
   validations,
   weights,
 )
