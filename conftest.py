@@ -34,6 +34,7 @@ CI_TIER = (
   "tests/cli/jobs_test.py",
   "tests/cli/light_install_test.py",
   "tests/cli/manual_test.py",
+  "tests/cli/other_machines_test.py",
   "tests/diagnosis/allowance_test.py",
   "tests/diagnosis/divergences_test.py",
   "tests/diagnosis/quantization_test.py",

@@ -240,6 +240,19 @@ def test_a_cut_stream_blames_no_backend_and_the_worker_is_replaced(board, victim
   assert not os.path.exists(before["path"])
 
 
+def test_a_link_that_goes_silent_is_no_timeout_of_the_backend(board):
+  instance = board.load(timeout=1)
+  keeper = seen_by(instance)["keeper"]
+  os.kill(keeper, signal.SIGSTOP)
+  try:
+    with pytest.raises(BackendError, match="error at run: the connection .* gone silent") as raised:
+      call(instance, "echo")
+  finally:
+    os.kill(keeper, signal.SIGCONT)
+  assert raised.value.failure.setup_error
+  wait_until(lambda: not board.leftovers())
+
+
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
 def test_a_stuck_worker_and_its_files_go_when_we_do(tmp_path, ending):
   script = (

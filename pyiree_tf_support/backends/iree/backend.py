@@ -141,7 +141,8 @@ class IreeBackend(
     targets, layers = self.target.split(","), [settings.iree_compiler_flags, self.flags]
     if self.runtime.python and "llvm-cpu" in targets:
       given = [*settings.iree_compiler_flags, *self.flags]
-      layers.insert(0, compiler_flags.for_another_cpu(self.runtime.survey().triple, given))
+      far_cpu = compiler_flags.for_another_cpu(self.runtime.survey().triple, given)
+      layers.insert(0, tuple(far_cpu))
     return compiler_flags.merged(targets, *layers)
 
   def compile(self, unit: "Unit", job: Job) -> Program:

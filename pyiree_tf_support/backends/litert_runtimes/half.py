@@ -13,7 +13,7 @@ class LiteRtInHalfPrecision(StorableRuntime):
 
   @property
   def takes_one_core(self) -> bool:
-    return True
+    return not self.python
 
   def timing_setup(self, threads: int) -> str:
     return f"{text.count(threads, 'thread')}, XNNPACK in float16"

@@ -104,6 +104,7 @@ def _start(greeting: bytes, far_side: str) -> None:
   os.write(1, greeting)
   sent = json.loads(zlib.decompress(_read(int.from_bytes(_read(SIZE_BYTES), "big"))))
   vars(enum).setdefault("StrEnum", _OldStrEnum)
+  vars(typing).setdefault("Self", typing.Any)
   # Ours must be the very code of the near side. A user's package may be installed here with the
   # native libraries that it needs, so its copy is the last resort.
   finders = [_SentModules(sent["ours"]), *sys.meta_path, _SentModules(sent["users"])]

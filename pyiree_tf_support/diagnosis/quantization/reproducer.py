@@ -8,6 +8,7 @@ from pathlib import Path
 from pyiree_tf_support.backends.core.programs import Job
 from pyiree_tf_support.backends.runtimes.standalone import Standalone, copy_runtime
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
+from pyiree_tf_support.backends.workers import far_object
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
 from pyiree_tf_support.diagnosis.reproducers import file_script
@@ -50,7 +51,7 @@ def _write_program(found: Examination, wrong: WrongKernel, path: Path) -> Standa
   return Standalone(
     program=path.name,
     runtime=runtime_class,
-    options=options,
+    options=far_object.runtimes_own(options),
     calls=[(function, wrong.inputs)],
     packages=packages,
     packages_folder=runtime.packages_folder,

@@ -13,7 +13,7 @@ from pyiree_tf_support.engine.validation.scoring import Score, Stop
 from pyiree_tf_support.reports import error_map
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.words import sentences
-from pyiree_tf_support.support.errors import Failure
+from pyiree_tf_support.support.errors import Failure, LinkFailure
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values.compare import first_difference
 
@@ -85,6 +85,8 @@ def record_failure(outcome: Outcome, stop: Stop) -> None:
   _fail(outcome, stop.failure)
   failed = facts.FailedOnSamples(outcome.backend_id, stop.call.span, stop.failure)
   outcome.details = sentences.lines_of([failed])
+  if isinstance(stop.failure, LinkFailure):  # Nothing in the file explains that.
+    outcome.diagnosis = None
   # Such a verdict means that the call ran when it was repeated, so it does not explain the
   # failure.
   if outcome.diagnosis and outcome.diagnosis.verdict in (Verdict.ROUNDING, Verdict.QUANTIZATION):
