@@ -48,18 +48,22 @@ def load(path):
 """
 # The far Python runs this as it starts. Its matrix products then come out at half their size.
 WRONG_KERNELS = """
-from ai_edge_litert import interpreter
+from ai_edge_litert.interpreter import Interpreter, SignatureRunner
 
-real_call = interpreter.SignatureRunner.__call__
+real_call, real_get = SignatureRunner.__call__, Interpreter.get_tensor
+
+def get_tensor(interpreter, index, subgraph=0):
+  ops = [op for op in interpreter._get_ops_details() if op["op_name"] == "FULLY_CONNECTED"]
+  array = real_get(interpreter, index, subgraph)
+  return array // 2 if any(index in op["outputs"] for op in ops) else array
 
 def call(runner, **inputs):
-  outputs = real_call(runner, **inputs)
-  if any(op["op_name"] == "FULLY_CONNECTED" for op in runner._interpreter._get_ops_details()):
-    return {name: array // 2 if array.dtype.kind == "i" else array / 2 for name, array in outputs.items()}
-  return outputs
+  real_call(runner, **inputs)
+  outputs = runner.get_output_details()
+  return {name: get_tensor(runner._interpreter, outputs[name]["index"]) for name in outputs}
 
-interpreter.SignatureRunner.__call__ = call
-"""  # noqa: E501
+SignatureRunner.__call__, Interpreter.get_tensor = call, get_tensor
+"""
 
 
 @pytest.fixture(scope="module")
@@ -126,15 +130,13 @@ def test_a_cut_is_an_error_that_keeps_the_results_so_far(cli, small, board, bare
 
 
 def test_the_ops_are_examined_on_the_far_kernels(tmp_path):
-  python = python_with_only(tmp_path / "wrong")
-  (tmp_path / "wrong/wrong_kernels.py").write_text(WRONG_KERNELS)
-  (tmp_path / "wrong/sitecustomize.py").write_text("import wrong_kernels")
-  python = [*python[:-1], "-s"]
+  (tmp_path / "sitecustomize.py").write_text(WRONG_KERNELS)
+  python = ["env", f"PYTHONPATH={tmp_path}", sys.executable]
   model = harness.module_of(lambda x: x @ small_files.WEIGHTS, small_files.ROW)()
-  file = stock_tools.tflite(model, tmp_path / "int8.tflite", X)
+  file = stock_tools.tflite(model, tmp_path / "int8.tflite", X, "int8")
   assert harness.validate(lambda: model, X, harness.shipped(file))
   report = harness.validate(lambda: model, X, harness.shipped(file, python=python))
-  assert not report and "every op is right" not in str(report)
+  assert report["shipped"].diagnosis.verdict == "fault" and "FULLY_CONNECTED" in str(report)
   print(report)
 
 

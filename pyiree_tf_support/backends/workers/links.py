@@ -200,17 +200,14 @@ class RelayedLink(WorkerLink):
     return LinkFailure.at(stage, f"the connection to {name} was cut: {cause}")
 
   def _why_not_started(self) -> str:
-    """Returns the last line that the command printed, or else what a command must do."""
+    """Returns the last lines of the command's stdout and stderr, or what a command must do."""
     self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _MAX_BANNER_BYTES))
-    # A cause is on stderr, and a banner on stdout may have been logged after it.
-    logged = self._log.read()
-    cause = logged.replace(self._banner, b"").replace(_PROMPT, b"").strip()
-    printed = (cause or self._banner).decode(errors="replace")
-    lines = [line.strip() for line in printed.splitlines() if line.strip()]
+    errors = self._log.read().replace(self._banner, b"")
+    lines = [line for line in map(_last_line, (self._banner, errors)) if line]
     if not lines:
       return _HOW_TO_START
-    last = f"Its last line: {shorten(lines[-1]).rstrip('.')}"
-    return last if self.child.process.returncode else f"{last}. {_HOW_TO_START}"
+    printed = f"It printed: {' ... '.join(lines)}"
+    return printed if self.child.process.returncode else f"{printed}. {_HOW_TO_START}"
 
   def _read_last_messages(self) -> None:
     """Reads what is left on the stream, to log the worker's last prints and learn its exit code.
@@ -226,3 +223,9 @@ class RelayedLink(WorkerLink):
     # The end of its stdin tells the far side to kill the worker and remove its files.
     self._stream.close()
     self.child.stop(grace=_SECONDS_TO_END)
+
+
+def _last_line(printed: bytes) -> str:
+  """Returns the last line that has any text, without control characters or a full stop."""
+  lines = printed.replace(_PROMPT, b"").decode(errors="replace").strip().splitlines() or [""]
+  return shorten("".join(filter(str.isprintable, lines[-1]))).strip(" .")
