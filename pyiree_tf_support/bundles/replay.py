@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pyiree_tf_support.backends import registry
 from pyiree_tf_support.backends.prebuilt import readers
+from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
 from pyiree_tf_support.backends.prebuilt.shipped import ShippedFile
 from pyiree_tf_support.backends.runtimes import file_description
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
@@ -55,6 +56,10 @@ def replay(
     if options.python is not None:
       raise UsageError(
         "--python is for one compiled file. Give --program, or copy the bundle there."
+      )
+    if options.runtimes != FileOptions.runtimes:
+      raise UsageError(
+        "A bundle has its runtimes. Choose with --target_backends, or give --program."
       )
     if options.parameters:
       raise UsageError("--parameters is for a .vmfb, and a bundle has its weights. Give --program.")
@@ -183,6 +188,8 @@ def _runtime_for(
     trace_of_file: The trace that was recorded on this very file, if that is what is replayed.
   """
   runtime = _default_runtime(file, trace_of_file, allow_code)
+  if options.runtimes != FileOptions.runtimes:
+    runtime = _named_runtime(file, options)
   if options.device and "device" not in runtime.options:
     raise UsageError(f"--device is for IREE programs. Leave it out for a {runtime.suffix} file.")
   recorded_device = None if trace_of_file is None else trace_of_file.backend_driver
@@ -194,6 +201,17 @@ def _runtime_for(
   runtime = runtime.in_python(options.python)
   if reason := runtime.unavailable_reason():
     raise UsageError(f"Cannot run {file}: {reason}.")
+  return runtime
+
+
+def _named_runtime(file: Path, options: FileOptions) -> StorableRuntime:
+  """Returns the one runtime that `--runtime` names."""
+  if len(options.runtimes) > 1 or options.delegate:
+    raise UsageError("A replay runs on one runtime. Give one --runtime, and no --delegate with it.")
+  (name,) = options.runtimes
+  runtime = PrebuiltBackend(file, runtime=name).runtime
+  if not isinstance(runtime, StorableRuntime):
+    raise UsageError(f"Only a built-in runtime can replay. For {name}, use validate or check.")
   return runtime
 
 

@@ -103,6 +103,14 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_file_arguments(parser: argparse.ArgumentParser) -> None:
   group = parser.add_argument_group("how to run a compiled file")
+  group.add_argument(
+    "--runtime",
+    action="append",
+    default=[],
+    metavar="NAME",
+    help="What runs the files: cpu, the default; fp16, gpu or micro; a release, such as "
+    "tflite-runtime==2.14.0; or one that a package adds. Repeat it for several.",
+  )
   group.add_argument("--device", help="IREE's device, such as local-task or cuda://1.")
   group.add_argument(
     "--parameters",

@@ -77,7 +77,7 @@ def test_labels_still_give_a_lone_file_its_accuracy(files):
   assert alone(files["int8"], vendor.Npu(), labels=labels, require={"accuracy": 0.9})[0]
   labels[:16] = (labels[:16] + 1) % 4
   _, outcome = alone(files["int8"], vendor.Npu(), labels=labels, require={"accuracy": 0.9})
-  assert "accuracy of output_0" in outcome.summary and outcome.status == "mismatch"
+  assert "accuracy of output is" in outcome.summary and outcome.status == "mismatch"
 
 
 def test_several_files_are_told_that_they_need_a_reference(files):

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ from pyiree_tf_support.cli import options
 from pyiree_tf_support.cli.console import Console
 from pyiree_tf_support.datasets import class_numbers
 from pyiree_tf_support.engine import run_log
-from pyiree_tf_support.engine.shipped_files import FileOptions
 from pyiree_tf_support.engine.validation.entry import file_validation
 from pyiree_tf_support.engine.validation.entry.given_files import CommandFiles
 from pyiree_tf_support.engine.validation.request import Request
@@ -65,13 +63,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   )
   options.add_tolerance_arguments(parser)
   options.add_file_arguments(parser)
-  parser.add_argument(
-    "--runtime",
-    action="append",
-    default=[],
-    metavar="NAME",
-    help="What runs the files: cpu, the default, or one that a package adds. Repeat for several.",
-  )
   parser.add_argument(
     "--jobs",
     type=int,
@@ -169,15 +160,6 @@ def _request(arguments: argparse.Namespace) -> Request:
   ).for_methods(arguments.method)
 
 
-def _file_options(arguments: argparse.Namespace) -> FileOptions:
-  """Returns the shared options for compiled files, with each runtime that `--runtime` names."""
-  file_options = options.file_options_of(arguments)
-  if not arguments.runtime:
-    return file_options
-  distinct = dict.fromkeys(name.strip().lower() for name in arguments.runtime)
-  return dataclasses.replace(file_options, runtimes=tuple(distinct))
-
-
 def run(arguments: argparse.Namespace, console: Console) -> bool:
   settings = flags.current_settings(**options.given_flags(arguments))
   options.require_new_test(arguments.write_test)
@@ -187,7 +169,7 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
     files = CommandFiles.of(
       arguments.model,
       arguments.files,
-      _file_options(arguments),
+      options.file_options_of(arguments),
       request,
       arguments.custom_objects,
       arguments.allow_code,
