@@ -145,8 +145,14 @@ def file_options_of(arguments: argparse.Namespace) -> FileOptions:
     outputs=pairs_of("map_output", arguments.map_output, example),
   )
   parameters = given_parameters.assign(_files_of(arguments), arguments.parameters)
+  runtimes = tuple(dict.fromkeys(name.strip().lower() for name in arguments.runtime))
   return FileOptions(
-    names, arguments.device, arguments.delegate, parameters=parameters, python=arguments.python
+    names,
+    arguments.device,
+    arguments.delegate,
+    parameters=parameters,
+    runtimes=runtimes or FileOptions.runtimes,
+    python=arguments.python,
   )
 
 

@@ -66,7 +66,7 @@ def where_it_ran(outcome: Outcome) -> str | None:
   if stated.get("machine"):
     line += f" on {stated['machine']}"
   if stated.get("oldest_release"):
-    line += f". It needs TensorFlow Lite {stated['oldest_release']} or later"
+    line += f". The file needs TensorFlow Lite {stated['oldest_release']} or later"
   return f"{line}."
 
 

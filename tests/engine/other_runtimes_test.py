@@ -145,7 +145,7 @@ def test_a_result_says_what_it_vouches_for(files, run):
   stated = outcome.vouches_for
   assert (stated["runtime"], stated["version"]) == ("Npu", "npu 1.0")
   assert stated["machine"].startswith("Linux") and stated["oldest_release"][0] in "12"
-  line = f"holds for Npu (npu 1.0) on {stated['machine']}. It needs TensorFlow Lite "
+  line = f"holds for Npu (npu 1.0) on {stated['machine']}. The file needs TensorFlow Lite "
   assert line in str(report) and line in json.dumps(entries.of_report(report, time=0))
   stored, _ = results.parse(json.dumps(results.to_json(report)).encode(), "it.result.json")
   assert stored[outcome.backend_id].vouches_for == stated
@@ -166,6 +166,23 @@ def test_a_runtime_that_shows_no_tensors_is_held_to_cpu(files, run):
   report, outcome = run(files["int8"], runtimes.OnlyItsOwnFile(1.1))
   assert (outcome.status, outcome.diagnosis.op_type) == ("mismatch", None)
   assert "channel 0 of output" in str(report)
+
+
+def test_a_wrong_dtype_is_blamed_on_no_op(files):
+  _, outcome = with_source(files["float"], runtimes.Widens())
+  assert "returned float64 for output_0, and not the file's own float32" in outcome.summary
+  assert outcome.status == "mismatch" and not outcome.diagnosis.op_type
+
+
+def test_check_and_replay_take_a_runtime(files, tmp_path, capsys):
+  saved, program = files["float"].with_name("saved"), f"--program={files['float']}"
+  options = [program, "--runtime=fp16", "--rtol=0.05", "--atol=0.05", "--json"]
+  assert main(["check", str(saved), *options, f"--artifacts_dir={tmp_path}"]) == 0
+  result = json.loads(capsys.readouterr().out)
+  assert list(result["outcomes"]) == ["float.tflite@fp16"]
+  replay = ["replay", result["reference"]["trace_dir"], program, "--rtol=1e-5", "--atol=1e-5"]
+  assert main(replay) == 0
+  assert main([*replay, "--runtime=fp16"]) == 1
 
 
 def test_a_runtimes_name_is_a_backend_that_runs_only_when_named():

@@ -37,6 +37,11 @@ class OnlyItsOwnFile(OneChannelOff):
     return super().call(loaded, function, inputs)
 
 
+class Widens(Npu):
+  def call(self, loaded, function, inputs):
+    return {name: np.float64(x) for name, x in super().call(loaded, function, inputs).items()}
+
+
 class HasEveryOp(Npu):
   """It answers without the file, so it runs one that LiteRT cannot."""
 

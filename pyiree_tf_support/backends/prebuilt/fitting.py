@@ -146,7 +146,9 @@ def as_the_source_has_it(output: np.ndarray, tensor: Tensor, wanted: str | None)
 
   `tensor` is the output as the file declares it, and `wanted` the source's dtype.
   """
-  if tensor.scale and output.dtype.name != tensor.dtype:
+  # Any other type may have another name in numpy, and a `.vmfb`'s values have no names.
+  has_a_plain_type = tensor.name and tensor.dtype in ("float32", "int32", "int64", "bool")
+  if (tensor.scale or has_a_plain_type) and output.dtype.name != tensor.dtype:
     summary = (
       f"the runtime returned {output.dtype.name} for {tensor.name}, and not the file's own "
       f"{tensor.dtype}"

@@ -24,6 +24,8 @@ _DITHERS = 3
 # How many times the dither's effect a sound runtime may be from `cpu`. docs/runtimes.md has what
 # LiteRT's other kernels reach.
 _LIMIT = 3.0
+# With fewer samples than this, the effect is so unsure that the limit is doubled.
+_ENOUGH_SAMPLES = 8
 # A sound kernel may round every result the other way, so the limit is never below this many steps.
 _LEAST_STEPS = 1.5
 # A channel is judged on its own from this many values. With fewer, one in many is off by chance.
@@ -119,6 +121,8 @@ def _measured(
   # A quiet channel may have been lucky, so none is held to less than the output's own effect.
   effects = np.maximum(effects, _by_channel(others, expected, 1))
   limits = np.maximum(_LIMIT * effects, _LEAST_STEPS * step)
+  if samples < _ENOUGH_SAMPLES:
+    limits *= 2
   worst = int(np.argmax(errors / limits))
   channel = worst if channels > 1 else None
   return DepartsFromCpu(name, channel, float(errors[worst]), float(limits[worst]), samples)
