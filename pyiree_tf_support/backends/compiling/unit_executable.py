@@ -238,7 +238,9 @@ class UnitExecutable(RewritingExecutable):
 
   def _needs_shapes(self, graph: Graph) -> bool:
     """Whether a graph has open shapes that the settings say to fix from each call's inputs."""
-    return self.job.settings.static_shapes and graph.has_open_shapes
+    runtime = self.backend.runtime
+    cannot_resize = runtime is not None and not runtime.resizes_inputs
+    return (self.job.settings.static_shapes or cannot_resize) and graph.has_open_shapes
 
   def _export_warning(self, graph: Graph) -> Fact | None:
     """Returns a warning if the user's own export would lack something that this library's has.

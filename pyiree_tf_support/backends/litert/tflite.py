@@ -1,5 +1,6 @@
 """LiteRT's files: how they are read, and the interpreter that runs them on the CPU."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -93,11 +94,14 @@ class TfliteFileReader(CompiledFileReader):
 
   def functions(self, path: Path, runtime: Runtime) -> dict[str, DeclaredFunction]:
     try:
-      return dict(signatures.read(path).functions)
+      functions = dict(signatures.read(path).functions)
     except DamagedFlatbuffer as error:
       raise BackendError(Status.ERROR, Stage.RUN, str(error)) from None
     except OSError as error:
       raise BackendError.of(Failure.of(error)) from None
+    if runtime.resizes_inputs:
+      return functions
+    return {name: _with_a_batch_of_one(function) for name, function in functions.items()}
 
   def is_start(self, head: bytes) -> bool:
     return signatures.is_start(head)
@@ -111,3 +115,14 @@ class TfliteFileReader(CompiledFileReader):
       return program
     options = {name: program.options[name] for name in ("output_dtypes", "layouts")}
     return self.parser.make_program(Path(program.file), options)
+
+
+def _with_a_batch_of_one(function: DeclaredFunction) -> DeclaredFunction:
+  """Returns a function whose open batch size is 1, which is what the converter stores for it."""
+  inputs = []
+  for tensor in function.inputs:
+    if tensor.shape and tensor.shape[0] is None:
+      inputs.append(tensor._replace(shape=[1, *tensor.shape[1:]]))
+    else:
+      inputs.append(tensor)
+  return dataclasses.replace(function, inputs=inputs)

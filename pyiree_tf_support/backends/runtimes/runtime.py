@@ -27,10 +27,12 @@ class Runtime:
   Attributes:
     suffix: The kind of file that it takes: `.tflite` or `.vmfb`.
     precision: The type that it computes a file's float32 ops in: `float32` or `float16`.
+    resizes_inputs: Whether a size that a file leaves open can be chosen by the call.
   """
 
   suffix: str = ".tflite"
   precision: str = "float32"
+  resizes_inputs: bool = True
 
   def load(self, path: str) -> Any:
     """Returns the loaded file, in any form that `call` takes. Each load has its own state."""

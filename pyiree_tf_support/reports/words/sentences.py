@@ -10,6 +10,7 @@ from pyiree_tf_support.reports.words import (  # noqa: F401  Importing each fill
   file_pairs,
   files,
   lanes,
+  microcontrollers,
   references,
   validations,
   weights,
