@@ -16,7 +16,7 @@ from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.bundles import bare_file, replay_script, storage
 from pyiree_tf_support.bundles.replay_script import Script
 from pyiree_tf_support.diagnosis.search import swapped_outputs
-from pyiree_tf_support.engine import saved_traces
+from pyiree_tf_support.engine import runtime_remarks, saved_traces
 from pyiree_tf_support.engine.shipped_files import FileOptions
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
@@ -52,6 +52,10 @@ def replay(
       "Give a trace in which the reference ran every call."
     )
   if bundle and not program:
+    if options.python is not None:
+      raise UsageError(
+        "--python is for one compiled file. Give --program, or copy the bundle there."
+      )
     if options.parameters:
       raise UsageError("--parameters is for a .vmfb, and a bundle has its weights. Give --program.")
     scripts, skipped = _bundled_scripts(bundle, reference, asked_backends, options.device, progress)
@@ -101,6 +105,7 @@ def _run(
   for script, trace in zip(scripts, traces, strict=True):
     outcome = report[script.backend_id]
     outcome.route = script.route
+    runtime_remarks.apply(outcome, script.programs)
     swapped = swapped_outputs.find(reference, trace) if may_be_swapped else None
     if swapped:
       outcome.notes.append(sentence(swapped))
@@ -186,6 +191,7 @@ def _runtime_for(
     with_delegate = options.backend(file).runtime
     assert isinstance(with_delegate, StorableRuntime)
     runtime = with_delegate
+  runtime = runtime.in_python(options.python)
   if reason := runtime.unavailable_reason():
     raise UsageError(f"Cannot run {file}: {reason}.")
   return runtime

@@ -11,6 +11,7 @@ from pyiree_tf_support.engine import (
   call_results,
   judge,
   runner_notes,
+  runtime_remarks,
 )
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.report_store import REPRODUCER, ReportStore, Test
@@ -72,6 +73,8 @@ class ReportBuilder(ReportStore):
       and not self._test.is_validation
     ):
       self._apply_pass_rule(outcome, target, calls)
+    if not self._test.is_validation:
+      runtime_remarks.apply(outcome, runner_notes.programs_of(target.records.values()))
     self._enter(runner, outcome, calls)
     fails_test = not outcome  # A known failure has been excused by now.
     if self._settings.diagnose and fails_test and differences and outcome.status in _DIAGNOSED:

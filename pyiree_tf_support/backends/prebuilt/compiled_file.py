@@ -18,7 +18,7 @@ from pyiree_tf_support.backends.runtimes.runtime import Runtime
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.workers.program import WorkerInstance
 from pyiree_tf_support.backends.workers.worker import worker_for
-from pyiree_tf_support.support.errors import BackendError
+from pyiree_tf_support.support.errors import BackendError, LinkFailure
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.values import dtypes
 
@@ -79,6 +79,11 @@ class CompiledFile(Program):
       for name, function in self.functions.items():
         if function.order == "function":
           self.functions[name] = dataclasses.replace(function, order=None)
+
+  @property
+  def program(self) -> Program:
+    """The file on its runtime, which takes and returns every value as the file does."""
+    return self._running
 
   def for_weights(self) -> Program:
     """Returns the file as a program whose weights can be read."""
@@ -240,6 +245,7 @@ class _FileInstance:
     """Runs the file once for each batch, and returns the joined outputs as the source has them."""
     binding = self._file.bindings[function]
     calls = self._file.arguments(function, inputs, record)
+    record.program = self._file.program
     results = self._loaded.call_each(binding.function, calls, record)
     # For each input that was cut into batches: its number of samples, and that of a batch.
     cuts = [
@@ -268,6 +274,8 @@ def _read_functions(
   try:
     return reader.functions(path, runtime)
   except BackendError as error:
+    if isinstance(error.failure, LinkFailure):
+      raise
     cause, parser = error.failure.summary.rstrip("."), reader.parser.version()
     raise FileError(
       f"{parser} cannot read {shown_as} ({cause}). Copy it or compile it again."

@@ -3,13 +3,15 @@
 import dataclasses
 import hashlib
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from pyiree_tf_support.backends.runtimes.remarks import RuntimeRemarks
+from pyiree_tf_support.backends.workers import machine
+from pyiree_tf_support.backends.workers.launchers import LOCAL, Launcher
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import START_TIMEOUT, Worker, worker_for
 from pyiree_tf_support.support.errors import Stage, UsageError, summarize_exception
@@ -58,17 +60,24 @@ class Runtime:
     )
 
   def version(self) -> str:
-    """Names the runtime, with its version. This runs in the test's own process."""
+    """Names the runtime, with its version.
+
+    This runs in the test's own process, or under `python=` in that Python.
+    """
     return type(self).__name__
 
   def unavailable_reason(self) -> str | None:
     """Returns why this machine cannot run it and what to install, or None if it can.
 
-    This runs in the test's own process.
+    This runs where `version` does.
     """
     return None
 
   # The library's own runtimes override the rest, in place of `load` and `call`.
+
+  def machine(self) -> str:
+    """Describes the machine that it runs on: its system, architecture, processor and host."""
+    return machine.describe()
 
   def remarks_on(self, program: WorkerProgram) -> RuntimeRemarks:
     """Returns what it has to say of one of its programs, which has run without failing."""
@@ -114,29 +123,40 @@ class RuntimeProgram(WorkerProgram):
 
 
 _Program = TypeVar("_Program", bound=RuntimeProgram)
+_Answer = TypeVar("_Answer")
 
 
 @dataclasses.dataclass(frozen=True)
 class RuntimeWorker:
   """The process that a runtime's files run in.
 
-  `start` and `program` are a runtime's only ways to a worker, so a choice of launcher belongs here.
-
   Attributes:
     worker_class: `"module:Class"`, as `WorkerProgram` takes it.
     key: Runtimes with the same class and key share a process.
+    launcher: What starts it.
   """
 
   worker_class: str
   key: str
+  launcher: Launcher = LOCAL
 
   def start(self) -> Worker:
     """Starts the process without waiting, so that it loads while this one goes on."""
-    return worker_for(self.worker_class, self.key)
+    return worker_for(self.worker_class, self.key, launcher=self.launcher)
 
   def ask(self, method: str, **arguments: Any) -> Any:
     """Returns what a static method of the class gives there."""
-    return self.start().request("ask", method, arguments, timeout=START_TIMEOUT, stage=Stage.RUN)
+    return self.start().ask(method, **arguments)
+
+  def ask_about(self, method: str, file: str | Path) -> Any:
+    """Returns what a static method of the class gives for the `path` of one of our files."""
+    worker = self.start()
+    return worker.ask(method, path=worker.path_for(file))
+
+  def run(self, function: Callable[..., _Answer], **arguments: Any) -> _Answer:
+    """Returns what a function of this package gives there."""
+    name = f"{function.__module__}:{function.__name__}"
+    return self.start().request("run", name, arguments, timeout=START_TIMEOUT, stage=Stage.RUN)
 
   def program(
     self,
@@ -148,7 +168,12 @@ class RuntimeWorker:
   ) -> _Program:
     """Returns a file as a program that runs there."""
     program = program_class(
-      self.worker_class, file.absolute(), options, worker=self.key, **placement
+      self.worker_class,
+      file.absolute(),
+      options,
+      worker=self.key,
+      launcher=self.launcher,
+      **placement,
     )
     program.made_by = runtime
     return program

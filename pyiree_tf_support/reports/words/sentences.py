@@ -9,9 +9,11 @@ from pyiree_tf_support.reports.words import (  # noqa: F401  Importing each fill
   datasets,
   file_pairs,
   files,
+  gpu,
   lanes,
   microcontrollers,
   references,
+  runtimes,
   validations,
   weights,
 )
