@@ -5,6 +5,7 @@ import pytest
 from absl import flags
 
 import pyiree_tf_support.support.flags  # noqa: F401
+from pyiree_tf_support.backends.workers import parsing_worker
 
 
 @pytest.fixture(autouse=True)
@@ -49,3 +50,4 @@ def gpu_driver(monkeypatch):
     pytest.skip("There is no .mesa-env, which .ci/run makes.")
   monkeypatch.delenv("VK_DRIVER_FILES", raising=False)
   monkeypatch.setenv("VK_ICD_FILENAMES", str(drivers[0]))
+  parsing_worker.start().stop()  # It examines files on the GPU, and keeps its first driver.

@@ -108,10 +108,15 @@ def test_compiling_the_shaders_moves_no_state():
   assert compare(Running, lambda m: [m.f(row[None]) for row in X[:3]], "gpu")["gpu"]
 
 
-@pytest.mark.parametrize("io", ["int8", "int16"])
-def test_sound_quantised_kernels_pass(io, tmp_path):
-  outcome = on_gpu(dense, ROWS, tmp_path, samples=X, io=io)
-  assert outcome.status == "match", outcome.details
+def test_sound_int8_kernels_pass(tmp_path):
+  outcome = on_gpu(dense, ROWS, tmp_path, samples=X, io="int8")
+  assert (outcome.status, outcome.diagnosis.verdict) == ("match", "quantization")
+
+
+def test_an_int16_file_is_left_to_the_cpu_and_fails_its_validation(tmp_path):
+  outcome = on_gpu(dense, ROWS, tmp_path, samples=X, io="int16")
+  assert outcome.status == "inconclusive"
+  assert "All of the file fell back to the CPU" in outcome.details[0]
 
 
 def test_a_fault_of_the_accelerator_is_found_at_its_op(tmp_path):

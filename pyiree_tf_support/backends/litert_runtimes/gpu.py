@@ -18,7 +18,7 @@ from pyiree_tf_support.backends.runtimes.remarks import RuntimeRemarks
 from pyiree_tf_support.backends.runtimes.runtime import RuntimeWorker
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.workers.program import WorkerInstance, WorkerProgram
-from pyiree_tf_support.support.errors import BackendError, Stage
+from pyiree_tf_support.support.errors import BackendError, LinkFailure, Stage
 from pyiree_tf_support.support.facts import Fact
 
 # These choose Vulkan's driver, which a process then keeps.
@@ -102,7 +102,9 @@ class LiteRtGpu(StorableRuntime):
       return reason
     try:
       lack = self.choose_worker().ask("lack_of_device")
-    except BackendError as error:  # No file of the user's has been near it yet.
+    except BackendError as error:
+      if isinstance(error.failure, LinkFailure):
+        return None  # No reason to skip. Its files fail to load.
       lack = f"LiteRT's GPU accelerator cannot start: {error.failure.summary}"
     return f"{lack}. {_INSTALL}" if lack else None
 
