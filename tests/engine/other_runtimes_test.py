@@ -153,7 +153,8 @@ def test_a_result_says_what_it_vouches_for(files, run):
 
 @BOTH_PATHS
 def test_one_wrong_channel_of_an_int8_kernel_is_a_fault_at_its_op(files, run):
-  assert run(files["int8"], runtimes.OneChannelOff(1.0))[0]
+  sound, _ = run(files["int8"], runtimes.OneChannelOff(1.0))
+  assert sound and "not examined" not in str(sound)
   _, outcome = run(files["int8"], runtimes.OneChannelOff(1.1))
   diagnosis = outcome.diagnosis
   assert (outcome.status, diagnosis.verdict) == ("mismatch", "fault")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pyiree_tf_support.diagnosis import reference_facts, runtime_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
-from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict
+from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, Weights
 from pyiree_tf_support.diagnosis.validation_facts import Basis
 from pyiree_tf_support.engine import runtime_remarks
 from pyiree_tf_support.engine.call_results import CallResult
@@ -99,7 +99,10 @@ class Judge:
     decision.record(outcome, grounds, [*remarks, *saved])
     if outcome.status != Status.MATCH:
       return []
-    return outcomes.caveats(outcome.backend_id, grounds)
+    caveats = outcomes.caveats(outcome.backend_id, grounds)
+    if of_runtime.kernels_are_right and grounds.weights == Weights.CONFIRMED:
+      return [each for each in caveats if not isinstance(each, facts.PassedUnexamined)]
+    return caveats
 
   def _check_the_runtime(self, score: Score, examined: Diagnosis | None) -> RuntimeFinding:
     """Holds a file to itself on `cpu`, unless its kernels were examined or it is exact."""
