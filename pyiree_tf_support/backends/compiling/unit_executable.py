@@ -177,7 +177,10 @@ class UnitExecutable(RewritingExecutable):
     Only a refusal leads to an export. Any other failure is raised.
     """
     if self._needs_shapes(graph):
-      return NeedsExport(UsedOwnExport(graph.name, ExportCause.STATIC_SHAPES))
+      cause = ExportCause.RUNTIME_CANNOT_RESIZE
+      if self.job.settings.static_shapes:
+        cause = ExportCause.STATIC_SHAPES
+      return NeedsExport(UsedOwnExport(graph.name, cause))
     if graph not in self._stock_entries:
       return NeedsExport(UsedOwnExport(graph.name, self._why_it_is_no_entry(graph)))
     result = self._compile_in_group_or_alone(
@@ -237,7 +240,7 @@ class UnitExecutable(RewritingExecutable):
     return dataclasses.replace(result, warnings=(warning,)) if warning else result
 
   def _needs_shapes(self, graph: Graph) -> bool:
-    """Whether a graph has open shapes that the settings say to fix from each call's inputs."""
+    """Whether a graph has open shapes that are to be fixed from each call's inputs."""
     runtime = self.backend.runtime
     cannot_resize = runtime is not None and not runtime.resizes_inputs
     return (self.job.settings.static_shapes or cannot_resize) and graph.has_open_shapes

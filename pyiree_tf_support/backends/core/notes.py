@@ -23,6 +23,7 @@ class ExportCause(enum.Enum):
   """Why a call cannot run on a program that was made of the user's SavedModel as it is."""
 
   STATIC_SHAPES = enum.auto()
+  RUNTIME_CANNOT_RESIZE = enum.auto()
   REWRITTEN = enum.auto()
   NOT_A_SIGNATURE = enum.auto()
   NO_INPUT_SIGNATURE = enum.auto()

@@ -108,10 +108,10 @@ class MicroKernels(StorableRuntime):
 
   @property
   def takes_one_core(self) -> bool:
-    return True
+    return not self.python
 
   def timing_setup(self, threads: int) -> str:
-    return "1 thread, Micro's portable kernels on this machine, which says nothing of a board"
+    return "1 thread, Micro's portable kernels, which says nothing of a board"
 
   def script(self) -> str:
     return _FROM_A_FILE

@@ -41,8 +41,11 @@ _FOR_OPS = {
   "RFFT2D": _FOR_DTYPES["complex64"],
   "ethos-u": "Only an Ethos-U runs what Vela has compiled. Validate the file that Vela was given",
 }
-_FIX_THE_SIZES = "Convert with a batch size of 1, and every other size fixed"
 _REWRITE = "Write that layer with other ops, or move it out of the model"
+_FIX_THE_SIZES = (
+  "Convert with a batch size of 1 and every other size fixed. If the op remains, write that layer "
+  "with other ops"
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -140,9 +143,7 @@ def _remedy(trial: OpTrial) -> str:
     # An op that is missing would still be so with other numbers.
     if dtype in op.dtypes and (dtype in ("string", "complex64") or not trial.is_missing):
       return remedy
-  if op.has_open_size:
-    return f"{_FIX_THE_SIZES}. If the op remains: {_REWRITE[0].lower()}{_REWRITE[1:]}"
-  return _REWRITE
+  return _FIX_THE_SIZES if op.has_open_size else _REWRITE
 
 
 def _remedy_for_missing(op: CandidateOp) -> str | None:

@@ -59,6 +59,10 @@ class KernelFault(Fact):
   evidence: KernelGivesOtherShape | KernelGivesOtherValue
 
 
+class OpenBatchIsStoredAsOne(Fact):
+  """A wrong shape is the one stored for an open batch size, which the runtime does not work out."""
+
+
 class KernelOnItsOwn(Fact):
   """What a faulty kernel does in a file of that one op. What was not tried is None."""
 

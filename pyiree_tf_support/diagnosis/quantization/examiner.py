@@ -235,7 +235,8 @@ class FileExaminer:
   def _find_wrong_kernels(self, stored: Tensors, real: Tensors) -> None:
     """Checks each op on one call's tensors, and adds those that are wrong to `_wrong`."""
     for op in self._graph.ops:
-      if len(self._wrong) >= _MAX_WRONG_KERNELS:
+      has_lost_shape = any(each.has_other_shape for each in self._wrong.values())
+      if has_lost_shape or len(self._wrong) >= _MAX_WRONG_KERNELS:
         return
       # An `INPUT` is no kernel: it stands for quantising an input that the file takes as integers.
       if op.hides_steps or op.type == "INPUT" or op.index in self._wrong:

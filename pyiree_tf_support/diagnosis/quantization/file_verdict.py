@@ -22,6 +22,7 @@ from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   HeldTo,
   KernelFault,
   KernelOnItsOwn,
+  OpenBatchIsStoredAsOne,
   OpHindrance,
   OpNotExamined,
   OtherKernelFaults,
@@ -80,8 +81,9 @@ class FileVerdict:
     found, findings = self.found, self._findings
     try:
       found.check_worst_calls()
-      found.survey(draw)
-      findings.measured = found.examiner.measurements()
+      if not any(each.has_other_shape for each in found.examiner.wrong_kernels()):
+        found.survey(draw)
+        findings.measured = found.examiner.measurements()
     except Undecided as error:
       self._record_stop(error)
     self._report_differences()
@@ -171,6 +173,9 @@ class FileVerdict:
     fault = KernelFault(findings.placed(first.op), kernel_evidence.of(first, self.found.graph))
     cause = Cause(Verdict.FAULT, [fault], self.found.original.place_of(first.op.index))
     findings.causes.insert(0, cause)  # It stands even if the next step cannot be finished.
+    resizes = self.found.made.program.made_by.resizes_inputs
+    if first.has_other_shape and self.found.graph.has_open_batch and not resizes:
+      cause.facts.append(OpenBatchIsStoredAsOne())
     cause.facts.append(self._run_alone(first))
     if others:
       cause.facts.append(OtherKernelFaults(tuple(findings.placed(each.op) for each in others)))

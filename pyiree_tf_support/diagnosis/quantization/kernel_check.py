@@ -71,6 +71,11 @@ class WrongKernel:
   limit: np.ndarray
   excuse: ExtremeScales | DelegateInHalfPrecision | None = None
 
+  @property
+  def has_other_shape(self) -> bool:
+    """Whether its result has a wrong shape, so that the later ops get what they cannot take."""
+    return self.actual.shape != self.expected.shape
+
   def shows_in(self, function: OpFunction) -> bool:
     """Whether the op is also wrong when it is run in this other way."""
     result = function(self.inputs)[self.position]

@@ -8,6 +8,7 @@ from pyiree_tf_support.reports.words.table import sentence, words_for
 
 _EXPORT_CAUSES = {
   ExportCause.STATIC_SHAPES: "--static_shapes changes its signature",
+  ExportCause.RUNTIME_CANNOT_RESIZE: "its signature leaves a size open, which the runtime cannot",
   ExportCause.REWRITTEN: "the backend rewrites it",
   ExportCause.NOT_A_SIGNATURE: "it is no signature",
   ExportCause.NO_INPUT_SIGNATURE: "it has no input_signature",

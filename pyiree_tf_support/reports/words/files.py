@@ -17,6 +17,7 @@ from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   LossIsTheReferences,
   NonFiniteOnOneSide,
   OnlyKernelsChecked,
+  OpenBatchIsStoredAsOne,
   OpHindrance,
   OpNotExamined,
   OpsOnlyRound,
@@ -73,6 +74,15 @@ def _other_value(fact: KernelGivesOtherValue) -> Iterator[str]:
 
 def _element(value: float | str) -> str:
   return value if isinstance(value, str) else f"{value:.4g}"
+
+
+@words_for.register
+def _open_batch_is_stored_as_one(_: OpenBatchIsStoredAsOne) -> Iterator[str]:
+  yield (
+    "  The file leaves its batch size open, so each size that depends on that is stored as 1, and "
+    "this runtime keeps the stored shapes."
+  )
+  yield "  Convert with a batch size of 1, as with keras.Input(shape, batch_size=1)."
 
 
 @words_for.register
