@@ -103,6 +103,14 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_file_arguments(parser: argparse.ArgumentParser) -> None:
   group = parser.add_argument_group("how to run a compiled file")
+  group.add_argument(
+    "--runtime",
+    action="append",
+    default=[],
+    metavar="NAME",
+    help="What runs the files: cpu, the default; fp16, gpu or micro; a release, such as "
+    "tflite-runtime==2.14.0; or one that a package adds. Repeat it for several.",
+  )
   group.add_argument("--device", help="IREE's device, such as local-task or cuda://1.")
   group.add_argument(
     "--parameters",
@@ -137,8 +145,14 @@ def file_options_of(arguments: argparse.Namespace) -> FileOptions:
     outputs=pairs_of("map_output", arguments.map_output, example),
   )
   parameters = given_parameters.assign(_files_of(arguments), arguments.parameters)
+  runtimes = tuple(dict.fromkeys(name.strip().lower() for name in arguments.runtime))
   return FileOptions(
-    names, arguments.device, arguments.delegate, parameters=parameters, python=arguments.python
+    names,
+    arguments.device,
+    arguments.delegate,
+    parameters=parameters,
+    runtimes=runtimes or FileOptions.runtimes,
+    python=arguments.python,
   )
 
 
