@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
+from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.core.executable import Session
 from pyiree_tf_support.backends.core.programs import Job
 from pyiree_tf_support.backends.forecast import Forecast
@@ -118,12 +119,13 @@ class Runner:
 def trace_fields(module_name: str, named: NamedBackend) -> dict[str, Any]:
   """Returns what a trace says of the module and the backend that it was made on."""
   backend = named.backend
+  tolerance = abilities.trace_tolerance(backend)
   return {
     "module_name": module_name,
     "backend_name": named.name,
     "backend_id": named.id,
     "backend_driver": backend.driver,
-    "backend_tolerance": (backend.rtol, backend.atol),
+    "backend_tolerance": (tolerance.rtol, tolerance.atol),
     "iree_serializable": backend.predecessor.iree_serializable,
     "tflite_serializable": backend.predecessor.tflite_serializable,
   }

@@ -13,11 +13,17 @@ class Verdict(enum.StrEnum):
 
   FAULT = "fault"
   DIFFERENT_MODEL = "different_model"
+  OVERFLOW = "overflow"
+  UNDERFLOW = "underflow"
   UNSUPPORTED = "unsupported"
   UNDETERMINED = "undetermined"
   CALIBRATION = "calibration"
   QUANTIZATION = "quantization"
   ROUNDING = "rounding"
+
+
+# A file with one of these fails, whatever its figures are.
+FAILING = (Verdict.FAULT, Verdict.DIFFERENT_MODEL, Verdict.OVERFLOW, Verdict.UNDERFLOW)
 
 
 def gravest_first(verdict: str) -> int:
@@ -75,6 +81,7 @@ class Diagnosis:
   Attributes:
     verdict: `rounding`, `fault` or `undetermined`. For a file that is prebuilt or quantised, also
       `different_model`, `calibration` or `quantization`. For a refusal, also `unsupported`.
+      In half precision, also `overflow` or `underflow`.
     source: The user's `file:line`.
     reproducer: A folder with `run.sh`.
     reason: An error's message. Otherwise `reports/` fills it in, from each `Because` in `facts`.

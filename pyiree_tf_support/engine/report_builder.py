@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.diagnosis.budget import Undecided, Unfinished
 from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict
 from pyiree_tf_support.engine import (
@@ -26,7 +27,6 @@ from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.call import ModuleCall, describe_call
 from pyiree_tf_support.traces.recording import CallRecord, Recording
-from pyiree_tf_support.values.tolerance import Tolerance
 
 if TYPE_CHECKING:  # These load TensorFlow.
   from pyiree_tf_support.backends.runner import Runner
@@ -68,7 +68,7 @@ class ReportBuilder(ReportStore):
     self._complete_and_save(outcome, target, wrong_calls)
     if (
       outcome.status == Status.MATCH
-      and _is_prebuilt_or_quantized(runner)
+      and _has_a_wide_tolerance(runner)
       and not self._test.is_validation
     ):
       self._apply_pass_rule(outcome, target, calls)
@@ -112,7 +112,7 @@ class ReportBuilder(ReportStore):
     judge.add_remarks(
       report,
       self.reference.trace,
-      [Tolerance(runner.backend.rtol, runner.backend.atol) for runner in targets],
+      [abilities.trace_tolerance(runner.backend) for runner in targets],
       tolerance_decides=not self._test.is_validation,
       requires_values=self._test.requires_values,
     )
@@ -203,12 +203,13 @@ def _uses_onednn() -> bool | None:
     return None
 
 
-def _is_prebuilt_or_quantized(runner: "Runner") -> bool:
-  """Whether a target is prebuilt or quantised.
+def _has_a_wide_tolerance(runner: "Runner") -> bool:
+  """Whether a target is prebuilt, quantised or in half precision.
 
   Such a file can match within its tolerance, and still be another model or have lost a channel.
   """
-  return runner.backend.is_prebuilt or runner.backend.quantizes
+  backend = runner.backend
+  return backend.is_prebuilt or backend.quantizes or abilities.is_in_half_precision(backend)
 
 
 def _not_compiled(backend_id: str, index: int, call: ModuleCall, error: BackendError) -> Outcome:

@@ -142,7 +142,10 @@ def _is_bug(
     return False  # The diagnosis has found a cause that is no fault, such as rounding.
   if status != Status.MISMATCH:
     return True  # No rounding explains a crash.
-  return not backend.quantizes and deviation.is_beyond_rounding(miss.program, miss.deviation)
+  if backend.quantizes:
+    return False
+  in_half = abilities.is_in_half_precision(backend)
+  return deviation.is_beyond_rounding(miss.program, miss.deviation, in_half)
 
 
 def _is_explained(outcome: Outcome) -> bool:

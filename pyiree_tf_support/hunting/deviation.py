@@ -11,6 +11,8 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from pyiree_tf_support.backends.compiling import abilities
+from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.hunting.program import RandomProgram, evaluate
 from pyiree_tf_support.values import dtypes
 
@@ -77,39 +79,52 @@ def tolerance(program: RandomProgram, quantizes: bool = False) -> float:
   return max(by_dtype, _QUANTIZED_TOLERANCE) if quantizes else by_dtype
 
 
-def is_beyond_rounding(program: RandomProgram, observed: Deviation) -> bool:
+def tolerance_on(backend: Backend, program: RandomProgram) -> float:
+  """Returns the `tolerance` on a backend. One in half precision has at least that of float16."""
+  found = tolerance(program, backend.quantizes)
+  return max(found, _TOLERANCES["float16"]) if abilities.is_in_half_precision(backend) else found
+
+
+def is_beyond_rounding(program: RandomProgram, observed: Deviation, in_half: bool = False) -> bool:
   """Whether the `observed` deviation is far larger than any that shaking the program causes.
 
   A program with a near tie, such as a comparison of almost equal values, moves a lot when it is
   shaken. So a deviation there is not beyond rounding. In doubt, the answer is False.
+  With `in_half`, float32 values are shaken as float16 ones are.
   """
   if not all(np.isfinite(value).all() for value in program.tensors):
     return False  # TensorFlow often does not define what an op does with NaN or infinity.
+  floats = [value for value in program.tensors if dtypes.is_float(value.dtype)]
+  if in_half and not all(np.all(np.abs(value) <= np.finfo(np.float16).max) for value in floats):
+    return False  # An overflow is no bug of the backend.
   random = np.random.default_rng(0)
   expected = [program.values[name] for name in program.outputs]
   rounding_size = tolerance(program)
   for _ in range(_SHAKES):
     try:
-      results = _run_shaken(program, random)
+      results = _run_shaken(program, random, in_half)
     except tf.errors.OpError:  # Rounding alone can make this program fail.
       return False
     rounding_size = max(rounding_size, between(expected, results).size)
   return observed.size > _BEYOND_SHAKING * rounding_size
 
 
-def _run_shaken(program: RandomProgram, random: np.random.Generator) -> list[np.ndarray]:
+def _run_shaken(
+  program: RandomProgram, random: np.random.Generator, in_half: bool
+) -> list[np.ndarray]:
   """Runs a program with each input, and each line's result, shaken."""
-  tensors = {name: _shaken(program.values[name], random) for name in program.inputs}
+  tensors = {name: _shaken(program.values[name], random, in_half) for name in program.inputs}
   variables = program.new_variables()
   for line in program.lines:
     result = np.asarray(evaluate(line, tensors, variables))
-    tensors[line.name] = _shaken(result, random)
+    tensors[line.name] = _shaken(result, random, in_half)
   return [np.asarray(tensors[name]) for name in program.outputs]
 
 
-def _shaken(value: np.ndarray, random: np.random.Generator) -> tf.Tensor:
+def _shaken(value: np.ndarray, random: np.random.Generator, in_half: bool) -> tf.Tensor:
   if not dtypes.is_float(value.dtype):
     return tf.constant(value)
   steps = random.choice([-_SHAKE_EPSILONS, _SHAKE_EPSILONS], value.shape)
-  noise = steps * np.finfo(value.dtype).eps * np.maximum(np.abs(value), _LEAST_SHAKEN_SIZE)
+  computed_in = np.dtype(np.float16) if in_half and value.dtype == np.float32 else value.dtype
+  noise = steps * np.finfo(computed_in).eps * np.maximum(np.abs(value), _LEAST_SHAKEN_SIZE)
   return tf.constant((value + noise).astype(value.dtype))

@@ -211,7 +211,7 @@ class Screen:
       for outputs in results:
         actual += [outputs[position] for position in range(start, end)]
       observed = deviation.between(_expected(program, len(results)), actual)
-      if observed.size > deviation.tolerance(program, self.named.backend.quantizes):
+      if observed.size > deviation.tolerance_on(self.named.backend, program):
         misses.append(Miss(program, WRONG_VALUE, route, deviation=observed, batch=programs))
       start = end
     return misses

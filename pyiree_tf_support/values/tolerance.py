@@ -65,3 +65,6 @@ class Tolerance:
 
 BY_DTYPE = Tolerance()
 EXACT = Tolerance(0.0, 0.0)
+# For a trace on a runtime that computes in float16. It is ten epsilons and not one, since there
+# every op of the model rounds, and so does each step of a sum.
+IN_HALF_PRECISION = Tolerance(1e-2, 1e-2)

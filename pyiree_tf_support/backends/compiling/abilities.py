@@ -19,6 +19,7 @@ from pyiree_tf_support.backends.runtimes.standalone import Standalone, copy_stan
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.support.settings import Settings
+from pyiree_tf_support.values.tolerance import IN_HALF_PRECISION, Tolerance
 
 # A method's name, and its inputs by name.
 CalibrationSample = tuple[str, Mapping[str, np.ndarray]]
@@ -195,6 +196,20 @@ def on_route(backend: Backend, settings: Settings, route: str | None) -> Setting
 def is_on_users_runtime(backend: Backend) -> bool:
   """Whether it runs on a user's `Runtime`, whose kernels no examination of a file can try."""
   return backend.runtime is not None and not isinstance(backend.runtime, StorableRuntime)
+
+
+def is_in_half_precision(backend: Backend) -> bool:
+  """Whether its runtime computes float32 ops in float16."""
+  return backend.runtime is not None and backend.runtime.precision == "float16"
+
+
+def trace_tolerance(backend: Backend) -> Tolerance:
+  """Returns the tolerance for a trace's calls that give none.
+
+  A validation does not use the one for half precision, which it would take for a requirement.
+  """
+  own = Tolerance(backend.rtol, backend.atol)
+  return own.otherwise(IN_HALF_PRECISION) if is_in_half_precision(backend) else own
 
 
 def needs_calibration(backend: Backend) -> bool:

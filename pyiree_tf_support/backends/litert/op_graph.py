@@ -174,7 +174,7 @@ class OpGraphReader:
       inputs=inputs,
       outputs=tuple(outputs),
       arithmetic=arithmetic,
-      role=_role_of(op_type),
+      role=role_of(op_type),
       is_approximate=op_type in _APPROXIMATE,
       rounds_constants=_is_any_rounded([*constants, *inside]),
       constants=tuple(index for index in operands if self._is_real_constant(index)),
@@ -239,7 +239,7 @@ class OpGraphReader:
     return self._is_constant(index) and is_real(self._stored_tensor(index))
 
 
-def _role_of(op_type: str) -> OpRole | None:
+def role_of(op_type: str) -> OpRole | None:
   for role, types in _TYPES_BY_ROLE.items():
     if op_type in types:
       return role

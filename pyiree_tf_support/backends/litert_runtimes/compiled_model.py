@@ -16,9 +16,6 @@ from pyiree_tf_support.backends.litert import flatbuffer
 from pyiree_tf_support.backends.litert.runtime import LiteRtRuntime
 from pyiree_tf_support.support.errors import summarize_exception
 
-# XNNPACK's flags: 1 and 2 are its defaults, for int8 and uint8 ops, and 4 forces float16.
-_XNNPACK_IN_HALF_PRECISION = 1 | 2 | 4
-
 
 class CompiledModelRuntime(LiteRtRuntime):
   """A file on `CompiledModel`. A subclass says how it is compiled, in `compile_options`.
@@ -111,14 +108,6 @@ class CompiledModelRuntime(LiteRtRuntime):
   @functools.cached_property
   def _plain(self) -> LiteRtRuntime:
     return self._load_plain()
-
-
-class HalfPrecisionRuntime(CompiledModelRuntime):
-  """XNNPACK, made to compute float32 ops in float16."""
-
-  def compile_options(self) -> Options:
-    cpu = CpuOptions(num_threads=self.threads, xnnpack_flags=_XNNPACK_IN_HALF_PRECISION)
-    return Options(HardwareAccelerator.CPU, cpu)
 
 
 class _CompiledFunction:

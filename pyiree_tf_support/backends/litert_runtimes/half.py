@@ -1,8 +1,25 @@
 """The runtime `fp16`: half precision, as phones compute it, on any host."""
 
+from pathlib import Path
+
 from pyiree_tf_support.backends.litert import tflite
+from pyiree_tf_support.backends.runtimes.remarks import RuntimeRemarks
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
+from pyiree_tf_support.backends.workers.program import WorkerProgram
+from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values import text
+
+
+class OpsInFloat32(Fact):
+  """XNNPACK lacks these types of op, so LiteRT's own kernels ran them in float32."""
+
+  types: tuple[str, ...]
+
+
+class NothingInHalfPrecision(Fact):
+  """No op of a file ran in half precision. With `has_float_ops`, some might on a phone."""
+
+  has_float_ops: bool
 
 
 class LiteRtInHalfPrecision(StorableRuntime):
@@ -15,6 +32,18 @@ class LiteRtInHalfPrecision(StorableRuntime):
   def takes_one_core(self) -> bool:
     return True
 
+  def remarks_on(self, program: WorkerProgram) -> RuntimeRemarks:
+    """Names the ops that stayed in float32, and doubts a file in which they all did."""
+    content = Path(program.file).read_bytes()
+    in_half, in_float32 = self.choose_worker().ask("float_ops", content=content)
+    figures = {"ops_in_half_precision": in_half, "ops_in_float32": in_float32}
+    notes: list[Fact] = [OpsInFloat32(tuple(in_float32))] if in_float32 else []
+    if in_half:
+      return RuntimeRemarks(notes, figures=figures)
+    if in_float32:
+      return RuntimeRemarks(notes, NothingInHalfPrecision(has_float_ops=True), figures)
+    return RuntimeRemarks([NothingInHalfPrecision(has_float_ops=False)], figures=figures)
+
   def timing_setup(self, threads: int) -> str:
     return f"{text.count(threads, 'thread')}, XNNPACK in float16"
 
@@ -22,7 +51,7 @@ class LiteRtInHalfPrecision(StorableRuntime):
 def on_half_precision() -> LiteRtInHalfPrecision:
   return LiteRtInHalfPrecision(
     name="fp16",
-    worker_class=f"{__package__}.compiled_model:HalfPrecisionRuntime",
+    worker_class=f"{__package__}.half_worker:HalfPrecisionRuntime",
     suffix=tflite.SUFFIX,
     package=tflite.PACKAGE,
   )

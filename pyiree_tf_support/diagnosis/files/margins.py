@@ -83,7 +83,7 @@ def decibels(signal: float, error: float) -> float:
   return round(min(max(ratio, -limit), limit), 2)
 
 
-def _typical_size(array: np.ndarray, quantile: float) -> float:
+def typical_size(array: np.ndarray, quantile: float) -> float:
   """Returns a quantile of the sizes of the elements that are finite and not zero."""
   sizes = np.abs(glance(array))
   sizes = sizes[(sizes > 0) & (sizes < np.inf)]
@@ -101,7 +101,7 @@ def float_rounding(expected: np.ndarray) -> np.ndarray:
   sizes = np.abs(expected)
   if not np.isfinite(sizes.max(initial=0)):
     sizes = np.where(np.isfinite(sizes), sizes, 0)
-  floor = _typical_size(expected, quantile=0.25)  # So low that a mask's huge values leave it be.
+  floor = typical_size(expected, quantile=0.25)  # So low that a mask's huge values leave it be.
   return np.asarray(_FLOAT32_MARGIN * (sizes + floor) + _TINY)
 
 
@@ -133,7 +133,7 @@ def usual_error(effects: Iterable[np.ndarray], expected: np.ndarray) -> np.ndarr
     return np.where(is_ever_tipped, np.inf, 0)
   squares = [np.square(effect, dtype=np.float64) for effect in itertools.islice(effects, DRAWS)]
   usual = np.sqrt(np.mean(squares, axis=0))
-  usual = np.maximum(usual, _typical_size(usual, quantile=0.5))
+  usual = np.maximum(usual, typical_size(usual, quantile=0.5))
   return np.maximum(usual, float_rounding(expected))
 
 

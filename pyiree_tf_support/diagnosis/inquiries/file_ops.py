@@ -18,7 +18,7 @@ from pyiree_tf_support.diagnosis.quantization import source_original
 from pyiree_tf_support.diagnosis.quantization.file_verdict import FileVerdict
 from pyiree_tf_support.diagnosis.quantization.original import OpDifference
 from pyiree_tf_support.diagnosis.quantization.source_conversion import FreshConversion
-from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.diagnosis.result import Diagnosis, gravest_first
 from pyiree_tf_support.models.method import BoundCall
 
 
@@ -28,11 +28,13 @@ class InsideView:
 
   Attributes:
     differences: Where the function with the gravest finding departs from the source.
+    of_runtime: In half precision, the diagnosis if the file is taken to be the source.
   """
 
   diagnosis: Diagnosis
   differences: Sequence[OpDifference]
   is_quantized: bool
+  of_runtime: Diagnosis | None = None
 
 
 def with_layer_table(diagnosis: Diagnosis, case: Case, budget: Budget) -> Diagnosis:
@@ -61,7 +63,11 @@ def look_inside(case: Case, fresh_build: Backend | None, budget: Budget) -> Insi
   order = ReproducerOrder(job, case.folder, case.in_words) if fresh_build else None
   diagnosis, examination = function_findings.joined(findings, order)
   differences = list(examination.original.differences.values())
-  return InsideView(diagnosis, differences, examination.graph.is_quantized)
+  of_runtime = [each.of_runtime for each in findings if each.of_runtime]
+  gravest = None
+  if len(of_runtime) == len(findings):
+    gravest = min(of_runtime, key=lambda each: gravest_first(each.verdict))
+  return InsideView(diagnosis, differences, examination.graph.is_quantized, gravest)
 
 
 def _examine_functions(
@@ -102,4 +108,6 @@ def _examine(
   diagnosis = verdict.reach([call.inputs for call in drawn], is_too_lossy)
   if diagnosis.op_name:
     diagnosis = dataclasses.replace(diagnosis, call=history.first_differing(calls).number)
-  return FunctionFinding(calls[0].graph.name, diagnosis, examination, verdict.wrong)
+  return FunctionFinding(
+    calls[0].graph.name, diagnosis, examination, verdict.wrong, verdict.of_runtime()
+  )

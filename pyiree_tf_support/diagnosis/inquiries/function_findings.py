@@ -16,12 +16,16 @@ from pyiree_tf_support.support.facts import Statement
 
 @dataclasses.dataclass(frozen=True)
 class FunctionFinding:
-  """What was found in one function. `wrong` is a kernel that is at fault on its own."""
+  """What was found in one function. `wrong` is a kernel that is at fault on its own.
+
+  `of_runtime` is as `FileVerdict` gives it.
+  """
 
   function: str
   diagnosis: Diagnosis
   examination: Examination
   wrong: WrongKernel | None
+  of_runtime: Diagnosis | None = None
 
 
 @dataclasses.dataclass(frozen=True)

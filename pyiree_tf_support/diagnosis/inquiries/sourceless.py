@@ -13,6 +13,7 @@ from pyiree_tf_support.backends.core.opened_file import Arrays, FileCalls, FileF
 from pyiree_tf_support.diagnosis.budget import Budget, Undecided, Unfinished
 from pyiree_tf_support.diagnosis.inquiries import function_findings
 from pyiree_tf_support.diagnosis.inquiries.function_findings import FunctionFinding, ReproducerOrder
+from pyiree_tf_support.diagnosis.quantization import half_verdict
 from pyiree_tf_support.diagnosis.quantization.answers_original import AnswersOriginal
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.examination_facts import (
@@ -59,6 +60,7 @@ class SourcelessCase:
     of_lost_classes: Those of samples of a class that it has lost, which a draw may lack.
     is_too_lossy: It fails on its figures even if it is sound, and so needs advice.
     is_made_up: The inputs were generated, and are not the user's.
+    is_quantized: The target stores some of its values with less precision than float32.
     reproducer: None to write none.
   """
 
@@ -70,6 +72,7 @@ class SourcelessCase:
   of_lost_classes: Sequence[Arrays] = ()
   is_too_lossy: bool = False
   is_made_up: bool = False
+  is_quantized: bool = False
   reproducer: ReproducerOrder | None = None
 
   @property
@@ -83,7 +86,19 @@ def diagnose(case: SourcelessCase, budget: Budget) -> Diagnosis:
     try:
       return _diagnose_users_runtime(case, budget) or _examine(case, budget)
     except Undecided as error:
-      return undetermined(error)
+      return _unexamined(case, error)
+
+
+def _is_in_half(case: SourcelessCase) -> bool:
+  return case.target.calls_for(case.worst[0].inputs).program.made_by.precision == "float16"
+
+
+def _unexamined(case: SourcelessCase, error: Undecided) -> Diagnosis:
+  if case.is_quantized or not _is_in_half(case):
+    return undetermined(error)
+  outputs = [output for call in case.worst for output in call.outputs]
+  pairs = [(each.actual, each.expected) for each in outputs if each.expected is not None]
+  return half_verdict.unexamined(error, pairs)
 
 
 def _examine(case: SourcelessCase, budget: Budget) -> Diagnosis:
@@ -134,6 +149,8 @@ def _diagnose_sound_float(examination: Examination) -> Diagnosis:
   if isinstance(original, FileOriginal) and original.reference.graph.is_quantized:
     verdict = Verdict.QUANTIZATION
     return Diagnosis(verdict, facts=(LossIsTheReferences(),), causes=(verdict,))
+  if examination.file.is_in_half:
+    return half_verdict.of_sound_ops(examination)
   if _first_beyond_rounding(examination.file, examination.calls):
     return undetermined(OnlyKernelsChecked())
   return _rounding(examination.calls)
@@ -146,6 +163,8 @@ def _diagnose_users_runtime(case: SourcelessCase, budget: Budget) -> Diagnosis |
   """
   inputs = case.worst[0].inputs
   if not case.has_answers or getattr(case.target.calls_for(inputs).program, "opener", None):
+    return None
+  if _is_in_half(case):  # The examination then simulates that runtime.
     return None
   file = FileUnderExamination(_on_cpu(case.target), inputs, budget)
   if file.graph.is_quantized:

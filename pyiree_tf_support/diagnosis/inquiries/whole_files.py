@@ -29,7 +29,6 @@ from pyiree_tf_support.diagnosis.inquiries.file_ops import InsideView
 from pyiree_tf_support.diagnosis.obstacles import Hindered, Obstacle
 from pyiree_tf_support.diagnosis.result import Because, Diagnosis, Verdict, undetermined
 from pyiree_tf_support.diagnosis.search import swapped_outputs
-from pyiree_tf_support.diagnosis.search.search_facts import SwappedOutputs
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.compare import FindingKind
 
@@ -48,12 +47,8 @@ def diagnose(case: Case, fresh_build: Backend, budget: Budget) -> Diagnosis:
 def _diagnose_values(case: Case, fresh_build: Backend, budget: Budget) -> Diagnosis:
   """Explains why a file that has run gives other outputs than the reference."""
   backend = case.target.runner.backend
-  if backend.is_prebuilt:
-    swapped = swapped_outputs.find(case.reference.trace, case.target.trace)
-    # A swap needs a verdict that fails. Left undetermined, a file with its logits and probabilities
-    # swapped could meet a requirement on accuracy, since both choose the same class.
-    if swapped:
-      return _diagnose_swap(swapped, case, budget)
+  if swap := diagnose_swap(case, budget):
+    return swap
   try:
     inside = file_ops.look_inside(case, fresh_build, budget)
   except Undecided as error:
@@ -71,11 +66,19 @@ def _diagnose_values(case: Case, fresh_build: Backend, budget: Budget) -> Diagno
   )
 
 
-def _diagnose_swap(swapped: SwappedOutputs, case: Case, budget: Budget) -> Diagnosis:
+def diagnose_swap(case: Case, budget: Budget) -> Diagnosis | None:
   """Blames a user's runtime for swapped outputs if the file has them right on the default one.
 
-  Otherwise the file's outputs were matched with the wrong ones of the source.
+  Otherwise the file's outputs were matched with the wrong ones of the source. Returns None if no
+  outputs of a prebuilt file are swapped.
   """
+  if not case.target.runner.backend.is_prebuilt:
+    return None
+  # A swap needs a verdict that fails. Left undetermined, a file with its logits and probabilities
+  # swapped could meet a requirement on accuracy, since both choose the same class.
+  swapped = swapped_outputs.find(case.reference.trace, case.target.trace)
+  if not swapped:
+    return None
   default_backend = on_default_runtime(case.target.runner.backend)
   if default_backend:
     on_cpu = fresh_builds.repeated_on(default_backend, case, budget, like=case.target)

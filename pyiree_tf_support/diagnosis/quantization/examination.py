@@ -17,6 +17,7 @@ from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   NonFiniteOnOneSide,
   ShownTensorsChangeAnswers,
 )
+from pyiree_tf_support.diagnosis.quantization.half_run import HalfFinding
 from pyiree_tf_support.diagnosis.quantization.original import Original
 from pyiree_tf_support.diagnosis.quantization.remote import FileUnderExamination
 from pyiree_tf_support.diagnosis.quantization.worst_calls import WorstCall, joined
@@ -59,6 +60,7 @@ class Examination:
     has_lost_samples: Some were chosen for being of a lost class, so they are no fair draw. The
       caller sets this.
     doubts: Why a part of the file could not be examined. The original adds to the same list.
+    in_half: On a runtime in half precision, what explains each call of the file that differs.
   """
 
   def __init__(
@@ -71,6 +73,7 @@ class Examination:
     self.budget = budget
     self.samples: list[Arrays] = []
     self.has_lost_samples = False
+    self.in_half: list[HalfFinding] = []
     self._work_of_a_call = 0  # In elements.
     self.file = FileUnderExamination(file_calls, calls[0].inputs, budget)
     self.made = self.file.made
@@ -156,6 +159,11 @@ class Examination:
     It adds a doubt if the file now gives other outputs than it gave the test, or if only one of the
     file and the reference has a NaN or an infinity.
     """
+    if self.file.is_in_half:
+      answers = {output.position: output.actual for output in call.outputs}
+      for number, batch in enumerate(batches):
+        self.in_half.append(self.examiner.check_in_half(batch, answers, number))
+      return
     results = [self.examiner.check_kernels(batch) for batch in batches]
     for output in call.outputs:
       again = joined([result[output.position] for result in results], like=output.actual)

@@ -7,7 +7,7 @@ a `real` one is dequantised. The "ends" are the outputs and the logits (`ends.py
 import dataclasses
 import pkgutil
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -23,13 +23,18 @@ from pyiree_tf_support.backends.core.opened_file import (
 from pyiree_tf_support.diagnosis.files import margins
 from pyiree_tf_support.diagnosis.quantization import ends, kernel_check
 from pyiree_tf_support.diagnosis.quantization.costs import Costs
+from pyiree_tf_support.diagnosis.quantization.half_run import HalfFinding, HalfRun
 from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
 from pyiree_tf_support.diagnosis.quantization.ranges import Ranges, Recalibration
 from pyiree_tf_support.diagnosis.quantization.twin import FloatTwin
+from pyiree_tf_support.diagnosis.quantization.worst_calls import part_of
 from pyiree_tf_support.values import dtypes
 
 # Each wrong kernel holds on to its tensors, and a message names only the first few.
 _MAX_WRONG_KERNELS = 8
+
+# Where the tensors of a run in half precision come from: the runtime, or rounding those of float32.
+HalfTensors = Literal["shown", "simulated"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,9 +77,13 @@ class FileExaminer:
 
   Args:
     opener: The `module:name` of an `OpenedFile`, which is given the path and the other arguments.
+    half: None, unless the file is examined for a runtime that computes in half precision.
   """
 
-  def __init__(self, path: str, opener: str, **arguments: object) -> None:
+  def __init__(
+    self, path: str, opener: str, half: HalfTensors | None = None, **arguments: object
+  ) -> None:
+    self._half = half
     np.seterr(all="ignore")
     self._file: OpenedFile = pkgutil.resolve_name(opener)(path, **arguments)
     self._graph = self._file.graph
@@ -143,6 +152,31 @@ class FileExaminer:
     """Checks each kernel on one call, and returns the file's results."""
     real = self._run_file(inputs, checks_kernels=True)
     return [real[index] for index in self._graph.outputs]
+
+  def check_in_half(
+    self, inputs: Arrays, answers: Mapping[int, np.ndarray], batch: int
+  ) -> HalfFinding:
+    """Checks each kernel on one call in half precision, and explains the test's answers.
+
+    Args:
+      answers: By the output's position. They may be of several calls, of which this is `batch`.
+    """
+    run = self._run_in_half(inputs, self._file.run(inputs))
+    own = {}
+    for position, answer in answers.items():
+      index = self._graph.outputs[position]
+      if index in self._graph.producers:
+        own[index] = part_of(answer, batch, like=run.floats[index])
+    return run.explain(own)
+
+  def _run_in_half(self, inputs: Arrays, stored: Tensors) -> HalfRun:
+    if self._half == "simulated":
+      return HalfRun(self._twin, inputs, seen=None, stored=None)
+    real = {index: self._real(index, array) for index, array in stored.items()}
+    run = HalfRun(self._twin, inputs, real, stored)
+    for wrong in run.wrong[: _MAX_WRONG_KERNELS - len(self._wrong)]:
+      self._wrong.setdefault(wrong.op.index, wrong)
+    return run
 
   def add_sample(self, inputs: Arrays, checks_kernels: bool, measures: bool) -> list[np.ndarray]:
     """Adds a call that is a fair draw, and returns the twin's results.
@@ -224,7 +258,9 @@ class FileExaminer:
     """Makes a call on the real runtime, and returns the values that its tensors stand for."""
     stored = self._file.run(inputs)
     real = {index: self._real(index, array) for index, array in stored.items()}
-    if checks_kernels:
+    if checks_kernels and self._half == "shown":
+      self._run_in_half(inputs, stored)
+    elif checks_kernels and not self._half:
       self._find_wrong_kernels(stored, real)
     return real
 

@@ -10,6 +10,7 @@ from pyiree_tf_support.diagnosis.files.differences import FilePlace, ModelDiffer
 from pyiree_tf_support.diagnosis.graph.graph_facts import SourceOp
 from pyiree_tf_support.diagnosis.quantization import (
   calibration,
+  half_verdict,
   kernel_evidence,
   layer_rows,
   ordinary_loss,
@@ -39,7 +40,7 @@ from pyiree_tf_support.diagnosis.result import (
   gravest_first,
 )
 from pyiree_tf_support.diagnosis.weights.pair_facts import ReferenceDiffers
-from pyiree_tf_support.support.facts import Fact
+from pyiree_tf_support.support.facts import Fact, Statement
 
 # Each op that cannot be examined is a doubt of its own, so only this many are named.
 _MAX_UNEXAMINED_OPS = 4
@@ -69,6 +70,7 @@ class FileVerdict:
     self._is_made_up = is_made_up
     self._findings = FileFindings(found)
     self._is_unfinished = False
+    self._of_runtime: list[Cause] | None = None  # Set once the runtime has been examined.
 
   def reach(self, draw: Sequence[Arrays], is_too_lossy: bool | None) -> Diagnosis:
     """Examines the function, and returns what was found.
@@ -87,16 +89,39 @@ class FileVerdict:
     self._report_differences()
     try:
       kernels = found.examiner.wrong_kernels()
-      self._report_faults([each for each in kernels if not each.excuse])
+      of_file = list(findings.causes)
+      faulty = [each for each in kernels if not each.excuse]
+      self._report_faults(faulty)
+      in_half = half_verdict.causes(findings, has_wrong_kernel=bool(faulty))
+      findings.causes += in_half
+      if found.in_half and not self._is_unfinished:
+        self._of_runtime = [cause for cause in findings.causes if cause not in of_file]
       self._doubt_unexamined_ops()
-      if findings.measured and found.graph.is_quantized:
+      if findings.measured and found.graph.is_quantized and not in_half:
         self._report_loss(kernels, is_too_lossy)
     except Undecided as error:
       self._record_stop(error)
     if found.doubts:
       cause = Cause(Verdict.UNDETERMINED, [ExaminationDoubt(why) for why in found.doubts])
       findings.causes.append(cause)
-    return self._diagnosis()
+    if not findings.causes and found.original.kind == HeldTo.SOURCE:
+      return self.of_runtime() or self._diagnosis(findings.causes, found.doubts)
+    return self._diagnosis(findings.causes, found.doubts)
+
+  def of_runtime(self) -> Diagnosis | None:
+    """After `reach` in half precision, returns the diagnosis if the file is taken to be right.
+
+    It is None if that is not known, as for a quantised file whose runtime does nothing wrong.
+    """
+    if self._of_runtime:
+      return self._diagnosis(self._of_runtime, doubts=())
+    if self._of_runtime is None or self.found.graph.is_quantized:
+      return None
+    return dataclasses.replace(half_verdict.of_sound_ops(self.found), layers=self._layers())
+
+  def _layers(self) -> tuple[layer_rows.LayerRow, ...]:
+    """Returns the table of layers, unless its figures would be those of another runtime."""
+    return () if self.found.file.is_stand_in else layer_rows.table_of(self._findings)
 
   def _record_stop(self, error: Undecided) -> None:
     """Adds the error that has stopped a step as a doubt, and notes if it is an `Unfinished`."""
@@ -104,29 +129,29 @@ class FileVerdict:
       self._is_unfinished = True
     self.found.original.doubt(str(error))
 
-  def _diagnosis(self) -> Diagnosis:
+  def _diagnosis(self, found: Sequence[Cause], doubts: Sequence[Statement]) -> Diagnosis:
     """Returns the diagnosis: the verdict and place of the gravest cause, and the facts of all."""
     findings = self._findings
-    causes = sorted(findings.causes, key=lambda cause: gravest_first(cause.verdict))
+    causes = sorted(found, key=lambda cause: gravest_first(cause.verdict))
     gravest = causes[0] if causes else Cause(Verdict.UNDETERMINED, [])
     facts = []
     for cause in causes:
       facts += cause.facts
-    facts += [Because(why) for why in self.found.doubts]
+    facts += [Because(why) for why in doubts]
     verdicts = [cause.verdict for cause in causes if cause.verdict != Verdict.UNDETERMINED]
     diagnosis = Diagnosis(
       gravest.verdict,
       facts=tuple(facts),
       causes=tuple(dict.fromkeys(verdicts)),
-      layers=layer_rows.table_of(findings),
+      layers=self._layers(),
       keep_in_float=findings.in_float,
       unfinished=self._is_unfinished,
     )
     if gravest.verdict == Verdict.FAULT:
       # A fault is a wrong kernel of the runtime, or a difference that our own conversion has made.
       scope = Scope.OP if self.wrong else Scope.FUSED
-      has_wrong_kernel = "fault" in findings.marks.values()
-      at_fault = BackendPart.RUNTIME if has_wrong_kernel else BackendPart.CONVERTER
+      is_runtime = "fault" in findings.marks.values() or gravest in (self._of_runtime or ())
+      at_fault = BackendPart.RUNTIME if is_runtime else BackendPart.CONVERTER
       diagnosis = dataclasses.replace(diagnosis, scope=scope, at_fault=at_fault)
     return _blaming(gravest.place, diagnosis)
 

@@ -204,9 +204,9 @@ class _TwinResult:
     op = self.op
     random = np.random.default_rng(op.index)
     if op.arithmetic == "hybrid":
-      yield self._effect_of([_in_8_bits(array, op.input_rounding) for array in self.inputs])
+      yield self._effect_of([in_8_bits(array, op.input_rounding) for array in self.inputs])
       while True:
-        yield self._effect_of([_in_8_bits(each, op.input_rounding, random) for each in self.inputs])
+        yield self._effect_of([in_8_bits(each, op.input_rounding, random) for each in self.inputs])
     steps = [self._resolution(index) for index in op.inputs]
     while True:
       given = zip(self.inputs, steps, strict=True)
@@ -232,7 +232,7 @@ class _TwinResult:
     return 0
 
 
-def _in_8_bits(
+def in_8_bits(
   array: np.ndarray, rounding: InputRounding, random: np.random.Generator | None = None
 ) -> np.ndarray:
   """Returns an input as a hybrid op rounds it, or with each value moved at random by as much."""

@@ -1,15 +1,18 @@
 """Reaching the examiner of a file, which lives in a worker."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import cast
 
 import numpy as np
 
 from pyiree_tf_support.backends.core.opened_file import Arrays, FileCalls
+from pyiree_tf_support.backends.litert import tflite
 from pyiree_tf_support.backends.runtimes.runtime import RuntimeProgram
-from pyiree_tf_support.diagnosis.budget import Budget, Undecided
+from pyiree_tf_support.diagnosis.budget import Budget, Undecided, Unfinished
 from pyiree_tf_support.diagnosis.files.file_worker import FileInWorker
-from pyiree_tf_support.diagnosis.quantization.examiner import FileExaminer
+from pyiree_tf_support.diagnosis.quantization.examiner import FileExaminer, HalfTensors
 from pyiree_tf_support.diagnosis.quantization.worst_calls import real_values
 
 
@@ -22,6 +25,8 @@ class FileUnderExamination:
 
   Attributes:
     made: That call as calls of the file, with the program and the function that take those.
+    is_in_half: Its runtime computes in half precision.
+    is_stand_in: That runtime cannot show its tensors, so the file is opened on `cpu`.
   """
 
   def __init__(
@@ -32,14 +37,35 @@ class FileUnderExamination:
       raise Undecided("the model keeps state in variables, so the file cannot be examined")
     if not isinstance(made.program, RuntimeProgram):
       raise Undecided("the backend does not run the file as it is, so that cannot be examined")
-    if not made.program.opener:  # Another runtime's kernels cannot vouch for this one's.
+    self.is_in_half = made.program.made_by.precision == "float16"
+    if not made.program.opener and not self.is_in_half:
+      # Another runtime's kernels cannot vouch for this one's.
       raise Undecided("its ops cannot be run one by one on this runtime")
     budget.begin("reading the file")
     self._file_calls = file_calls
     self.budget = budget
     self.made = made
-    self.examiner = _examiner_of(made, budget)
+    self.is_stand_in = not made.program.opener
+    if not self.is_stand_in:
+      self._open(made, "shown" if self.is_in_half else None)
+      self.is_stand_in = self.is_in_half and not self._shows_tensors(inputs)
+    if self.is_stand_in:
+      options = {name: made.program.options[name] for name in ("output_dtypes", "layouts")}
+      on_cpu = tflite.on_cpu().make_program(Path(made.program.file), options)
+      self._open(dataclasses.replace(made, program=on_cpu), "simulated")
+
+  def _open(self, made: FileCalls, half: HalfTensors | None) -> None:
+    self.examiner = _examiner_of(made, self.budget, half)
     self.graph = self.examiner.graph()
+
+  def _shows_tensors(self, inputs: Arrays) -> bool:
+    try:
+      self.examiner.run_file(self.batches_of(inputs)[0])
+    except Unfinished:
+      raise
+    except Undecided:
+      return False
+    return True
 
   def batches_of(self, inputs: Arrays) -> Sequence[Arrays]:
     """Returns a call of the original as calls of the file, with floats for quantised inputs."""
@@ -58,12 +84,13 @@ class FileUnderExamination:
     return arrays
 
 
-def _examiner_of(made: FileCalls, budget: Budget) -> FileExaminer:
+def _examiner_of(made: FileCalls, budget: Budget, half: HalfTensors | None) -> FileExaminer:
   """Returns a stand-in for the examiner of one function. Call its methods without keywords."""
   examiner = FileInWorker(
     f"{FileExaminer.__module__}:{FileExaminer.__name__}",
     made.program,
     budget,
+    half=half,
     opener=made.program.opener,
     function=made.function,
     inputs=made.inputs,

@@ -76,3 +76,11 @@ def joined(pieces: Sequence[np.ndarray], like: np.ndarray) -> np.ndarray | None:
   if not is_in_one_piece and whole.ndim and like.ndim:
     whole = np.concatenate(pieces)[: len(like)]  # The last batch may have been filled up.
   return whole if whole.shape == like.shape else None
+
+
+def part_of(whole: np.ndarray, batch: int, like: np.ndarray) -> np.ndarray:
+  """Undoes `joined` for one of the file's batches. Rows that only filled it up are `like`'s."""
+  if not whole.ndim or not like.ndim or whole.shape[1:] != like.shape[1:]:
+    return whole.reshape(like.shape) if whole.size == like.size else whole
+  rows = whole[batch * len(like) : (batch + 1) * len(like)]
+  return np.concatenate([rows, like[len(rows) :]])

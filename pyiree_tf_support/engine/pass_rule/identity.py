@@ -7,7 +7,7 @@ Either is None if it was not made.
 import dataclasses
 from collections.abc import Collection
 
-from pyiree_tf_support.diagnosis.result import Because, Diagnosis, Verdict, Weights
+from pyiree_tf_support.diagnosis.result import FAILING, Because, Diagnosis, Verdict, Weights
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.support.facts import Statement
@@ -78,7 +78,7 @@ def _with_different_weights(compared: Diagnosis, examined: Diagnosis) -> Diagnos
 
 def _with_unconfirmed_weights(compared: Diagnosis, examined: Diagnosis) -> Diagnosis:
   """Joins the two diagnoses where the weights are neither confirmed nor shown to differ."""
-  if examined.verdict in (Verdict.FAULT, Verdict.DIFFERENT_MODEL):
+  if examined.verdict in FAILING:
     return examined
   if examined.verdict == Verdict.QUANTIZATION:  # That would say that the weights are the source's.
     return dataclasses.replace(compared, layers=examined.layers)

@@ -6,12 +6,14 @@ through a file with other weights, or one that has lost a small channel, so thos
 
 import collections
 import functools
+import math
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.core.executable import Executable
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.diagnosis.result import Diagnosis
@@ -57,6 +59,8 @@ def judge(
   compared = _compared_once(target.runner, settings)
   measured = {} if is_made_up and compared else _measured(reference, target)
   doubts = [] if compared else _doubts(reference, target.runner, measured)
+  if _has_the_tolerance_of_half_precision(reference, target.runner):
+    doubts += _hidden_by_atol(measured or _measured(reference, target))
   outputs = {} if is_made_up else measured
   within = {WITHIN_TOLERANCE.metric: 0}  # Each call was within its own tolerance.
   grounds = Grounds(
@@ -69,6 +73,19 @@ def judge(
   )
   if rule.objections(grounds):
     decision.record(outcome, grounds)
+
+
+def _has_the_tolerance_of_half_precision(reference: Recording, runner: Runner) -> bool:
+  """Whether the `atol` is the default for half precision, and so was not the user's choice."""
+  is_given = any(each.atol is not None for each in reference.trace.calls)
+  backend = runner.backend
+  return abilities.is_in_half_precision(backend) and backend.atol is None and not is_given
+
+
+def _hidden_by_atol(outputs: Mapping[str, OutputMetrics]) -> list[Objection]:
+  """Returns a doubt for each output that is below the floor, and matches only by being small."""
+  snr_db = {name: each.results().get("snr_db", math.inf) for name, each in outputs.items()}
+  return [TooSmallToTell(name) for name in outputs if snr_db[name] < rule.SNR_FLOOR_DB]
 
 
 def _needs_judging(output: OutputMetrics) -> bool:

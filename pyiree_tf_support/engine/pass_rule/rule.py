@@ -15,7 +15,7 @@ from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   ExcusedKernel,
   TwinIsNotReference,
 )
-from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, Weights
+from pyiree_tf_support.diagnosis.result import FAILING, Diagnosis, Verdict, Weights
 from pyiree_tf_support.diagnosis.validation_facts import Basis, Objection
 from pyiree_tf_support.engine.pass_rule.requirements import Figures, Requirement, unmet
 from pyiree_tf_support.support.errors import Status
@@ -87,7 +87,7 @@ class Grounds:
 
   @property
   def is_wrong(self) -> bool:
-    return self.verdict in (Verdict.FAULT, Verdict.DIFFERENT_MODEL)
+    return self.verdict in FAILING
 
   @property
   def weights_are_in_doubt(self) -> bool:
@@ -153,7 +153,7 @@ def it_was_compared(grounds: Grounds) -> Iterator[Objection]:
 
 
 def it_is_this_model(grounds: Grounds) -> Iterator[Objection]:
-  """Line 2: objects if the diagnosis finds a fault or another model, or did not finish.
+  """Line 2: objects if the diagnosis finds a fault, an overflow or another model, or did not finish.
 
   If nothing confirms the weights or explains the differences, each output that differs needs a
   requirement. Only the first that lacks one is named.

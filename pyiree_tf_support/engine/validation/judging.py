@@ -172,6 +172,7 @@ def _unless_about_the_weights(examined: Diagnosis | None) -> Diagnosis | None:
 
   Any other would explain differences that are expected.
   """
-  if examined and (examined.verdict == Verdict.FAULT or examined.unfinished):
+  of_the_run = (Verdict.FAULT, Verdict.OVERFLOW, Verdict.UNDERFLOW)
+  if examined and (examined.verdict in of_the_run or examined.unfinished):
     return examined
   return None

@@ -40,7 +40,7 @@ _HINDRANCES = {
 }
 
 
-def _placed_words(op: PlacedOp) -> str:
+def placed_words(op: PlacedOp) -> str:
   """Returns the type of an op with its place, unless the place is that very op."""
   if isinstance(op.place, CompiledOp) and op.place.type == op.type:
     return op_words(op.place)
@@ -141,12 +141,12 @@ def _non_finite(fact: NonFiniteOnOneSide) -> Iterator[str]:
 
 @words_for.register
 def _not_examined(fact: OpNotExamined) -> Iterator[str]:
-  yield f"{_placed_words(fact.op)} cannot be examined: {_HINDRANCES[fact.why]}"
+  yield f"{placed_words(fact.op)} cannot be examined: {_HINDRANCES[fact.why]}"
 
 
 @words_for.register
 def _excused(fact: ExcusedKernel) -> Iterator[str]:
-  yield f"{_placed_words(fact.op)} is off, but {sentence(fact.excuse)}"
+  yield f"{placed_words(fact.op)} is off, but {sentence(fact.excuse)}"
 
 
 @words_for.register

@@ -89,6 +89,8 @@ def _lacks_state(fact: facts.LacksState) -> Iterator[str]:
 def _wrong_model(fact: facts.WrongModel) -> Iterator[str]:
   if fact.verdict == Verdict.FAULT:
     yield "it computes a wrong result (the diagnosis is fault)"
+  elif fact.verdict in (Verdict.OVERFLOW, Verdict.UNDERFLOW):
+    yield f"a value does not fit in half precision (the diagnosis is {fact.verdict})"
   elif fact.weights == Weights.DIFFERENT:
     other = "reference" if fact.is_against_file else "source"
     yield f"its weights are not the {other}'s (the diagnosis is different_model)"

@@ -9,6 +9,7 @@ from pyiree_tf_support.reports.words import (  # noqa: F401  Importing each fill
   datasets,
   file_pairs,
   files,
+  half_precision,
   lanes,
   references,
   validations,

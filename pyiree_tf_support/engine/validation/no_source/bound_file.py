@@ -148,7 +148,8 @@ class BoundFile:
     ends = [*self.binding.takes_in_source_order, *self.binding.returns]
     floats = [each.dtype for each in ends if each.dtype and "float" in each.dtype]
     is_narrow = any(dtypes.is_narrow_float(dtypes.as_dtype(name)) for name in floats)
-    return not self.is_quantized and not is_narrow
+    is_in_half = self.file.backend.runtime.precision == "float16"
+    return not self.is_quantized and not is_narrow and not is_in_half
 
   @functools.cached_property
   def ranges(self) -> FileRanges:

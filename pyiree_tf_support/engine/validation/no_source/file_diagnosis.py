@@ -100,6 +100,7 @@ def diagnose(case: FileCase) -> Diagnosis | None:
     of_lost_classes=[call.inputs for call in calls.of_lost_classes.get(target.file.id, ())],
     is_too_lossy=target.file.id in calls.too_lossy,
     is_made_up=case.is_made_up,
+    is_quantized=target.is_quantized,
     reproducer=ReproducerOrder(target.job, case.folder, sentences.lines_of),
   )
   with timeline.span(f"diagnose {target.file.id}", "diagnosis"):

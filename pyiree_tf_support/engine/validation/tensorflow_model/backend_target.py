@@ -44,7 +44,7 @@ class BackendTarget(ValidationTarget):
       is_prebuilt=backend.is_prebuilt,
       can_be_read=backend.shows_tensors,
       quantizes=backend.quantizes,
-      computes_in_float32=not backend.quantizes,
+      computes_in_float32=not backend.quantizes and not abilities.is_in_half_precision(backend),
       has_quantized_activations=ranges.has_quantized_activations,
       # With no input signature, any call may have to be traced, and that needs TensorFlow.
       runs_apart=backend.is_prebuilt and bool(method.specs.inputs),

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from pyiree_tf_support.backends.compiling.abilities import trace_tolerance
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.diagnosis.fair_draw import FairDraw
 from pyiree_tf_support.diagnosis.graph import training_mode
@@ -16,7 +17,6 @@ from pyiree_tf_support.engine.report_builder import ReportBuilder
 from pyiree_tf_support.engine.report_store import Test
 from pyiree_tf_support.engine.validation.calls import Call
 from pyiree_tf_support.engine.validation.reference import CallsToExamine
-from pyiree_tf_support.engine.validation.tensorflow_model.backend_target import tolerance_of
 from pyiree_tf_support.engine.validation.tensorflow_model.methods import MethodCall, ValidatedMethod
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.support.facts import Statement
@@ -110,7 +110,7 @@ class ModelExaminer:
     """
     default = self._strictest_default_tolerance()
     tolerance = {}
-    if any(tolerance_of(runner.backend) != BY_DTYPE for runner in self._runners.targets):
+    if any(trace_tolerance(runner.backend) != BY_DTYPE for runner in self._runners.targets):
       tolerance = {"rtol": default, "atol": default}
     if least_hidden_error:
       tolerance["atol"] = min(least_hidden_error / 2, default)
