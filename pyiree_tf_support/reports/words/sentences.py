@@ -12,6 +12,7 @@ from pyiree_tf_support.reports.words import (  # noqa: F401  Importing each fill
   gpu,
   half_precision,
   lanes,
+  microcontrollers,
   references,
   runtimes,
   validations,
