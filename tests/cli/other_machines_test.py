@@ -107,6 +107,12 @@ def test_python_3_9_with_numpy_1_and_tflite_runtime_will_do(cli, small, board):
   assert "tflite-runtime 2.14.0" in ran.out and f"host {platform.node()}" in ran.out
 
 
+def test_the_examination_has_the_packages_of_the_commands_python(cli, small, board):
+  files = [small / "float.tflite", small / "int8.tflite"]
+  ran = cli("validate", *files, "--dataset=x.npy", "--python", OLD_PYTHON)
+  assert ran.code == 0 and "every op is right" in ran.out, ran
+
+
 def test_a_cut_is_an_error_that_keeps_the_results_so_far(cli, small, board, bare):
   calls = []
 
@@ -137,7 +143,9 @@ def test_the_ops_are_examined_on_the_far_kernels(tmp_path):
   assert harness.validate(lambda: model, X, harness.shipped(file))
   report = harness.validate(lambda: model, X, harness.shipped(file, python=python))
   assert report["shipped"].diagnosis.verdict == "fault" and "FULLY_CONNECTED" in str(report)
-  print(report)
+  (case,) = Path(report.artifacts_dir).rglob("reproducer/case.json")
+  assert "on the other machine" in str(report) and str(tmp_path) not in case.read_text()
+  assert subprocess.run([*python, "check.py"], cwd=case.parent).returncode == 1
 
 
 def test_a_vmfb_gets_its_parameters(cli, bare):
@@ -233,23 +241,23 @@ HERE = pathlib.Path(__file__).parent
 def test_file(start):
   x, y = (np.load(HERE / name)[start : start + 50] for name in ("x.npy", "y.npy"))
   assert file_test_utils.validate(HERE / "float.tflite", x, expected=y)
-  (HERE / f"{start}.port").write_text(os.environ["SSH_CONNECTION"].split()[-1])
+  pathlib.Path(PORTS, f"{start}.port").write_text(os.environ["SSH_CONNECTION"].split()[-1])
 """
 
 
 @pytest.mark.slow
 def test_a_suite_is_spread_over_two_hosts(small, tmp_path_factory):
   suite = tmp_path_factory.mktemp("suite")
-  (suite / "files_test.py").write_text(SUITE)
+  (suite / "files_test.py").write_text(f"PORTS = {str(suite)!r}\n{SUITE}")
   for file in (small / "float.tflite", "x.npy", "y.npy"):
     shutil.copy(file, suite)
   with contextlib.ExitStack() as stack:
     hosts = [SshHost(tmp_path_factory.mktemp("host"), name) for name in ("host1", "host2")]
-    command = [sys.executable, "-m", "pytest", "-d", suite]
+    command = [sys.executable, "-m", "pytest", "-d", "--rsyncdir", suite, suite]
     for host in hosts:
       stack.enter_context(contextlib.closing(host))
       (host.folder / "home/.bashrc").write_text(f"export PYTHONPATH={other_machines.ROOT}\n")
-      command += ["--tx", f"ssh={' '.join(host.ssh[1:])}//python={sys.executable}//chdir={suite}"]
+      command += ["--tx", f"ssh={' '.join(host.ssh[1:])}//python={sys.executable}"]
     path = os.pathsep.join([os.environ["PATH"], str(other_machines.SSH_ENV / "bin")])
     ran = subprocess.run(
       command, cwd=suite, env={**os.environ, "PATH": path}, capture_output=True, text=True

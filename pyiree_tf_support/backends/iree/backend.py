@@ -222,6 +222,7 @@ class IreeBackend(
       calls=repeated,
       packages=_PACKAGES,
       compiler_flags=self.compiler_flags(job.settings),
+      far_side=self.runtime.far_side() if invocations else None,
     )
 
   def script(self, settings: Settings, route: str | None) -> str:

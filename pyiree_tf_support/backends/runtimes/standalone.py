@@ -26,6 +26,7 @@ class Standalone:
     compiler_flags: For a program that is compiled afresh on each run.
     converter: A script in the folder that makes the program afresh, where TensorFlow is installed.
     packages_folder: Where the packages are on this machine, if not in this environment.
+    far_side: The runtime and the machine that ran the program, if that was in another Python.
   """
 
   program: str
@@ -36,6 +37,7 @@ class Standalone:
   compiler_flags: Sequence[str] | None = None
   converter: str | None = None
   packages_folder: Path | None = None
+  far_side: str | None = None
 
 
 def copy_standalone(calls: Sequence[MadeCall], folder: Path) -> Standalone:
@@ -62,6 +64,7 @@ def copy_standalone(calls: Sequence[MadeCall], folder: Path) -> Standalone:
     calls=[(each.function, each.inputs) for each in invocations],
     packages=packages,
     packages_folder=runtime.packages_folder,
+    far_side=runtime.far_side(),
   )
 
 

@@ -128,6 +128,10 @@ class StorableRuntime(Runtime):
   def machine(self) -> str:
     return self.survey().machine if self.python else super().machine()
 
+  def far_side(self) -> str | None:
+    """Names its version and its machine, if it is in another Python."""
+    return f"{self.version()} on {self.machine()}" if self.python else None
+
   def script(self) -> str | None:
     """Returns Python that sets `got` to what the file `content` gives for `inputs`, if it can."""
     return None

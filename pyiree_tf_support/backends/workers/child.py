@@ -50,6 +50,7 @@ class Child:
     env: Mapping[str, str] | None = None,
     stdin: int = subprocess.DEVNULL,
     stdout: int | None = None,
+    cwd: str | None = None,
   ) -> None:
     their_end, our_end = os.pipe()
     self._lifeline = os.fdopen(our_end, "wb", buffering=0)
@@ -61,6 +62,7 @@ class Child:
         stderr=log,
         pass_fds=(their_end, *pass_fds),
         env=env,
+        cwd=cwd,
         start_new_session=True,
       )
       make_lifeline(their_end, group=self.process.pid)

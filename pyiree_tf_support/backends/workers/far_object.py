@@ -1,12 +1,14 @@
 """A stand-in for a runtime's class, for code that expects it here when it is in another Python."""
 
+import dataclasses
 import functools
+import os
 import uuid
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pyiree_tf_support.backends.workers.launchers import LOCAL, Launcher
+from pyiree_tf_support.backends.workers.launchers import LOCAL, CommandLauncher, Launcher
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.backends.workers.worker import worker_for
 from pyiree_tf_support.support.errors import Stage
@@ -37,9 +39,13 @@ class FarObject:
 
 def class_and_options(program: WorkerProgram) -> tuple[str, Mapping[str, Any]]:
   """Returns what to make in any local process, to run files on the program's very kernels."""
-  if program.launcher == LOCAL:
+  launcher = program.launcher
+  if launcher == LOCAL:
     return program.runtime, program.options
-  own = {"far_class": program.runtime, "far_launcher": program.launcher}
+  if isinstance(launcher, CommandLauncher):
+    # A worker's own PYTHONPATH would give the command our packages, in place of its own.
+    launcher = dataclasses.replace(launcher, variables=dict(os.environ), folder=os.getcwd())
+  own = {"far_class": program.runtime, "far_launcher": launcher}
   return f"{__name__}:{FarObject.__name__}", {**program.options, **own}
 
 

@@ -93,10 +93,13 @@ class CommandLauncher(Launcher):
       numpy and the runtime, and is sent this package. Its answers are pickles, so it must be
       trusted.
     users_module: A module that is sent too, with those beside it that it imports.
+    variables, folder: The command's environment and working folder, if not this process's.
   """
 
   command: Sequence[str] = dataclasses.field(repr=False)  # It may hold a password.
   users_module: str | None = None
+  variables: Mapping[str, str] | None = dataclasses.field(default=None, repr=False, compare=False)
+  folder: str | None = dataclasses.field(default=None, compare=False)
 
   @classmethod
   def of(cls, python: PythonCommand) -> "CommandLauncher":
@@ -132,7 +135,9 @@ class CommandLauncher(Launcher):
     our_input, its_stdout = os.pipe()
     stream = PipeStream(our_input, our_output)
     try:
-      child = Child(command, log, stdin=its_stdin, stdout=its_stdout)
+      child = Child(
+        command, log, env=self.variables, stdin=its_stdin, stdout=its_stdout, cwd=self.folder
+      )
     except OSError as error:
       stream.close()
       log.close()

@@ -55,4 +55,5 @@ def _write_program(found: Examination, wrong: WrongKernel, path: Path) -> Standa
     calls=[(function, wrong.inputs)],
     packages=packages,
     packages_folder=runtime.packages_folder,
+    far_side=runtime.far_side(),
   )

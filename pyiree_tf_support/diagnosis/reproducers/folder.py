@@ -124,16 +124,21 @@ def write(
   to_install = [*packages, "tensorflow"] if standalone.converter else packages
   case = _save_case(bug, standalone, staged)
   (staged / "case.json").write_text(json.dumps(case, indent=2) + "\n")
-  (staged / "versions.txt").write_text(_versions(packages, toolchain.cpu()))
+  (staged / "versions.txt").write_text(_versions(packages, toolchain.cpu(), standalone.far_side))
   (staged / "README.md").write_text(_readme(bug, standalone, to_install), encoding="utf-8")
-  (staged / "report.md").write_text(_report(bug, packages), encoding="utf-8")
+  (staged / "report.md").write_text(_report(bug, packages, standalone.far_side), encoding="utf-8")
   # A refusal that needs TensorFlow is not tried: the tool has only just refused this very
   # program, and loading TensorFlow again is slow.
   is_slow_refusal = case["status"] == Status.UNSUPPORTED and "tensorflow" in packages
-  if not is_slow_refusal:
+  # Nor is one for another machine, whose fault need not show on this one.
+  if not is_slow_refusal and not standalone.far_side:
     trial.require_failure(budget)
   shutil.copytree(staged, folder)
-  return ReproducerOffer(str(folder / "run.sh"), needs_tensorflow="tensorflow" in to_install)
+  return ReproducerOffer(
+    str(folder / "run.sh"),
+    needs_tensorflow="tensorflow" in to_install,
+    is_for_far_side=bool(standalone.far_side),
+  )
 
 
 def _readme(bug: Bug, standalone: Standalone, packages: Sequence[str]) -> str:
@@ -148,7 +153,7 @@ def _readme(bug: Bug, standalone: Standalone, packages: Sequence[str]) -> str:
   return readme
 
 
-def _report(bug: Bug, packages: Sequence[str]) -> str:
+def _report(bug: Bug, packages: Sequence[str], far_side: str | None) -> str:
   """Returns the text for a bug tracker, with none of this machine's paths."""
   explanation = "\n".join(_FOLDERS.sub("", line) for line in bug.explanation)
   if bug.failure:
@@ -169,7 +174,7 @@ def _report(bug: Bug, packages: Sequence[str]) -> str:
     explanation=explanation,
     packages=_pinned(dict.fromkeys(needed)),
     steps=steps,
-    versions=_versions(packages, _cpu_model()),
+    versions=_versions(packages, _cpu_model(), far_side),
   )
 
 
@@ -246,7 +251,7 @@ def _pinned(packages: Iterable[str]) -> str:
   return " ".join(words)
 
 
-def _versions(packages: Sequence[str], cpu: str) -> str:
+def _versions(packages: Sequence[str], cpu: str, far_side: str | None) -> str:
   names = [*packages, "tensorflow", "pyiree_tf_support"]
   if "iree-base-compiler" in names:
     names.append("iree-tools-tf")
@@ -255,6 +260,8 @@ def _versions(packages: Sequence[str], cpu: str) -> str:
     for name in dict.fromkeys(names)
   ]
   lines += [f"Python {platform.python_version()}", platform.platform(), cpu]
+  if far_side:
+    lines = [f"Seen with {far_side}", "", "The machine that tested it has:", *lines]
   return "\n".join(lines) + "\n"
 
 

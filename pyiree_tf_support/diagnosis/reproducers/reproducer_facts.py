@@ -8,6 +8,7 @@ class ReproducerOffer(Fact):
 
   script: str
   needs_tensorflow: bool
+  is_for_far_side: bool = False
 
 
 class NoReproducer(Fact):

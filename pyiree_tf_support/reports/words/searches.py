@@ -66,6 +66,8 @@ def _step_failed(fact: StepFailed) -> Iterator[str]:
 @words_for.register
 def _reproducer_offer(fact: ReproducerOffer) -> Iterator[str]:
   heading = "Reproduce" if fact.needs_tensorflow else "Reproduce without TensorFlow"
+  if fact.is_for_far_side:
+    heading += ", on the other machine (it has not been tried)"
   yield f"{heading}: {fact.script}"
 
 
