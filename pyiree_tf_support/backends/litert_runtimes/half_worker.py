@@ -34,15 +34,21 @@ class HalfPrecisionRuntime(CompiledModelRuntime):
     Only a whole file is said to be taken, so each kind of op is compiled in a file of its own.
     """
     file = Flatbuffer(content)
-    is_taken = {}
+    tried = set()
+    taken, left = set(), set()
     for subgraph, operator in _float_ops(file):
+      op_type = file.type_of(operator)
       tensors = file.model.subgraphs[subgraph].tensors
       operands = [tensors[index] for index in flatbuffer.indices(operator.inputs)]
-      kind = (file.type_of(operator), *((each.type, file.has_data(each)) for each in operands))
-      if kind not in is_taken:
-        is_taken[kind] = _is_taken(_alone(file, subgraph, operator))
-    taken = sorted({kind[0] for kind in is_taken if is_taken[kind]})
-    return taken, sorted({kind[0] for kind in is_taken if not is_taken[kind]})
+      kind = (op_type, *((each.type, file.has_data(each)) for each in operands))
+      if kind in tried:
+        continue
+      tried.add(kind)
+      if _is_taken(_alone(file, subgraph, operator)):
+        taken.add(op_type)
+      else:
+        left.add(op_type)
+    return sorted(taken), sorted(left)
 
 
 def _options(threads: int) -> Options:

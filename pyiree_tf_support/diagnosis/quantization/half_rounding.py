@@ -5,6 +5,7 @@ kernel usually leaves each element of a result, as in `files/margins.py`.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -93,7 +94,9 @@ def usual_errors(
   return [a + b for a, b in zip(usual, _effects(twin, op, moved, exact), strict=True)]
 
 
-def _effects(twin: FloatTwin, op: FileOp, moved: list[Arrays], exact: Arrays) -> list[np.ndarray]:
+def _effects(
+  twin: FloatTwin, op: FileOp, moved: Sequence[Arrays], exact: Arrays
+) -> list[np.ndarray]:
   """Returns the RMS of how far these other inputs move each result."""
   squares = [np.zeros(result.shape) for result in exact]
   for inputs in moved:

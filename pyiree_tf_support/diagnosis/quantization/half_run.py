@@ -214,21 +214,16 @@ class HalfRun:
       error = self._error(index, array)
       if not error.any():
         continue
+      if not np.isfinite(error).all():
+        return Reach.FAR_BEYOND
       usual = margins.usual_error(self._effects(index), self.floats[index])
-      if np.isfinite(error).all() and margins.is_within(error, usual):
+      if margins.is_within(error, usual):
         continue
       effects = itertools.islice(self._effects(index), _DRAWS_BEFORE_BLAME)
-      is_tipped = any(_FAR * each.max() >= error.max() for each in effects)
-      if (
-        is_float(array)
-        and is_tipped
-        and np.isfinite(error).all()
-        or np.isfinite(error).all()
-        and margins.is_within(error, _FAR * usual)
-      ):
-        found = Reach.BEYOND
-      else:
+      may_be_tipped = is_float(array) and any(_FAR * each.max() >= error.max() for each in effects)
+      if not may_be_tipped and not margins.is_within(error, _FAR * usual):
         return Reach.FAR_BEYOND
+      found = Reach.BEYOND
     return found
 
   def _effects(self, index: int) -> Iterator[np.ndarray]:

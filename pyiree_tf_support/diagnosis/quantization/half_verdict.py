@@ -47,7 +47,7 @@ def of_sound_ops(found: Examination) -> Diagnosis:
     return unexamined(Undecided("its answers are further off than rounding usually goes"), pairs)
   diagnosis = Diagnosis(Verdict.ROUNDING, facts=(OnlyHalfRounding(not found.file.is_stand_in),))
   tolerance = measures.least_tolerance(pairs)
-  if not math.isfinite(tolerance):
+  if not 0 < tolerance < math.inf:
     return diagnosis
   return dataclasses.replace(diagnosis, tolerance=tolerance).ending_with(
     PassingTolerance(tolerance)

@@ -170,7 +170,7 @@ def it_was_compared(grounds: Grounds) -> Iterator[Objection]:
 
 
 def it_is_this_model(grounds: Grounds) -> Iterator[Objection]:
-  """Line 2: objects if the diagnosis finds a fault, an overflow or another model, or did not finish.
+  """Line 2: objects to a fault, an overflow, another model, or a diagnosis that did not finish.
 
   If nothing confirms the weights or explains the differences, each output that differs needs a
   requirement. Only the first that lacks one is named.

@@ -5,6 +5,8 @@ const NO_BUG = new Map([
   ["rounding", "rounding"],
   ["quantization", "quantisation loss"],
   ["calibration", "bad calibration"],
+  ["overflow", "overflow in half precision"],
+  ["underflow", "underflow in half precision"],
   ["different_model", "another model"],
 ]);
 
