@@ -5,6 +5,7 @@ neighbouring values of a quantised tensor. The "effect" of a rounding is how far
 op's result moves when the op's inputs or constants are rounded in that way.
 """
 
+import enum
 import itertools
 import math
 from collections.abc import Iterable
@@ -34,6 +35,14 @@ _MAX_ELEMENT_RATIO = 16.0
 _MAX_PEAK_RATIO = 2
 # About how many elements a glance takes. That tells arrays apart, and costs next to nothing.
 _GLANCED_ELEMENTS = 512
+
+
+class Reach(enum.Enum):
+  """Where an error lies, for how far rounding can go."""
+
+  WITHIN = enum.auto()
+  BEYOND = enum.auto()
+  FAR_BEYOND = enum.auto()
 
 
 def glance(array: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 
 from pyiree_tf_support.backends.core.opened_file import Arrays, FileCalls, FileFunction
 from pyiree_tf_support.diagnosis.budget import Budget, Undecided, Unfinished
+from pyiree_tf_support.diagnosis.files.margins import Reach
 from pyiree_tf_support.diagnosis.inquiries import function_findings
 from pyiree_tf_support.diagnosis.inquiries.function_findings import FunctionFinding, ReproducerOrder
 from pyiree_tf_support.diagnosis.quantization import half_verdict
@@ -28,7 +29,7 @@ from pyiree_tf_support.diagnosis.quantization.file_original import FileOriginal
 from pyiree_tf_support.diagnosis.quantization.file_verdict import FileVerdict
 from pyiree_tf_support.diagnosis.quantization.original import Original
 from pyiree_tf_support.diagnosis.quantization.remote import FileUnderExamination
-from pyiree_tf_support.diagnosis.quantization.rounding_reach import Reach, RoundingReach
+from pyiree_tf_support.diagnosis.quantization.rounding_reach import RoundingReach
 from pyiree_tf_support.diagnosis.quantization.worst_calls import WorstCall
 from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, undetermined
 from pyiree_tf_support.diagnosis.rounding import measures

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from pyiree_tf_support.diagnosis.files.margins import Reach
 from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo, TwinIsNotReference
 from pyiree_tf_support.diagnosis.quantization.original import Original
 from pyiree_tf_support.diagnosis.quantization.remote import FileUnderExamination
-from pyiree_tf_support.diagnosis.quantization.rounding_reach import Reach, RoundingReach
+from pyiree_tf_support.diagnosis.quantization.rounding_reach import RoundingReach
 from pyiree_tf_support.diagnosis.quantization.worst_calls import BatchesByCall
 
 

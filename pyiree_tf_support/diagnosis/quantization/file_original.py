@@ -8,10 +8,11 @@ import numpy as np
 from pyiree_tf_support.backends.core.opened_file import Arrays, FileGraph, FileOp
 from pyiree_tf_support.diagnosis.files import margins
 from pyiree_tf_support.diagnosis.files.differences import ResultDiffers
+from pyiree_tf_support.diagnosis.files.margins import Reach
 from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo, TwinIsNotReference
 from pyiree_tf_support.diagnosis.quantization.original import OpDifference, RunnableOriginal
 from pyiree_tf_support.diagnosis.quantization.remote import FileUnderExamination
-from pyiree_tf_support.diagnosis.quantization.rounding_reach import Reach, RoundingReach
+from pyiree_tf_support.diagnosis.quantization.rounding_reach import RoundingReach
 from pyiree_tf_support.diagnosis.quantization.worst_calls import BatchesByCall, joined
 from pyiree_tf_support.diagnosis.weights.file_pairing import PairedLayer
 

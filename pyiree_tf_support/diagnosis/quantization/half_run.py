@@ -15,12 +15,12 @@ import numpy as np
 
 from pyiree_tf_support.backends.core.opened_file import Arrays, FileOp, Tensors
 from pyiree_tf_support.diagnosis.files import margins
+from pyiree_tf_support.diagnosis.files.margins import Reach
 from pyiree_tf_support.diagnosis.quantization import half_range, half_rounding, kernel_check
 from pyiree_tf_support.diagnosis.quantization.half_facts import Holder, OutOfRange
 from pyiree_tf_support.diagnosis.quantization.half_range import HalfResult
 from pyiree_tf_support.diagnosis.quantization.half_rounding import is_float
 from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
-from pyiree_tf_support.diagnosis.quantization.rounding_reach import Reach
 from pyiree_tf_support.diagnosis.quantization.twin import FloatTwin
 
 # Of an output's largest value. An underflow that costs less is left to the floors, as rounding is.

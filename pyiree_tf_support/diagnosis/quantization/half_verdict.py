@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyiree_tf_support.diagnosis.budget import Undecided, Unfinished
+from pyiree_tf_support.diagnosis.files.margins import Reach
 from pyiree_tf_support.diagnosis.quantization import half_rounding, half_run
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.file_findings import Cause, FileFindings
@@ -16,7 +17,6 @@ from pyiree_tf_support.diagnosis.quantization.half_facts import (
   OnlyHalfRounding,
   SpoiledByRange,
 )
-from pyiree_tf_support.diagnosis.quantization.rounding_reach import Reach
 from pyiree_tf_support.diagnosis.result import Diagnosis, PassingTolerance, Verdict, undetermined
 from pyiree_tf_support.diagnosis.rounding import measures
 

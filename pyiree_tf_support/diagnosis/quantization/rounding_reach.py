@@ -4,7 +4,6 @@ The twin is run with small random errors in every op. The "dithered" ops also ha
 moved by half a step, since nothing says what those were before the file rounded them.
 """
 
-import enum
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 
@@ -12,19 +11,12 @@ import numpy as np
 
 from pyiree_tf_support.backends.core.opened_file import Arrays
 from pyiree_tf_support.diagnosis.files import margins
+from pyiree_tf_support.diagnosis.files.margins import Reach
 from pyiree_tf_support.diagnosis.quantization.remote import FileUnderExamination
 from pyiree_tf_support.diagnosis.quantization.worst_calls import joined
 
 # Times the usual error. Luck can take an answer somewhat beyond that, but not this far.
 _FAR = 10.0
-
-
-class Reach(enum.Enum):
-  """Where an error lies."""
-
-  WITHIN = enum.auto()
-  BEYOND = enum.auto()
-  FAR_BEYOND = enum.auto()
 
 
 class RoundingReach:
