@@ -15,12 +15,12 @@ import numpy as np
 
 from pyiree_tf_support.backends.core.opened_file import Arrays, FileOp, Tensors
 from pyiree_tf_support.diagnosis.files import margins
+from pyiree_tf_support.diagnosis.files.margins import Reach
 from pyiree_tf_support.diagnosis.quantization import half_range, half_rounding, kernel_check
 from pyiree_tf_support.diagnosis.quantization.half_facts import Holder, OutOfRange
 from pyiree_tf_support.diagnosis.quantization.half_range import HalfResult
 from pyiree_tf_support.diagnosis.quantization.half_rounding import is_float
 from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
-from pyiree_tf_support.diagnosis.quantization.rounding_reach import Reach
 from pyiree_tf_support.diagnosis.quantization.twin import FloatTwin
 
 # Of an output's largest value. An underflow that costs less is left to the floors, as rounding is.
@@ -214,21 +214,16 @@ class HalfRun:
       error = self._error(index, array)
       if not error.any():
         continue
+      if not np.isfinite(error).all():
+        return Reach.FAR_BEYOND
       usual = margins.usual_error(self._effects(index), self.floats[index])
-      if np.isfinite(error).all() and margins.is_within(error, usual):
+      if margins.is_within(error, usual):
         continue
       effects = itertools.islice(self._effects(index), _DRAWS_BEFORE_BLAME)
-      is_tipped = any(_FAR * each.max() >= error.max() for each in effects)
-      if (
-        is_float(array)
-        and is_tipped
-        and np.isfinite(error).all()
-        or np.isfinite(error).all()
-        and margins.is_within(error, _FAR * usual)
-      ):
-        found = Reach.BEYOND
-      else:
+      may_be_tipped = is_float(array) and any(_FAR * each.max() >= error.max() for each in effects)
+      if not may_be_tipped and not margins.is_within(error, _FAR * usual):
         return Reach.FAR_BEYOND
+      found = Reach.BEYOND
     return found
 
   def _effects(self, index: int) -> Iterator[np.ndarray]:
