@@ -43,7 +43,7 @@ def add(outcome: Outcome, programs: Iterable[Program]) -> list[RuntimeInDoubt]:
   for program in programs:
     remarks = remarks_on(program)
     for note in remarks.notes:
-      line = sentences.sentence(note)
+      line = "\n  ".join(sentences.lines_of([note]))  # It may have lines of code.
       if line not in outcome.notes:
         outcome.notes.append(line)
     if remarks.figures:
