@@ -57,12 +57,7 @@ def replay(
       raise UsageError(
         "--python is for one compiled file. Give --program, or copy the bundle there."
       )
-    if options.runtimes != FileOptions.runtimes:
-      raise UsageError(
-        "A bundle has its runtimes. Choose with --target_backends, or give --program."
-      )
-    if options.parameters:
-      raise UsageError("--parameters is for a .vmfb, and a bundle has its weights. Give --program.")
+    _refuse_options_for_a_file(options)
     scripts, skipped = _bundled_scripts(bundle, reference, asked_backends, options.device, progress)
     for script in scripts:
       _check_named_code(script, folder, allow_code, progress)
@@ -79,6 +74,14 @@ def replay(
   for name, reason in skipped.items():
     report.outcomes[name] = Outcome(name, Status.SKIPPED, summary=reason)
   return report
+
+
+def _refuse_options_for_a_file(options: FileOptions) -> None:
+  """Raises for an option that says nothing of a bundle's own programs."""
+  if options.runtimes != FileOptions.runtimes:
+    raise UsageError("A bundle has its runtimes. Choose with --target_backends, or give --program.")
+  if options.parameters:
+    raise UsageError("--parameters is for a .vmfb, and a bundle has its weights. Give --program.")
 
 
 def _script_on_file(

@@ -177,11 +177,12 @@ def test_a_wrong_dtype_is_blamed_on_no_op(files):
 
 def test_check_and_replay_take_a_runtime(files, tmp_path, capsys):
   saved, program = files["float"].with_name("saved"), f"--program={files['float']}"
-  options = [program, "--runtime=fp16", "--rtol=0.05", "--atol=0.05", "--json"]
+  options = [program, "--method=f", "--runtime=fp16", "--rtol=0.05", "--atol=0.05", "--json"]
   assert main(["check", str(saved), *options, f"--artifacts_dir={tmp_path}"]) == 0
   result = json.loads(capsys.readouterr().out)
   assert list(result["outcomes"]) == ["float.tflite@fp16"]
   replay = ["replay", result["reference"]["trace_dir"], program, "--rtol=1e-5", "--atol=1e-5"]
+  replay.append("--map_function=f=serving_default")
   assert main(replay) == 0
   assert main([*replay, "--runtime=fp16"]) == 1
 

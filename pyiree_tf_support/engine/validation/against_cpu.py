@@ -47,15 +47,7 @@ def departure(
   actual = _answers(target, calls, resets)
   if _are_equal(expected, actual):
     return None
-  random = np.random.default_rng(0)
-  scaled = on_cpu.input_scales().keys()
-  for size in _SIZES:
-    dithered = [
-      _answers(on_cpu, [_dithered(call, scaled, size, random) for call in calls], resets)
-      for _ in range(_DITHERS)
-    ]
-    if not all(_are_equal(expected, answers) for answers in dithered):
-      break
+  dithered = _dithered_answers(on_cpu, calls, resets, expected)
   samples = sum(len(call.samples) for call in calls)
   found = []
   for name, right in expected.items():
@@ -76,6 +68,22 @@ def _answers(target: ValidationTarget, calls: Sequence[Call], resets: bool) -> _
     if resets:
       target.reset()
   return answers
+
+
+def _dithered_answers(
+  on_cpu: ValidationTarget, calls: Sequence[Call], resets: bool, expected: _Answers
+) -> list[_Answers]:
+  """Returns the answers for each draw of the least dither that moves any of them."""
+  random = np.random.default_rng(0)
+  scaled = on_cpu.input_scales().keys()
+  for size in _SIZES:
+    dithered = [
+      _answers(on_cpu, [_dithered(call, scaled, size, random) for call in calls], resets)
+      for _ in range(_DITHERS)
+    ]
+    if not all(_are_equal(expected, answers) for answers in dithered):
+      break
+  return dithered
 
 
 def _dithered(call: Call, scaled: Collection[int], size: int, random: np.random.Generator) -> Call:
