@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pyiree_tf_support.backends import registry
 from pyiree_tf_support.backends.prebuilt import readers
+from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
 from pyiree_tf_support.backends.prebuilt.shipped import ShippedFile
 from pyiree_tf_support.backends.runtimes import file_description
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
@@ -16,7 +17,7 @@ from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.bundles import bare_file, replay_script, storage
 from pyiree_tf_support.bundles.replay_script import Script
 from pyiree_tf_support.diagnosis.search import swapped_outputs
-from pyiree_tf_support.engine import saved_traces
+from pyiree_tf_support.engine import runtime_remarks, saved_traces
 from pyiree_tf_support.engine.shipped_files import FileOptions
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
@@ -52,8 +53,11 @@ def replay(
       "Give a trace in which the reference ran every call."
     )
   if bundle and not program:
-    if options.parameters:
-      raise UsageError("--parameters is for a .vmfb, and a bundle has its weights. Give --program.")
+    if options.python is not None:
+      raise UsageError(
+        "--python is for one compiled file. Give --program, or copy the bundle there."
+      )
+    _refuse_options_for_a_file(options)
     scripts, skipped = _bundled_scripts(bundle, reference, asked_backends, options.device, progress)
     for script in scripts:
       _check_named_code(script, folder, allow_code, progress)
@@ -70,6 +74,14 @@ def replay(
   for name, reason in skipped.items():
     report.outcomes[name] = Outcome(name, Status.SKIPPED, summary=reason)
   return report
+
+
+def _refuse_options_for_a_file(options: FileOptions) -> None:
+  """Raises for an option that says nothing of a bundle's own programs."""
+  if options.runtimes != FileOptions.runtimes:
+    raise UsageError("A bundle has its runtimes. Choose with --target_backends, or give --program.")
+  if options.parameters:
+    raise UsageError("--parameters is for a .vmfb, and a bundle has its weights. Give --program.")
 
 
 def _script_on_file(
@@ -101,6 +113,7 @@ def _run(
   for script, trace in zip(scripts, traces, strict=True):
     outcome = report[script.backend_id]
     outcome.route = script.route
+    runtime_remarks.apply(outcome, script.programs)
     swapped = swapped_outputs.find(reference, trace) if may_be_swapped else None
     if swapped:
       outcome.notes.append(sentence(swapped))
@@ -178,6 +191,8 @@ def _runtime_for(
     trace_of_file: The trace that was recorded on this very file, if that is what is replayed.
   """
   runtime = _default_runtime(file, trace_of_file, allow_code)
+  if options.runtimes != FileOptions.runtimes:
+    runtime = _named_runtime(file, options)
   if options.device and "device" not in runtime.options:
     raise UsageError(f"--device is for IREE programs. Leave it out for a {runtime.suffix} file.")
   recorded_device = None if trace_of_file is None else trace_of_file.backend_driver
@@ -186,8 +201,20 @@ def _runtime_for(
     with_delegate = options.backend(file).runtime
     assert isinstance(with_delegate, StorableRuntime)
     runtime = with_delegate
+  runtime = runtime.in_python(options.python)
   if reason := runtime.unavailable_reason():
     raise UsageError(f"Cannot run {file}: {reason}.")
+  return runtime
+
+
+def _named_runtime(file: Path, options: FileOptions) -> StorableRuntime:
+  """Returns the one runtime that `--runtime` names."""
+  if len(options.runtimes) > 1 or options.delegate:
+    raise UsageError("A replay runs on one runtime. Give one --runtime, and no --delegate with it.")
+  (name,) = options.runtimes
+  runtime = PrebuiltBackend(file, runtime=name).runtime
+  if not isinstance(runtime, StorableRuntime):
+    raise UsageError(f"Only a built-in runtime can replay. For {name}, use validate or check.")
   return runtime
 
 

@@ -103,6 +103,14 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_file_arguments(parser: argparse.ArgumentParser) -> None:
   group = parser.add_argument_group("how to run a compiled file")
+  group.add_argument(
+    "--runtime",
+    action="append",
+    default=[],
+    metavar="NAME",
+    help="What runs the files: cpu, the default; fp16, gpu or micro; a release, such as "
+    "tflite-runtime==2.14.0; or one that a package adds. Repeat it for several.",
+  )
   group.add_argument("--device", help="IREE's device, such as local-task or cuda://1.")
   group.add_argument(
     "--parameters",
@@ -113,6 +121,12 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
     "default, the one of the same name beside it.",
   )
   group.add_argument("--delegate", metavar="LIBRARY", help="A LiteRT delegate's shared library.")
+  group.add_argument(
+    "--python",
+    metavar="COMMAND",
+    help='Run the files in the Python that this starts, as in "ssh pi@board python3". It needs '
+    "only numpy and the runtime.",
+  )
   for what in ("function", "input", "output"):
     group.add_argument(
       f"--map_{what}",
@@ -131,7 +145,15 @@ def file_options_of(arguments: argparse.Namespace) -> FileOptions:
     outputs=pairs_of("map_output", arguments.map_output, example),
   )
   parameters = given_parameters.assign(_files_of(arguments), arguments.parameters)
-  return FileOptions(names, arguments.device, arguments.delegate, parameters=parameters)
+  runtimes = tuple(dict.fromkeys(name.strip().lower() for name in arguments.runtime))
+  return FileOptions(
+    names,
+    arguments.device,
+    arguments.delegate,
+    parameters=parameters,
+    runtimes=runtimes or FileOptions.runtimes,
+    python=arguments.python,
+  )
 
 
 def _files_of(arguments: argparse.Namespace) -> list[Path]:

@@ -5,6 +5,7 @@ neighbouring values of a quantised tensor. The "effect" of a rounding is how far
 op's result moves when the op's inputs or constants are rounded in that way.
 """
 
+import enum
 import itertools
 import math
 from collections.abc import Iterable
@@ -34,6 +35,14 @@ _MAX_ELEMENT_RATIO = 16.0
 _MAX_PEAK_RATIO = 2
 # About how many elements a glance takes. That tells arrays apart, and costs next to nothing.
 _GLANCED_ELEMENTS = 512
+
+
+class Reach(enum.Enum):
+  """Where an error lies, for how far rounding can go."""
+
+  WITHIN = enum.auto()
+  BEYOND = enum.auto()
+  FAR_BEYOND = enum.auto()
 
 
 def glance(array: np.ndarray) -> np.ndarray:
@@ -83,7 +92,7 @@ def decibels(signal: float, error: float) -> float:
   return round(min(max(ratio, -limit), limit), 2)
 
 
-def _typical_size(array: np.ndarray, quantile: float) -> float:
+def typical_size(array: np.ndarray, quantile: float) -> float:
   """Returns a quantile of the sizes of the elements that are finite and not zero."""
   sizes = np.abs(glance(array))
   sizes = sizes[(sizes > 0) & (sizes < np.inf)]
@@ -101,7 +110,7 @@ def float_rounding(expected: np.ndarray) -> np.ndarray:
   sizes = np.abs(expected)
   if not np.isfinite(sizes.max(initial=0)):
     sizes = np.where(np.isfinite(sizes), sizes, 0)
-  floor = _typical_size(expected, quantile=0.25)  # So low that a mask's huge values leave it be.
+  floor = typical_size(expected, quantile=0.25)  # So low that a mask's huge values leave it be.
   return np.asarray(_FLOAT32_MARGIN * (sizes + floor) + _TINY)
 
 
@@ -133,7 +142,7 @@ def usual_error(effects: Iterable[np.ndarray], expected: np.ndarray) -> np.ndarr
     return np.where(is_ever_tipped, np.inf, 0)
   squares = [np.square(effect, dtype=np.float64) for effect in itertools.islice(effects, DRAWS)]
   usual = np.sqrt(np.mean(squares, axis=0))
-  usual = np.maximum(usual, _typical_size(usual, quantile=0.5))
+  usual = np.maximum(usual, typical_size(usual, quantile=0.5))
   return np.maximum(usual, float_rounding(expected))
 
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pyiree_tf_support.diagnosis.files.margins import Reach
 from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo, TwinIsNotReference
 from pyiree_tf_support.diagnosis.quantization.original import Original
 from pyiree_tf_support.diagnosis.quantization.remote import FileUnderExamination
-from pyiree_tf_support.diagnosis.quantization.rounding_reach import Reach, RoundingReach
+from pyiree_tf_support.diagnosis.quantization.rounding_reach import RoundingReach
 from pyiree_tf_support.diagnosis.quantization.worst_calls import BatchesByCall
 from pyiree_tf_support.values.tolerance import FLOAT32_SNR_FLOOR_DB
 

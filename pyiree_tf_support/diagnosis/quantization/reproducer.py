@@ -8,6 +8,7 @@ from pathlib import Path
 from pyiree_tf_support.backends.core.programs import Job
 from pyiree_tf_support.backends.runtimes.standalone import Standalone, copy_runtime
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
+from pyiree_tf_support.backends.workers import far_object
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
 from pyiree_tf_support.diagnosis.reproducers import file_script
@@ -44,13 +45,15 @@ def _write_program(found: Examination, wrong: WrongKernel, path: Path) -> Standa
   """Writes a file of the one op, with a copy of its runtime beside it."""
   runtime = StorableRuntime.of(found.made.program)
   function, options = found.examiner.write_alone(wrong.op.index, str(path))
-  packages = [runtime.package] if runtime.package else []
+  packages = list(runtime.requirements)
   packages += copy_runtime(runtime.worker_class, path.parent)
   _, _, runtime_class = runtime.worker_class.partition(":")
   return Standalone(
     program=path.name,
     runtime=runtime_class,
-    options=options,
+    options=far_object.runtimes_own(options),
     calls=[(function, wrong.inputs)],
     packages=packages,
+    packages_folder=runtime.packages_folder,
+    far_side=runtime.far_side(),
   )

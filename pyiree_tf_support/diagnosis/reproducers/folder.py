@@ -4,6 +4,7 @@ import dataclasses
 import json
 import platform
 import re
+import shlex
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -27,6 +28,8 @@ _TITLED_OPS = 4
 _WORDS_OF_AN_ERROR = 3
 # The folders of an absolute path, which would mean nothing to a reader on another machine.
 _FOLDERS = re.compile(r"(?<= )/\S*/")
+# What a requirement such as `numpy<2` has, and a bare name has not.
+_HAS_VERSION = re.compile("[=<]")
 
 _README = """\
 # {title}
@@ -113,20 +116,29 @@ def write(
   """
   budget.begin("running the reproducer")
   staged = trial.folder
-  packages = [*standalone.packages, "numpy", "ml_dtypes"]
+  packages = list(standalone.packages)
+  if standalone.packages_folder:  # Our numpy may be too new for them.
+    trial.use_packages_in(standalone.packages_folder)
+  else:
+    packages += ["numpy", "ml_dtypes"]
   to_install = [*packages, "tensorflow"] if standalone.converter else packages
   case = _save_case(bug, standalone, staged)
   (staged / "case.json").write_text(json.dumps(case, indent=2) + "\n")
-  (staged / "versions.txt").write_text(_versions(packages, toolchain.cpu()))
+  (staged / "versions.txt").write_text(_versions(packages, toolchain.cpu(), standalone.far_side))
   (staged / "README.md").write_text(_readme(bug, standalone, to_install), encoding="utf-8")
-  (staged / "report.md").write_text(_report(bug, packages), encoding="utf-8")
+  (staged / "report.md").write_text(_report(bug, packages, standalone.far_side), encoding="utf-8")
   # A refusal that needs TensorFlow is not tried: the tool has only just refused this very
   # program, and loading TensorFlow again is slow.
   is_slow_refusal = case["status"] == Status.UNSUPPORTED and "tensorflow" in packages
-  if not is_slow_refusal:
+  # Nor is one for another machine, whose fault need not show on this one.
+  if not is_slow_refusal and not standalone.far_side:
     trial.require_failure(budget)
   shutil.copytree(staged, folder)
-  return ReproducerOffer(str(folder / "run.sh"), needs_tensorflow="tensorflow" in to_install)
+  return ReproducerOffer(
+    str(folder / "run.sh"),
+    needs_tensorflow="tensorflow" in to_install,
+    is_for_far_side=bool(standalone.far_side),
+  )
 
 
 def _readme(bug: Bug, standalone: Standalone, packages: Sequence[str]) -> str:
@@ -141,7 +153,7 @@ def _readme(bug: Bug, standalone: Standalone, packages: Sequence[str]) -> str:
   return readme
 
 
-def _report(bug: Bug, packages: Sequence[str]) -> str:
+def _report(bug: Bug, packages: Sequence[str], far_side: str | None) -> str:
   """Returns the text for a bug tracker, with none of this machine's paths."""
   explanation = "\n".join(_FOLDERS.sub("", line) for line in bug.explanation)
   if bug.failure:
@@ -162,7 +174,7 @@ def _report(bug: Bug, packages: Sequence[str]) -> str:
     explanation=explanation,
     packages=_pinned(dict.fromkeys(needed)),
     steps=steps,
-    versions=_versions(packages, _cpu_model()),
+    versions=_versions(packages, _cpu_model(), far_side),
   )
 
 
@@ -230,17 +242,26 @@ def _pinned(packages: Iterable[str]) -> str:
   """Returns what to give pip. This library is in no package index, so it is given by its path."""
   words = []
   for name in packages:
-    is_ours = name == "pyiree_tf_support"
-    words.append(f"path/to/{name}" if is_ours else f"{name}=={toolchain.version(name)}")
+    if name == "pyiree_tf_support":
+      words.append(f"path/to/{name}")
+    elif _HAS_VERSION.search(name):
+      words.append(shlex.quote(name))
+    else:
+      words.append(f"{name}=={toolchain.version(name)}")
   return " ".join(words)
 
 
-def _versions(packages: Sequence[str], cpu: str) -> str:
+def _versions(packages: Sequence[str], cpu: str, far_side: str | None) -> str:
   names = [*packages, "tensorflow", "pyiree_tf_support"]
   if "iree-base-compiler" in names:
     names.append("iree-tools-tf")
-  lines = [f"{name} {toolchain.version(name)}" for name in dict.fromkeys(names)]
+  lines = [
+    name if _HAS_VERSION.search(name) else f"{name} {toolchain.version(name)}"
+    for name in dict.fromkeys(names)
+  ]
   lines += [f"Python {platform.python_version()}", platform.platform(), cpu]
+  if far_side:
+    lines = [f"Seen with {far_side}", "", "The machine that tested it has:", *lines]
   return "\n".join(lines) + "\n"
 
 

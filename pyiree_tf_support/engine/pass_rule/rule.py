@@ -9,13 +9,13 @@ it is within that only by being tiny.
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
-from pyiree_tf_support.diagnosis import reference_facts
+from pyiree_tf_support.diagnosis import reference_facts, runtime_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   ExcusedKernel,
   TwinIsNotReference,
 )
-from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, Weights
+from pyiree_tf_support.diagnosis.result import FAILING, Diagnosis, Verdict, Weights
 from pyiree_tf_support.diagnosis.validation_facts import Basis, Objection
 from pyiree_tf_support.engine.pass_rule.requirements import Figures, Requirement, unmet
 from pyiree_tf_support.support.errors import Status
@@ -63,6 +63,8 @@ class Grounds:
     carries_state: Each sample's answer depends on those before it.
     is_against_file: The reference is another file, and not the source.
     has_other_pixels: As in `Reference`.
+    own_kernels_are_right: Whether each kernel was shown to be right, for a file with quantised
+      activations whose reference is itself on `cpu`. It is None for any other.
   """
 
   outputs: Mapping[str, OutputMetrics]
@@ -79,6 +81,7 @@ class Grounds:
   carries_state: bool = False
   is_against_file: bool = False
   has_other_pixels: bool = False
+  own_kernels_are_right: bool | None = None
 
   @property
   def verdict(self) -> Verdict | None:
@@ -86,7 +89,7 @@ class Grounds:
 
   @property
   def is_wrong(self) -> bool:
-    return self.verdict in (Verdict.FAULT, Verdict.DIFFERENT_MODEL)
+    return self.verdict in FAILING
 
   @property
   def weights_are_in_doubt(self) -> bool:
@@ -129,9 +132,23 @@ def objections(grounds: Grounds) -> list[Objection]:
     if _was_compared(output) and not is_settled:
       losses += no_part_is_lost(grounds, name)
       losses += it_clears_the_floors(grounds, name)
+  if grounds.own_kernels_are_right is not None and not grounds.is_wrong:
+    losses = _beyond_rounding_apart(grounds, losses)
   if grounds.is_made_up:
     losses = [facts.LossOnGeneratedInputs(loss) for loss in losses]
   return found + losses
+
+
+def _beyond_rounding_apart(grounds: Grounds, losses: Sequence[Objection]) -> list[Objection]:
+  """Returns the losses that count against a quantised file whose reference is itself on `cpu`.
+
+  Two sound sets of kernels can round further apart than the floors allow, and neither is the right
+  one. So a loss is none if the kernels are right, and else a doubt. A drop in accuracy stays.
+  """
+  drops: list[Objection] = [each for each in losses if isinstance(each, facts.AccuracyDropped)]
+  if grounds.own_kernels_are_right:
+    return drops
+  return drops + [runtime_facts.MayBeRoundingApart(each) for each in losses if each not in drops]
 
 
 def status_of(found: Sequence[Objection]) -> Status:
@@ -152,7 +169,7 @@ def it_was_compared(grounds: Grounds) -> Iterator[Objection]:
 
 
 def it_is_this_model(grounds: Grounds) -> Iterator[Objection]:
-  """Line 2: objects if the diagnosis finds a fault or another model, or did not finish.
+  """Line 2: objects to a fault, an overflow, another model, or a diagnosis that did not finish.
 
   If nothing confirms the weights or explains the differences, each output that differs needs a
   requirement. Only the first that lacks one is named.

@@ -13,7 +13,7 @@ from pyiree_tf_support.engine.validation.scoring import Score, Stop
 from pyiree_tf_support.reports import error_map
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.words import sentences
-from pyiree_tf_support.support.errors import Failure
+from pyiree_tf_support.support.errors import Failure, LinkFailure
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values.compare import first_difference
 
@@ -25,6 +25,7 @@ _USUAL_CLIPPING = 0.01
 def add_figures(outcome: Outcome, score: Score) -> None:
   """Adds the metrics, and what there is to show of the worst samples."""
   outcome.metrics = score.results()
+  outcome.vouches_for = score.target.provenance()
   outcome.file_bytes = score.target.file_bytes()
   worst = {name: kept.by_error[0] for name, kept in score.worst.items()}
   outcome.worst_samples = {name: sample.name for name, sample in worst.items() if sample.error}
@@ -84,6 +85,8 @@ def record_failure(outcome: Outcome, stop: Stop) -> None:
   _fail(outcome, stop.failure)
   failed = facts.FailedOnSamples(outcome.backend_id, stop.call.span, stop.failure)
   outcome.details = sentences.lines_of([failed])
+  if isinstance(stop.failure, LinkFailure):  # Nothing in the file explains that.
+    outcome.diagnosis = None
   # Such a verdict means that the call ran when it was repeated, so it does not explain the
   # failure.
   if outcome.diagnosis and outcome.diagnosis.verdict in (Verdict.ROUNDING, Verdict.QUANTIZATION):

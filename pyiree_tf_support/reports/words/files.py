@@ -17,6 +17,7 @@ from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   LossIsTheReferences,
   NonFiniteOnOneSide,
   OnlyKernelsChecked,
+  OpenBatchIsStoredAsOne,
   OpHindrance,
   OpNotExamined,
   OpsOnlyRound,
@@ -40,7 +41,7 @@ _HINDRANCES = {
 }
 
 
-def _placed_words(op: PlacedOp) -> str:
+def placed_words(op: PlacedOp) -> str:
   """Returns the type of an op with its place, unless the place is that very op."""
   if isinstance(op.place, CompiledOp) and op.place.type == op.type:
     return op_words(op.place)
@@ -73,6 +74,15 @@ def _other_value(fact: KernelGivesOtherValue) -> Iterator[str]:
 
 def _element(value: float | str) -> str:
   return value if isinstance(value, str) else f"{value:.4g}"
+
+
+@words_for.register
+def _open_batch_is_stored_as_one(_: OpenBatchIsStoredAsOne) -> Iterator[str]:
+  yield (
+    "  The file leaves its batch size open, so each size that depends on that is stored as 1, and "
+    "this runtime keeps the stored shapes."
+  )
+  yield "  Convert with a batch size of 1, as with keras.Input(shape, batch_size=1)."
 
 
 @words_for.register
@@ -141,12 +151,12 @@ def _non_finite(fact: NonFiniteOnOneSide) -> Iterator[str]:
 
 @words_for.register
 def _not_examined(fact: OpNotExamined) -> Iterator[str]:
-  yield f"{_placed_words(fact.op)} cannot be examined: {_HINDRANCES[fact.why]}"
+  yield f"{placed_words(fact.op)} cannot be examined: {_HINDRANCES[fact.why]}"
 
 
 @words_for.register
 def _excused(fact: ExcusedKernel) -> Iterator[str]:
-  yield f"{_placed_words(fact.op)} is off, but {sentence(fact.excuse)}"
+  yield f"{placed_words(fact.op)} is off, but {sentence(fact.excuse)}"
 
 
 @words_for.register

@@ -9,8 +9,12 @@ from pyiree_tf_support.reports.words import (  # noqa: F401  Importing each fill
   datasets,
   file_pairs,
   files,
+  gpu,
+  half_precision,
   lanes,
+  microcontrollers,
   references,
+  runtimes,
   validations,
   weights,
 )

@@ -10,10 +10,12 @@ import numpy as np
 
 from pyiree_tf_support.backends import file_ranges
 from pyiree_tf_support.backends.compiling import abilities
+from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.backends.core.opened_file import FileCalls
-from pyiree_tf_support.backends.core.programs import Instance, Job
+from pyiree_tf_support.backends.core.programs import Instance, Job, Program
 from pyiree_tf_support.backends.file_ranges import FileOutline, FileRanges
-from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
+from pyiree_tf_support.backends.prebuilt import provenance
+from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend, to_hold_to
 from pyiree_tf_support.backends.prebuilt.compiled_file import CompiledFile
 from pyiree_tf_support.backends.prebuilt.shipped import ReadyFile
 from pyiree_tf_support.backends.registry import NamedBackend
@@ -148,7 +150,8 @@ class BoundFile:
     ends = [*self.binding.takes_in_source_order, *self.binding.returns]
     floats = [each.dtype for each in ends if each.dtype and "float" in each.dtype]
     is_narrow = any(dtypes.is_narrow_float(dtypes.as_dtype(name)) for name in floats)
-    return not self.is_quantized and not is_narrow
+    is_in_half = self.file.backend.runtime.precision == "float16"
+    return not self.is_quantized and not is_narrow and not is_in_half
 
   @functools.cached_property
   def ranges(self) -> FileRanges:
@@ -178,6 +181,7 @@ class FileTarget(ValidationTarget):
     self.bound = bound
     backend = bound.file.backend
     self.id = bound.file.id
+    self.settings = bound.job.settings
     self.traits = TargetTraits(
       tolerance=Tolerance(backend.rtol, backend.atol),
       is_prebuilt=True,
@@ -212,10 +216,24 @@ class FileTarget(ValidationTarget):
   def file_bytes(self) -> int | None:
     return self.bound.file.backend.file_bytes()
 
+  def programs(self) -> Sequence[Program]:
+    return [self.bound.file.compiled.program]
+
+  def provenance(self) -> dict[str, str | None]:
+    return provenance.of(self.bound.file.backend, self.bound.file.name, self.programs())
+
+  def file_calls(self, call: Call) -> FileCalls:
+    return self.bound.calls_for(call.inputs)
+
+  def on_cpu(self) -> ValidationTarget | None:
+    backend = to_hold_to(self.bound.file.backend, self.traits.has_quantized_activations)
+    return self._on(backend) if backend else None
+
   def without_delegate(self) -> ValidationTarget | None:
+    undelegated = abilities.without_delegate(self.bound.file.backend)
+    return self._on(undelegated) if undelegated else None
+
+  def _on(self, backend: Backend) -> ValidationTarget:
     file = self.bound.file
-    undelegated = abilities.without_delegate(file.backend)
-    if not undelegated:
-      return None
-    again = ReadFile.of(NamedBackend(file.name, file.id, undelegated))
+    again = ReadFile.of(NamedBackend(file.name, file.id, backend))
     return FileTarget(BoundFile(again, self.bound.ends, self.bound.job))
