@@ -69,7 +69,7 @@ def test_a_file_that_wholly_fell_back_does_not_pass():
 
 def test_nor_does_one_whose_values_the_gpu_only_moved():
   def function(x):
-    return tf.tanh(tf.broadcast_to(tf.reverse(x, [1]), [2, 1, 1, 1, 1, 8]))
+    return tf.reduce_sum(tf.reshape(tf.reverse(x, [1]), SIX_AXES), [1, 2])
 
   outcome = compare(module_of(function, ROW), lambda m: m.f(X[:1]), "gpu")["gpu"]
   assert outcome.status == "inconclusive"
@@ -120,8 +120,12 @@ def test_an_int16_file_is_left_to_the_cpu_and_fails_its_validation(tmp_path):
 
 
 def test_a_fault_of_the_accelerator_is_found_at_its_op(tmp_path):
-  """LiteRT 2.4's accelerator is wrong for ATAN2 with a constant."""
-  source = module_of(lambda x: tf.math.atan2(dense(x), WEIGHTS[:1]), ROW)
+  """LiteRT 2.4's accelerator is wrong for ATAN2 with a constant of several rows."""
+
+  def function(x):
+    return tf.reshape(tf.math.atan2(tf.transpose(dense(x)) * [1.0, 2.0], WEIGHTS[:, :2]), [1, 16])
+
+  source = module_of(function, ROW)
   path = stock.tflite(source(), tmp_path / "model.tflite")
   backend = file_test_utils.PrebuiltBackend(path, runtime="gpu")
   module_utils.register_backend("shipped", backend, by_default=False)

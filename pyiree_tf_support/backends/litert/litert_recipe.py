@@ -35,3 +35,25 @@ def for_a_file(delegates: bool) -> str:
 
 def _resolver(delegates: bool) -> str:
   return "AUTO" if delegates else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+
+
+def for_a_compiled_model(options: str) -> str:
+  """Returns a script that runs a file on `CompiledModel`, given the code of its `Options`."""
+  return f"""
+from ai_edge_litert.compiled_model import CompiledModel
+from ai_edge_litert.options import CpuOptions, HardwareAccelerator, Options
+
+options = {options}
+model = CompiledModel.from_buffer(content, options=options)
+for position, array in enumerate(inputs):
+  model.resize_input_tensor(position, array.shape, strict=False)
+takes, returns = model.create_input_buffers(0), model.create_output_buffers(0)
+for buffer, array in zip(takes, inputs, strict=True):
+  buffer.write(array)
+model.run_by_index(0, takes, returns)
+got = []
+for buffer in returns:
+  details = buffer.get_tensor_details()
+  values = buffer.read(int(np.prod(details["shape"])), details["dtype"])
+  got.append(values.reshape(details["shape"]))
+"""

@@ -1,9 +1,10 @@
 """LiteRT's `CompiledModel`, as a worker uses it. It alone takes a precision or an accelerator."""
 
+import contextlib
 import copy
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from ai_edge_litert.tensor_buffer import TensorBuffer
 
 from pyiree_tf_support.backends.litert import flatbuffer
 from pyiree_tf_support.backends.litert.runtime import LiteRtRuntime
-from pyiree_tf_support.support.errors import summarize_exception
+from pyiree_tf_support.support.errors import BackendError, Stage, Status, summarize_exception
 
 
 class CompiledModelRuntime(LiteRtRuntime):
@@ -108,6 +109,15 @@ class CompiledModelRuntime(LiteRtRuntime):
   @functools.cached_property
   def _plain(self) -> LiteRtRuntime:
     return self._load_plain()
+
+
+@contextlib.contextmanager
+def refusing(stage: Stage) -> Iterator[None]:
+  """Reports what the runtime cannot do as `unsupported`."""
+  try:
+    yield
+  except NotImplementedError as error:
+    raise BackendError(Status.UNSUPPORTED, stage, str(error)) from None
 
 
 class _CompiledFunction:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyiree_tf_support.backends.core.programs import Arrays, Instance, Job
-from pyiree_tf_support.backends.litert import tflite
+from pyiree_tf_support.backends.litert import litert_recipe, tflite
 from pyiree_tf_support.backends.litert_runtimes.gpu_facts import (
   FellBackToCpu,
   GpuAdapter,
@@ -89,6 +89,10 @@ class LiteRtGpu(StorableRuntime):
 
   def version(self) -> str:
     return f"{super().version()}, GPU accelerator"
+
+  def script(self) -> str:
+    options = "Options(HardwareAccelerator.GPU | HardwareAccelerator.CPU, CpuOptions())"
+    return litert_recipe.for_a_compiled_model(options)
 
   def timing_setup(self, threads: int) -> str:
     return "the GPU accelerator, with the copies to it and back"

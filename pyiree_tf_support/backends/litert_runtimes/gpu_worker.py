@@ -14,13 +14,13 @@ from ai_edge_litert.options import CpuOptions, HardwareAccelerator, Options
 
 from pyiree_tf_support.backends.litert import flatbuffer
 from pyiree_tf_support.backends.litert_runtimes import gpu_placement
-from pyiree_tf_support.backends.litert_runtimes.compiled_model import CompiledModelRuntime
+from pyiree_tf_support.backends.litert_runtimes.compiled_model import CompiledModelRuntime, refusing
 from pyiree_tf_support.backends.litert_runtimes.gpu_facts import GpuAdapter, OpPlacement
 from pyiree_tf_support.backends.workers.printed import Printed
 from pyiree_tf_support.support.errors import BackendError, Stage, Status, setup_error, shorten
 
 _GPU_AND_CPU = HardwareAccelerator.GPU | HardwareAccelerator.CPU
-_HAS_DYNAMIC_TENSORS = "only supports static-sized tensors"
+_NOT_DELEGATED = "Failed to modify graph with delegate"
 # An error in either of the forms that the accelerator prints, less its time and its source line.
 _ERROR = re.compile(r"^(?:ERROR: (?:\[\S+\] )?|E\d{4} .*?\] )(?!Following op)(.+)", re.MULTILINE)
 # The characters of such an error that a message keeps. The log has the rest.
@@ -32,11 +32,8 @@ class GpuAcceleratorRuntime(CompiledModelRuntime):
 
   def __init__(self, path: str, **options: Any) -> None:
     self._load_again = functools.partial(type(self), path, **options)
-    try:
-      with Printed() as printed:
-        super().__init__(path, **options)
-    except NotImplementedError as error:
-      raise BackendError(Status.UNSUPPORTED, Stage.COMPILE, str(error)) from None
+    with refusing(Stage.COMPILE), Printed() as printed:
+      super().__init__(path, **options)
     self._printed_on_load = printed.text
     self._placement: OpPlacement | None = None
 
@@ -57,9 +54,11 @@ class GpuAcceleratorRuntime(CompiledModelRuntime):
       with Printed() as printed:
         return make(file, options=self.compile_options(), environment=device.environment)
     except RuntimeError as error:
-      if _HAS_DYNAMIC_TENSORS in printed.text:
+      cause = _cause_in(printed.text)
+      # It warns of such a shape only once in a process, and prints an error for any other cause.
+      if _NOT_DELEGATED in str(error) and not cause:
         raise NotImplementedError(self._why_dynamic()) from None
-      raise NotImplementedError(self._why_refused(error) + _cause_in(printed.text)) from None
+      raise NotImplementedError(self._why_refused(error) + cause) from None
 
   def _why_dynamic(self) -> str:
     refusal = "the GPU accelerator refuses a file that works out a tensor's shape as it runs"
@@ -82,8 +81,8 @@ class GpuAcceleratorRuntime(CompiledModelRuntime):
       with Printed() as printed, contextlib.suppress(ValueError):
         runtime.call(function, inputs)
     except NotImplementedError as error:
-      why = self._why_dynamic() if _HAS_DYNAMIC_TENSORS in printed.text else str(error)
-      raise BackendError(Status.UNSUPPORTED, Stage.COMPILE, why + _cause_in(printed.text)) from None
+      why = f"{error}{_cause_in(printed.text)}"
+      raise BackendError(Status.UNSUPPORTED, Stage.COMPILE, why) from None
     subgraph = self.places(function, len(inputs))[0]
     self._placement = gpu_placement.placement_in(
       self._printed_on_load + printed.text, self._file, subgraph

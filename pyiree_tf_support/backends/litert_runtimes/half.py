@@ -2,31 +2,12 @@
 
 from pathlib import Path
 
-from pyiree_tf_support.backends.litert import tflite
+from pyiree_tf_support.backends.litert import litert_recipe, tflite
 from pyiree_tf_support.backends.runtimes.remarks import RuntimeRemarks
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values import text
-
-_SCRIPT = """
-from ai_edge_litert.compiled_model import CompiledModel
-from ai_edge_litert.options import CpuOptions, HardwareAccelerator, Options
-
-in_float16 = Options(HardwareAccelerator.CPU, CpuOptions(xnnpack_flags=7))
-model = CompiledModel.from_buffer(content, options=in_float16)
-for position, array in enumerate(inputs):
-  model.resize_input_tensor(position, array.shape, strict=False)
-takes, returns = model.create_input_buffers(0), model.create_output_buffers(0)
-for buffer, array in zip(takes, inputs, strict=True):
-  buffer.write(array)
-model.run_by_index(0, takes, returns)
-got = []
-for buffer in returns:
-  details = buffer.get_tensor_details()
-  values = buffer.read(int(np.prod(details["shape"])), details["dtype"])
-  got.append(values.reshape(details["shape"]))
-"""
 
 
 class OpsInFloat32(Fact):
@@ -64,7 +45,8 @@ class LiteRtInHalfPrecision(StorableRuntime):
     return RuntimeRemarks([NothingInHalfPrecision(has_float_ops=False)], figures=figures)
 
   def script(self) -> str:
-    return _SCRIPT
+    options = "Options(HardwareAccelerator.CPU, CpuOptions(xnnpack_flags=7))"
+    return litert_recipe.for_a_compiled_model(options)
 
   def timing_setup(self, threads: int) -> str:
     return f"{text.count(threads, 'thread')}, XNNPACK in float16"

@@ -1,6 +1,5 @@
 """The worker's side of the runtime `fp16`."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,8 +11,8 @@ from ai_edge_litert.options import CpuOptions, HardwareAccelerator, Options
 from pyiree_tf_support.backends.core.opened_file import FileOp
 from pyiree_tf_support.backends.litert import flatbuffer, one_op, op_graph
 from pyiree_tf_support.backends.litert.flatbuffer import Flatbuffer
-from pyiree_tf_support.backends.litert_runtimes.compiled_model import CompiledModelRuntime
-from pyiree_tf_support.support.errors import BackendError, Stage, Status
+from pyiree_tf_support.backends.litert_runtimes.compiled_model import CompiledModelRuntime, refusing
+from pyiree_tf_support.support.errors import Stage
 
 # XNNPACK's flags: 1 and 2 are its defaults, for int8 and uint8 ops, and 4 forces float16.
 _XNNPACK_IN_HALF_PRECISION = 1 | 2 | 4
@@ -28,11 +27,11 @@ class HalfPrecisionRuntime(CompiledModelRuntime):
   """XNNPACK, made to compute float32 ops in float16."""
 
   def __init__(self, path: str, **options: Any) -> None:
-    with _refusing(Stage.COMPILE):
+    with refusing(Stage.COMPILE):
       super().__init__(path, **options)
 
   def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    with _refusing(Stage.RUN):
+    with refusing(Stage.RUN):
       return super().call(function, inputs)
 
   def compile_options(self) -> Options:
@@ -60,14 +59,6 @@ class HalfPrecisionRuntime(CompiledModelRuntime):
       else:
         left.add(op_type)
     return sorted(taken), sorted(left)
-
-
-@contextlib.contextmanager
-def _refusing(stage: Stage) -> Iterator[None]:
-  try:
-    yield
-  except NotImplementedError as error:
-    raise BackendError(Status.UNSUPPORTED, stage, str(error)) from None
 
 
 def _options(threads: int) -> Options:
