@@ -74,22 +74,29 @@ def placement_in(printed: str, file: Flatbuffer, subgraph: int) -> OpPlacement:
     complaint = _complaint_of(ops, complaints)
     if not has_started:
       complaint = _Complaint(complaint.reasons, on_gpu=0, on_cpu=len(ops))
-    counted = {place for place, op in enumerate(ops) if not op.unpacks}
-    working = {p for p in counted if ops[p].computes and (ops[p].is_real or not has_reals)}
-    taken = _taken(ops, complaint)
-    if taken is None:
-      number = min(complaint.on_gpu, len(counted))
-      left_out += [CpuOps(kind, None, tuple(why)) for kind, why in complaint.reasons.items()]
-      computes = computes or number > len(counted - working)
-    else:
-      number = len(taken & counted)
-      types = collections.Counter(ops[place].type for place in sorted(counted - taken))
-      for kind, count in types.items():
-        left_out.append(CpuOps(kind, count, tuple(complaint.reasons.get(kind, ()))))
-      computes = computes or bool(taken & working)
-    on_gpu += number
-    on_cpu += len(counted) - number
+    placed = _placement_of(ops, complaint, has_reals)
+    on_gpu += placed.on_gpu
+    on_cpu += placed.on_cpu
+    left_out += placed.left_out
+    computes = computes or placed.computes_on_gpu
   return OpPlacement(on_gpu, on_cpu, _by_type(left_out), computes_on_gpu=computes or not on_cpu)
+
+
+def _placement_of(ops: Sequence[_PlacedOp], complaint: _Complaint, has_reals: bool) -> OpPlacement:
+  """Places one subgraph's ops. With `has_reals`, only ops on real values count as arithmetic."""
+  counted = {place for place, op in enumerate(ops) if not op.unpacks}
+  working = {p for p in counted if ops[p].computes and (ops[p].is_real or not has_reals)}
+  taken = _taken(ops, complaint)
+  if taken is None:
+    on_gpu = min(complaint.on_gpu, len(counted))
+    left_out = [CpuOps(kind, None, tuple(why)) for kind, why in complaint.reasons.items()]
+    computes = on_gpu > len(counted - working)
+  else:
+    on_gpu = len(taken & counted)
+    types = collections.Counter(ops[place].type for place in sorted(counted - taken))
+    left_out = [CpuOps(kind, types[kind], tuple(complaint.reasons.get(kind, ()))) for kind in types]
+    computes = bool(taken & working)
+  return OpPlacement(on_gpu, len(counted) - on_gpu, tuple(left_out), computes)
 
 
 def _complaints_in(printed: str) -> Iterator[_Complaint]:
