@@ -148,7 +148,7 @@ def _notes(report: Report, shown: Sequence[Outcome]) -> list[str]:
 
 def _with_full_stop(note: str) -> str:
   """A note of several lines may end in code, which a full stop would spoil."""
-  return note if "\n" in note or note.endswith(".") else f"{note}."
+  return note if "\n" in note or note.endswith((".", ";")) else f"{note}."
 
 
 def _status_rows(outcome: Outcome) -> list[tuple[str, str, str]]:

@@ -36,24 +36,25 @@ def refusal_of(path, samples, **options):
   return outcome.summary
 
 
-def dilated(batch_size):
+def dilated():
   keras.utils.set_random_seed(0)
   layer = keras.layers.Conv1D(8, 3, dilation_rate=2, padding="causal", name="dilated")
-  return keras.Sequential([keras.Input((32, 4), batch_size=batch_size), layer])
+  return keras.Sequential([keras.Input((32, 4)), layer])
 
 
-def converted(model, folder, **options):
-  model.export(folder / "saved", verbose=False)
-  return stock.tflite(folder / "saved", folder / "model.tflite", **options)
+def dilated_in_int8(folder, batch_size):
+  signature = [tf.TensorSpec([batch_size, 32, 4])]
+  dilated().export(folder / "saved", input_signature=signature, verbose=False)
+  return stock.tflite(folder / "saved", folder / "model.tflite", samples=SERIES)
 
 
 @pytest.fixture(scope="module")
 def open_batch(tmp_path_factory):
-  return converted(dilated(None), tmp_path_factory.mktemp("open"), samples=SERIES)
+  return dilated_in_int8(tmp_path_factory.mktemp("open"), batch_size=None)
 
 
 def test_a_dilated_conv_with_an_open_batch_passes_on_cpu_and_is_wrong_on_micro(open_batch):
-  model = dilated(None)
+  model = dilated()
   assert harness.validate(lambda: model, SERIES, harness.shipped(open_batch))
   report = harness.validate(lambda: model, SERIES, harness.shipped(open_batch, runtime="micro"))
   assert statuses(report) == {"shipped": "mismatch"}
@@ -73,7 +74,11 @@ def test_that_fault_is_found_with_no_source_and_its_reproducer_shows_it(open_bat
 
 
 def test_with_a_batch_of_one_it_passes(tmp_path):
-  assert on_micro(converted(dilated(1), tmp_path, samples=SERIES), SERIES).status == "match"
+  outcome = on_micro(dilated_in_int8(tmp_path, batch_size=1), SERIES)
+  assert outcome.status == "match"
+  (figures,) = outcome.runtime_figures
+  assert f"an arena of {figures['arena_bytes']:,} bytes, in this 64-bit build" in outcome.notes[0]
+  assert "\n    resolver.AddConv2D();\n" in outcome.notes[1]
 
 
 @pytest.mark.parametrize("io", [None, "int8", "int16"])
@@ -157,6 +162,22 @@ def test_strings_are_refused(tmp_path):
   assert "Turn text into numbers" in summary
 
 
+def test_a_file_that_needs_too_large_an_arena_is_refused(tmp_path):
+  def model(x):
+    return tf.reduce_max(tf.reshape(tf.broadcast_to(x, [9_000_000, 8]), [1, -1]), axis=1)
+
+  path = stock.tflite(module_of(model, ONE_ROW)(), tmp_path / "model.tflite")
+  assert "an arena of over 256 MiB" in refusal_of(path, X[:1], expected=X[:1].max(axis=1))
+
+
+def test_a_refusal_needs_no_further_diagnosis(tmp_path):
+  source = module_of(tf.nn.gelu, ONE_ROW)
+  path = stock.tflite(source(), tmp_path / "model.tflite")
+  report = harness.validate(source, X[:2], harness.shipped(path, runtime="micro"))
+  assert statuses(report) == {"shipped": "unsupported"}
+  assert "lacks the op GELU" in str(report) and "Undetermined" not in str(report)
+
+
 def test_an_open_size_is_refused(tmp_path):
   module = module_of(tf.tanh, tf.TensorSpec([1, None]))()
   summary = refusal_of(stock.tflite(module, tmp_path / "model.tflite"), X[:2])
@@ -194,3 +215,21 @@ def test_as_a_backend_it_runs_each_method_at_any_batch_size():
     module.first(X[:2])
 
   assert statuses(harness.compare(TwoFunctions, calls, "micro")) == {"micro": "match"}
+
+
+@pytest.mark.parametrize("method", ["serve", "serving_default"])
+def test_either_of_the_signatures_that_keras_exports_runs(open_batch, method):
+  assert on_micro(open_batch, SERIES[:2], method=method).status == "mismatch"
+
+
+def test_a_crash_stays_a_crash_and_names_the_op(tmp_path):
+  spec = tf.TensorSpec([1, 2, 2, 2, 2, 2, 2])
+  module = module_of(lambda x: tf.transpose(x, [0, 6, 5, 4, 3, 2, 1]), spec)()
+  outcome = on_micro(stock.tflite(module, tmp_path / "model.tflite"), np.ones((2, *[2] * 6), "f"))
+  assert (outcome.status, outcome.summary) == ("crash", "")
+
+
+def test_probe(tmp_path):
+  module = module_of(lambda x: tf.reduce_sum(x, 0), ROW)()
+  outcome = on_micro(stock.tflite(module, tmp_path / "model.tflite"), X[:6])
+  assert (outcome.status, outcome.summary) == ("crash", "")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from pyiree_tf_support.backends.core.programs import Job, Program
 from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader
+from pyiree_tf_support.backends.runtimes.runtime import Runtime
 
 if TYPE_CHECKING:
   from pyiree_tf_support.models.graph import Graph
@@ -42,6 +43,7 @@ class Compiler(Protocol):
 
   traits: CompilerTraits
   reader: CompiledFileReader | None
+  runtime: Runtime | None
 
   def start_worker(self) -> None: ...
   def start_converter(self, unit: "Unit", job: Job) -> None: ...

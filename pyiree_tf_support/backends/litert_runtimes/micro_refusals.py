@@ -92,7 +92,8 @@ class OpTrial(NamedTuple):
     """Whether Micro has turned the op down, whatever values it might get."""
     if self.is_missing:
       return True
-    if not self.op.stands_alone or not self.failed_step:
+    is_too_large = "Requested:" in " ".join(self.printed)  # Which the whole file's error says.
+    if is_too_large or not self.op.stands_alone or not self.failed_step:
       return False
     if self.failed_step == "load" and not self.has_crashed:
       return True

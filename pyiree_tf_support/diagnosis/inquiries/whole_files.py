@@ -30,6 +30,7 @@ from pyiree_tf_support.diagnosis.obstacles import Hindered, Obstacle
 from pyiree_tf_support.diagnosis.result import Because, Diagnosis, Verdict, undetermined
 from pyiree_tf_support.diagnosis.search import swapped_outputs
 from pyiree_tf_support.diagnosis.search.search_facts import SwappedOutputs
+from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.compare import FindingKind
 
@@ -42,6 +43,8 @@ def diagnose(case: Case, fresh_build: Backend, budget: Budget) -> Diagnosis:
     return found
   if case.target.runner.backend.compiles_fragments:
     return compiled_models.diagnose(case, budget)
+  if case.target_failure and case.target_failure.status == Status.UNSUPPORTED:
+    return Diagnosis(Verdict.UNSUPPORTED)  # The runtime's refusal has said what it lacks.
   return undetermined(Hindered(Obstacle.FILE_HAS_NO_PARTS))
 
 

@@ -82,7 +82,10 @@ def _open_batch_is_stored_as_one(_: OpenBatchIsStoredAsOne) -> Iterator[str]:
     "  The file leaves its batch size open, so each size that depends on that is stored as 1, and "
     "this runtime keeps the stored shapes."
   )
-  yield "  Convert with a batch size of 1, as with keras.Input(shape, batch_size=1)."
+  yield (
+    "  Convert with a batch size of 1, as with "
+    "model.export(folder, input_signature=[tf.TensorSpec([1, ...])])."
+  )
 
 
 @words_for.register

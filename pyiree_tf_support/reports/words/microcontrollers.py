@@ -18,9 +18,7 @@ def _arena_needed(fact: ArenaNeeded) -> Iterator[str]:
 
 @words_for.register
 def _ops_to_register(fact: OpsToRegister) -> Iterator[str]:
-  yield "These lines register its ops:"
-  for line in fact.lines:
-    yield f"  {line}"
   if fact.variables:
     variables = text.count(fact.variables, "variable")
-    yield f"Also give the interpreter a MicroResourceVariables with room for {variables}."
+    yield f"Its interpreter needs a MicroResourceVariables with room for {variables}."
+  yield "\n    ".join(["These lines register its ops:", *fact.lines])  # They are to be pasted.
