@@ -17,7 +17,7 @@ from pyiree_tf_support.backends.litert_runtimes import gpu_placement
 from pyiree_tf_support.backends.litert_runtimes.compiled_model import CompiledModelRuntime
 from pyiree_tf_support.backends.litert_runtimes.gpu_facts import GpuAdapter, OpPlacement
 from pyiree_tf_support.backends.workers.printed import Printed
-from pyiree_tf_support.support.errors import Stage, setup_error, shorten
+from pyiree_tf_support.support.errors import BackendError, Stage, Status, setup_error, shorten
 
 _GPU_AND_CPU = HardwareAccelerator.GPU | HardwareAccelerator.CPU
 _HAS_DYNAMIC_TENSORS = "only supports static-sized tensors"
@@ -32,8 +32,11 @@ class GpuAcceleratorRuntime(CompiledModelRuntime):
 
   def __init__(self, path: str, **options: Any) -> None:
     self._load_again = functools.partial(type(self), path, **options)
-    with Printed() as printed:
-      super().__init__(path, **options)
+    try:
+      with Printed() as printed:
+        super().__init__(path, **options)
+    except NotImplementedError as error:
+      raise BackendError(Status.UNSUPPORTED, Stage.COMPILE, str(error)) from None
     self._printed_on_load = printed.text
     self._placement: OpPlacement | None = None
 
@@ -79,7 +82,8 @@ class GpuAcceleratorRuntime(CompiledModelRuntime):
       with Printed() as printed, contextlib.suppress(ValueError):
         runtime.call(function, inputs)
     except NotImplementedError as error:
-      raise NotImplementedError(f"{error}{_cause_in(printed.text)}") from None
+      why = self._why_dynamic() if _HAS_DYNAMIC_TENSORS in printed.text else str(error)
+      raise BackendError(Status.UNSUPPORTED, Stage.COMPILE, why + _cause_in(printed.text)) from None
     subgraph = self.places(function, len(inputs))[0]
     self._placement = gpu_placement.placement_in(
       self._printed_on_load + printed.text, self._file, subgraph
