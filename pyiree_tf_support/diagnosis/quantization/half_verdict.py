@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyiree_tf_support.diagnosis.budget import Undecided, Unfinished
+from pyiree_tf_support.diagnosis.files.margins import Reach
 from pyiree_tf_support.diagnosis.quantization import half_rounding, half_run
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.file_findings import Cause, FileFindings
@@ -16,7 +17,6 @@ from pyiree_tf_support.diagnosis.quantization.half_facts import (
   OnlyHalfRounding,
   SpoiledByRange,
 )
-from pyiree_tf_support.diagnosis.quantization.rounding_reach import Reach
 from pyiree_tf_support.diagnosis.result import Diagnosis, PassingTolerance, Verdict, undetermined
 from pyiree_tf_support.diagnosis.rounding import measures
 
@@ -47,7 +47,7 @@ def of_sound_ops(found: Examination) -> Diagnosis:
     return unexamined(Undecided("its answers are further off than rounding usually goes"), pairs)
   diagnosis = Diagnosis(Verdict.ROUNDING, facts=(OnlyHalfRounding(not found.file.is_stand_in),))
   tolerance = measures.least_tolerance(pairs)
-  if not math.isfinite(tolerance):
+  if not 0 < tolerance < math.inf:
     return diagnosis
   return dataclasses.replace(diagnosis, tolerance=tolerance).ending_with(
     PassingTolerance(tolerance)
