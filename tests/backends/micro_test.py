@@ -217,19 +217,24 @@ def test_as_a_backend_it_runs_each_method_at_any_batch_size():
   assert statuses(harness.compare(TwoFunctions, calls, "micro")) == {"micro": "match"}
 
 
-@pytest.mark.parametrize("method", ["serve", "serving_default"])
-def test_either_of_the_signatures_that_keras_exports_runs(open_batch, method):
-  assert on_micro(open_batch, SERIES[:2], method=method).status == "mismatch"
+def test_either_of_the_signatures_that_keras_exports_runs(tmp_path):
+  module = classifier()
+  saved = stock.saved(module, tmp_path / "saved", serve=module.f, serving_default=module.f)
+  path = stock.tflite(saved, tmp_path / "model.tflite")
+  for method in ("serve", "serving_default"):
+    assert on_micro(path, X[:4], method=method).status == "match"
 
 
-def test_a_crash_stays_a_crash_and_names_the_op(tmp_path):
-  spec = tf.TensorSpec([1, 2, 2, 2, 2, 2, 2])
-  module = module_of(lambda x: tf.transpose(x, [0, 6, 5, 4, 3, 2, 1]), spec)()
-  outcome = on_micro(stock.tflite(module, tmp_path / "model.tflite"), np.ones((2, *[2] * 6), "f"))
-  assert (outcome.status, outcome.summary) == ("crash", "")
+def test_a_crash_on_one_value_is_no_refusal(tmp_path):
+  module = module_of(lambda index: tf.gather(WIDE, index), tf.TensorSpec([1], tf.int32))()
+  path = stock.tflite(module, tmp_path / "model.tflite")
+  outcome = on_micro(path, np.int32([0, 2**22]), expected=WIDE[:2])
+  assert outcome.status == "crash"
 
 
-def test_probe(tmp_path):
-  module = module_of(lambda x: tf.reduce_sum(x, 0), ROW)()
-  outcome = on_micro(stock.tflite(module, tmp_path / "model.tflite"), X[:6])
-  assert (outcome.status, outcome.summary) == ("crash", "")
+def test_an_op_that_crashes_on_any_value_is_named(tmp_path):
+  cube = np.ones([2] * 8, np.float32)
+  module = module_of(lambda x: tf.maximum(x, tf.reduce_max(x)), tf.TensorSpec([1, *[2] * 7]))()
+  outcome = on_micro(stock.tflite(module, tmp_path / "model.tflite"), cube, expected=cube)
+  assert outcome.status == "crash"
+  assert "It also crashes on MAXIMUM alone" in outcome.summary
