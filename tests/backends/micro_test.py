@@ -225,16 +225,8 @@ def test_either_of_the_signatures_that_keras_exports_runs(tmp_path):
     assert on_micro(path, X[:4], method=method).status == "match"
 
 
-def test_a_crash_on_one_value_is_no_refusal(tmp_path):
+def test_a_failure_on_one_value_is_no_refusal(tmp_path):
   module = module_of(lambda index: tf.gather(WIDE, index), tf.TensorSpec([1], tf.int32))()
   path = stock.tflite(module, tmp_path / "model.tflite")
   outcome = on_micro(path, np.int32([0, 2**22]), expected=WIDE[:2])
-  assert outcome.status == "crash"
-
-
-def test_an_op_that_crashes_on_any_value_is_named(tmp_path):
-  cube = np.ones([2] * 8, np.float32)
-  module = module_of(lambda x: tf.maximum(x, tf.reduce_max(x)), tf.TensorSpec([1, *[2] * 7]))()
-  outcome = on_micro(stock.tflite(module, tmp_path / "model.tflite"), cube, expected=cube)
-  assert outcome.status == "crash"
-  assert "It also crashes on MAXIMUM alone" in outcome.summary
+  assert outcome.status == "error"

@@ -83,7 +83,7 @@ class FileVerdict:
     found, findings = self.found, self._findings
     try:
       found.check_worst_calls()
-      if not any(each.has_other_shape for each in found.examiner.wrong_kernels()):
+      if not self._has_lost_shape():
         found.survey(draw)
         findings.measured = found.examiner.measurements()
     except Undecided as error:
@@ -124,6 +124,10 @@ class FileVerdict:
   def _layers(self) -> tuple[layer_rows.LayerRow, ...]:
     """Returns the table of layers, unless its figures would be those of another runtime."""
     return () if self.found.file.is_stand_in else layer_rows.table_of(self._findings)
+
+  def _has_lost_shape(self) -> bool:
+    """Whether a kernel gives a wrong shape, after which no op can be measured."""
+    return any(each.has_other_shape for each in self.found.examiner.wrong_kernels())
 
   def _record_stop(self, error: Undecided) -> None:
     """Adds the error that has stopped a step as a doubt, and notes if it is an `Unfinished`."""
