@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from pyiree_tf_support.backends.core.programs import Job, Program
 from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader
+from pyiree_tf_support.backends.runtimes.runtime import Runtime
 
 if TYPE_CHECKING:
   from pyiree_tf_support.models.graph import Graph
@@ -43,6 +44,8 @@ class Compiler(Protocol):
   traits: CompilerTraits
   reader: CompiledFileReader | None
 
+  @property
+  def runtime(self) -> Runtime | None: ...
   def start_worker(self) -> None: ...
   def start_converter(self, unit: "Unit", job: Job) -> None: ...
   def rewrite(self, graph: "Graph") -> FlatFunction | None: ...
