@@ -26,6 +26,7 @@ CI_TIER = (
   "tests/backends/models_test.py",
   "tests/backends/prebuilt_test.py",
   "tests/backends/reference_test.py",
+  "tests/backends/releases_test.py",
   "tests/backends/routes_test.py",
   "tests/backends/saved_models_test.py",
   "tests/bazel/",

@@ -49,7 +49,12 @@ def probe_for(use: OpUse) -> bytes:
   builder.StartVector(elemSize=4, numElems=1, alignment=4)
   builder.PrependUOffsetTRelative(code)
   codes = builder.EndVector()
+  builder.StartVector(elemSize=4, numElems=0, alignment=4)
+  nothing = builder.EndVector()
   builder.StartObject(len(ModelField))
+  # Some releases crash if these are left out.
+  builder.PrependUOffsetTRelativeSlot(ModelField.subgraphs, nothing, 0)
+  builder.PrependUOffsetTRelativeSlot(ModelField.buffers, nothing, 0)
   builder.PrependUint32Slot(ModelField.version, _SCHEMA_VERSION, 0)
   builder.PrependUOffsetTRelativeSlot(ModelField.codes, codes, 0)
   builder.Finish(builder.EndObject(), file_identifier=b"TFL3")

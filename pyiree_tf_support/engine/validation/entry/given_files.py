@@ -8,6 +8,8 @@ from pathlib import Path
 
 from pyiree_tf_support.backends import registry
 from pyiree_tf_support.backends.compiling.backend import Backend
+from pyiree_tf_support.backends.litert_runtimes import flex
+from pyiree_tf_support.backends.litert_runtimes.releases import LiteRtRelease
 from pyiree_tf_support.backends.prebuilt import archives, readers
 from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend, on_default_runtime
 from pyiree_tf_support.backends.prebuilt.runtime_registry import DEFAULT as DEFAULT_RUNTIME
@@ -103,10 +105,15 @@ class CommandFiles:
     if not self.model and (settings.target_backends or settings.reference_backend != "tf"):
       flag = "--target_backends" if settings.target_backends else "--reference_backend"
       raise UsageError(f"{flag} needs a TensorFlow model. Leave it out, or give the source first.")
-    targets = shipped_files.targets(self.targets, self.options)
+    of_targets, of_reference = self.options, self.options.for_reference()
+    if self.reference and not self.targets and flex.ops_in(self.reference):
+      # It is only recorded, and cannot run on `cpu`. So the runtime that is given is its own.
+      of_targets = dataclasses.replace(of_targets, runtimes=(DEFAULT_RUNTIME,))
+      of_reference = dataclasses.replace(of_reference, runtimes=self.options.runtimes[-1:])
+    targets = shipped_files.targets(self.targets, of_targets)
     reference = None
     if self.reference:
-      reference = _reference_of(_started(self.reference, self.options.for_reference()), targets)
+      reference = _reference_of(_started(self.reference, of_reference), targets)
     return GivenFiles(
       self.model, reference, targets, shipped_files.identity(self.targets, self.options)
     )
@@ -193,7 +200,19 @@ def _reference_of(backend: PrebuiltBackend, targets: Sequence[NamedBackend]) -> 
   name = backend.shipped.name
   is_taken = any(target.name == name for target in targets)
   shown = os.path.relpath(str(backend.shipped)) if is_taken else name
-  return NamedBackend(shown, f"{name}_ref", backend)
+  return NamedBackend(shown, f"{name}_ref", _with_any_flex_ops(backend, targets))
+
+
+def _with_any_flex_ops(
+  reference: PrebuiltBackend, targets: Sequence[NamedBackend]
+) -> PrebuiltBackend:
+  """Moves a reference that needs Flex ops from `cpu` to a target's runtime that has them."""
+  runtimes = [target.backend.runtime for target in targets]
+  able = [each for each in runtimes if isinstance(each, LiteRtRelease) and each.has_flex_ops]
+  if not able or not reference.is_on_cpu or not flex.ops_in(reference.shipped.program()):
+    return reference
+  names = dataclasses.asdict(reference.names)
+  return PrebuiltBackend(str(reference.shipped), runtime=able[0], **names)
 
 
 def _identity(targets: Sequence[NamedBackend]) -> str:
