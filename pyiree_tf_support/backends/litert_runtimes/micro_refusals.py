@@ -9,6 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pyiree_tf_support.backends.litert_runtimes import flex
 from pyiree_tf_support.support.errors import shorten
 
 # So many places are named for each problem. The rest are counted.
@@ -109,6 +110,8 @@ def summary_of_refusal(refused: Sequence[OpTrial]) -> str:
     f"{subject}, {_places(layers)}. {remedy}."
     for (subject, remedy), layers in layers_by_problem.items()
   ]
+  if any(trial.op.name.startswith("Flex") for trial in refused):
+    problems[-1] += f" To validate the file as it is, give --runtime {flex.RUNTIME}."
   if len(problems) == 1:
     return f"TensorFlow Lite Micro lacks {problems[0]}"
   numbered = " ".join(f"({number}) {each}" for number, each in enumerate(problems, start=1))

@@ -1,7 +1,7 @@
 """For each version of each built-in op, the release of TensorFlow Lite that first ran it.
 
 These are the answers that TensorFlow 2.22's converter gives when it is asked about each op.
-`tests/backends/oldest_release_test.py` asks it again, and says which have changed.
+`tests/backends/oldest_release_test.py` asks it again.
 """
 
 import re

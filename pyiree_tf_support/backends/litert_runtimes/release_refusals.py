@@ -21,7 +21,7 @@ _PER_TENSOR_DENSE = (
 _WIDER_WEIGHTS = "quantise its weights to 8 bits, and not to fewer"
 _INT32_BIAS = "leave converter._experimental_full_integer_quantization_bias_type unset"
 _KEEP_IN_FLOAT = (
-  "keep it in float, with denylisted_ops=[{name!r}] in tf.lite.experimental."
+  "stay in float: name each in the denylisted_ops of tf.lite.experimental."
   "QuantizationDebugOptions, or convert with no representative_dataset"
 )
 _PLAIN_GELU = "write GELU out as its formula with tanh, or use another activation"
@@ -92,7 +92,7 @@ def _advice_on(use: OpUse) -> str:
   if (use.name, use.version) in _WITH_BIAS_TYPE:
     return _INT32_BIAS
   if (use.name, use.version) in _QUANTIZED_KERNELS:
-    return _KEEP_IN_FLOAT.format(name=use.name)
+    return _KEEP_IN_FLOAT
   if use.name == "GELU":
     return _PLAIN_GELU
   if use.name.startswith("STABLEHLO_"):
