@@ -117,14 +117,14 @@ def test_a_wrong_kernel_is_found_and_reproduced_on_the_release(dense, tmp_path):
   assert statuses(report) == {"on cpu": "match", "edited": "mismatch"}
   diagnosis = report["edited"].diagnosis
   assert diagnosis.verdict == "fault" and "FULLY_CONNECTED" in str(diagnosis)
-  assert subprocess.run([diagnosis.reproducer], capture_output=True).returncode == 1
-  with open(os.path.join(os.path.dirname(diagnosis.reproducer), "README.md")) as readme:
+  assert subprocess.run([f"{diagnosis.reproducer}/run.sh"], capture_output=True).returncode == 1
+  with open(f"{diagnosis.reproducer}/README.md") as readme:
     assert f"pip install {OLD} 'numpy<2'\n" in readme.read()
 
 
 def test_a_release_is_a_backend():
-  module = module_of(lambda x: tf.tanh(x) * 2, X)
-  assert compare(module, lambda m: m.f(X), OLD).status == "match"
+  module = module_of(lambda x: tf.tanh(x) * 2, tf.TensorSpec(X.shape))
+  assert compare(module, lambda m: m.f(X), OLD)[OLD].status == "match"
 
 
 def run_in(worker, function, **arguments):

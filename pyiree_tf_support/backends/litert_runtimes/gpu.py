@@ -102,15 +102,9 @@ class LiteRtGpu(StorableRuntime):
       return reason
     try:
       lack = self.choose_worker().ask("lack_of_device")
-<<<<<<< HEAD
     except BackendError as error:
       if isinstance(error.failure, LinkFailure):
         return None  # No reason to skip. Its files fail to load.
-=======
-    except BackendError as error:  # No file of the user's has been near it yet.
-      if isinstance(error.failure, LinkFailure):  # No reason to skip. The files fail to load.
-        return None
->>>>>>> remote
       lack = f"LiteRT's GPU accelerator cannot start: {error.failure.summary}"
     return f"{lack}. {_INSTALL}" if lack else None
 
