@@ -84,6 +84,7 @@ def test_a_default_dense_is_refused_and_runs_with_the_advised_setting(dense):
 
 
 def test_every_op_that_it_lacks_is_named_and_the_advice_avoids_them(tmp_path):
+  """The advised file also has an ADD that this release does in place, over the MUL's result."""
   roots = keras.layers.Lambda(lambda x: tf.math.log(x * x + 1) + tf.sqrt(x * x + 1))
   converter = converter_of(
     keras.Sequential([keras.Input([64]), roots]),

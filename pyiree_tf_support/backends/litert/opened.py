@@ -20,6 +20,9 @@ from pyiree_tf_support.backends.core.opened_file import (
 )
 from pyiree_tf_support.backends.litert import flatbuffer, learnt_rounding, one_op, steps
 from pyiree_tf_support.backends.litert.op_graph import OpGraphReader
+from pyiree_tf_support.support import scratch
+
+_INTERPRETER = "pyiree_tf_support.backends.litert.runtime:LiteRtRuntime"
 
 
 class OpenedTflite:
@@ -63,6 +66,30 @@ class OpenedTflite:
     )
     self._operators = reader.operators
     self._unpacked_from = reader.unpacked_from
+    if options.get("far_class") == _INTERPRETER:  # It may be of any release.
+      self._load_with_every_result(path)
+
+  def _load_with_every_result(self, path: str) -> None:
+    """Goes over to a copy of the file, in which each op's result is an output of the graph.
+
+    Release 2.14 lets an op overwrite its input even when it is told to keep every tensor. The op
+    before it would then seem wrong. An output is never overwritten.
+    """
+    model = flatbuffer.Flatbuffer(path).model
+    graph = model.subgraphs[self._subgraph]
+    outputs = list(flatbuffer.indices(graph.outputs))
+    inner = [index for op in self.graph.ops if op.type != "INPUT" for index in op.outputs]
+    for index in inner:
+      if index not in outputs:
+        outputs.append(index)
+        graph.tensors[index].name = f"inner tensor {index}"  # So that it has no output's name.
+    graph.outputs = outputs
+    copy = Path(tempfile.mkdtemp(dir=scratch.root()), "every_result.tflite")
+    copy.write_bytes(flatbuffer.packed(model))
+    self._load = functools.partial(
+      self._runtime_class, str(copy), **self._options, keeps_tensors=True
+    )
+    self._runtime = self._load()
 
   @staticmethod
   def reader(path: str, runtime: str, options: Mapping[str, Any]) -> FileReader:
