@@ -20,7 +20,6 @@ from pyiree_tf_support.backends.core.opened_file import (
 )
 from pyiree_tf_support.backends.litert import flatbuffer, learnt_rounding, one_op, steps
 from pyiree_tf_support.backends.litert.op_graph import OpGraphReader
-from pyiree_tf_support.support import scratch
 
 _INTERPRETER = "pyiree_tf_support.backends.litert.runtime:LiteRtRuntime"
 
@@ -84,12 +83,13 @@ class OpenedTflite:
         outputs.append(index)
         graph.tensors[index].name = f"inner tensor {index}"  # So that it has no output's name.
     graph.outputs = outputs
-    copy = Path(tempfile.mkdtemp(dir=scratch.root()), "every_result.tflite")
-    copy.write_bytes(flatbuffer.packed(model))
-    self._load = functools.partial(
-      self._runtime_class, str(copy), **self._options, keeps_tensors=True
-    )
+    self._load = functools.partial(self._load_content, flatbuffer.packed(model))
     self._runtime = self._load()
+
+  def _load_content(self, content: bytes) -> Any:
+    with tempfile.NamedTemporaryFile(suffix=".tflite") as file:
+      Path(file.name).write_bytes(content)
+      return self._runtime_class(file.name, **self._options, keeps_tensors=True)
 
   @staticmethod
   def reader(path: str, runtime: str, options: Mapping[str, Any]) -> FileReader:
