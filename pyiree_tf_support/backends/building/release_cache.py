@@ -11,7 +11,7 @@ from pyiree_tf_support.backends.building import cache
 from pyiree_tf_support.support import folders
 from pyiree_tf_support.support.errors import UsageError
 
-_ROOT_USER = 0
+_ROOT_USER = 0  # It is trusted too, since it may have filled the cache of an image.
 
 
 def default_folder() -> Path:

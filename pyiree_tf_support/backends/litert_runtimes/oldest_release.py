@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from collections.abc import Sequence
 
 from pyiree_tf_support.backends.litert.flat_tables import DamagedFlatbuffer, FlatTable
 from pyiree_tf_support.backends.litert.signatures import BufferField, ModelField, NamedIndexField
@@ -47,6 +48,14 @@ def oldest_release(path: str | os.PathLike[str]) -> OldestRelease | None:
       appends_constants = any(buffer.number(BufferField.size, "Q") for buffer in buffers)
   except (DamagedFlatbuffer, OSError):
     return None
+  oldest = _latest_need(uses, recorded)
+  if oldest and appends_constants and as_numbers(oldest.version) < _READS_APPENDED_CONSTANTS:
+    return None
+  return oldest
+
+
+def _latest_need(uses: Sequence[OpUse], recorded: str | None) -> OldestRelease | None:
+  """Returns the latest release that an op or the metadata asks for, or None if they cannot tell."""
   if any(_has_stale_version(use) for use in uses):
     return None
   if not all(use.first_release for use in uses):
@@ -57,10 +66,7 @@ def oldest_release(path: str | os.PathLike[str]) -> OldestRelease | None:
   needs = [OldestRelease(str(use.first_release), use.name, use.version) for use in uses]
   if recorded:
     needs.append(OldestRelease(recorded))  # It comes last, so an op wins a tie.
-  oldest = max(needs, key=lambda need: as_numbers(need.version), default=None)
-  if oldest and appends_constants and as_numbers(oldest.version) < _READS_APPENDED_CONSTANTS:
-    return None
-  return oldest
+  return max(needs, key=lambda need: as_numbers(need.version), default=None)
 
 
 def _recorded_release(model: FlatTable) -> str | None:
