@@ -15,6 +15,7 @@ from ai_edge_litert.tensor_buffer import TensorBuffer
 
 from pyiree_tf_support.backends.litert import flatbuffer
 from pyiree_tf_support.backends.litert.runtime import LiteRtRuntime
+from pyiree_tf_support.backends.litert_runtimes import flex
 from pyiree_tf_support.support.errors import BackendError, Stage, Status, summarize_exception
 
 
@@ -29,6 +30,7 @@ class CompiledModelRuntime(LiteRtRuntime):
   """
 
   def __init__(self, path: str, delegates: bool = True, **options: Any) -> None:
+    flex.refuse_any_in(path, "LiteRT's CompiledModel")
     super().__init__(path, delegates=False, **options)
     self._load_plain = functools.partial(LiteRtRuntime, path, delegates=False, **options)
     self.threads: int = options.get("threads") or 1
