@@ -102,9 +102,9 @@ def cases():
     "dynamic_range": Case(
       lambda tf, x: dense(dense(x, 128, 300), 16, 1e-3), row, product, 300, quantized=True
     ),
-    "conv_pixels": Case(lambda tf, x: conv(tf, x, 8, 400) / 1e3, image, "CONV_2D", 70, 128),
+    "conv_pixels": Case(lambda tf, x: tf.sqrt(tf.abs(conv(tf, x, 8, 400))), image, "CONV_2D", 70, 128),
     "depthwise_gain": Case(
-      lambda tf, x: tf.sin(depthwise(tf, x, 900) / 9) + depthwise(tf, x), image,
+      lambda tf, x: tf.abs(depthwise(tf, x, 900)) / 9, image,
       "DEPTHWISE_CONV_2D", 200,
     ),
     "exp": Case(lambda tf, x: tf.math.log(1 + tf.exp(x)), row, "EXP", 8),

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from pyiree_tf_support.backends.core.opened_file import FLOAT32_BYTES, FileCalls
 from pyiree_tf_support.backends.core.programs import Arrays
+from pyiree_tf_support.backends.litert_runtimes.half import LiteRtInHalfPrecision
 from pyiree_tf_support.diagnosis.budget import Budget
 from pyiree_tf_support.diagnosis.files import margins
 from pyiree_tf_support.diagnosis.quantization.examination_facts import (
@@ -153,6 +154,17 @@ class Examination:
         for row in range(len(batch[0])):
           yield [array[row : row + 1] for array in batch]
 
+  def _simulate_a_phone(self, inputs: Arrays) -> None:
+    """On `fp16`, adds a value that would spoil a call if every op were in half precision.
+
+    XNNPACK keeps some ops in float32, such as a mean of squares, and a phone's GPU does not.
+    """
+    is_fp16 = isinstance(self.made.program.made_by, LiteRtInHalfPrecision)
+    if is_fp16 and not any(each.harmful for each in self.in_half):
+      finding = self.examiner.simulate_half(inputs)
+      if finding.harmful:
+        self.in_half.append(finding)
+
   def _check_kernels(self, call: WorstCall, batches: Sequence[Arrays]) -> None:
     """Has the examiner check the kernels on one call, which it takes as these `batches`.
 
@@ -163,6 +175,7 @@ class Examination:
       answers = {output.position: output.actual for output in call.outputs}
       for number, batch in enumerate(batches):
         self.in_half.append(self.examiner.check_in_half(batch, answers, number))
+        self._simulate_a_phone(batch)
       return
     results = [self.examiner.check_kernels(batch) for batch in batches]
     for output in call.outputs:

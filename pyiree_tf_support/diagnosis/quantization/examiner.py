@@ -169,6 +169,10 @@ class FileExaminer:
         own[index] = part_of(answer, batch, like=run.floats[index])
     return run.explain(own)
 
+  def simulate_half(self, inputs: Arrays) -> HalfFinding:
+    """Explains one call as a device would answer it that holds every float in float16."""
+    return HalfRun(self._twin, inputs, seen=None, stored=None).explain_itself()
+
   def _run_in_half(self, inputs: Arrays, stored: Tensors) -> HalfRun:
     if self._half == "simulated":
       return HalfRun(self._twin, inputs, seen=None, stored=None)

@@ -53,7 +53,7 @@ class SpoiledByRange(Fact):
   """The first op at which a value that float16 cannot hold spoils the answers.
 
   Attributes:
-    is_simulated: The runtime cannot show its tensors, so the op was found by rounding float32's.
+    is_simulated: It was found by rounding float32 values, and not seen on the runtime.
   """
 
   op: PlacedOp

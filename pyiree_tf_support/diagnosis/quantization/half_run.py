@@ -44,10 +44,12 @@ class HalfFinding:
   Attributes:
     harmful: The first value out of range that spoils them.
     reach: Where they lie, if neither that nor the ops that were seen account for them.
+    is_simulated: `harmful` was found by rounding float32 values, and not seen on the runtime.
   """
 
   harmful: OutOfRange | None = None
   reach: Reach = Reach.WITHIN
+  is_simulated: bool = False
 
 
 class _Spoiled(NamedTuple):
@@ -100,13 +102,18 @@ class HalfRun:
     if reach == Reach.WITHIN:
       return HalfFinding()
     if harmful := self._first_harmful(candidates, answers):
-      return HalfFinding(harmful)
+      return HalfFinding(harmful, is_simulated=self._stored is None)
     if is_as_seen or self._is_harmful(self._spoiled, answers):
       return HalfFinding()  # Each op only rounds, or underflows too little to count.
     if self._is_material(answers) and (inside := self._first_large_inside()):
-      return HalfFinding(inside)
+      return HalfFinding(inside, is_simulated=True)
     has_loop = any(op.type in half_rounding.LOOPS for op in self._graph.ops)
     return HalfFinding(reach=Reach.BEYOND if has_loop else reach)
+
+  def explain_itself(self) -> HalfFinding:
+    """Does what `explain` does for the answers of this very run."""
+    made = [index for index in self._graph.outputs if index in self._graph.producers]
+    return self.explain({index: self._seen[index] for index in made})
 
   @functools.cached_property
   def floats(self) -> Tensors:
@@ -147,12 +154,25 @@ class HalfRun:
         self._spoiled.append(_Spoiled(why, position, result.actual, result.lost()))
       elif result.is_near or not self._stored or result.is_only_tipped():
         continue
+      elif self._is_right_for_unrounded_inputs(result):
+        continue
       elif op.type in half_rounding.LOOPS:  # It may as well have magnified its rounding.
         self._has_unexplained_loop = True
       elif all(np.isfinite(array).all() for array in inputs if is_float(array)):
         # What a kernel makes of an infinity is not defined, and the op that gave it is the cause.
         self.wrong.append(as_quantized or _as_wrong_kernel(result))
         return
+
+  def _is_right_for_unrounded_inputs(self, result: HalfResult) -> bool:
+    """Whether an op seems to have got tiny values in float32, which were shown in float16."""
+    inputs = []
+    for index, seen in zip(result.op.inputs, result.inputs, strict=True):
+      if is_float(seen) and seen.shape == self.floats[index].shape:
+        inputs.append(np.where(np.abs(seen) < half_range.LEAST_NORMAL, self.floats[index], seen))
+      else:
+        inputs.append(seen)
+    exact = half_rounding.results_of(self._twin, result.op, inputs)
+    return dataclasses.replace(result, inputs=inputs, exact_results=exact).is_near
 
   def _is_material(self, tensors: Mapping[int, np.ndarray]) -> bool:
     """Whether any of these outputs is far off for its size."""

@@ -31,7 +31,8 @@ def causes(findings: FileFindings, has_wrong_kernel: bool) -> list[Cause]:
   if harmful:
     first = min(harmful, key=lambda each: (not each.is_too_large, each.op, -abs(each.value or 0)))
     findings.marks.setdefault(first.op, "range")
-    fact = SpoiledByRange(findings.placed(found.graph.ops[first.op]), first, found.file.is_stand_in)
+    is_simulated = all(each.is_simulated for each in found.in_half if each.harmful == first)
+    fact = SpoiledByRange(findings.placed(found.graph.ops[first.op]), first, is_simulated)
     verdict = Verdict.OVERFLOW if first.is_too_large else Verdict.UNDERFLOW
     return [Cause(verdict, [fact], found.original.place_of(first.op))]
   if not has_wrong_kernel and any(each.reach == Reach.FAR_BEYOND for each in found.in_half):

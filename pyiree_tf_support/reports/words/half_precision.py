@@ -39,7 +39,7 @@ def _spoiled(fact: SpoiledByRange) -> Iterator[str]:
   yield f"{kind} in half precision, first at {placed_words(fact.op)}"
   yield f"  {_value(what)}"
   if fact.is_simulated:
-    yield "  The runtime cannot show its tensors, so the op was found by simulating float16."
+    yield "  That is from simulating float16: this runtime hides the op, or keeps it in float32."
   yield f"  {_remedy(what)}. Or {_IN_FLOAT32}."
 
 

@@ -1,0 +1,107 @@
+"""The runtime `fp16`: rounding passes, and an overflow or a wrong kernel fails for its reason."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from pyiree_tf_support import file_test_utils
+from pyiree_tf_support.backends.litert_runtimes import half
+from tests import half_runtimes
+from tests.harness import compare, flags_set, module_of, validate
+
+RANDOM = np.random.default_rng(0)
+X = np.float32(RANDOM.standard_normal((24, 16)))
+WEIGHTS = np.float32(RANDOM.standard_normal((16, 16)) / 4)
+ROWS = tf.TensorSpec([None, 16])
+
+
+def normalized(x, epsilon=1e-3):
+  mean, variance = tf.nn.moments(x @ WEIGHTS, [-1], keepdims=True)
+  return (x @ WEIGHTS - mean) * tf.math.rsqrt(variance + epsilon)
+
+
+def file_of(function, folder):
+  module = module_of(lambda x: function(x), ROWS)()
+  functions = [module.f.get_concrete_function()]
+  path = folder / "model.tflite"
+  path.write_bytes(tf.lite.TFLiteConverter.from_concrete_functions(functions, module).convert())
+  return path
+
+
+def against_cpu(path, samples, runtime="fp16", **options):
+  file = file_test_utils.PrebuiltBackend(path, runtime=runtime)
+  with flags_set(diagnose=True):
+    return file_test_utils.validate({"file": file}, samples, reference=path, **options)["file"]
+
+
+@pytest.fixture(scope="module")
+def normalizing(tmp_path_factory):
+  return file_of(normalized, tmp_path_factory.mktemp("half"))
+
+
+def test_layer_normalization_of_large_inputs_overflows_only_in_half_precision():
+  def model():
+    tf.keras.utils.set_random_seed(0)
+    layers = [tf.keras.layers.Dense(32), tf.keras.layers.LayerNormalization(name="norm")]
+    return tf.keras.Sequential([tf.keras.Input([16], batch_size=1), *layers])
+
+  report = validate(model, 300 * X, "tflite,fp16")
+  assert report["tflite"].status == "match"
+  assert report["fp16"].status == "mismatch"
+  diagnosis = report["fp16"].diagnosis
+  assert (diagnosis.verdict, diagnosis.layer) == ("overflow", "LayerNormalization 'norm'")
+  assert "float16 holds no more than 65504" in diagnosis.lines[1]
+
+
+def test_rounding_passes_with_a_source():
+  outcome = validate(module_of(normalized, ROWS), X, "fp16")["fp16"]
+  assert (outcome.status, outcome.diagnosis.verdict) == ("match", "rounding")
+
+
+def test_a_trace_has_a_tolerance_that_hides_no_overflow_and_no_small_output():
+  source = module_of(normalized, ROWS)
+  assert compare(source, lambda m: m.f(X), "fp16")["fp16"].status == "match"
+  diagnosis = compare(source, lambda m: m.f(500 * X), "fp16", diagnose=True)["fp16"].diagnosis
+  assert diagnosis.verdict == "overflow"
+  assert "half_precision_test.py" in diagnosis.source
+  tiny = module_of(lambda x: x * 1e-9, ROWS)
+  assert compare(tiny, lambda m: m.f(X), "fp16")["fp16"].status == "inconclusive"
+
+
+def test_one_sample_fails_a_file_whatever_is_required(normalizing):
+  samples = X.copy()
+  samples[7] *= 500
+  outcome = against_cpu(normalizing, samples, require={"snr_db": 3})
+  assert (outcome.status, outcome.diagnosis.op_type) == ("mismatch", "SQUARED_DIFFERENCE")
+
+
+def test_an_epsilon_underflows_only_where_it_counts(tmp_path):
+  path = file_of(lambda x: normalized(x, epsilon=1e-12), tmp_path)
+  assert against_cpu(path, X).status == "match"
+  diagnosis = against_cpu(path, np.concatenate([X, 0 * X[:1]])).diagnosis
+  assert (diagnosis.verdict, diagnosis.op_type) == ("underflow", "ADD")
+  assert "the constant 1e-12" in diagnosis.lines[1]
+
+
+def test_a_wrong_kernel_is_a_fault(normalizing):
+  worker = "tests.half_runtimes:WrongLastOp"
+  runtime = dataclasses.replace(half.on_half_precision(), worker_class=worker)
+  diagnosis = against_cpu(normalizing, X, runtime).diagnosis
+  assert (diagnosis.verdict, diagnosis.op_type) == ("fault", "MUL")
+
+
+@pytest.mark.parametrize(
+  ("gain", "spread", "verdict"), [(1, 1, "rounding"), (1, 500, "overflow"), (1.08, 1, "fault")]
+)
+def test_a_vendors_runtime_gets_the_same_verdicts(normalizing, gain, spread, verdict):
+  outcome = against_cpu(normalizing, spread * X, half_runtimes.VendorInHalf(gain))
+  assert outcome.diagnosis.verdict == verdict
+  assert bool(outcome) == (verdict == "rounding")
+
+
+def test_a_file_that_stayed_in_float32_does_not_pass(tmp_path):
+  outcome = against_cpu(file_of(lambda x: tf.cumsum(x, 1), tmp_path), X)
+  assert outcome.status == "inconclusive"
+  assert "nothing ran in half precision" in outcome.summary
