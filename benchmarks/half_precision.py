@@ -2,8 +2,8 @@
 
     ./run python -m benchmarks.half_precision --folder=/tmp/half_precision [--runtime=gpu]
 
-Each file is validated on the runtime against itself on `cpu`. With another runtime than `fp16`, both
-are run, and it prints how often they agree. The files are kept in the folder for the next time.
+Each file is validated on the runtime against itself on `cpu`. With another runtime than `fp16`,
+both are run, and it prints how often they agree. The files are kept in the folder.
 """
 
 import argparse
@@ -39,56 +39,69 @@ class Result(NamedTuple):
   op: str | None
 
 
+def weights(*shape, gain=1.0):
+  values = np.random.default_rng(sum(shape)).standard_normal(shape)
+  return np.float32(values * gain / np.sqrt(np.prod(shape[:-1])))
+
+
+def dense(x, units, gain=1.0):
+  return x @ weights(x.shape[-1], units, gain=gain)
+
+
+def conv(tf, x, channels, gain=1.0):
+  return tf.nn.conv2d(x, weights(3, 3, x.shape[-1], channels, gain=gain), 1, "SAME")
+
+
+def depthwise(tf, x, gain=1.0):
+  return tf.nn.depthwise_conv2d(x, weights(3, 3, x.shape[-1], 1, gain=gain), [1] * 4, "SAME")
+
+
+def layer_norm(tf, x):
+  mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+  return (x - mean) * tf.math.rsqrt(variance + 1e-3)
+
+
+def rms_norm(tf, x):
+  return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + 1e-3)
+
+
+def scores(tf, x):
+  return tf.matmul(x, x, transpose_b=True)
+
+
+def attention(tf, x, mask):
+  is_hidden = tf.cast(x[:, None, :, 0] > 1, tf.float32)
+  return tf.nn.softmax(scores(tf, x) / 4 + is_hidden * mask) @ x
+
+
+def selected(tf, x):
+  return tf.nn.softmax(tf.where(np.arange(16) < 12, dense(x, 16), -1e9))
+
+
+def deep(tf, x, gain):
+  for layer in range(6):
+    x = tf.nn.relu(dense(x, 32 + layer, gain))
+  return x
+
+
+def recurrent(tf, x):
+  state = tf.zeros([1, 8])
+  for step in range(6):
+    state = tf.tanh(dense(tf.concat([x[:, step], state], -1), 8))
+  return state
+
+
+def cnn(tf, x):
+  features = tf.nn.relu6(depthwise(tf, tf.nn.relu(conv(tf, x, 16))))
+  return dense(tf.reduce_mean(conv(tf, features, 32), [1, 2]), 10)
+
+
+def resized(tf, x):
+  return tf.image.resize(tf.nn.max_pool2d(x, 2, 2, "VALID"), [24, 24])
+
+
 def cases():
   """Returns the cases by name. TensorFlow is needed only once a function is called."""
-
-  def weights(*shape, gain=1.0):
-    values = np.random.default_rng(sum(shape)).standard_normal(shape)
-    return np.float32(values * gain / np.sqrt(np.prod(shape[:-1])))
-
-  def dense(x, units, gain=1.0):
-    return x @ weights(x.shape[-1], units, gain=gain)
-
-  def conv(tf, x, channels, gain=1.0):
-    return tf.nn.conv2d(x, weights(3, 3, x.shape[-1], channels, gain=gain), 1, "SAME")
-
-  def depthwise(tf, x, gain=1.0):
-    return tf.nn.depthwise_conv2d(x, weights(3, 3, x.shape[-1], 1, gain=gain), [1] * 4, "SAME")
-
-  def layer_norm(tf, x):
-    mean, variance = tf.nn.moments(x, [-1], keepdims=True)
-    return (x - mean) * tf.math.rsqrt(variance + 1e-3)
-
-  def rms_norm(tf, x):
-    return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + 1e-3)
-
-  def scores(tf, x):
-    return tf.matmul(x, x, transpose_b=True)
-
-  def attention(tf, x, mask):
-    is_hidden = tf.cast(x[:, None, :, 0] > 1, tf.float32)
-    return tf.nn.softmax(scores(tf, x) / 4 + is_hidden * mask) @ x
-
-  def selected(tf, x):
-    return tf.nn.softmax(tf.where(np.arange(16) < 12, dense(x, 16), -1e9))
-
-  def deep(tf, x, gain):
-    for layer in range(6):
-      x = tf.nn.relu(dense(x, 32 + layer, gain))
-    return x
-
-  def recurrent(tf, x):
-    state = tf.zeros([1, 8])
-    for step in range(6):
-      state = tf.tanh(dense(tf.concat([x[:, step], state], -1), 8))
-    return state
-
-  def cnn(tf, x):
-    features = tf.nn.relu6(depthwise(tf, tf.nn.relu(conv(tf, x, 16))))
-    return dense(tf.reduce_mean(conv(tf, features, 32), [1, 2]), 10)
-
-  def resized(tf, x):
-    return tf.image.resize(tf.nn.max_pool2d(x, 2, 2, "VALID"), [24, 24])
 
   row, image, tokens = (16,), (12, 12, 4), (6, 16)
   variance = "SQUARED_DIFFERENCE"
@@ -102,19 +115,21 @@ def cases():
     "dynamic_range": Case(
       lambda tf, x: dense(dense(x, 128, 300), 16, 1e-3), row, product, 300, quantized=True
     ),
-    "conv_pixels": Case(lambda tf, x: tf.sqrt(tf.abs(conv(tf, x, 8, 400))), image, "CONV_2D", 70, 128),
+    "conv_pixels": Case(
+      lambda tf, x: tf.sqrt(tf.abs(conv(tf, x, 8, 400))), image, "CONV_2D", 70, 128
+    ),
     "depthwise_gain": Case(
-      lambda tf, x: tf.abs(depthwise(tf, x, 900)) / 9, image,
-      "DEPTHWISE_CONV_2D", 200,
+      lambda tf, x: tf.abs(depthwise(tf, x, 900)) / 9,
+      image,
+      "DEPTHWISE_CONV_2D",
+      200,
     ),
     "exp": Case(lambda tf, x: tf.math.log(1 + tf.exp(x)), row, "EXP", 8),
     "own_softmax": Case(lambda tf, x: tf.exp(x) / tf.reduce_sum(tf.exp(x) + 1), row, "EXP", 9),
     "mask_1e9": Case(lambda tf, x: attention(tf, x, -1e9), tokens, "MUL"),
     "scores": Case(lambda tf, x: tf.nn.softmax(scores(tf, x)), tokens, "BATCH_MATMUL", 100),
     "sum": Case(lambda tf, x: tf.math.log(tf.reduce_sum(x, [1, 2])), image, "SUM", 30, 600),
-    "distance": Case(
-      lambda tf, x: tf.sqrt(tf.reduce_sum(tf.square(x), -1)), (256,), "SUM", 25
-    ),
+    "distance": Case(lambda tf, x: tf.sqrt(tf.reduce_sum(tf.square(x), -1)), (256,), "SUM", 25),
     "gate": Case(lambda tf, x: dense(x, 16) * x / 1e3, row, "MUL", 400),
     "residual": Case(lambda tf, x: tf.sqrt(x + x[:, ::-1]), row, "ADD", 2000, 40000),
     "difference": Case(lambda tf, x: tf.sqrt(x - tf.minimum(-x, 0)), row, "SUB", 2000, 40000),
@@ -141,7 +156,7 @@ def cases():
     "near_the_limit": Case(lambda tf, x: tf.tanh(dense(x, 4)) * 6e4, row),
     "small": Case(lambda tf, x: dense(x, 8), row, spread=1e-2),
     "small_weights": Case(lambda tf, x: dense(dense(x, 128), 16), row, quantized=True),
-  }  # fmt: skip
+  }
 
 
 def write_file(case, path):

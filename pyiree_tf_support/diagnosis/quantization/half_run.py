@@ -152,9 +152,7 @@ class HalfRun:
       result = HalfResult(self._twin, op, inputs, position, exact, self._seen[index])
       if why := result.out_of_range():
         self._spoiled.append(_Spoiled(why, position, result.actual, result.lost()))
-      elif result.is_near or not self._stored or result.is_only_tipped():
-        continue
-      elif self._is_right_for_unrounded_inputs(result):
+      elif not self._stored or self._is_sound(result):
         continue
       elif op.type in half_rounding.LOOPS:  # It may as well have magnified its rounding.
         self._has_unexplained_loop = True
@@ -162,6 +160,9 @@ class HalfRun:
         # What a kernel makes of an infinity is not defined, and the op that gave it is the cause.
         self.wrong.append(as_quantized or _as_wrong_kernel(result))
         return
+
+  def _is_sound(self, result: HalfResult) -> bool:
+    return result.is_near or result.is_only_tipped() or self._is_right_for_unrounded_inputs(result)
 
   def _is_right_for_unrounded_inputs(self, result: HalfResult) -> bool:
     """Whether an op seems to have got tiny values in float32, which were shown in float16."""
