@@ -30,12 +30,7 @@ def diagnose(case: Case, budget: Budget, explain: Explain) -> Diagnosis:
   try:
     inside = file_ops.look_inside(case, abilities.fresh_build(backend) or backend, budget)
   except Undecided as error:
-    in_float32 = _diagnose_in_float32(case, budget, explain)
-    if in_float32 and in_float32.verdict in (Verdict.FAULT, Verdict.DIFFERENT_MODEL):
-      return in_float32
-    outputs = [output for call in history.calls_in(case) for output in call.differing]
-    pairs = [(output.actual, output.expected) for output in outputs]
-    return half_verdict.unexamined(error, [] if backend.quantizes else pairs)
+    return _diagnose_unexamined(error, case, budget, explain)
   is_open = inside.differences or inside.diagnosis.verdict == Verdict.UNDETERMINED
   is_settled = inside.diagnosis.reproducer or any(each.is_in_weights for each in inside.differences)
   if is_settled or not is_open:
@@ -47,6 +42,18 @@ def diagnose(case: Case, budget: Budget, explain: Explain) -> Diagnosis:
   if inside.of_runtime and inside.of_runtime.verdict != Verdict.ROUNDING:
     found.append(inside.of_runtime)
   return min(found, key=lambda each: gravest_first(each.verdict))
+
+
+def _diagnose_unexamined(
+  error: Undecided, case: Case, budget: Budget, explain: Explain
+) -> Diagnosis:
+  """Judges a file that cannot be run op by op, by its answers here and in float32."""
+  in_float32 = _diagnose_in_float32(case, budget, explain)
+  if in_float32 and in_float32.verdict in (Verdict.FAULT, Verdict.DIFFERENT_MODEL):
+    return in_float32
+  outputs = [output for call in history.calls_in(case) for output in call.differing]
+  pairs = [(output.actual, output.expected) for output in outputs]
+  return half_verdict.unexamined(error, [] if case.target.runner.backend.quantizes else pairs)
 
 
 def _diagnose_in_float32(case: Case, budget: Budget, explain: Explain) -> Diagnosis | None:

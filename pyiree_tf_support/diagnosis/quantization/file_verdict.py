@@ -91,13 +91,7 @@ class FileVerdict:
     self._report_differences()
     try:
       kernels = found.examiner.wrong_kernels()
-      of_file = list(findings.causes)
-      faulty = [each for each in kernels if not each.excuse]
-      self._report_faults(faulty)
-      in_half = half_verdict.causes(findings, has_wrong_kernel=bool(faulty))
-      findings.causes += in_half
-      if found.in_half and not self._is_unfinished:
-        self._of_runtime = [cause for cause in findings.causes if cause not in of_file]
+      in_half = self._report_runtime(kernels)
       self._doubt_unexamined_ops()
       if findings.measured and found.graph.is_quantized and not in_half:
         self._report_loss(kernels, is_too_lossy)
@@ -109,6 +103,18 @@ class FileVerdict:
     if not findings.causes and found.original.kind == HeldTo.SOURCE:
       return self.of_runtime() or self._diagnosis(findings.causes, found.doubts)
     return self._diagnosis(findings.causes, found.doubts)
+
+  def _report_runtime(self, kernels: Sequence[WrongKernel]) -> list[Cause]:
+    """Adds the causes that lie in the runtime, and returns those that half precision brings."""
+    findings = self._findings
+    of_file = list(findings.causes)
+    faulty = [each for each in kernels if not each.excuse]
+    self._report_faults(faulty)
+    in_half = half_verdict.causes(findings, has_wrong_kernel=bool(faulty))
+    findings.causes += in_half
+    if self.found.in_half and not self._is_unfinished:
+      self._of_runtime = [cause for cause in findings.causes if cause not in of_file]
+    return in_half
 
   def of_runtime(self) -> Diagnosis | None:
     """After `reach` in half precision, returns the diagnosis if the file is taken to be right.

@@ -93,9 +93,7 @@ class HalfRun:
     candidates = [each for each in self._spoiled if each.why.is_too_large]
     if self._is_material(answers):
       candidates = self._spoiled
-    is_as_seen = self._stored is not None and not self._has_unexplained_loop
-    for index, answer in answers.items():
-      is_as_seen = is_as_seen and margins.is_tight(answer, self._seen[index])
+    is_as_seen = self._was_seen_to_give(answers)
     if is_as_seen and not candidates:
       return HalfFinding()
     reach = self._reach_of(answers)
@@ -109,6 +107,15 @@ class HalfRun:
       return HalfFinding(inside, is_simulated=True)
     has_loop = any(op.type in half_rounding.LOOPS for op in self._graph.ops)
     return HalfFinding(reach=Reach.BEYOND if has_loop else reach)
+
+  def _was_seen_to_give(self, answers: Mapping[int, np.ndarray]) -> bool:
+    """Whether each op on the way to these very answers has been checked on the runtime."""
+    if self._stored is None or self._has_unexplained_loop:
+      return False
+    for index, answer in answers.items():
+      if answer.shape != self._seen[index].shape or not margins.is_tight(answer, self._seen[index]):
+        return False
+    return True
 
   def explain_itself(self) -> HalfFinding:
     """Does what `explain` does for the answers of this very run."""
