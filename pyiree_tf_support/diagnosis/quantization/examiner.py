@@ -23,7 +23,7 @@ from pyiree_tf_support.backends.core.opened_file import (
 from pyiree_tf_support.diagnosis.files import margins
 from pyiree_tf_support.diagnosis.quantization import ends, kernel_check
 from pyiree_tf_support.diagnosis.quantization.costs import Costs
-from pyiree_tf_support.diagnosis.quantization.half_run import HalfFinding, HalfRun
+from pyiree_tf_support.diagnosis.quantization.half_run import HalfFinding, HalfRun, is_far_off
 from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
 from pyiree_tf_support.diagnosis.quantization.ranges import Ranges, Recalibration
 from pyiree_tf_support.diagnosis.quantization.twin import FloatTwin
@@ -161,12 +161,18 @@ class FileExaminer:
     Args:
       answers: By the output's position. They may be of several calls, of which this is `batch`.
     """
-    run = self._run_in_half(inputs, self._file.run(inputs))
+    known = dict(self._wrong)
+    stored = self._file.run(inputs)
+    run = self._run_in_half(inputs, stored)
     own = {}
     for position, answer in answers.items():
       index = self._graph.outputs[position]
       if index in self._graph.producers:
         own[index] = part_of(answer, batch, like=run.floats[index])
+    # Showing its tensors can break a run on a GPU. Such a run says nothing of the test's kernels.
+    if run.wrong and any(is_far_off(self._real(i, stored[i]), own[i]) for i in own):
+      self._wrong, self._half = known, "simulated"
+      run = self._run_in_half(inputs, stored)
     return run.explain(own)
 
   def simulate_half(self, inputs: Arrays) -> HalfFinding:
