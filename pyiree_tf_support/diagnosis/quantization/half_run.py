@@ -44,10 +44,12 @@ class HalfFinding:
   Attributes:
     harmful: The first value out of range that spoils them.
     reach: Where they lie, if neither that nor the ops that were seen account for them.
+    is_simulated: `harmful` was found by rounding float32 values, and not seen on the runtime.
   """
 
   harmful: OutOfRange | None = None
   reach: Reach = Reach.WITHIN
+  is_simulated: bool = False
 
 
 class _Spoiled(NamedTuple):
@@ -91,22 +93,34 @@ class HalfRun:
     candidates = [each for each in self._spoiled if each.why.is_too_large]
     if self._is_material(answers):
       candidates = self._spoiled
-    is_as_seen = self._stored is not None and not self._has_unexplained_loop
-    for index, answer in answers.items():
-      is_as_seen = is_as_seen and margins.is_tight(answer, self._seen[index])
+    is_as_seen = self._was_seen_to_give(answers)
     if is_as_seen and not candidates:
       return HalfFinding()
     reach = self._reach_of(answers)
     if reach == Reach.WITHIN:
       return HalfFinding()
     if harmful := self._first_harmful(candidates, answers):
-      return HalfFinding(harmful)
+      return HalfFinding(harmful, is_simulated=self._stored is None)
     if is_as_seen or self._is_harmful(self._spoiled, answers):
       return HalfFinding()  # Each op only rounds, or underflows too little to count.
     if self._is_material(answers) and (inside := self._first_large_inside()):
-      return HalfFinding(inside)
+      return HalfFinding(inside, is_simulated=True)
     has_loop = any(op.type in half_rounding.LOOPS for op in self._graph.ops)
     return HalfFinding(reach=Reach.BEYOND if has_loop else reach)
+
+  def _was_seen_to_give(self, answers: Mapping[int, np.ndarray]) -> bool:
+    """Whether each op on the way to these very answers has been checked on the runtime."""
+    if self._stored is None or self._has_unexplained_loop:
+      return False
+    for index, answer in answers.items():
+      if answer.shape != self._seen[index].shape or not margins.is_tight(answer, self._seen[index]):
+        return False
+    return True
+
+  def explain_itself(self) -> HalfFinding:
+    """Does what `explain` does for the answers of this very run."""
+    made = [index for index in self._graph.outputs if index in self._graph.producers]
+    return self.explain({index: self._seen[index] for index in made})
 
   @functools.cached_property
   def floats(self) -> Tensors:
@@ -145,7 +159,7 @@ class HalfRun:
       result = HalfResult(self._twin, op, inputs, position, exact, self._seen[index])
       if why := result.out_of_range():
         self._spoiled.append(_Spoiled(why, position, result.actual, result.lost()))
-      elif result.is_near or not self._stored or result.is_only_tipped():
+      elif not self._stored or self._is_sound(result):
         continue
       elif op.type in half_rounding.LOOPS:  # It may as well have magnified its rounding.
         self._has_unexplained_loop = True
@@ -153,6 +167,20 @@ class HalfRun:
         # What a kernel makes of an infinity is not defined, and the op that gave it is the cause.
         self.wrong.append(as_quantized or _as_wrong_kernel(result))
         return
+
+  def _is_sound(self, result: HalfResult) -> bool:
+    return result.is_near or result.is_only_tipped() or self._is_right_for_unrounded_inputs(result)
+
+  def _is_right_for_unrounded_inputs(self, result: HalfResult) -> bool:
+    """Whether an op seems to have got tiny values in float32, which were shown in float16."""
+    inputs = []
+    for index, seen in zip(result.op.inputs, result.inputs, strict=True):
+      if is_float(seen) and seen.shape == self.floats[index].shape:
+        inputs.append(np.where(np.abs(seen) < half_range.LEAST_NORMAL, self.floats[index], seen))
+      else:
+        inputs.append(seen)
+    exact = half_rounding.results_of(self._twin, result.op, inputs)
+    return dataclasses.replace(result, inputs=inputs, exact_results=exact).is_near
 
   def _is_material(self, tensors: Mapping[int, np.ndarray]) -> bool:
     """Whether any of these outputs is far off for its size."""
