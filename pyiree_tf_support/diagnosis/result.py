@@ -22,8 +22,10 @@ class Verdict(enum.StrEnum):
   ROUNDING = "rounding"
 
 
+# A value does not fit in half precision.
+OUT_OF_RANGE = (Verdict.OVERFLOW, Verdict.UNDERFLOW)
 # A file with one of these fails, whatever its figures are.
-FAILING = (Verdict.FAULT, Verdict.DIFFERENT_MODEL, Verdict.OVERFLOW, Verdict.UNDERFLOW)
+FAILING = (Verdict.FAULT, Verdict.DIFFERENT_MODEL, *OUT_OF_RANGE)
 
 
 def gravest_first(verdict: str) -> int:

@@ -103,7 +103,7 @@ class LacksState(Objection):
 
 
 class WrongModel(Objection):
-  """The diagnosis is `fault` or `different_model`."""
+  """The diagnosis is `fault`, `different_model`, `overflow` or `underflow`."""
 
   verdict: Verdict
   weights: Weights | None
@@ -243,6 +243,20 @@ class LossOnGeneratedInputs(Doubt):
   """A miss on line 4 or 5, for which generated inputs may be to blame."""
 
   loss: Objection
+
+
+class OutOfRangeOnGeneratedInputs(Doubt):
+  """An overflow or an underflow in half precision, which real samples may never cause."""
+
+  verdict: Verdict
+  op_type: str | None
+
+
+class FarOffUnexplained(Doubt):
+  """An answer in half precision is too far off for rounding, and no diagnosis says why."""
+
+  output: str
+  sample: str
 
 
 class NeedsRealSamples(Doubt):

@@ -77,6 +77,48 @@ def test_one_sample_fails_a_file_whatever_is_required(normalizing):
   assert (outcome.status, outcome.diagnosis.op_type) == ("mismatch", "SQUARED_DIFFERENCE")
 
 
+def rms_normalized(x):
+  return x * tf.math.rsqrt(tf.reduce_mean(x * x, -1, keepdims=True) + 1e-3)
+
+
+def test_a_rare_overflow_is_found_in_an_op_that_may_stay_in_float32(tmp_path):
+  path = file_of(lambda x: rms_normalized(x @ WEIGHTS) @ WEIGHTS, tmp_path)
+  samples = np.tile(X, (40, 1))
+  assert against_cpu(path, samples).status == "match"
+  samples[707] *= 500
+  outcome = against_cpu(path, samples)
+  assert (outcome.status, outcome.diagnosis.verdict) == ("mismatch", "overflow")
+
+
+def test_it_is_found_where_no_input_or_output_is_large(tmp_path):
+  path = file_of(lambda x: rms_normalized(1 / (tf.abs(x) + 1e-3)) @ WEIGHTS, tmp_path)
+  samples = np.abs(X) + 0.1
+  assert against_cpu(path, samples).status == "match"
+  samples[7, :4] = 0
+  assert against_cpu(path, samples).diagnosis.verdict == "overflow"
+
+
+def test_generated_inputs_are_no_ground_for_an_overflow(tmp_path):
+  outcome = against_cpu(file_of(lambda x: tf.exp(x * x + 12), tmp_path), None)
+  assert outcome.status == "inconclusive"
+  assert "on generated inputs, it has an overflow in half precision at EXP" in outcome.summary
+
+
+def test_a_loose_requirement_hides_no_overflow_without_a_diagnosis(normalizing):
+  def outcome_of(samples):
+    file = file_test_utils.PrebuiltBackend(normalizing, runtime="fp16")
+    with flags_set(diagnose=False):
+      options = {"reference": normalizing, "require": {"snr_db": 3}}
+      return file_test_utils.validate({"file": file}, samples, **options)["file"]
+
+  samples = X.copy()
+  assert outcome_of(samples).status == "match"
+  samples[7] *= 500
+  outcome = outcome_of(samples)
+  assert outcome.status == "inconclusive"
+  assert "for sample #7, output is off by over a tenth of its size" in outcome.summary
+
+
 def test_an_epsilon_underflows_only_where_it_counts(tmp_path):
   path = file_of(lambda x: normalized(x, epsilon=1e-12), tmp_path)
   assert against_cpu(path, X).status == "match"

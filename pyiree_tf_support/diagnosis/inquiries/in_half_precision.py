@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Callable
 
 from pyiree_tf_support.backends.compiling import abilities
-from pyiree_tf_support.backends.litert import tflite
+from pyiree_tf_support.backends.prebuilt import readers
 from pyiree_tf_support.diagnosis.budget import Budget, Undecided
 from pyiree_tf_support.diagnosis.case import Case
 from pyiree_tf_support.diagnosis.graph import history
@@ -59,10 +59,10 @@ def _diagnose_unexamined(
 def _diagnose_in_float32(case: Case, budget: Budget, explain: Explain) -> Diagnosis | None:
   """Diagnoses the same file on `cpu`. Returns None if it is right there, or cannot run there."""
   backend = copy.copy(case.target.runner.backend)
-  if not backend.shows_tensors:
+  if not backend.shows_tensors or not backend.runtime:
     return None
   budget.begin("running the file in float32")
-  backend.runtime = tflite.on_cpu()
+  backend.runtime = readers.BY_SUFFIX[backend.runtime.suffix].parser
   again = fresh_builds.repeated_on(backend, case, budget, like=case.target)
   again.trace.backend_tolerance = (None, None)
   findings = list(compare.findings(case.reference.trace, again.trace))

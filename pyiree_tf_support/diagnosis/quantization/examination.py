@@ -113,6 +113,7 @@ class Examination:
       twin_answers.append(self.examiner.add_sample(inputs, checks_kernels, measures))
       self.samples.append(inputs)
     self.original.check_samples(self.samples, twin_answers)
+    self._look_for_a_rare_overflow(draw)
 
   @property
   def simulated(self) -> int:
@@ -154,13 +155,30 @@ class Examination:
         for row in range(len(batch[0])):
           yield [array[row : row + 1] for array in batch]
 
-  def _simulate_a_phone(self, inputs: Arrays) -> None:
-    """On `fp16`, adds a value that would spoil a call if every op were in half precision.
-
-    XNNPACK keeps some ops in float32, such as a mean of squares, and a phone's GPU does not.
-    """
+  @property
+  def _may_hide_an_overflow(self) -> bool:
+    """XNNPACK keeps some ops in float32, such as a mean of squares, and a phone's GPU does not."""
     is_fp16 = isinstance(self.made.program.made_by, LiteRtInHalfPrecision)
-    if is_fp16 and not any(each.harmful for each in self.in_half):
+    return is_fp16 and not any(each.harmful for each in self.in_half)
+
+  def _look_for_a_rare_overflow(self, draw: Sequence[Arrays]) -> None:
+    """Simulates a phone on the drawn sample that has the most tensors beyond float16's range."""
+    if not self._may_hide_an_overflow:
+      return
+    most, found = 0, None
+    for number, inputs in enumerate(itertools.islice(self._single_samples(draw), _MAX_SAMPLES)):
+      is_late = self.budget.elapsed > self.budget.seconds / 2
+      if is_late or (number >= _MEASURED_SAMPLES and number * self._work_of_a_call > _WORK):
+        break
+      count = self.examiner.count_too_large(inputs)
+      if count > most:
+        most, found = count, inputs
+    if found is not None:
+      self._simulate_a_phone(found)
+
+  def _simulate_a_phone(self, inputs: Arrays) -> None:
+    """On `fp16`, adds a value that would spoil a call if every op were in half precision."""
+    if self._may_hide_an_overflow:
       finding = self.examiner.simulate_half(inputs)
       if finding.harmful:
         self.in_half.append(finding)

@@ -21,7 +21,7 @@ from pyiree_tf_support.backends.core.opened_file import (
   Tensors,
 )
 from pyiree_tf_support.diagnosis.files import margins
-from pyiree_tf_support.diagnosis.quantization import ends, kernel_check
+from pyiree_tf_support.diagnosis.quantization import ends, half_range, kernel_check
 from pyiree_tf_support.diagnosis.quantization.costs import Costs
 from pyiree_tf_support.diagnosis.quantization.half_run import HalfFinding, HalfRun, is_far_off
 from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
@@ -178,6 +178,11 @@ class FileExaminer:
   def simulate_half(self, inputs: Arrays) -> HalfFinding:
     """Explains one call as a device would answer it that holds every float in float16."""
     return HalfRun(self._twin, inputs, seen=None, stored=None).explain_itself()
+
+  def count_too_large(self, inputs: Arrays) -> int:
+    """Returns how many of a call's tensors have a value, in float32, that float16 cannot hold."""
+    tensors = self._twin.run(inputs).values()
+    return sum(abs(half_range.largest([each])) > half_range.LARGEST for each in tensors)
 
   def _run_in_half(self, inputs: Arrays, stored: Tensors) -> HalfRun:
     if self._half == "simulated":

@@ -36,6 +36,7 @@ from pyiree_tf_support.diagnosis.result import (
   BackendPart,
   Because,
   Diagnosis,
+  PassingTolerance,
   Scope,
   Verdict,
   gravest_first,
@@ -125,7 +126,8 @@ class FileVerdict:
       return self._diagnosis(self._of_runtime, doubts=())
     if self._of_runtime is None or self.found.graph.is_quantized:
       return None
-    return dataclasses.replace(half_verdict.of_sound_ops(self.found), layers=self._layers())
+    sound = dataclasses.replace(half_verdict.of_sound_ops(self.found), layers=self._layers())
+    return sound.ending_with(PassingTolerance(sound.tolerance)) if sound.tolerance else sound
 
   def _layers(self) -> tuple[layer_rows.LayerRow, ...]:
     """Returns the table of layers, unless its figures would be those of another runtime."""

@@ -142,7 +142,7 @@ class HalfResult:
       Holder.RESULT: [self.exact],
     }
     for holder, arrays in held.items():
-      value = _largest(arrays)
+      value = largest(arrays)
       if abs(value) > LARGEST:
         return OutOfRange(self.op.index, holder, value)
     return None
@@ -152,14 +152,14 @@ class HalfResult:
     operands = [(Holder.CONSTANT, each) for each in self._constants()]
     operands += [(Holder.INPUT, each) for each in self.inputs]
     for holder, array in operands:
-      value = _largest([array])
+      value = largest([array])
       if 0 < abs(value) < LEAST_NORMAL:
         return OutOfRange(self.op.index, holder, value, is_too_large=False)
     if self.is_near:
-      value = _largest([self.exact[self._tiny_and_lost()]])
+      value = largest([self.exact[self._tiny_and_lost()]])
       return OutOfRange(self.op.index, Holder.RESULT, value, is_too_large=False)
     for holder, array in operands:
-      if is_float(array) and (value := _largest([array[np.abs(array) < LEAST_NORMAL]])):
+      if is_float(array) and (value := largest([array[np.abs(array) < LEAST_NORMAL]])):
         return OutOfRange(self.op.index, holder, value, is_too_large=False)
     return None
 
@@ -168,9 +168,9 @@ class HalfResult:
       is_spoiled = is_float(self.actual) and np.any(~np.isfinite(self.actual) & self.lost())
       return OutOfRange(self.op.index, Holder.INSIDE, None) if is_spoiled else None
     inside = sizes_inside(self.twin, self.op, self.inputs, self.exact)
-    if _largest([inside]) > LARGEST:
-      return OutOfRange(self.op.index, Holder.INSIDE, _largest([inside]))
-    tiny = _largest([inside[inside < LEAST_NORMAL]])
+    if largest([inside]) > LARGEST:
+      return OutOfRange(self.op.index, Holder.INSIDE, largest([inside]))
+    tiny = largest([inside[inside < LEAST_NORMAL]])
     if tiny and self.op.type in _SQUARING:
       return OutOfRange(self.op.index, Holder.INSIDE, tiny, is_too_large=False)
     return None
@@ -195,7 +195,7 @@ def sizes_inside(twin: FloatTwin, op: FileOp, inputs: Arrays, result: np.ndarray
   return np.zeros(0, np.float32)
 
 
-def _largest(arrays: Iterable[np.ndarray]) -> float:
+def largest(arrays: Iterable[np.ndarray]) -> float:
   """Returns the finite float of the largest size, with its sign, or 0 if there is none."""
   values = [0.0]
   for array in arrays:

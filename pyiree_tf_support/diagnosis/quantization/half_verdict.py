@@ -17,7 +17,7 @@ from pyiree_tf_support.diagnosis.quantization.half_facts import (
   OnlyHalfRounding,
   SpoiledByRange,
 )
-from pyiree_tf_support.diagnosis.result import Diagnosis, PassingTolerance, Verdict, undetermined
+from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, undetermined
 from pyiree_tf_support.diagnosis.rounding import measures
 
 # Of an output's largest value. It is the floor of 20 dB, held to one element of the worst sample.
@@ -50,9 +50,12 @@ def of_sound_ops(found: Examination) -> Diagnosis:
   tolerance = measures.least_tolerance(pairs)
   if not 0 < tolerance < math.inf:
     return diagnosis
-  return dataclasses.replace(diagnosis, tolerance=tolerance).ending_with(
-    PassingTolerance(tolerance)
-  )
+  return dataclasses.replace(diagnosis, tolerance=tolerance)
+
+
+def is_too_far_for_rounding(actual: np.ndarray, expected: np.ndarray) -> bool:
+  is_float = half_rounding.is_float(expected)
+  return is_float and half_run.is_far_off(actual, expected, _TOO_FAR_FOR_ROUNDING)
 
 
 def unexamined(error: Undecided, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Diagnosis:
@@ -60,8 +63,7 @@ def unexamined(error: Undecided, pairs: Sequence[tuple[np.ndarray, np.ndarray]])
 
   A few samples may have overflowed, which the averages would hide.
   """
-  floats = [pair for pair in pairs if half_rounding.is_float(pair[1])]
-  is_far_off = any(half_run.is_far_off(*pair, _TOO_FAR_FOR_ROUNDING) for pair in floats)
+  is_far_off = any(is_too_far_for_rounding(*pair) for pair in pairs)
   if isinstance(error, Unfinished) or not is_far_off:
     return undetermined(error)
   return dataclasses.replace(undetermined(FarOffInHalfPrecision(str(error))), unfinished=True)

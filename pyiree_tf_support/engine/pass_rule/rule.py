@@ -15,7 +15,7 @@ from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   ExcusedKernel,
   TwinIsNotReference,
 )
-from pyiree_tf_support.diagnosis.result import FAILING, Diagnosis, Verdict, Weights
+from pyiree_tf_support.diagnosis.result import FAILING, OUT_OF_RANGE, Diagnosis, Verdict, Weights
 from pyiree_tf_support.diagnosis.validation_facts import Basis, Objection
 from pyiree_tf_support.engine.pass_rule.requirements import Figures, Requirement, unmet
 from pyiree_tf_support.support.errors import Status
@@ -89,7 +89,12 @@ class Grounds:
 
   @property
   def is_wrong(self) -> bool:
-    return self.verdict in FAILING
+    return self.verdict in FAILING and not self.may_blame_the_inputs
+
+  @property
+  def may_blame_the_inputs(self) -> bool:
+    """Whether a value is out of float16's range on inputs that were generated."""
+    return self.is_made_up and self.verdict in OUT_OF_RANGE
 
   @property
   def weights_are_in_doubt(self) -> bool:
@@ -113,6 +118,9 @@ class Grounds:
 
 def objections(grounds: Grounds) -> list[Objection]:
   """Returns each way in which a target falls short. With none, it passes."""
+  if grounds.diagnosis and grounds.verdict and grounds.may_blame_the_inputs:
+    doubt = facts.OutOfRangeOnGeneratedInputs(grounds.verdict, grounds.diagnosis.op_type)
+    return [doubt, *grounds.of_the_run]  # Any NaN or loss follows from that.
   found = [
     *it_was_compared(grounds),
     *it_is_this_model(grounds),

@@ -16,6 +16,7 @@ class TargetTraits:
     quantizes: It was told to give up precision.
     computes_in_float32: Neither its file nor its runtime shows anything that is quantised or in
       half precision.
+    is_in_half_precision: Its runtime computes float32 ops in float16.
     has_quantized_activations: It is accurate only on data like that which it was calibrated on.
     runs_apart: Another thread can make its calls while the reference makes its own.
     takes_one_core: It runs on one core and on no device, so several such calls can run at once.
@@ -26,6 +27,7 @@ class TargetTraits:
   can_be_read: bool = False
   quantizes: bool = False
   computes_in_float32: bool = False
+  is_in_half_precision: bool = False
   has_quantized_activations: bool = False
   runs_apart: bool = False
   takes_one_core: bool = False

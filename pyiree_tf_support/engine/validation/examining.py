@@ -112,6 +112,8 @@ def _worst_calls(stream: Stream, score: Score) -> list[Call]:
     if sample.is_wrong and len(sample.batch) > 1 and not _recurs(stream, score, sample, call):
       call = stream.feeder.call_of(sample.batch)
     calls[sample.name] = call
+  for large in score.largest:
+    calls.setdefault(large.name(0), stream.feeder.call_of(large))
   return list(calls.values())
 
 

@@ -11,7 +11,7 @@ from pyiree_tf_support.engine import runtime_remarks
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.pass_rule import decision, identity
 from pyiree_tf_support.engine.pass_rule.rule import Grounds
-from pyiree_tf_support.engine.validation import examining, outcomes, runtime_check
+from pyiree_tf_support.engine.validation import examining, half_samples, outcomes, runtime_check
 from pyiree_tf_support.engine.validation.runtime_check import RuntimeFinding
 from pyiree_tf_support.engine.validation.scoring import Score, Stop
 from pyiree_tf_support.engine.validation.stream import Stream
@@ -128,6 +128,8 @@ class Judge:
     outputs_vary = any(output.shows_the_weights for output in outputs)
     if tests_the_runtime and self._is_made_up and not outputs_vary:
       of_the_run.append(runtime_facts.OutputsShowNoKernel())
+    if _may_hide_an_overflow(score, examined):
+      of_the_run += half_samples.far_off(score.worst)
     if score.wrong_state:
       of_the_run.append(score.wrong_state)
     compared = None
@@ -200,6 +202,14 @@ def _leave_unjudged(report: Report, stop: Stop) -> None:
   for target_id, outcome in report.items():
     if outcome.status != Status.SKIPPED:
       report.outcomes[target_id] = Outcome(target_id, Status.INCONCLUSIVE, summary=unjudged)
+
+
+def _may_hide_an_overflow(score: Score, examined: Diagnosis | None) -> bool:
+  """Whether a float file ran in half precision, and no diagnosis explains its worst sample."""
+  traits = score.target.traits
+  is_open = not examined or (examined.verdict == Verdict.UNDETERMINED and not examined.unfinished)
+  is_float_copy = score.basis == Basis.SAME_MODEL and not traits.has_quantized_activations
+  return traits.is_in_half_precision and is_float_copy and is_open
 
 
 def _furthest_off(score: Score) -> list[Fact]:

@@ -12,6 +12,7 @@ from pyiree_tf_support.diagnosis.validation_facts import (
 )
 from pyiree_tf_support.engine.pass_rule.requirements import WITHIN_TOLERANCE, Requirement
 from pyiree_tf_support.engine.validation.calls import Call, Outputs, copies_of
+from pyiree_tf_support.engine.validation.half_samples import LargestSamples
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.target import TargetAnswer, ValidationTarget
 from pyiree_tf_support.engine.validation.worst import WorstSamples
@@ -39,6 +40,7 @@ class Score:
     basis: What the target is held to.
     requirements: Those that were stated, and any tolerance as one more.
     origins: What kind of thing each output is, as far as the reference knows.
+    largest: Its samples with the largest values, if it computes in half precision.
     stop: Where and how it failed, if it did.
     delegate_failure: Why it could not run with its delegate. The figures are then without that.
     batch_failure: Why it takes one sample at a time, although its batch size is open.
@@ -60,6 +62,7 @@ class Score:
     self.origins: Mapping[str, Origin] = {}
     self.outputs: dict[str, OutputMetrics] = {}
     self.worst: dict[str, WorstSamples] = {}
+    self.largest = LargestSamples()
     self.stop: Stop | None = None
     self.delegate_failure: Failure | None = None
     self.batch_failure: Failure | None = None
@@ -162,6 +165,8 @@ class Score:
       self.worst[name].add(call.samples, errors, expected_rows, actual_rows)
       if self.first_wrong is None and errors.is_wrong.any():
         self.first_wrong = self.samples
+    if self.target.traits.is_in_half_precision:
+      self.largest.add(call.samples, [call.rows(name, expected[name]) for name in expected])
     self.samples += len(call.samples)
 
   def _ranked(self, name: str, errors: SampleErrors) -> SampleErrors:

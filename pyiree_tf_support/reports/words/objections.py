@@ -33,6 +33,7 @@ _FIXED_ADVICE: dict[type[facts.Objection], str] = {
   ),
   facts.LossOnOtherPixels: "Install the Pillow that made the recording, or record it again.",
   facts.LossOnGeneratedInputs: _REAL_SAMPLES,
+  facts.OutOfRangeOnGeneratedInputs: _REAL_SAMPLES,
   facts.NeedsRealSamples: _REAL_SAMPLES,
 }
 
@@ -273,6 +274,20 @@ def _how_to_accept(missed: facts.MissedLimit) -> str:
 @words_for.register
 def _loss_on_generated_inputs(fact: facts.LossOnGeneratedInputs) -> Iterator[str]:
   yield f"on generated inputs, {sentence(fact.loss)}"
+
+
+@words_for.register
+def _out_of_range_on_generated_inputs(fact: facts.OutOfRangeOnGeneratedInputs) -> Iterator[str]:
+  place = f" at {fact.op_type}" if fact.op_type else ""
+  yield f"on generated inputs, it has an {fact.verdict} in half precision{place}"
+
+
+@words_for.register
+def _far_off_unexplained(fact: facts.FarOffUnexplained) -> Iterator[str]:
+  yield (
+    f"for sample {fact.sample}, {fact.output} is off by over a tenth of its size, as after an "
+    "overflow in half precision, and no diagnosis explains that"
+  )
 
 
 @words_for.register

@@ -188,6 +188,7 @@ class FileTarget(ValidationTarget):
       can_be_read=backend.shows_tensors,
       quantizes=bound.is_quantized,
       computes_in_float32=bound.is_float32,
+      is_in_half_precision=backend.runtime.precision == "float16",
       has_quantized_activations=bound.ranges.has_quantized_activations,
       runs_apart=True,
       takes_one_core=backend.runtime.takes_one_core,

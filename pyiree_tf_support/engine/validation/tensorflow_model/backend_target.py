@@ -54,6 +54,7 @@ class BackendTarget(ValidationTarget):
       can_be_read=backend.shows_tensors,
       quantizes=backend.quantizes,
       computes_in_float32=not backend.quantizes and not abilities.is_in_half_precision(backend),
+      is_in_half_precision=abilities.is_in_half_precision(backend),
       has_quantized_activations=ranges.has_quantized_activations,
       # With no input signature, any call may have to be traced, and that needs TensorFlow.
       runs_apart=backend.is_prebuilt and bool(method.specs.inputs),
