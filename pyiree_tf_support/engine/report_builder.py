@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.diagnosis.budget import Undecided, Unfinished
-from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict
+from pyiree_tf_support.diagnosis.result import OUT_OF_RANGE, Diagnosis, Verdict
+from pyiree_tf_support.diagnosis.validation_facts import OutOfRangeOnGeneratedInputs
 from pyiree_tf_support.engine import (
   benchmark,
   call_results,
@@ -81,6 +82,8 @@ class ReportBuilder(ReportStore):
       outcome.diagnosis = self._diagnose(target, differences, outcome)
       is_rounding = outcome.diagnosis.verdict == Verdict.ROUNDING and not target.error
       outcome.accepted = self._settings.accept_rounding and is_rounding
+      if self._test.is_made_up and not self._test.is_validation:
+        _doubt_if_out_of_range(outcome, outcome.diagnosis)
 
   def add_compiled(self, runner: "Runner", compile_for: CompileFor) -> None:
     """Adds a target that only compiles for the calls that the reference made."""
@@ -190,6 +193,13 @@ class ReportBuilder(ReportStore):
       return _not_diagnosed(str(error), unfinished=isinstance(error, Unfinished))
     except Exception as error:
       return _not_diagnosed(facts.DiagnosisCrashed(summarize_exception(error)), unfinished=True)
+
+
+def _doubt_if_out_of_range(outcome: Outcome, diagnosis: Diagnosis) -> None:
+  """Makes an overflow on generated inputs `inconclusive`, since real ones may never cause it."""
+  if outcome.status == Status.MISMATCH and diagnosis.verdict in OUT_OF_RANGE:
+    doubt = OutOfRangeOnGeneratedInputs(Verdict(diagnosis.verdict), diagnosis.op_type)
+    outcome.status, outcome.stage, outcome.summary = Status.INCONCLUSIVE, None, sentence(doubt)
 
 
 def _not_diagnosed(why: Statement, unfinished: bool) -> Diagnosis:

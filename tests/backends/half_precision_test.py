@@ -102,6 +102,7 @@ def test_generated_inputs_are_no_ground_for_an_overflow(tmp_path):
   outcome = against_cpu(file_of(lambda x: tf.exp(x * x + 12), tmp_path), None)
   assert outcome.status == "inconclusive"
   assert "on generated inputs, it has an overflow in half precision at EXP" in outcome.summary
+  assert outcome.diagnosis.layers[-1]["own_snr_db"] < 0
 
 
 def test_a_loose_requirement_hides_no_overflow_without_a_diagnosis(normalizing):

@@ -64,6 +64,8 @@ class _SnrSums:
   def add(self, actual: np.ndarray, expected: np.ndarray) -> None:
     self.signal += margins.energy(expected)
     self.error += margins.energy(actual - expected)
+    if np.any(np.isfinite(expected) & ~np.isfinite(actual)):  # An energy leaves those out.
+      self.error = np.inf
 
   @property
   def decibels(self) -> float:
