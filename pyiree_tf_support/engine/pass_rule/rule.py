@@ -121,6 +121,10 @@ def objections(grounds: Grounds) -> list[Objection]:
   if grounds.diagnosis and grounds.verdict and grounds.may_blame_the_inputs:
     doubt = facts.OutOfRangeOnGeneratedInputs(grounds.verdict, grounds.diagnosis.op_type)
     return [doubt, *grounds.of_the_run]  # Any NaN or loss follows from that.
+  return _objections_of_each_line(grounds)
+
+
+def _objections_of_each_line(grounds: Grounds) -> list[Objection]:
   found = [
     *it_was_compared(grounds),
     *it_is_this_model(grounds),
