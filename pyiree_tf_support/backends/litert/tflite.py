@@ -51,6 +51,19 @@ class LiteRtCpu(StorableRuntime):
   def takes_one_core(self) -> bool:
     return not self.options.get("delegate") and not self.python
 
+  def unavailable_reason(self) -> str | None:
+    reason = super().unavailable_reason()
+    if reason or not self.python:
+      return reason
+    # A worker also starts where there is only TensorFlow, whose interpreter has to be named.
+    survey = self.survey()
+    if survey.version or survey.link_failure:
+      return None
+    return (
+      f"the other Python has neither {PACKAGE} nor tflite-runtime. Run there: pip install "
+      f"{PACKAGE}, or name the TensorFlow that it has, as in --runtime tensorflow==2.18.1"
+    )
+
   def timing_setup(self, threads: int) -> str:
     kernels = "XNNPACK" if self.options["delegates"] else "the built-in kernels, without XNNPACK"
     if "delegate" in self.options:

@@ -95,7 +95,9 @@ class LiteRtRelease(StorableRuntime):
     if survey.link_failure or survey.version == self.version():
       return None
     requirements = shlex.join(self.requirements)
-    return f"the other Python does not have {self.version()}. Run there: pip install {requirements}"
+    has = f"has {survey.version}, and not" if survey.version else "does not have"
+    cause = survey.lack or f"the other Python {has} {self.version()}"
+    return f"{cause}. Run there: pip install {requirements}"
 
 
 def on_release(name: str) -> LiteRtRelease:

@@ -46,7 +46,4 @@ def _asked(worker: RuntimeWorker, packages: tuple[str, ...]) -> FarSurvey:
   except BackendError as error:
     if isinstance(error.failure, LinkFailure):
       raise  # So that it is not cached.
-    lack = f"the other Python cannot load the runtime ({error.failure.summary})"
-    if packages:
-      lack += f". Run there: pip install {packages[0]}"
-    return FarSurvey(lack=lack)
+    return FarSurvey(lack=f"the other Python cannot load the runtime ({error.failure.summary})")

@@ -143,7 +143,10 @@ class StorableRuntime(Runtime):
 
   def unavailable_reason(self) -> str | None:
     if self.python:
-      return self.survey().lack  # A link that fails is no reason to skip. The files fail to load.
+      lack = self.survey().lack  # A link that fails is no reason to skip. The files fail to load.
+      if lack and self.package:  # The release that is there may be too old.
+        return f"{lack}. Run there: pip install {self.package} --upgrade"
+      return lack
     if self.package and (reason := toolchain.lack_of(self.package)):
       return reason
     module = re.split("[.:]", self.worker_class)[0]

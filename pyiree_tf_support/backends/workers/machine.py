@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import importlib.util
 import platform
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,6 +27,8 @@ def installed(packages: Sequence[str]) -> str | None:
   for package in packages:
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
       return f"{package} {importlib.metadata.version(package)}"
+    if importlib.util.find_spec(package.replace("-", "_")):  # Not installed by pip.
+      return f"{package} of an unknown version"
   return None
 
 

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from pyiree_tf_support.backends.core.opened_file import Arrays, FileCalls
-from pyiree_tf_support.backends.litert import tflite
+from pyiree_tf_support.backends.prebuilt import readers
 from pyiree_tf_support.backends.runtimes.runtime import RuntimeProgram
 from pyiree_tf_support.diagnosis.budget import Budget, Undecided, Unfinished
 from pyiree_tf_support.diagnosis.files.file_worker import FileInWorker
@@ -38,7 +38,9 @@ class FileUnderExamination:
     if not isinstance(made.program, RuntimeProgram):
       raise Undecided("the backend does not run the file as it is, so that cannot be examined")
     self.is_in_half = made.program.made_by.precision == "float16"
-    if not made.program.opener and not self.is_in_half:
+    reader = readers.BY_SUFFIX.get(made.program.made_by.suffix)
+    has_stand_in = self.is_in_half and reader and reader.shows_tensors
+    if not made.program.opener and not has_stand_in:
       # Another runtime's kernels cannot vouch for this one's.
       raise Undecided("its ops cannot be run one by one on this runtime")
     budget.begin("reading the file")
@@ -49,9 +51,9 @@ class FileUnderExamination:
     if not self.is_stand_in:
       self._open(made, "shown" if self.is_in_half else None)
       self.is_stand_in = self.is_in_half and not self._shows_tensors(inputs)
-    if self.is_stand_in:
+    if self.is_stand_in and reader:
       options = {name: made.program.options[name] for name in ("output_dtypes", "layouts")}
-      on_cpu = tflite.on_cpu().make_program(Path(made.program.file), options)
+      on_cpu = reader.parser.make_program(Path(made.program.file), options)
       self._open(dataclasses.replace(made, program=on_cpu), "simulated")
 
   def _open(self, made: FileCalls, half: HalfTensors | None) -> None:
