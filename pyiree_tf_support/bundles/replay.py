@@ -11,7 +11,7 @@ from pyiree_tf_support.backends import registry
 from pyiree_tf_support.backends.prebuilt import readers
 from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
 from pyiree_tf_support.backends.prebuilt.shipped import ShippedFile
-from pyiree_tf_support.backends.runtimes import file_description
+from pyiree_tf_support.backends.runtimes import elsewhere, file_description
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.workers.program import WorkerProgram
 from pyiree_tf_support.bundles import bare_file, replay_script, storage
@@ -202,7 +202,8 @@ def _runtime_for(
     assert isinstance(with_delegate, StorableRuntime)
     runtime = with_delegate
   runtime = runtime.in_python(options.python)
-  if reason := runtime.unavailable_reason():
+  link_failure = elsewhere.link_failure(runtime)
+  if reason := link_failure.summary if link_failure else runtime.unavailable_reason():
     raise UsageError(f"Cannot run {file}: {reason}.")
   return runtime
 

@@ -279,6 +279,25 @@ def test_runs_at_the_same_time_install_once(index, capsys):
   assert list(folder.parent.iterdir()) == [folder] and any(folder.glob("*.dist-info"))
 
 
+def test_a_damaged_installation_is_not_held_against_the_file(dense, tmp_path, monkeypatch, capsys):
+  sound = RuntimeRelease.named(OLD).installed()
+  monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+  damaged = release_cache.filled(release_cache.default_folder(), sound.name, os.mkdir)
+  for path in sound.glob("numpy*"):
+    (damaged / path.name).symlink_to(path)
+  assert main(["validate", str(dense / "float.tflite"), f"--runtime={OLD}"]) == 2
+  assert f"Delete {damaged}, and" in capsys.readouterr().err
+
+
+def test_what_a_killed_installation_left_is_removed_once_it_is_old(tmp_path):
+  folder = release_cache.filled(tmp_path, "first", os.mkdir).parent
+  for name in (".installing-old", ".installing-new"):
+    (folder / name / "packages").mkdir(parents=True)
+  os.utime(folder / ".installing-old", (0, 0))
+  release_cache.filled(tmp_path, "second", os.mkdir)
+  assert {path.name for path in folder.iterdir()} == {".installing-new", "first", "second"}
+
+
 def test_an_installation_that_is_cut_short_leaves_nothing(tmp_path):
   def interrupted(folder):
     folder.mkdir()

@@ -14,6 +14,7 @@ import pytest
 import tensorflow as tf
 
 from pyiree_tf_support import module_utils
+from pyiree_tf_support.backends.litert_runtimes.release_install import RuntimeRelease
 from pyiree_tf_support.backends.workers.worker import Workers
 from pyiree_tf_support.file_test_utils import PrebuiltBackend, validate
 from pyiree_tf_support.support.run import RUN
@@ -22,6 +23,7 @@ from tests.backends.workers_test import wait_until
 from tests.other_machines import OLD_PYTHON, SshHost, python_with_only
 from tests.small_files import X, classify
 
+OLD = "tflite-runtime==2.14.0"
 AWKWARD = 'it\'s "a" $(touch made)\n`b`; é *'
 VENDOR = """
 import os
@@ -211,6 +213,42 @@ def test_what_is_missing_there_is_said(cli, small, board, tmp_path):
   refusal("--python", "ssh 'board").refused("a quote that is not closed")
   refusal("--python", " ").refused("--python is empty")
   cli("check", "models.py:Power", "--python", "python3").refused("--python is for compiled files")
+
+
+def test_an_interpreter_that_can_load_nothing_is_not_held_against_the_file(cli, small, tmp_path):
+  def on(python, *options):
+    words = ["validate", small / "float.tflite", "--dataset=x.npy", "--expected=y.npy", *options]
+    return cli(*words, "--python", shlex.join(map(str, python)))
+
+  with_numpy_2 = python_with_only(tmp_path / "mixed", ["numpy*"])
+  for path in RuntimeRelease.named(OLD).installed().glob("tflite_runtime*"):
+    (tmp_path / "mixed" / path.name).symlink_to(path)
+  on(with_numpy_2).refused("not built for numpy 2.", "'numpy<2'")
+  on(with_numpy_2, f"--runtime={OLD}").refused("not built for numpy 2.", f"{OLD} 'numpy<2'")
+  on(with_numpy_2, "--runtime=tflite-runtime==2.13").refused("has tflite-runtime 2.14.0, and not")
+  on(with_numpy_2, "--runtime=micro").refused("pip install tflite-micro")
+  on(with_numpy_2, "--runtime=tflite-runtime=2.14").refused(f"releases, such as {OLD}")
+
+  tensorflow_alone = python_with_only(tmp_path / "alone", ["numpy*", "tensorflow"])
+  on(tensorflow_alone).refused("pip install ai-edge-litert")
+
+
+def test_a_runtime_that_pip_did_not_install_keeps_its_name(cli, small, tmp_path):
+  python = python_with_only(tmp_path / "image", [])
+  for path in RuntimeRelease.named(OLD).installed().iterdir():
+    if path.suffix != ".dist-info":
+      (tmp_path / "image" / path.name).symlink_to(path)
+  ran = cli("validate", small / "float.tflite", "--dataset=x.npy", "--python", shlex.join(python))
+  assert ran.code == 0 and "(tflite-runtime of an unknown version)" in ran.out, ran
+
+
+def test_a_file_is_checked_and_replayed_there(cli, small):
+  file = ["--program", small / "float.tflite", "--map_function=f=serving_default"]
+  ran = cli("check", small / "saved", *file, "--python", OLD_PYTHON, "--artifacts_dir=made")
+  assert ran.code == 0, ran
+  trace = next(Path("made").glob("*/tf_ref/traces/*"))
+  assert cli("replay", trace, *file, "--python", OLD_PYTHON).code == 0
+  cli("replay", trace, *file, "--python=false").refused("the worker did not start")
 
 
 @pytest.mark.slow

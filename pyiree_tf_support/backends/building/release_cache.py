@@ -1,9 +1,11 @@
 """The folder in which other releases of a tool are installed, apart from the user's packages."""
 
 import os
+import shutil
 import stat
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +14,9 @@ from pyiree_tf_support.support import folders
 from pyiree_tf_support.support.errors import UsageError
 
 _ROOT_USER = 0  # It is trusted too, since it may have filled the cache of an image.
+_STAGING = ".installing-"
+# An installation this old was killed. A younger one may be at work, where there are no locks.
+_SECONDS_TO_INSTALL = 24 * 3600
 
 
 def default_folder() -> Path:
@@ -51,7 +56,10 @@ def _require_trust(folder: Path) -> None:
 
 
 def _make(folder: Path, fill: Callable[[Path], None]) -> None:
-  with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".installing-") as staging:
+  for left in folder.parent.glob(f"{_STAGING}*"):
+    if time.time() - left.stat().st_mtime > _SECONDS_TO_INSTALL:
+      shutil.rmtree(left, ignore_errors=True)
+  with tempfile.TemporaryDirectory(dir=folder.parent, prefix=_STAGING) as staging:
     staged = Path(staging, "packages")
     fill(staged)
     if not folder.exists():  # On a file system with no locks, another process may have won.

@@ -23,6 +23,9 @@ _FLEX_ADVICE = "Run it with --runtime tensorflow-cpu==2.18.1, or convert with bu
 # What the interpreter says of an op that it lacks: in this version, or in any.
 _LACKS_AN_OP = re.compile("Didn't find op for builtin opcode|Op builtin_code out of range")
 
+# A `.tflite` whose one table has no fields. Every release reads it, and then refuses it.
+_EMPTY_FILE = b"\x0c\0\0\0TFL3\x04\0\x04\0\x04\0\0\0"
+
 
 @functools.cache
 def _interpreter_module(release: str | None) -> ModuleType:
@@ -107,6 +110,18 @@ class LiteRtRuntime:
   def op_names(cls, path: str) -> list[str]:
     interpreter = cls(path, delegates=False, output_dtypes={})._interpreter
     return [op["op_name"] for op in interpreter._get_ops_details()]
+
+  @staticmethod
+  def try_out(release: str | None = None) -> None:
+    """Raises `ImportError` if this Python's interpreter could load no file at all.
+
+    One that was built for numpy 1 can be imported beside numpy 2, and fails with its first file.
+    """
+    try:
+      _interpreter_module(release).Interpreter(model_content=_EMPTY_FILE)
+    except ValueError as error:
+      if isinstance(error.__context__, ImportError):
+        raise ImportError(f"it was not built for numpy {np.__version__}") from error
 
   @staticmethod
   def finds_ops_of(contents: Sequence[bytes], release: str | None = None) -> list[bool]:

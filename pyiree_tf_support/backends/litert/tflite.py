@@ -1,6 +1,7 @@
 """LiteRT's files: how they are read, and the interpreter that runs them on the CPU."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,10 +11,10 @@ from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.backends.litert import litert_recipe, signatures
 from pyiree_tf_support.backends.litert.flat_tables import DamagedFlatbuffer
 from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader, DeclaredFunction
-from pyiree_tf_support.backends.runtimes.runtime import Runtime, RuntimeProgram
+from pyiree_tf_support.backends.runtimes.runtime import Runtime, RuntimeProgram, RuntimeWorker
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.support import folders
-from pyiree_tf_support.support.errors import BackendError, Failure, Stage, Status
+from pyiree_tf_support.support.errors import BackendError, Failure, LinkFailure, Stage, Status
 from pyiree_tf_support.traces.call import Invocation
 from pyiree_tf_support.values import text
 
@@ -55,13 +56,10 @@ class LiteRtCpu(StorableRuntime):
     reason = super().unavailable_reason()
     if reason or not self.python:
       return reason
-    # A worker also starts where there is only TensorFlow, whose interpreter has to be named.
-    survey = self.survey()
-    if survey.version or survey.link_failure:
-      return None
-    return (
-      f"the other Python has neither {PACKAGE} nor tflite-runtime. Run there: pip install "
-      f"{PACKAGE}, or name the TensorFlow that it has, as in --runtime tensorflow==2.18.1"
+    cause = why_unusable(self.choose_worker())
+    return cause and (
+      f"the other Python cannot load the runtime ({cause}). Run there: pip install {PACKAGE}, or "
+      "else: pip install tflite-runtime 'numpy<2'"
     )
 
   def timing_setup(self, threads: int) -> str:
@@ -74,6 +72,21 @@ class LiteRtCpu(StorableRuntime):
     if self.options.get("delegate"):  # Whoever reads the script would not have that library.
       return None
     return litert_recipe.for_a_file(self.options["delegates"])
+
+
+def why_unusable(worker: RuntimeWorker, release: str | None = None) -> str | None:
+  """Returns why a worker's interpreter could load no file, so that no file is blamed for it."""
+  try:
+    _try_out(worker, release)
+  except BackendError as error:
+    if not isinstance(error.failure, LinkFailure):  # That is no reason to skip a test.
+      return error.failure.summary
+  return None
+
+
+@functools.cache
+def _try_out(worker: RuntimeWorker, release: str | None) -> None:
+  worker.ask("try_out", release=release)
 
 
 def on_cpu(

@@ -14,7 +14,7 @@ from pyiree_tf_support.backends.litert_runtimes.release_install import RuntimeRe
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.workers.isolated import IsolatedLauncher
 from pyiree_tf_support.backends.workers.launchers import Launcher
-from pyiree_tf_support.support.errors import BackendError, Stage, Status
+from pyiree_tf_support.support.errors import BackendError, Stage, Status, UsageError
 
 # The first TensorFlow whose interpreter was seen to lack the Flex ops.
 _FIRST_WITHOUT_FLEX = Version("2.19.1")
@@ -88,16 +88,25 @@ class LiteRtRelease(StorableRuntime):
 
   def unavailable_reason(self) -> str | None:
     """Installs the release. If it cannot, that is a `UsageError`, and no reason to skip a test."""
-    if not self.python:
-      self.release.installed()
-      return None
+    if self.python:
+      lack = self._lack_there()
+      return lack and f"{lack}. Run there: pip install {shlex.join(self.requirements)}"
+    if cause := tflite.why_unusable(self.choose_worker(), str(self.release)):
+      raise UsageError(
+        f"{self.release} does not work as it is installed ({cause}). Delete "
+        f"{self.packages_folder}, and the next run installs it again."
+      )
+    return None
+
+  def _lack_there(self) -> str | None:
     survey = self.survey()
-    if survey.link_failure or survey.version == self.version():
-      return None
-    requirements = shlex.join(self.requirements)
-    has = f"has {survey.version}, and not" if survey.version else "does not have"
-    cause = survey.lack or f"the other Python {has} {self.version()}"
-    return f"{cause}. Run there: pip install {requirements}"
+    if survey.link_failure or survey.lack:
+      return survey.lack
+    if survey.version != self.version():
+      has = f"has {survey.version}, and not" if survey.version else "does not have"
+      return f"the other Python {has} {self.version()}"
+    cause = tflite.why_unusable(self.choose_worker(), str(self.release))
+    return cause and f"the other Python cannot load the runtime ({cause})"
 
 
 def on_release(name: str) -> LiteRtRelease:

@@ -74,7 +74,10 @@ def _loaded(name: str) -> Runtime:
     known = list(dict.fromkeys([DEFAULT, *names.NAMES, *RUN.part(_Runtimes), *entry_points]))
     nearest = difflib.get_close_matches(name, known, n=1)
     hint = f" Did you mean {nearest[0]}?" if nearest else ""
-    raise UsageError(f"There is no runtime {name!r}.{hint} The runtimes are {', '.join(known)}.")
+    raise UsageError(
+      f"There is no runtime {name!r}.{hint} The runtimes are {', '.join(known)}, and releases, "
+      "such as tflite-runtime==2.14.0."
+    )
   try:
     loaded = entry_points[name].load()
     return _checked(loaded if isinstance(loaded, Runtime) else loaded())
