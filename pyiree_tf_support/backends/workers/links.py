@@ -201,6 +201,8 @@ class RelayedLink(WorkerLink):
 
   def _why_not_started(self) -> str:
     """Returns the last lines of the command's stdout and stderr, or what a command must do."""
+    if sent_code.was_echoed_by_a_terminal(self._banner):  # The echo can bury Python's own words.
+      return sent_code.NO_TERMINAL
     self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _MAX_BANNER_BYTES))
     errors = self._log.read().replace(self._banner, b"")
     lines = [line for line in map(_last_line, (self._banner, errors)) if line]

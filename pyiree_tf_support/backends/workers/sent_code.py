@@ -19,10 +19,11 @@ PYTHON_OPTIONS = ("-u", "-i", "-q")
 _HERE = Path(__file__).parent
 _OURS = _HERE.parents[1]
 _INSTALLED = ("site-packages", "dist-packages")
+NO_TERMINAL = "A terminal would garble the stream. Leave out the option -t"
 # Any Python can run these, however old.
-_CHECKS = r"""import os, sys; sys.ps1 = ""
+_CHECKS = rf"""import os, sys; sys.ps1 = ""
 sys.exit("\nPython %d.%d is too old. Use 3.9 or later" % sys.version_info[:2]) if sys.version_info < (3, 9) else None
-sys.exit("\nA terminal would garble the stream. Leave out the option -t") if os.isatty(0) else None
+sys.exit("\n{NO_TERMINAL}") if os.isatty(0) else None
 """  # noqa: E501
 
 
@@ -31,6 +32,11 @@ def opening() -> bytes:
   call = f"main({GREETING!r}, '{__package__}.far_side')"
   program = f"{_source(Path(bootstrap.__file__))}\n{call}"
   return f"{_CHECKS}exec({program!a})\n".encode()
+
+
+def was_echoed_by_a_terminal(printed: bytes) -> bool:
+  """Whether a command has printed the start of `opening` back, with a terminal's line ending."""
+  return f"{_CHECKS.splitlines()[0]}\r\n".encode() in printed
 
 
 @functools.cache
