@@ -34,7 +34,7 @@ class Outcome:
     clipped_inputs: How many input values lay outside the range of a quantised input.
     changes: For a retrained model, what has changed in each output that has labels.
     vouches_for: After a validation, the `runtime` that it ran on, that runtime's `version`, the
-      `machine`, and the `oldest_release` that its file needs. What is not known is None.
+      `machine`, and for a `.tflite` the `oldest_release` that it needs. What is not known is None.
     runtime_figures: What its runtime has measured of each file, such as the ops that fell back.
     methods: After a check of several methods, the outcome of each.
   """

@@ -67,6 +67,8 @@ def where_it_ran(outcome: Outcome) -> str | None:
     line += f" on {stated['machine']}"
   if stated.get("oldest_release"):
     line += f". The file needs TensorFlow Lite {stated['oldest_release']} or later"
+  elif "oldest_release" in stated:
+    line += ". The oldest release that the file needs is not known"
   return f"{line}."
 
 

@@ -16,7 +16,10 @@ from pyiree_tf_support.cli.main import main
 from pyiree_tf_support.hunting.generator import random_program
 from pyiree_tf_support.hunting.screening import Screen
 from pyiree_tf_support.reports import results
+from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.page import entries
+from pyiree_tf_support.reports.text import where_it_ran
+from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.support.settings import Settings
 from tests import stock_tools as stock
 from tests.harness import compare, module_of, shipped, validate
@@ -54,9 +57,9 @@ def alone(path, runtime, dataset=SAMPLES, **options):
   return report, report["it"]
 
 
-def with_source(path, runtime):
+def with_source(path, runtime, dataset=SAMPLES):
   target = shipped(path, runtime=runtime)
-  report = validate(SOURCE, SAMPLES, target)
+  report = validate(SOURCE, dataset, target)
   return report, report[target]
 
 
@@ -70,6 +73,42 @@ def test_a_lone_file_is_held_to_itself_on_cpu(files, kind, dataset):
   assert report and report.module == f"{kind}.tflite@cpu", report
   _, outcome = alone(files[kind], vendor.Scales(0.9), dataset)
   assert (outcome.status, outcome.diagnosis.verdict) == ("mismatch", "fault")
+
+
+@pytest.fixture(scope="module")
+def magnifier(tmp_path_factory):
+  """An int8 file in which a difference of one step grows past the floors, and its samples."""
+  random = np.random.default_rng(1)
+  layers = np.float32(random.normal(size=[10, 32, 32]) * 0.7)
+
+  def deep(x):
+    for weights in layers:
+      x = tf.tanh(x @ weights)
+    return x
+
+  samples = np.float32(random.uniform(-1, 1, [400, 32]))
+  module = module_of(deep, tf.TensorSpec([1, 32], name="x"))()
+  path = tmp_path_factory.mktemp("magnifier") / "deep.tflite"
+  return stock.tflite(module, path, samples=samples, io="int8"), samples
+
+
+def test_right_kernels_that_round_apart_past_the_floors_pass(magnifier):
+  path, samples = magnifier
+  report, outcome = alone(path, "micro", samples)
+  assert report and outcome.metrics["output"]["snr_db"] < 20, report
+
+
+@pytest.mark.parametrize(("only_whole", "status"), [(False, "mismatch"), (True, "inconclusive")])
+def test_rounding_apart_does_not_hide_one_wrong_sample(magnifier, only_whole, status):
+  path, samples = magnifier
+  report, outcome = alone(path, runtimes.WrongOnOneSample(samples[300], only_whole), samples)
+  assert outcome.status == status, report
+
+
+def test_rounding_apart_does_not_hide_a_wrong_answer_that_does_not_recur(magnifier):
+  path, samples = magnifier
+  report, outcome = alone(path, runtimes.WrongOnce(), samples)
+  assert outcome.status == "inconclusive", report
 
 
 def test_labels_still_give_a_lone_file_its_accuracy(files):
@@ -92,6 +131,20 @@ def test_where_cpu_cannot_run_it_the_answer_says_whether_it_ran(files):
   assert ran.notes == ["it has every op"]
   _, refused = alone(files["custom"], vendor.Npu())
   assert refused.status == "inconclusive" and "did not run here either" in refused.summary
+
+
+def test_where_cpu_cannot_run_it_a_refusal_is_still_unsupported(files):
+  report, outcome = alone(files["custom"], "micro")
+  assert outcome.status == "unsupported" and "lacks the custom op Erf" in outcome.summary
+  assert not report and "The result of it holds for micro (tflite-micro " in str(report)
+
+
+def test_a_release_that_is_not_known_is_said_to_be_so():
+  outcome = Outcome("it", Status.MATCH)
+  outcome.vouches_for = {"runtime": "cpu"}
+  assert where_it_ran(outcome) == "cpu."
+  outcome.vouches_for["oldest_release"] = None
+  assert where_it_ran(outcome) == "cpu. The oldest release that the file needs is not known."
 
 
 def test_where_cpu_cannot_run_it_labels_and_a_requirement_decide(files):
@@ -169,6 +222,15 @@ def test_a_runtime_that_shows_no_tensors_is_held_to_cpu(files, run):
   assert "channel 0 of output" in str(report)
 
 
+@BOTH_PATHS
+def test_one_wrong_sample_is_a_fault_though_the_floors_are_cleared(files, run):
+  samples = np.float32(np.random.default_rng(2).uniform(-1, 1, [3000, 6]))
+  runtime = runtimes.WrongOnOneSample(samples[2000], only_whole=True)
+  _, outcome = run(files["int8"], runtime, samples)
+  assert outcome.metrics["output"]["snr_db"] > 20
+  assert (outcome.status, outcome.diagnosis.verdict) == ("mismatch", "fault")
+
+
 def test_a_wrong_dtype_is_blamed_on_no_op(files):
   _, outcome = with_source(files["float"], runtimes.Widens())
   assert "returned float64 for output_0, and not the file's own float32" in outcome.summary
@@ -185,6 +247,19 @@ def test_check_and_replay_take_a_runtime(files, tmp_path, capsys):
   replay.append("--map_function=f=serving_default")
   assert main(replay) == 0
   assert main([*replay, "--runtime=fp16"]) == 1
+
+
+def test_a_bundle_replays_on_the_runtimes_that_it_was_made_for(files, tmp_path, capsys):
+  saved, folder = files["float"].with_name("saved"), tmp_path / "bundle"
+  options = ["--method=f", "--target_backends=micro,fp16", f"--output={folder}"]
+  assert main(["bundle", str(saved), *options]) == 0
+  capsys.readouterr()
+  assert main(["replay", str(folder), "--json"]) == 0
+  outcomes = json.loads(capsys.readouterr().out)["outcomes"]
+  assert {name: each["status"] for name, each in outcomes.items()} == {
+    "micro": "match",
+    "fp16": "match",
+  }
 
 
 def test_a_runtimes_name_is_a_backend_that_runs_only_when_named():

@@ -53,3 +53,32 @@ class HasEveryOp(Npu):
 
   def remarks_on(self, program):
     return RuntimeRemarks(["it has every op"])
+
+
+class WrongOnOneSample(Npu):
+  """It turns its answer to one input round: always, or only in the file that is not a copy."""
+
+  def __init__(self, sample, only_whole):
+    self.sample = sample
+    self.only_whole = only_whole
+
+  def call(self, loaded, function, inputs):
+    outputs = super().call(loaded, function, inputs)
+    scale, zero = loaded.get_input_details()[0]["quantization"]
+    is_met = np.abs((inputs["x"] - np.float32(zero)) * scale - self.sample).max() < scale
+    if is_met and not (self.only_whole and len(outputs) > 1):
+      outputs["output_0"] = np.where(outputs["output_0"] < 0, np.int8(127), np.int8(-128))
+    return outputs
+
+
+class WrongOnce(Npu):
+  """One call in a process has a wrong answer, which does not recur."""
+
+  calls = 0
+
+  def call(self, loaded, function, inputs):
+    outputs = super().call(loaded, function, inputs)
+    WrongOnce.calls += 1
+    if WrongOnce.calls == 50:
+      outputs["output_0"] = np.where(outputs["output_0"] < 0, np.int8(127), np.int8(-128))
+    return outputs

@@ -4,10 +4,7 @@ Micro runs a file's first subgraph, at the shapes that are stored in the file. A
 in one block of memory, the *arena*. What it cannot do raises `NotImplementedError`.
 """
 
-import contextlib
-import os
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +13,7 @@ import numpy as np
 from tflite_micro import runtime as micro
 from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
 
+from pyiree_tf_support.backends.workers.printed import Printed
 from pyiree_tf_support.values import dtypes
 
 # In bytes. That is far more than a microcontroller has, and the part that is not used is free.
@@ -23,7 +21,6 @@ ARENA_LIMIT = 256 << 20
 # In bytes. The same for an examination, in which no two tensors share memory.
 _ARENA_TO_KEEP_TENSORS = 1 << 30
 _KERAS_EXPORTS = {"serve", "serving_default"}  # Keras exports one function under both names.
-_STDERR = 2  # The file descriptor on which Micro says why it fails.
 
 
 class _Ends(NamedTuple):
@@ -157,30 +154,18 @@ class MicroInterpreter:
     if self._keeps_tensors:
       arena, config = _ARENA_TO_KEEP_TENSORS, micro.InterpreterConfig.kPreserveAllTensors
     try:
-      with printed_lines() as printed:
+      with Printed() as printed:
         return micro.Interpreter.from_bytes(content, arena_size=arena, intrepreter_config=config)
     except RuntimeError as error:
-      cause = "; ".join(printed) or str(error)
+      cause = "; ".join(lines_of(printed)) or str(error)
       if "Requested:" in cause:
         cause = f"it needs an arena of over {arena >> 20} MiB, which is the limit here"
       raise NotImplementedError(f"TensorFlow Lite Micro cannot load the file: {cause}") from None
 
 
-@contextlib.contextmanager
-def printed_lines() -> Iterator[list[str]]:
-  """Yields a list which, once the block has ended, holds the lines that Micro printed in it."""
-  lines: list[str] = []
-  with tempfile.TemporaryFile() as file:
-    real_stderr = os.dup(_STDERR)
-    os.dup2(file.fileno(), _STDERR)
-    try:
-      yield lines
-    finally:
-      os.dup2(real_stderr, _STDERR)
-      os.close(real_stderr)
-      file.seek(0)
-      stripped = (line.decode(errors="replace").strip() for line in file)
-      lines.extend(line for line in stripped if line)
+def lines_of(printed: Printed) -> list[str]:
+  """Returns the lines that Micro has printed, less the empty ones."""
+  return [line.strip() for line in printed.text.splitlines() if line.strip()]
 
 
 def _fitted(array: np.ndarray, tensor: schema.TensorT) -> np.ndarray:

@@ -16,6 +16,10 @@ from pyiree_tf_support.support.errors import shorten
 _SHOWN_LAYERS = 3
 # In characters. Micro's reasons are one short line, so this only bounds what a file's text adds.
 _LONGEST_REASON = 160
+# How Micro's kernels say that they lack something. Some abort once they have said so.
+_DECLINES = r"\bnot (\w+ )?support|\bunsupported\b|\bonly support|\bis supported\b"
+# As in a failed check, such as `input->type != kTfLiteFloat32`.
+_NAMES_A_TYPE = r"support|type"
 _INT8 = "Quantise it fully to int8, with a representative_dataset, or leave it in float32"
 _FOR_WEIGHTS = {
   "float16": f"Take float16 out of target_spec.supported_types. {_INT8}",
@@ -98,8 +102,9 @@ class OpTrial(NamedTuple):
       return False
     if self.failed_step == "load" and not self.has_crashed:
       return True
-    # A call may also fail for the values that were made up for it.
-    return bool(re.search(r"(?i)support|type", " ".join(self.printed)))
+    # A call may also fail for the values that were made up for it, and a crash for any cause.
+    words = _DECLINES if self.has_crashed else f"{_DECLINES}|{_NAMES_A_TYPE}"
+    return bool(re.search(words, " ".join(self.printed), re.IGNORECASE))
 
 
 def summary_of_refusal(refused: Sequence[OpTrial]) -> str:

@@ -20,9 +20,10 @@ from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as sch
 
 from pyiree_tf_support.backends.litert_runtimes.micro_interpreter import (
   ARENA_LIMIT,
+  lines_of,
   name_in,
-  printed_lines,
 )
+from pyiree_tf_support.backends.workers.printed import Printed
 
 # In seconds. One op of a model for a microcontroller takes far less.
 _TRIAL_TIMEOUT = 20
@@ -103,7 +104,7 @@ def _call(content: bytes, fill: int) -> None:
 
 def _in_a_child(action: Callable[[], object]) -> tuple[int, list[str]]:
   """Returns the exit code of a child that takes an action, and the lines that Micro printed."""
-  with printed_lines() as printed:
+  with Printed() as printed:
     child = os.fork()
     if child == 0:
       try:
@@ -114,4 +115,4 @@ def _in_a_child(action: Callable[[], object]) -> tuple[int, list[str]]:
       finally:
         os._exit(1)
     _, status = os.waitpid(child, 0)
-  return os.waitstatus_to_exitcode(status), printed
+  return os.waitstatus_to_exitcode(status), lines_of(printed)

@@ -14,7 +14,7 @@ from pyiree_tf_support.support.errors import BackendError
 
 
 def of(backend: Backend, name: str, programs: Sequence[Program]) -> dict[str, str | None]:
-  """Returns the `runtime`, its `version`, the `machine`, and the files' `oldest_release`.
+  """Returns the `runtime`, its `version`, the `machine`, and a `.tflite`'s `oldest_release`.
 
   What is not known is None.
 
@@ -28,12 +28,14 @@ def of(backend: Backend, name: str, programs: Sequence[Program]) -> dict[str, st
     where = runtime.machine() if runtime else machine.describe()
   except BackendError:  # Another machine is asked, and the way to it may be cut.
     version, where = None, None
-  return {
+  stated = {
     "runtime": backend.runtime_name if isinstance(backend, PrebuiltBackend) else name,
     "version": version or None,
     "machine": where,
-    "oldest_release": _oldest_release(programs),
   }
+  if runtime and runtime.suffix == tflite.SUFFIX:
+    stated["oldest_release"] = _oldest_release(programs)
+  return stated
 
 
 def _oldest_release(programs: Sequence[Program]) -> str | None:

@@ -63,8 +63,8 @@ class Grounds:
     carries_state: Each sample's answer depends on those before it.
     is_against_file: The reference is another file, and not the source.
     has_other_pixels: As in `Reference`.
-    own_kernels_are_right: Whether each kernel was shown to be right, for a file with quantised
-      activations whose reference is itself on `cpu`. It is None for any other.
+    own_kernels_are_right: Whether its worst answers were shown to come from right kernels, for a
+      file with quantised activations whose reference is itself on `cpu`. It is None for any other.
   """
 
   outputs: Mapping[str, OutputMetrics]
@@ -143,12 +143,17 @@ def _beyond_rounding_apart(grounds: Grounds, losses: Sequence[Objection]) -> lis
   """Returns the losses that count against a quantised file whose reference is itself on `cpu`.
 
   Two sound sets of kernels can round further apart than the floors allow, and neither is the right
-  one. So a loss is none if the kernels are right, and else a doubt. A drop in accuracy stays.
+  one. So a loss is none if the kernels are right, and else a doubt. A drop in accuracy stays, and a
+  lost class or channel is always a doubt, since it may not be in the worst samples.
   """
-  drops: list[Objection] = [each for each in losses if isinstance(each, facts.AccuracyDropped)]
-  if grounds.own_kernels_are_right:
-    return drops
-  return drops + [runtime_facts.MayBeRoundingApart(each) for each in losses if each not in drops]
+  found: list[Objection] = []
+  for loss in losses:
+    is_of_a_part = isinstance(loss, (facts.OutputLostClasses, facts.OutputLostChannels))
+    if isinstance(loss, facts.AccuracyDropped):
+      found.append(loss)
+    elif is_of_a_part or not grounds.own_kernels_are_right:
+      found.append(runtime_facts.MayBeRoundingApart(loss))
+  return found
 
 
 def status_of(found: Sequence[Objection]) -> Status:

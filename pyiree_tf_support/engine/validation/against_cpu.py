@@ -6,6 +6,7 @@ change of less than a step to each input. That changes how every later value is 
 """
 
 import dataclasses
+import functools
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -36,27 +37,37 @@ _Answers = dict[str, list[np.ndarray]]
 
 
 def departure(
-  target: ValidationTarget, on_cpu: ValidationTarget, calls: Sequence[Call], resets: bool
+  target: ValidationTarget,
+  on_cpu: ValidationTarget,
+  drawn: Sequence[Call],
+  worst: Sequence[Call],
+  resets: bool,
 ) -> DepartsFromCpu | None:
   """Returns the output that is furthest beyond rounding, if any is. It raises what a call does.
 
   Args:
+    drawn: A fair draw of the samples, which are judged together.
+    worst: Calls for the samples on which the file is furthest off, which are judged one by one.
     resets: Each call starts from the initial state, and not only the first.
   """
+  calls = [*drawn, *worst]
   expected = _answers(on_cpu, calls, resets)
   actual = _answers(target, calls, resets)
   if _are_equal(expected, actual):
     return None
   dithered = _dithered_answers(on_cpu, calls, resets, expected)
-  samples = sum(len(call.samples) for call in calls)
-  found = []
+  found: list[DepartsFromCpu] = []
   for name, right in expected.items():
-    others = [answers[name] for answers in dithered]
-    # An integer has no near misses, and a dither may change how many results there are.
-    if right[0].dtype.kind == "f" and all(_same_shapes(right, each) for each in others):
-      found.append(_measured(name, right, actual[name], others, samples))
-  beyond = [each for each in found if each and each.error > each.limit]
-  return max(beyond, key=lambda each: each.error / each.limit, default=None)
+    output = _AnsweredOutput(name, right, actual[name], [each[name] for each in dithered])
+    if output.can_be_measured:
+      samples = sum(len(call.samples) for call in drawn)
+      found += [output.worst_channel(len(drawn), samples), output.worst_call(calls, samples)]
+  beyond = [each for each in found if each.error > each.limit]
+  return max(beyond, key=_share_of_limit, default=None)
+
+
+def _share_of_limit(found: DepartsFromCpu) -> float:
+  return found.error / found.limit
 
 
 def _answers(target: ValidationTarget, calls: Sequence[Call], resets: bool) -> _Answers:
@@ -105,35 +116,59 @@ def _dithered(call: Call, scaled: Collection[int], size: int, random: np.random.
   return dataclasses.replace(call, inputs=inputs)
 
 
-def _measured(
-  name: str,
-  right: Sequence[np.ndarray],
-  actual: Sequence[np.ndarray],
-  dithered: Sequence[Sequence[np.ndarray]],
-  samples: int,
-) -> DepartsFromCpu | None:
-  """Returns the error and the limit of an output's worst channel, or None if it has no scale."""
-  expected = _flat(right)
-  others = np.stack([_flat(each) for each in dithered])
-  levels = np.unique([expected, *others])
-  levels = levels[np.isfinite(levels)]
-  if len(levels) < 2 or not _same_shapes(right, actual):
-    return None
-  step = float(np.diff(levels).min())
-  widths = {array.shape[-1] if array.ndim > 1 else 1 for array in right}
-  channels = widths.pop()
-  if widths or expected.size < channels * _VALUES_IN_A_CHANNEL:
-    channels = 1
-  errors = _by_channel(_flat(actual), expected, channels)
-  effects = _by_channel(others, expected, channels)
-  # A quiet channel may have been lucky, so none is held to less than the output's own effect.
-  effects = np.maximum(effects, _by_channel(others, expected, 1))
-  limits = np.maximum(_LIMIT * effects, _LEAST_STEPS * step)
-  if samples < _ENOUGH_SAMPLES:
-    limits *= 2
-  worst = int(np.argmax(errors / limits))
-  channel = worst if channels > 1 else None
-  return DepartsFromCpu(name, channel, float(errors[worst]), float(limits[worst]), samples)
+@dataclasses.dataclass(frozen=True)
+class _AnsweredOutput:
+  """One output in each call: on `cpu`, on the runtime, and on `cpu` with each draw of a dither."""
+
+  name: str
+  right: Sequence[np.ndarray]
+  actual: Sequence[np.ndarray]
+  dithered: Sequence[Sequence[np.ndarray]]
+
+  @property
+  def can_be_measured(self) -> bool:
+    """An integer has no near misses, and a dither may change how many results there are."""
+    if not all(_same_shapes(self.right, each) for each in (self.actual, *self.dithered)):
+      return False
+    return self.right[0].dtype.kind == "f" and len(self._levels) > 1
+
+  @functools.cached_property
+  def _levels(self) -> np.ndarray:
+    levels = np.unique([_flat(each) for each in (self.right, *self.dithered)])
+    return levels[np.isfinite(levels)]
+
+  def _limits(self, effects: np.ndarray, samples: int) -> np.ndarray:
+    step = float(np.diff(self._levels).min())
+    limits = np.maximum(_LIMIT * effects, _LEAST_STEPS * step)
+    return 2 * limits if samples < _ENOUGH_SAMPLES else limits
+
+  def worst_channel(self, count: int, samples: int) -> DepartsFromCpu:
+    """Returns the error and the limit of the worst channel, over the first `count` calls."""
+    expected = _flat(self.right[:count])
+    others = np.stack([_flat(each[:count]) for each in self.dithered])
+    widths = {array.shape[-1] if array.ndim > 1 else 1 for array in self.right}
+    channels = widths.pop()
+    if widths or expected.size < channels * _VALUES_IN_A_CHANNEL:
+      channels = 1
+    errors = _by_channel(_flat(self.actual[:count]), expected, channels)
+    effects = _by_channel(others, expected, channels)
+    # A quiet channel may have been lucky, so none is held to less than the output's own effect.
+    limits = self._limits(np.maximum(effects, _by_channel(others, expected, 1)), samples)
+    worst = int(np.argmax(errors / limits))
+    channel = worst if channels > 1 else None
+    return DepartsFromCpu(self.name, channel, float(errors[worst]), float(limits[worst]), samples)
+
+  def worst_call(self, calls: Sequence[Call], samples: int) -> DepartsFromCpu:
+    """Returns the error of the worst call, which is held to the most that any dither did to any."""
+    errors = self._by_call(self.actual)
+    effect = np.max([self._by_call(each) for each in self.dithered])
+    worst = int(np.argmax(errors))
+    limit = float(self._limits(effect, samples))
+    return DepartsFromCpu(self.name, None, errors[worst], limit, len(calls[worst].samples))
+
+  def _by_call(self, answers: Sequence[np.ndarray]) -> list[float]:
+    pairs = zip(answers, self.right, strict=True)
+    return [float(_by_channel(own, right, 1)[0]) if own.size else 0.0 for own, right in pairs]
 
 
 def _by_channel(values: np.ndarray, expected: np.ndarray, channels: int) -> np.ndarray:

@@ -9,12 +9,14 @@ from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, Weights
 from pyiree_tf_support.diagnosis.validation_facts import Basis
 from pyiree_tf_support.engine import runtime_remarks
 from pyiree_tf_support.engine.call_results import CallResult
-from pyiree_tf_support.engine.pass_rule import decision, identity
+from pyiree_tf_support.engine.pass_rule import decision, identity, rule
 from pyiree_tf_support.engine.pass_rule.rule import Grounds
 from pyiree_tf_support.engine.validation import examining, outcomes, runtime_check
+from pyiree_tf_support.engine.validation.calls import Call
 from pyiree_tf_support.engine.validation.runtime_check import RuntimeFinding
 from pyiree_tf_support.engine.validation.scoring import Score, Stop
 from pyiree_tf_support.engine.validation.stream import Stream
+from pyiree_tf_support.engine.validation.worst import WorstSample
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words import sentences
@@ -73,15 +75,7 @@ class Judge:
     """Tries the call that `cpu` failed on, to tell what became of the same file on each runtime."""
     for score in self._stream.scores:
       score.answer(stop.call)
-      why = runtime_facts.CpuCannotRunIt(stop.call.span, score.stop.failure if score.stop else None)
-      outcome = Outcome(score.target.id, Status.INCONCLUSIVE, summary=sentences.sentence(why))
-      outcome.details = sentences.lines_of(
-        [runtime_facts.LeftWithoutAReference(score.target.id, why)]
-      )
-      if not score.stop:
-        doubts = runtime_remarks.add(outcome, score.target.programs())
-        outcome.notes += sentences.lines_of(doubts)
-      report.outcomes[score.target.id] = outcome
+      report.outcomes[score.target.id] = _without_a_reference(score, stop.call)
 
   def _decide(self, outcome: Outcome, score: Score, saved: Sequence[Fact]) -> list[Fact]:
     """Writes the pass rule's decision into `outcome`, and returns any warnings about a pass."""
@@ -94,8 +88,12 @@ class Judge:
     doubts = runtime_remarks.add(outcome, score.target.programs())
     of_runtime = self._check_the_runtime(score, outcome.diagnosis)
     grounds = self._grounds(score, of_runtime.fault or outcome.diagnosis, doubts)
-    if self._reference.is_the_targets_file and score.target.traits.has_quantized_activations:
-      grounds = dataclasses.replace(grounds, own_kernels_are_right=of_runtime.kernels_are_right)
+    may_round_apart = (
+      self._reference.is_the_targets_file and score.target.traits.has_quantized_activations
+    )
+    if may_round_apart and not grounds.is_wrong and rule.objections(grounds):
+      are_right = of_runtime.kernels_are_right and self._right_kernels_give_the_worst(score)
+      grounds = dataclasses.replace(grounds, own_kernels_are_right=are_right)
     decision.record(outcome, grounds, [*remarks, *saved])
     if outcome.status != Status.MATCH:
       return []
@@ -112,7 +110,19 @@ class Judge:
     if score.basis == Basis.SAME_MODEL and not differs:
       return RuntimeFinding()
     calls = examining.as_calls(self._stream, self._stream.drawn)
-    return runtime_check.check(score.target, calls, self._stream.samples_stand_alone)
+    worst = list({sample.name: call for call, sample in self._worst_calls(score)}.values())
+    return runtime_check.check(score.target, calls, worst, self._stream.samples_stand_alone)
+
+  def _right_kernels_give_the_worst(self, score: Score) -> bool:
+    worst = self._worst_calls(score)
+    if not worst or self._stream.carries_state:  # With state, no sample can be run again alone.
+      return False
+    return runtime_check.right_kernels_give(score.target, worst, list(score.outputs))
+
+  def _worst_calls(self, score: Score) -> list[tuple[Call, WorstSample]]:
+    """Returns each of a target's worst samples, with a call for it alone."""
+    samples = [sample for kept in score.worst.values() for sample in kept.all()]
+    return [(self._stream.feeder.call_of(sample.alone), sample) for sample in samples]
 
   def _grounds(
     self, score: Score, examined: Diagnosis | None, doubts: Sequence[facts.Objection]
@@ -189,6 +199,23 @@ class Judge:
     if reference.examiner:
       notes += reference.examiner.notes_on(report, judged_ids)
     return notes
+
+
+def _without_a_reference(score: Score, call: Call) -> Outcome:
+  """Returns the outcome of a file that `cpu` cannot run, once it was given the same call."""
+  target = score.target
+  outcome = Outcome(target.id, Status.INCONCLUSIVE)
+  outcome.vouches_for = target.provenance()
+  if score.stop and score.stop.failure.status == Status.UNSUPPORTED:  # That needs no reference.
+    outcomes.record_failure(outcome, score.stop)
+    return outcome
+  why = runtime_facts.CpuCannotRunIt(call.span, score.stop.failure if score.stop else None)
+  outcome.summary = sentences.sentence(why)
+  outcome.details = sentences.lines_of([runtime_facts.LeftWithoutAReference(target.id, why)])
+  if not score.stop:
+    doubts = runtime_remarks.add(outcome, target.programs())
+    outcome.notes += sentences.lines_of(doubts)
+  return outcome
 
 
 def _leave_unjudged(report: Report, stop: Stop) -> None:

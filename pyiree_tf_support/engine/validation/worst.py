@@ -19,13 +19,14 @@ Badness = tuple[bool, float]
 
 @dataclasses.dataclass(frozen=True)
 class WorstSample:
-  """One sample of a batch, with its largest `error` in one output."""
+  """One sample of a batch, with its largest `error` in one output, and the target's `answer`."""
 
   batch: Samples
   row: int
   output: str
   is_wrong: bool
   error: float
+  answer: np.ndarray = dataclasses.field(compare=False)
 
   @property
   def name(self) -> str:
@@ -71,7 +72,9 @@ class WorstSamples:
     largest = errors.largest.tolist()
 
     def sample_at(row: int) -> WorstSample:
-      return WorstSample(batch, row, self._output, is_wrong=is_wrong[row], error=largest[row])
+      return WorstSample(
+        batch, row, self._output, is_wrong=is_wrong[row], error=largest[row], answer=actual[row]
+      )
 
     worst_of_batch = max(zip(is_wrong, largest, strict=True))
     if len(self.by_error) < _KEPT or worst_of_batch > self.by_error[-1].badness:
@@ -87,6 +90,9 @@ class WorstSamples:
       badness = max(by_row)
       if measure not in self._relative or badness > self._relative[measure].badness:
         self._relative[measure] = _RelativelyWorst(badness, sample_at(by_row.index(badness)))
+
+  def all(self) -> list[WorstSample]:
+    return list(self.to_examine(_KEPT))
 
   def to_examine(self, count: int) -> Iterator[WorstSample]:
     """Yields the worst `count` by their error, and then the worst by each relative error."""
