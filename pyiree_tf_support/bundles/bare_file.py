@@ -23,6 +23,7 @@ from pyiree_tf_support.traces.call import ModuleCall, describe_call
 from pyiree_tf_support.traces.recording import CallRecord
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import dtypes, structure
+from pyiree_tf_support.values.tolerance import IN_HALF_PRECISION, Tolerance
 
 
 class _Leaf(NamedTuple):
@@ -30,6 +31,8 @@ class _Leaf(NamedTuple):
 
   name: str
   value: Any
+
+
 
 
 def script_for(trace: Trace, ready: ReadyFile, names: NameMap, progress: Progress) -> Script:
@@ -52,6 +55,9 @@ def script_for(trace: Trace, ready: ReadyFile, names: NameMap, progress: Progres
     values |= arguments
     results = [f"result_{i}" for i in range(len(output_leaves(call)))]
     steps.append(Step(program=0, function=key, arguments=list(arguments), results=results))
+  tolerance = Tolerance(*trace.backend_tolerance)
+  if ready.runtime.precision == "float16":
+    tolerance = tolerance.otherwise(IN_HALF_PRECISION)
   return Script(
     backend_id=Path(ready.name).name,
     runtime=ready.runtime,
@@ -59,7 +65,7 @@ def script_for(trace: Trace, ready: ReadyFile, names: NameMap, progress: Progres
     calls=[[step] for step in steps],
     outputs=[step.results for step in steps],
     values=values,
-    tolerance=trace.backend_tolerance,
+    tolerance=(tolerance.rtol, tolerance.atol),
   )
 
 

@@ -53,10 +53,6 @@ def replay(
       "Give a trace in which the reference ran every call."
     )
   if bundle and not program:
-    if options.python is not None:
-      raise UsageError(
-        "--python is for one compiled file. Give --program, or copy the bundle there."
-      )
     _refuse_options_for_a_file(options)
     scripts, skipped = _bundled_scripts(bundle, reference, asked_backends, options.device, progress)
     for script in scripts:
@@ -78,6 +74,8 @@ def replay(
 
 def _refuse_options_for_a_file(options: FileOptions) -> None:
   """Raises for an option that says nothing of a bundle's own programs."""
+  if options.python is not None:
+    raise UsageError("--python is for one compiled file. Give --program, or copy the bundle there.")
   if options.runtimes != FileOptions.runtimes:
     raise UsageError("A bundle has its runtimes. Choose with --target_backends, or give --program.")
   if options.parameters:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.compiling.program_session import Plan, StateReader
 from pyiree_tf_support.backends.core.executable import State
 from pyiree_tf_support.backends.core.programs import Arrays, Instance, Job, Program
@@ -78,6 +79,7 @@ class ScriptWriter:
     if len({runtime.worker_class for runtime in runtimes}) != 1:
       raise NoProgramError("its programs do not share one runtime")
     routes = [program.route for program in programs]
+    tolerance = abilities.trace_tolerance(backend)
     return Script(
       backend_id=self._runner.id,
       runtime=runtimes[0],
@@ -85,7 +87,7 @@ class ScriptWriter:
       calls=self._calls,
       outputs=self._names_of_outputs,
       values=self._stored_values,
-      tolerance=(backend.rtol, backend.atol),
+      tolerance=(tolerance.rtol, tolerance.atol),
       route="xla" if "xla" in routes else routes[0],
     )
 

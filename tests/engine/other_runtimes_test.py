@@ -239,7 +239,7 @@ def test_a_wrong_dtype_is_blamed_on_no_op(files):
 
 def test_check_and_replay_take_a_runtime(files, tmp_path, capsys):
   saved, program = files["float"].with_name("saved"), f"--program={files['float']}"
-  options = [program, "--method=f", "--runtime=fp16", "--rtol=0.05", "--atol=0.05", "--json"]
+  options = [program, "--method=f", "--runtime=fp16", "--json"]
   assert main(["check", str(saved), *options, f"--artifacts_dir={tmp_path}"]) == 0
   result = json.loads(capsys.readouterr().out)
   assert list(result["outcomes"]) == ["float.tflite@fp16"]
@@ -247,6 +247,7 @@ def test_check_and_replay_take_a_runtime(files, tmp_path, capsys):
   replay.append("--map_function=f=serving_default")
   assert main(replay) == 0
   assert main([*replay, "--runtime=fp16"]) == 1
+  assert main([each for each in replay if "tol=" not in each] + ["--runtime=fp16"]) == 0
 
 
 def test_a_bundle_replays_on_the_runtimes_that_it_was_made_for(files, tmp_path, capsys):
