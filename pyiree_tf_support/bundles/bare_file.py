@@ -33,8 +33,6 @@ class _Leaf(NamedTuple):
   value: Any
 
 
-
-
 def script_for(trace: Trace, ready: ReadyFile, names: NameMap, progress: Progress) -> Script:
   """Returns a script with one step on the file for each call of the trace."""
   assert isinstance(ready.runtime, StorableRuntime)

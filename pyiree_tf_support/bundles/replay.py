@@ -14,7 +14,7 @@ from pyiree_tf_support.backends.prebuilt.shipped import ShippedFile
 from pyiree_tf_support.backends.runtimes import file_description
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.workers.program import WorkerProgram
-from pyiree_tf_support.bundles import bare_file, replay_script, storage
+from pyiree_tf_support.bundles import bare_file, replay_script, small_outputs, storage
 from pyiree_tf_support.bundles.replay_script import Script
 from pyiree_tf_support.diagnosis.search import swapped_outputs
 from pyiree_tf_support.engine import runtime_remarks, saved_traces
@@ -112,6 +112,10 @@ def _run(
     outcome = report[script.backend_id]
     outcome.route = script.route
     runtime_remarks.apply(outcome, script.programs)
+    if outcome.status == Status.MATCH and (
+      doubts := small_outputs.doubts(script, reference, trace)
+    ):
+      runtime_remarks.put_in_doubt(outcome, doubts)
     swapped = swapped_outputs.find(reference, trace) if may_be_swapped else None
     if swapped:
       outcome.notes.append(sentence(swapped))

@@ -1,12 +1,12 @@
 """Putting what a runtime has to say of its programs into an outcome."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.backends.runtimes.remarks import RuntimeRemarks
 from pyiree_tf_support.backends.runtimes.runtime import RuntimeProgram
 from pyiree_tf_support.diagnosis.runtime_facts import RemarksFailed, RuntimeInDoubt
-from pyiree_tf_support.diagnosis.validation_facts import Rejection, Ruling
+from pyiree_tf_support.diagnosis.validation_facts import Doubt, Rejection, Ruling
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.support.errors import BackendError, Status
@@ -30,11 +30,16 @@ def apply(outcome: Outcome, programs: Iterable[Program]) -> None:
   if outcome.status == Status.MISMATCH:
     outcome.notes += sentences.lines_of(doubts)
   elif doubts:
-    why = Rejection(verdict=None, causes=tuple(doubts))
-    outcome.status = Status.INCONCLUSIVE
-    outcome.values_compared = None
-    outcome.summary = sentences.sentence(why)
-    outcome.details = sentences.lines_of([Ruling(outcome.backend_id, outcome.status, why)])
+    put_in_doubt(outcome, doubts)
+
+
+def put_in_doubt(outcome: Outcome, doubts: Sequence[Doubt]) -> None:
+  """Makes a comparison that has matched `inconclusive`, for these reasons."""
+  why = Rejection(verdict=None, causes=tuple(doubts))
+  outcome.status = Status.INCONCLUSIVE
+  outcome.values_compared = None
+  outcome.summary = sentences.sentence(why)
+  outcome.details = sentences.lines_of([Ruling(outcome.backend_id, outcome.status, why)])
 
 
 def add(outcome: Outcome, programs: Iterable[Program]) -> list[RuntimeInDoubt]:

@@ -9,7 +9,8 @@ import pytest
 import tensorflow as tf
 from tflite_micro import runtime as bare
 
-from pyiree_tf_support.backends.litert_runtimes import micro, micro_resolver
+from pyiree_tf_support.backends.litert_runtimes import micro, micro_candidates, micro_resolver
+from pyiree_tf_support.backends.litert_runtimes.micro_refusals import OpTrial
 from pyiree_tf_support.file_test_utils import PrebuiltBackend, validate
 from tests import harness
 from tests import stock_tools as stock
@@ -71,6 +72,23 @@ def test_that_fault_is_found_with_no_source_and_its_reproducer_shows_it(open_bat
   run = subprocess.run(["env", f"PYTHON={sys.executable}", script], capture_output=True, text=True)
   assert run.returncode == 1, run.stdout + run.stderr
   assert "Traceback" not in run.stderr
+
+
+@pytest.mark.parametrize(
+  ("printed", "has_crashed", "is_refused"),
+  [
+    ("Type INT64 (4) not supported.", True, True),
+    ("Type BOOL is not currently supported", True, True),
+    ("input->type != kTfLiteFloat32 (9 != 1)", False, True),
+    ("Assertion failed [with T = float; size_type = int]", True, False),
+    ("index 7 is out of bounds", False, False),
+  ],
+)
+def test_a_crash_is_a_refusal_only_if_micro_has_said_so(
+  open_batch, printed, has_crashed, is_refused
+):
+  op = micro_candidates.in_file(str(open_batch))[0]
+  assert OpTrial(op, "call", has_crashed, [printed]).is_refused == is_refused
 
 
 def test_with_a_batch_of_one_it_passes(tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pyiree_tf_support import file_test_utils, module_utils
+from pyiree_tf_support import file_test_utils, module_utils, tf_test_utils
 from pyiree_tf_support.backends import registry
 from pyiree_tf_support.backends.litert.backend import LiteRtOnOtherRuntime
 from pyiree_tf_support.backends.litert_runtimes import names as runtime_names
@@ -22,7 +22,7 @@ from pyiree_tf_support.reports.text import where_it_ran
 from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.support.settings import Settings
 from tests import stock_tools as stock
-from tests.harness import compare, module_of, shipped, validate
+from tests.harness import compare, flags_set, module_of, shipped, validate
 from tests.samples import remarking_runtimes as runtimes
 from tests.samples import vendor_runtime as vendor
 
@@ -261,6 +261,30 @@ def test_a_bundle_replays_on_the_runtimes_that_it_was_made_for(files, tmp_path, 
     "micro": "match",
     "fp16": "match",
   }
+
+
+def test_a_replay_in_half_precision_passes_no_output_for_being_small(tmp_path, capsys):
+  underflows = module_of(lambda x: tf.nn.relu(x @ (FIRST * 1e-9)) @ (SECOND * 1e3), SPEC)
+  saved, folder = stock.saved(underflows(), tmp_path / "saved"), tmp_path / "bundle"
+  assert main(["bundle", str(saved), "--method=f", "--target_backends=fp16", f"-o{folder}"]) == 0
+  capsys.readouterr()
+  assert main(["replay", str(folder), "--json"]) == 1
+  assert json.loads(capsys.readouterr().out)["outcomes"]["fp16"]["status"] == "inconclusive"
+
+
+@pytest.mark.parametrize(("declared", "passes"), [("micro", True), ("fp16", False)])
+def test_a_known_failure_may_name_a_runtime(declared, passes):
+  modules = tf_test_utils.compile_tf_module(module_of(lambda x: x**2.5, SPEC))
+
+  class Powers(tf_test_utils.TracedModuleTestCase):
+    @tf_test_utils.known_failure(declared, "unsupported", "It has no POW.")
+    def test_power(self):
+      self.compare_backends(lambda module: module.f(SAMPLES[:1] + 2), modules)
+
+  result = unittest.TestResult()
+  with flags_set(target_backends="micro,fp16", diagnose=False):
+    Powers("test_power").run(result)
+  assert result.wasSuccessful() == passes and not result.errors, result.errors + result.failures
 
 
 def test_a_runtimes_name_is_a_backend_that_runs_only_when_named():

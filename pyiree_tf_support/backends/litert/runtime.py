@@ -184,7 +184,7 @@ class LiteRtRuntime:
     except RuntimeError as error:
       if op := re.search(r"\(Flex(\w+)\) failed to prepare", str(error)):
         cause = f"the Flex op {op[1]}, which this runtime lacks. {_FLEX_ADVICE}"
-      elif op := re.search(r"unresolved custom op: (\w+)", str(error)):
+      elif op := re.search(r"unresolved custom op: ([\w-]+)", str(error)):
         cause = f"the custom op {op[1]}. Name a delegate that has it, or convert without it"
       else:
         raise
