@@ -274,7 +274,7 @@ def test_a_replay_in_half_precision_passes_no_output_for_being_small(tmp_path, c
 
 @pytest.mark.parametrize(("declared", "passes"), [("micro", True), ("fp16", False)])
 def test_a_known_failure_may_name_a_runtime(declared, passes):
-  modules = tf_test_utils.compile_tf_module(module_of(lambda x: x**2.5, SPEC))
+  modules = tf_test_utils.compile_tf_module(module_of(lambda x: (x**2.5) @ np.abs(FIRST), SPEC))
 
   class Powers(tf_test_utils.TracedModuleTestCase):
     @tf_test_utils.known_failure(declared, "unsupported", "It has no POW.")
