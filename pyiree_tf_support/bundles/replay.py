@@ -14,7 +14,7 @@ from pyiree_tf_support.backends.prebuilt.shipped import ShippedFile
 from pyiree_tf_support.backends.runtimes import elsewhere, file_description
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.workers.program import WorkerProgram
-from pyiree_tf_support.bundles import bare_file, replay_script, storage
+from pyiree_tf_support.bundles import bare_file, replay_script, small_outputs, storage
 from pyiree_tf_support.bundles.replay_script import Script
 from pyiree_tf_support.diagnosis.search import swapped_outputs
 from pyiree_tf_support.engine import runtime_remarks, saved_traces
@@ -53,10 +53,6 @@ def replay(
       "Give a trace in which the reference ran every call."
     )
   if bundle and not program:
-    if options.python is not None:
-      raise UsageError(
-        "--python is for one compiled file. Give --program, or copy the bundle there."
-      )
     _refuse_options_for_a_file(options)
     scripts, skipped = _bundled_scripts(bundle, reference, asked_backends, options.device, progress)
     for script in scripts:
@@ -78,6 +74,8 @@ def replay(
 
 def _refuse_options_for_a_file(options: FileOptions) -> None:
   """Raises for an option that says nothing of a bundle's own programs."""
+  if options.python is not None:
+    raise UsageError("--python is for one compiled file. Give --program, or copy the bundle there.")
   if options.runtimes != FileOptions.runtimes:
     raise UsageError("A bundle has its runtimes. Choose with --target_backends, or give --program.")
   if options.parameters:
@@ -114,6 +112,10 @@ def _run(
     outcome = report[script.backend_id]
     outcome.route = script.route
     runtime_remarks.apply(outcome, script.programs)
+    if outcome.status == Status.MATCH and (
+      doubts := small_outputs.doubts(script, reference, trace)
+    ):
+      runtime_remarks.put_in_doubt(outcome, doubts)
     swapped = swapped_outputs.find(reference, trace) if may_be_swapped else None
     if swapped:
       outcome.notes.append(sentence(swapped))
