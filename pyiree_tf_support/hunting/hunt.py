@@ -18,6 +18,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.diagnosis.inquiries import refusal
 from pyiree_tf_support.engine import artifacts, run_log, selection
 from pyiree_tf_support.engine.report_builder import ReportBuilder
@@ -218,7 +219,9 @@ class Hunt:
       if listed is not examined.bug:  # The earlier one has a folder already.
         shutil.rmtree(folder)
       return listed
-    if examined.passes and len(miss.batch) > 1 and is_beyond_rounding(miss.program, miss.deviation):
+    in_half = abilities.is_in_half_precision(screen.named.backend)
+    passes_alone = examined.passes and len(miss.batch) > 1
+    if passes_alone and is_beyond_rounding(miss.program, miss.deviation, in_half):
       # It goes wrong only beside the programs that it was compiled with.
       shutil.rmtree(folder)
       batch_miss = dataclasses.replace(miss, program=joined(miss.batch), batch=(), is_batch=True)

@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 
 from pyiree_tf_support import file_test_utils, module_utils
-from pyiree_tf_support.backends.litert_runtimes import gpu
+from pyiree_tf_support.backends.litert import flatbuffer
+from pyiree_tf_support.backends.litert_runtimes import gpu, gpu_placement
 from tests import stock_tools as stock
 from tests.harness import compare, flags_set, module_of, validate
 
@@ -132,6 +133,49 @@ def test_a_fault_of_the_accelerator_is_found_at_its_op(tmp_path):
   outcome = validate(source, X, "shipped")["shipped"]
   assert (outcome.status, outcome.diagnosis.verdict) == ("mismatch", "fault")
   assert "ATAN2" in outcome.diagnosis.lines[0]
+
+
+def test_work_that_the_gpu_rejects_neither_passes_nor_blames_an_op():
+  """LiteRT 2.4's shader for an int32 PAD does not compile, and all results are then zeros."""
+
+  def function(x, counts):
+    return tf.square(x), tf.pad(counts, [[0, 0], [0, 0], [0, 1], [0, 0]])
+
+  counts = np.ones([1, 2, 1, 3], np.int32)
+  source = module_of(function, ROW, tf.TensorSpec(counts.shape, tf.int32))
+  wrong = compare(source, lambda m: m.f(X[:1], counts), "gpu")["gpu"]
+  right_by_luck = compare(source, lambda m: m.f(X[:1] * 0, counts * 0), "gpu")["gpu"]
+  for outcome in (wrong, right_by_luck):
+    assert outcome.status == "error"
+    assert "the GPU rejected the accelerator's work" in outcome.summary
+  assert "parsing WGSL" in wrong.summary
+
+
+STARTED = "Initializing WebGPU-based API from graph.\n"
+LACKS = STARTED + "ERROR: Following operations are not supported by GPU delegate:\n"
+NONE_OF = "No operations will run on the GPU, and all {} operations will run on the CPU.\n"
+
+
+@pytest.fixture(scope="module")
+def dense_file(tmp_path_factory):
+  path = stock.tflite(module_of(dense, ROW)(), tmp_path_factory.mktemp("dense") / "model.tflite")
+  return flatbuffer.shared(str(path))
+
+
+@pytest.mark.parametrize(
+  ("printed", "on_gpu"),
+  [
+    (STARTED, 2),
+    ("", 0),
+    (LACKS + "TANH: No.\nThe CPU has both.\n", 0),
+    (LACKS + "TANH: No.\n" + NONE_OF.format(5), 0),
+    (LACKS + "RENAMED: No.\n" + NONE_OF.format(2), 0),
+  ],
+  ids=["sound", "silent", "other_words", "other_count", "other_type"],
+)
+def test_an_account_that_is_not_understood_puts_no_op_on_the_gpu(dense_file, printed, on_gpu):
+  placement = gpu_placement.placement_in(printed, dense_file, 0)
+  assert (placement.on_gpu, placement.computes_on_gpu) == (on_gpu, bool(on_gpu))
 
 
 def test_with_no_device_it_says_what_to_install(monkeypatch):

@@ -16,8 +16,9 @@ from pyiree_tf_support.backends.litert.flatbuffer import LEFT_OUT, Flatbuffer, i
 from pyiree_tf_support.backends.litert_runtimes.gpu_facts import CpuOps, GpuAdapter, OpPlacement
 
 _ADAPTER = re.compile(r"Selected adapter: (?P<name>.*?), arch=.*adapterType=(?P<kind>.*)")
+_COMPLAINS = "supported by GPU delegate"
 _COMPLAINT = re.compile(
-  r"Following operations are not supported by GPU delegate:\n(?P<lines>.*?)"
+  rf"{_COMPLAINS}:\n(?P<lines>.*?)"
   r"^(?P<on_gpu>No|\d+) operations will run on the GPU, and [a-z ]+(?P<on_cpu>\d+) operations",
   re.DOTALL | re.MULTILINE,
 )
@@ -32,6 +33,14 @@ class _Complaint(NamedTuple):
   reasons: Mapping[str, Sequence[str]]
   on_gpu: int
   on_cpu: int
+
+  def fits(self, ops: Sequence["_PlacedOp"]) -> bool:
+    types = {op.type for op in ops}
+    return self.on_gpu + self.on_cpu == len(ops) and types >= self.reasons.keys()
+
+  def at_worst_for(self, ops: Sequence["_PlacedOp"]) -> "_Complaint":
+    on_gpu = max(0, min(self.on_gpu, len(ops) - self.on_cpu))
+    return _Complaint(self.reasons, on_gpu, len(ops) - on_gpu)
 
 
 class _PlacedOp(NamedTuple):
@@ -64,14 +73,15 @@ def adapter_in(printed: str) -> GpuAdapter | None:
 def placement_in(printed: str, file: Flatbuffer, subgraph: int) -> OpPlacement:
   """Returns where the ops of a function run, given what loading the file has printed."""
   complaints = list(_complaints_in(printed))
-  has_started = bool(_TOOK_A_PART.search(printed)) and _GAVE_UP not in printed
-  graphs = [_ops_of(file, index) for index in _with_bodies(file, subgraph)]
-  # A loop's counter is no part of the model's arithmetic, unless that is all in integers.
-  has_reals = any(op.computes and op.is_real for ops in graphs for op in ops)
+  has_started = _has_surely_started(printed, complaints)
+  all_graphs = [_ops_of(file, index) for index in range(len(file.model.subgraphs))]
+  strays = [each for each in complaints if not any(map(each.fits, all_graphs))]
+  graphs = [all_graphs[index] for index in _with_bodies(file, subgraph)]
+  has_reals = _computes_with_reals(graphs)
   on_gpu, on_cpu, computes = 0, 0, False
   left_out: list[CpuOps] = []
   for ops in graphs:
-    complaint = _complaint_of(ops, complaints)
+    complaint = _complaint_of(ops, complaints, strays)
     if not has_started:
       complaint = _Complaint(complaint.reasons, on_gpu=0, on_cpu=len(ops))
     placed = _placement_of(ops, complaint, has_reals)
@@ -80,6 +90,17 @@ def placement_in(printed: str, file: Flatbuffer, subgraph: int) -> OpPlacement:
     left_out += placed.left_out
     computes = computes or placed.computes_on_gpu
   return OpPlacement(on_gpu, on_cpu, _by_type(left_out), computes_on_gpu=computes or not on_cpu)
+
+
+def _has_surely_started(printed: str, complaints: Sequence[_Complaint]) -> bool:
+  """Whether the accelerator says that it has ops, and nothing else that may take that back."""
+  is_all_read = printed.count(_COMPLAINS) == len(complaints)
+  return is_all_read and bool(_TOOK_A_PART.search(printed)) and _GAVE_UP not in printed
+
+
+def _computes_with_reals(graphs: Sequence[Sequence[_PlacedOp]]) -> bool:
+  """If so, a loop's counter is no part of the model's arithmetic."""
+  return any(op.computes and op.is_real for ops in graphs for op in ops)
 
 
 def _placement_of(ops: Sequence[_PlacedOp], complaint: _Complaint, has_reals: bool) -> OpPlacement:
@@ -109,14 +130,15 @@ def _complaints_in(printed: str) -> Iterator[_Complaint]:
     yield _Complaint(dict(reasons), on_gpu, int(found["on_cpu"]))
 
 
-def _complaint_of(ops: Sequence[_PlacedOp], complaints: Sequence[_Complaint]) -> _Complaint:
-  """Returns the worst complaint that may be about these ops, since none names its subgraph."""
-  types = {op.type for op in ops}
-  fitting = [
-    complaint
-    for complaint in complaints
-    if complaint.on_gpu + complaint.on_cpu == len(ops) and types >= complaint.reasons.keys()
-  ]
+def _complaint_of(
+  ops: Sequence[_PlacedOp], complaints: Sequence[_Complaint], strays: Sequence[_Complaint]
+) -> _Complaint:
+  """Returns the worst complaint that may be about these ops, since none names its subgraph.
+
+  The `strays` fit no subgraph of the file, so each may be about any.
+  """
+  fitting = [complaint for complaint in complaints if complaint.fits(ops)]
+  fitting += [stray.at_worst_for(ops) for stray in strays]
   nothing = _Complaint({}, on_gpu=len(ops), on_cpu=0)
   return min(fitting, key=lambda complaint: complaint.on_gpu, default=nothing)
 

@@ -23,6 +23,9 @@ _GPU_AND_CPU = HardwareAccelerator.GPU | HardwareAccelerator.CPU
 _NOT_DELEGATED = "Failed to modify graph with delegate"
 # An error in either of the forms that the accelerator prints, less its time and its source line.
 _ERROR = re.compile(r"^(?:ERROR: (?:\[\S+\] )?|E\d{4} .*?\] )(?!Following op)(.+)", re.MULTILINE)
+# The device has rejected a shader or a command. LiteRT only prints that, and returns old buffers.
+_REJECTED = re.compile(r"\] (?:Validation|Out of memory|Internal) error: (.+)")
+_CONSEQUENCE = "due to a previous error"
 # The characters of such an error that a message keeps. The log has the rest.
 _LONGEST_ERROR = 200
 
@@ -67,6 +70,29 @@ class GpuAcceleratorRuntime(CompiledModelRuntime):
         if -1 in flatbuffer.indices(graph.tensors[index].shapeSignature):
           return f"{refusal}. Convert it with a fixed batch size, and no other open size"
     return f"{refusal}, as a boolean mask does. Keep that step out of the model"
+
+  def call(self, function: str, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    with Printed() as printed:
+      results = super().call(function, inputs)
+    if rejections := _REJECTED.findall(printed.text):
+      rejections += _REJECTED.findall(self._printed_on_load)
+      cause = next((each for each in rejections if _CONSEQUENCE not in each), rejections[0])
+      raise BackendError(
+        Status.ERROR,
+        Stage.RUN,
+        "the GPU rejected the accelerator's work, so an app would get wrong answers and no error "
+        f"(LiteRT says: {shorten(cause.strip(), _LONGEST_ERROR)})",
+      )
+    return results
+
+  def tensors(
+    self, function: str, inputs: Sequence[np.ndarray], indices: Sequence[int]
+  ) -> list[np.ndarray]:
+    with Printed() as printed:
+      found = super().tensors(function, inputs, indices)
+    if _REJECTED.search(printed.text):  # No op has run, so none may be blamed.
+      raise NotImplementedError("the GPU rejects the copy of the file that shows its tensors")
+    return found
 
   def prepare(self, function: str, inputs: Sequence[np.ndarray]) -> None:
     """Resizes the file to these inputs, and makes a call, since that compiles the shaders."""
