@@ -91,6 +91,14 @@ def test_a_crash_is_a_refusal_only_if_micro_has_said_so(
   assert OpTrial(op, "call", has_crashed, [printed]).is_refused == is_refused
 
 
+def test_a_kernel_that_turns_a_type_down_in_silence_is_a_refusal(tmp_path):
+  module = module_of(
+    lambda x: tf.pad(x, [[0, 0], [1, 1]], "REFLECT"), tf.TensorSpec([1, 4], "int64")
+  )
+  path = stock.tflite(module(), tmp_path / "model.tflite")
+  assert "this MIRROR_PAD on int64" in refusal_of(path, np.arange(8).reshape(2, 4))
+
+
 def test_with_a_batch_of_one_it_passes(tmp_path):
   outcome = on_micro(dilated_in_int8(tmp_path, batch_size=1), SERIES)
   assert outcome.status == "match"
