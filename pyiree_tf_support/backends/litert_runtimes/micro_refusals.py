@@ -100,8 +100,9 @@ class OpTrial(NamedTuple):
     is_too_large = "Requested:" in " ".join(self.printed)  # Which the whole file's error says.
     if is_too_large or not self.op.stands_alone or not self.failed_step:
       return False
-    # Some kernels, as MIRROR_PAD, fail each call on a type that they lack and print nothing.
-    if not self.has_crashed and (self.failed_step == "load" or not self.printed):
+    # Some kernels, as MIRROR_PAD, fail each call on a type that they lack and give no reason.
+    has_reason = any("failed to invoke with status" not in line for line in self.printed)
+    if not self.has_crashed and (self.failed_step == "load" or not has_reason):
       return True
     # A call may also fail for the values that were made up for it, and a crash for any cause.
     words = _DECLINES if self.has_crashed else f"{_DECLINES}|{_NAMES_A_TYPE}"
