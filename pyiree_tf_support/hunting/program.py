@@ -193,7 +193,8 @@ def _with_unique_names(program: RandomProgram, number: int) -> RandomProgram:
   """Returns a program with names of its own: in program 3, `t12` becomes `t30012`."""
 
   def renamed(code: str) -> str:
-    return re.sub(r"\b([xtv])(\d+)\b", rf"\g<1>{number}00\2", code)
+    # The `v1` of `tf.compat.v1` is no variable.
+    return re.sub(r"(?<!compat\.)\b([xtv])(\d+)\b", rf"\g<1>{number}00\2", code)
 
   def renamed_line(line: Line) -> Line:
     return Line(

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from pyiree_tf_support.hunting.generator import random_program
 from pyiree_tf_support.hunting.ops import OPS
+from pyiree_tf_support.hunting.program import joined
 
 
 @pytest.fixture(scope="module")
@@ -54,3 +55,9 @@ def test_the_written_program_gives_the_recorded_values(programs, seed):
   module, inputs = loaded(program := programs[seed])
   for name, result in zip(program.outputs, module.f(*inputs), strict=True):
     np.testing.assert_allclose(result, program.values[name], rtol=1e-2, atol=1e-2)
+
+
+def test_joining_programs_renames_no_function(programs):
+  functions = [line.function for program in programs for line in program.lines]
+  assert any(name.startswith("tf.compat.v1.") for name in functions)
+  assert [line.function for line in joined(programs).lines] == functions

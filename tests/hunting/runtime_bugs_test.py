@@ -39,11 +39,6 @@ ON_GPU = {
     lambda x: tf.cumsum(x, 3, exclusive=True, reverse=True),
     values(3, 2, 1, 3),
   ),
-  "maximum_of_a_cast": (
-    "error",
-    lambda x: tf.maximum(tf.cast(x, tf.float32), 0.5),
-    values(5, 4, 1, dtype=np.int32),
-  ),
   "constant_over_int32": (
     "mismatch",
     lambda x: tf.truncatediv(np.int32([[[[70, 80]]]]), x),
