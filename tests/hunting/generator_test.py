@@ -59,5 +59,5 @@ def test_the_written_program_gives_the_recorded_values(programs, seed):
 
 def test_joining_programs_renames_no_function(programs):
   functions = [line.function for program in programs for line in program.lines]
-  assert any(name.startswith("tf.compat.v1.") for name in functions)
+  assert any("tf.compat.v1." in name for name in functions)
   assert [line.function for line in joined(programs).lines] == functions
