@@ -1,0 +1,25 @@
+"""The words for a requirement that the samples are too few to decide."""
+
+from collections.abc import Iterator
+
+from pyiree_tf_support.reports.words.table import words_for
+from pyiree_tf_support.values import text
+from pyiree_tf_support.values.undecided import TooFewToDecide
+
+
+@words_for.register
+def _too_few_to_decide(fact: TooFewToDecide) -> Iterator[str]:
+  interval = fact.interval
+  yield (
+    f"{fact.target} has too few samples to decide the limit of {fact.limit:g} on {fact.metric} of "
+    f"{fact.output}."
+  )
+  seen = f"It was judged by the {fact.value:.3g} of {text.count(interval.samples, 'sample')}"
+  if not interval.is_bounded:
+    yield f"{seen}, which has no 95% interval. Give more samples."
+    return
+  yield f"{seen}, and the 95% interval is {interval.low:.3g} to {interval.high:.3g}."
+  if fact.enough is None:
+    yield "That figure is so near the limit that more samples may never decide it."
+  else:
+    yield f"About {fact.enough:,} samples would decide it."
