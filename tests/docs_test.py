@@ -10,7 +10,7 @@ import pytest
 from pyiree_tf_support.support import flags
 
 ROOT = pathlib.Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 AS_A_SCRIPT = """
 import atexit, os, runpy, sys
 from absl import flags

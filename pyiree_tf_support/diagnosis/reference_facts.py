@@ -73,7 +73,7 @@ class PassedThoughWorse(Fact):
   """A retrained target meets its requirements, and has a significant drop."""
 
   target: str
-  drop: WorseThanBefore
+  drop: Objection
 
 
 class OutputsWithoutLabels(Fact):

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
 from pyiree_tf_support.reports.outcome import Outcome
-from pyiree_tf_support.values import metrics
+from pyiree_tf_support.values import metrics, task_metrics
 
 _HEADINGS = {"top1_agreement": "top-1 agreement", "agreement": "agreement", "snr_db": "SNR"}
-# The user's own metrics go between these. The column with no heading has the backend's id.
+# A task's metrics and the user's own go between these. The column with no heading has the backend's id.
 _FIRST_COLUMNS = ("", "output", "top-1 agreement", "agreement", "accuracy", "SNR")
-_LAST_COLUMNS = ("worst sample", "size", "latency")
+_DROP = "drop (95% interval)"
+_LAST_COLUMNS = (_DROP, "worst sample", "size", "latency")
 _ROUNDS_TO_ALL = 0.9995  # From this share on, one decimal would show 100.0%.
 
 
@@ -25,9 +26,13 @@ def formatted(metric: str, value: float, precise: bool = False) -> str:
   return f"{value:.6g}" if precise else f"{value:.3g}"
 
 
+def word_for(reference_kind: str | None) -> str:
+  return "source" if reference_kind in (None, ReferenceKind.MODEL) else "reference"
+
+
 def rows(outcomes: Iterable[Outcome], reference_kind: str | None = None) -> list[list[str]]:
   """Returns the headings and then the rows, less the columns that no row fills."""
-  reference = "source" if reference_kind in (None, ReferenceKind.MODEL) else "reference"
+  reference = word_for(reference_kind)
   found = [_cells(outcome, output, reference) for outcome in outcomes for output in outcome.metrics]
   if not found:
     return []
@@ -46,24 +51,38 @@ def _cells(outcome: Outcome, output: str, reference: str) -> dict[str, str]:
   """Returns the row of one output of one target, by the headings of its columns."""
   values = outcome.metrics[output]
   cells = {"": outcome.backend_id, "output": output}
+  task = outcome.tasks.get(output, {})
+  of_task = [name for name in task.get("metrics", ()) if name in values]
+  forms = [form for name in task.get("metrics", ()) for form in task_metrics.forms_of(name)]
   for name, value in values.items():
     if name in _HEADINGS:
       cells[_HEADINGS[name]] = formatted(name, value)
-    elif name not in metrics.NAMES:  # It is the user's own.
+    elif name not in metrics.NAMES and name not in forms:  # It is the user's own.
       cells[name] = formatted(name, value)
-  if "accuracy" in values:
-    cells["accuracy"] = f"{values['accuracy']:.1%}"
-  if "reference_accuracy" in values:
-    cells["accuracy"] += f" ({reference} {values['reference_accuracy']:.1%})"
+  for name in ["accuracy"] if "accuracy" in values else of_task:
+    cells[name] = _score(name, values[name])
+    if task_metrics.reference_of(name) in values:
+      cells[name] += f" ({reference} {_score(name, values[task_metrics.reference_of(name)])})"
+    drop = task_metrics.drop_of(name)
+    interval = outcome.intervals.get(output, {}).get(drop)
+    if _DROP not in cells and interval and None not in interval.values():
+      low, high = _score(name, interval["low"]), _score(name, interval["high"])
+      which = f"{name} " if of_task and name != "accuracy" else ""
+      cells[_DROP] = f"{which}{_score(name, values[drop])} ({low} to {high})"
   sample = outcome.worst_samples.get(output)
   if sample:
-    error = f", off by {values['max_error']:.2g}" if "max_error" in values else ""
+    has_an_error = "max_error" in values and not task.get("ranks_samples")
+    error = f", off by {values['max_error']:.2g}" if has_an_error else ""
     cells["worst sample"] = sample + error
   if outcome.file_bytes:
     cells["size"] = _file_size(outcome.file_bytes)
   if outcome.timings:
     cells["latency"] = milliseconds(outcome.timings[0]["median"])
   return cells
+
+
+def _score(metric: str, value: float) -> str:
+  return f"{value:z.1%}" if metric == "accuracy" else formatted(metric, value)
 
 
 def _file_size(size: int) -> str:

@@ -36,6 +36,9 @@ class Outcome:
     vouches_for: After a validation, the `runtime` that it ran on, that runtime's `version`, the
       `machine`, and for a `.tflite` the `oldest_release` that it needs. What is not known is None.
     runtime_figures: What its runtime has measured of each file, such as the ops that fell back.
+    tasks: Each `task` with its `outputs` and `metrics`, by the output that has its figures.
+    intervals: By output and drop, the `low` and `high` of its 95% interval. None is no bound.
+    classes: By output, the `rows` of its classes, worst first, and the `confusions` that it adds.
     methods: After a check of several methods, the outcome of each.
   """
 
@@ -65,6 +68,9 @@ class Outcome:
   changes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
   vouches_for: dict[str, str | None] | None = None
   runtime_figures: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+  tasks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+  intervals: dict[str, dict[str, dict[str, Any]]] = dataclasses.field(default_factory=dict)
+  classes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
   def __bool__(self) -> bool:
     excused = self.known_failure is not None or self.accepted

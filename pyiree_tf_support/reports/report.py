@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
-from pyiree_tf_support.reports import metrics_table
+from pyiree_tf_support.reports import class_tables, metrics_table
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.text import (
   detour_note,
@@ -169,7 +169,8 @@ def format_metrics(report: Report) -> list[str]:
   rows = metrics_table.rows(report.values(), report.reference_kind)
   if not rows:
     return []
-  return [metrics_heading(report), table([("", *row) for row in rows])]
+  by_class = class_tables.blocks(report.values(), report.reference_kind)
+  return [metrics_heading(report), table([("", *row) for row in rows]), *by_class]
 
 
 def metrics_heading(report: Report) -> str:

@@ -79,6 +79,7 @@ class ValidationTestCase(absltest.TestCase):
     retrained: bool = False,
     method: str | Sequence[str] | None = None,
     labels: Any = None,
+    task: str | Sequence[str] | Mapping[str, str] | None = None,
     batch_size: int | None = None,
     require: Mapping[str, Any] | None = None,
     metrics: Mapping[str, Metric] | None = None,
@@ -108,7 +109,8 @@ class ValidationTestCase(absltest.TestCase):
       save_expected: A `.npz` file in which to record the reference's outputs, for `expected`.
       retrained: The targets have other weights, and must be as accurate as the reference.
       method: One, or a list that must all pass. By default, the only one, or `serving_default`.
-      labels: Each sample's class, a file of those, or their name within the data set.
+      labels: Each sample's class or other truth, a file of those, or their name in the data set.
+      task: What the model does, such as `"detection"`, or a dict of tasks by output.
       batch_size: The samples in one call. By default, up to 32.
       require: A limit by metric, such as `{"top1_agreement": 0.99, "boxes.max_error": 0.5}`.
       metrics: Your own by name, each `metric(expected, actual)` of one sample. They are averaged.
@@ -132,6 +134,7 @@ class ValidationTestCase(absltest.TestCase):
     request = Request(
       dataset=dataset,
       labels=labels,
+      task=task,
       batch_size=batch_size,
       require=require,
       metrics=metrics or {},

@@ -71,6 +71,7 @@ def _keywords_of(request: Request, code: CodeWriter) -> dict[str, str]:
   values = {
     "method": list(request.methods) if len(request.methods) > 1 else request.method,
     "labels": request.labels,
+    "task": request.task,
     "batch_size": request.batch_size,
     "jobs": request.jobs,
     "reset_state": request.reset_state or None,

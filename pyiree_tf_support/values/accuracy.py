@@ -1,13 +1,14 @@
 """How often the reference and a target choose the class that a sample is labelled with."""
 
 import collections
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from pyiree_tf_support.values import chance, changes, classes, dtypes
+from pyiree_tf_support.values import chance, changes, classes, dtypes, intervals
 from pyiree_tf_support.values.accumulators import OutputTotals
 from pyiree_tf_support.values.changes import ChangeLog, OutputChanges, SampleNamer
+from pyiree_tf_support.values.class_table import AddedConfusion, ClassRow, ClassTable
 from pyiree_tf_support.values.classes import LostClass
 from pyiree_tf_support.values.output_batch import OutputBatch
 
@@ -36,6 +37,8 @@ class Accuracy:
     self._target_right = collections.Counter[Hashable]()
     self._only_reference_right = 0
     self._only_target_right = 0
+    # By label and chosen class, how many more samples the target has there than the reference.
+    self._added = collections.Counter[tuple[Hashable, Hashable]]()
     self._one_below = 0  # Samples in which the reference chose the class before the label.
 
   def add(
@@ -58,6 +61,10 @@ class Accuracy:
     self._target_right.update(labels[target_is_right].tolist())
     self._only_reference_right += int(np.sum(reference_is_right & ~target_is_right))
     self._only_target_right += int(np.sum(target_is_right & ~reference_is_right))
+    differs = expected != actual
+    truths = labels[differs].tolist()
+    self._added.update(zip(truths, actual[differs].tolist(), strict=True))
+    self._added.subtract(zip(truths, expected[differs].tolist(), strict=True))
     if labels.dtype.kind in "iu":
       self._one_below += int(np.sum(expected == labels - 1))
 
@@ -71,6 +78,40 @@ class Accuracy:
       "accuracy_drop": (reference_right - target_right) / count,
       "worst_class_accuracy_drop": max(self._drop_in(label) for label in self._labelled),
     }
+
+  def drop_interval(self) -> intervals.Interval:
+    return intervals.paired_proportions(
+      lost=self._only_reference_right,
+      gained=self._only_target_right,
+      samples=self._labelled.total(),
+    )
+
+  def class_table(self, metric: str, names: Sequence[str], has_reference: bool) -> ClassTable:
+    """Returns each class's share of right answers, with the largest drop or the least share first.
+
+    Args:
+      metric: What to call that share.
+      names: By each class's number, as far as they are known.
+    """
+
+    def name_of(label: Hashable) -> str:
+      if isinstance(label, int) and 0 <= label < len(names):
+        return names[label]
+      return str(changes.shown(label))
+
+    rows = []
+    for label in sorted(self._labelled, key=changes.shown):
+      count = self._labelled[label]
+      reference = self._reference_right[label] / count if has_reference else None
+      rows.append(ClassRow(name_of(label), count, self._target_right[label] / count, reference))
+    rows.sort(key=lambda row: (row.score - (row.reference or 0), row.score))
+    confusions = [
+      AddedConfusion(name_of(label), taken_for=name_of(chosen), count=count)
+      for (label, chosen), count in self._added.items()
+      if count > 0 and label != chosen
+    ]
+    confusions.sort(key=lambda each: (-each.count, each.truth, each.taken_for))
+    return ClassTable(metric, rows, confusions)
 
   def _drop_in(self, label: Hashable) -> float:
     """Returns the reference's accuracy less the target's, on the samples with this label."""

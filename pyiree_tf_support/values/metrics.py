@@ -57,10 +57,15 @@ class OutputMetrics:
 
   Args:
     own: The user's own metrics, by name.
+    decides: As in `OutputParts`.
   """
 
   def __init__(
-    self, tolerance: Tolerance, own: Mapping[str, Metric], origin: Origin = UNKNOWN
+    self,
+    tolerance: Tolerance,
+    own: Mapping[str, Metric],
+    origin: Origin = UNKNOWN,
+    decides: bool | None = None,
   ) -> None:
     self._tolerance = tolerance
     self._user_metrics = UserMetricMeans(own)
@@ -68,7 +73,7 @@ class OutputMetrics:
     self._variety = ReferenceVariety(self._totals, origin)
     self._energies = SignalAndNoise(self._totals)
     self._accuracy = OutputAccuracy(self._totals)
-    self._parts = OutputParts(self._totals, origin, self._accuracy)
+    self._parts = OutputParts(self._totals, origin, self._accuracy, decides)
     # In the order of their results. A new metric goes here, and its name in `NAMES`.
     self._built_in: list[Accumulator] = [
       self._energies,

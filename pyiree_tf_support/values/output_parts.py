@@ -15,9 +15,20 @@ from pyiree_tf_support.values.output_batch import OutputBatch
 
 
 class OutputParts:
-  """`top1_agreement`, `worst_channel_snr_db` and `worst_class_agreement`, and what is lost."""
+  """`top1_agreement`, `worst_channel_snr_db` and `worst_class_agreement`, and what is lost.
 
-  def __init__(self, totals: OutputTotals, origin: Origin, accuracy: OutputAccuracy) -> None:
+  Args:
+    decides: Whether the output chooses classes, if its task says so. With None, it must show that.
+  """
+
+  def __init__(
+    self,
+    totals: OutputTotals,
+    origin: Origin,
+    accuracy: OutputAccuracy,
+    decides: bool | None = None,
+  ) -> None:
+    self._decides = decides
     self._totals = totals
     self._origin = origin
     self._accuracy = accuracy  # Labels that fit an output show that it is for classes.
@@ -37,6 +48,8 @@ class OutputParts:
       self._channels.add(_real_and_imaginary(expected), _real_and_imaginary(actual))
     elif expected.dtype.kind == "f":
       self._channels.add(expected, actual)
+      if self._decides is False:
+        return
       if self._decisions is None:
         self._decisions = ScoreDecisions(self._origin, expected[0])
       assert isinstance(self._decisions, ScoreDecisions)
@@ -54,7 +67,8 @@ class OutputParts:
     """Whether the values measure something, so that one can be near to another."""
     dtype = self._totals.dtype
     if dtype.kind in "iu":
-      return not self._origin.may_be_classes
+      may_be_classes = self._origin.may_be_classes if self._decides is None else self._decides
+      return not may_be_classes
     return dtypes.is_inexact(dtype)
 
   @property
@@ -64,6 +78,8 @@ class OutputParts:
   @property
   def is_for_classes(self) -> bool:
     """Whether the output is known to hold classes, or a score for each."""
+    if self._decides is not None:
+      return self._decides
     if isinstance(self._decisions, ScoreDecisions):
       return self._decisions.is_softmax or self._origin.is_from_softmax or self._accuracy.labels_fit
     return isinstance(self._decisions, GivenDecisions)

@@ -9,6 +9,7 @@ from pyiree_tf_support.cli import options
 from pyiree_tf_support.cli.console import Console
 from pyiree_tf_support.datasets import class_numbers
 from pyiree_tf_support.engine import run_log
+from pyiree_tf_support.engine.tasks import kinds
 from pyiree_tf_support.engine.validation.entry import file_validation
 from pyiree_tf_support.engine.validation.entry.given_files import CommandFiles
 from pyiree_tf_support.engine.validation.request import Request
@@ -54,12 +55,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   _add_sample_arguments(parser)
   _add_reference_arguments(parser)
   parser.add_argument(
+    "--task",
+    action="append",
+    metavar="[OUTPUT=]TASK",
+    help=f"Judge the file, or one output, by its task's own metrics: {', '.join(kinds.NAMES)}. Any "
+    "options follow a colon, as key=value.",
+  )
+  parser.add_argument(
     "--require",
     action="append",
     default=[],
     metavar="[OUTPUT.]METRIC=VALUE",
     help="The least value of a metric, or the greatest of an error or a count, as in "
-    f"top1_agreement=0.99. The metrics: {', '.join(metrics.NAMES)}.",
+    f"top1_agreement=0.99. The metrics: {', '.join(metrics.NAMES)}, and those of a task.",
   )
   options.add_tolerance_arguments(parser)
   options.add_file_arguments(parser)
@@ -143,6 +151,7 @@ def _request(arguments: argparse.Namespace) -> Request:
   return Request(
     dataset=arguments.dataset,
     labels=arguments.labels,
+    task=arguments.task,
     batch_size=arguments.batch_size,
     require=options.pairs_of("require", arguments.require, "top1_agreement=0.99"),
     tolerance=options.tolerance_of(arguments),

@@ -29,7 +29,7 @@ def record(outcome: Outcome, grounds: Grounds, remarks: Sequence[Fact] = ()) -> 
       grounds.weights,
       is_exact=grounds.is_exact,
       basis=grounds.basis,
-      has_dropped=is_retrained and bool(rule.significant_drops(grounds)),
+      has_dropped=is_retrained and rule.has_dropped(grounds),
     )
     outcome.values_compared = sum(output.values for output in grounds.outputs.values())
     outcome.call = None

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from pyiree_tf_support.diagnosis.validation_facts import MissedLimit
 from pyiree_tf_support.support.errors import UsageError
-from pyiree_tf_support.values import metrics
+from pyiree_tf_support.values import metrics, task_metrics
 from pyiree_tf_support.values.metrics import OutputMetrics
 
 # The value of each metric, by output and then by metric.
@@ -35,6 +35,7 @@ class Requirement:
   Attributes:
     output: With none, it is for each output that has the metric.
     is_own: The metric is the user's own function.
+    task_wants_less: For a task's figure, whether less of it is better. It is None for any other.
   """
 
   metric: str
@@ -42,6 +43,16 @@ class Requirement:
   is_upper: bool
   output: str | None = None
   is_own: bool = dataclasses.field(default=False, repr=False)
+  task_wants_less: bool | None = dataclasses.field(default=None, repr=False)
+
+  @property
+  def is_of_a_task(self) -> bool:
+    return self.task_wants_less is not None
+
+  @property
+  def is_on_parts(self) -> bool:
+    """Whether it is on the worst class or channel."""
+    return self.metric.startswith(("worst_class_", "worst_channel_")) and not self.is_own
 
   def may_be_for(self, output: str) -> bool:
     """Whether it names this output or none. The output may still lack the metric."""
@@ -62,6 +73,8 @@ class Requirement:
     """
     if self.is_own:
       return True
+    if self.is_of_a_task:
+      return self.is_upper == self.task_wants_less and not self.metric.startswith("reference_")
     less_is_better = self.metric in _UPPER_LIMITS
     # A limit that faces the wrong way, such as `snr_db<=30`, is met however large the error is.
     if self.metric in _NOT_ABOUT_THE_ERROR or self.is_upper != less_is_better:
@@ -81,8 +94,16 @@ class Requirement:
 WITHIN_TOLERANCE = Requirement("samples_out_of_tolerance", 0, is_upper=True)
 
 
-def parse(given: Mapping[str, object] | None, own_metrics: Collection[str]) -> list[Requirement]:
-  """Reads `{metric: limit}`, `{"output.metric": limit}` and `{output: {metric: limit}}`."""
+def parse(
+  given: Mapping[str, object] | None,
+  own_metrics: Collection[str],
+  of_tasks: Mapping[str, bool] | None = None,
+) -> list[Requirement]:
+  """Reads `{metric: limit}`, `{"output.metric": limit}` and `{output: {metric: limit}}`.
+
+  Args:
+    of_tasks: For each figure of the tasks that were given, whether less of it is better.
+  """
   limits = given or {}
   if not isinstance(limits, Mapping):
     raise UsageError(f"require must be a dict, such as {{'snr_db': 30}}, not {given!r:.80}.")
@@ -93,15 +114,17 @@ def parse(given: Mapping[str, object] | None, own_metrics: Collection[str]) -> l
   for key, value in limits.items():
     if isinstance(value, Mapping) and value:
       for metric, limit in value.items():
-        found.append(_requirement(f"{key}.{metric}", limit, own_metrics))
+        found.append(_requirement(f"{key}.{metric}", limit, own_metrics, of_tasks or {}))
     else:
-      found.append(_requirement(key, value, own_metrics))
+      found.append(_requirement(key, value, own_metrics, of_tasks or {}))
   return found
 
 
-def _requirement(key: str, value: object, own_metrics: Collection[str]) -> Requirement:
+def _requirement(
+  key: str, value: object, own_metrics: Collection[str], of_tasks: Mapping[str, bool]
+) -> Requirement:
   """Reads one limit, such as the key `logits.snr_db` with the value `">=30"`."""
-  output, metric = _output_and_metric(key, own_metrics)
+  output, metric = _output_and_metric(key, own_metrics, of_tasks)
   side, limit = _side_and_limit(key, value)
   is_own = metric in own_metrics
   if is_own and not side:
@@ -109,21 +132,29 @@ def _requirement(key: str, value: object, own_metrics: Collection[str]) -> Requi
       f"{metric} is your own metric, so say which way its limit goes: '<={limit:g}' or "
       f"'>={limit:g}'."
     )
-  if not is_own and metric in (*metrics.SHARES, "cosine") and abs(limit) > 1:
+  of_a_task = [form for name in task_metrics.WITHIN_UNIT for form in task_metrics.forms_of(name)]
+  if not is_own and metric in (*metrics.SHARES, "cosine", *of_a_task) and abs(limit) > 1:
     raise UsageError(f"{metric} is at most 1, so {value} is no limit. Write 0.99, or 99%.")
-  is_upper = side == "<=" if side else metric in _UPPER_LIMITS
-  return Requirement(metric, limit, is_upper=is_upper, output=output, is_own=is_own)
+  task_wants_less = None if is_own else of_tasks.get(metric)
+  is_upper = side == "<=" if side else task_wants_less or metric in _UPPER_LIMITS
+  return Requirement(
+    metric, limit, is_upper=is_upper, output=output, is_own=is_own, task_wants_less=task_wants_less
+  )
 
 
-def _output_and_metric(key: str, own_metrics: Collection[str]) -> tuple[str | None, str]:
+def _output_and_metric(
+  key: str, own_metrics: Collection[str], of_tasks: Collection[str]
+) -> tuple[str | None, str]:
   """Splits a key such as `logits.snr_db`. The output is None if the key names only a metric."""
   if key in own_metrics:  # Its name may have a dot in it.
     return None, key
   output, _, metric = key.strip().rpartition(".")
   if metric not in own_metrics:
     metric = metric.lower().replace("-", "_")
-  known = [*metrics.NAMES, *own_metrics]
+  known = list(dict.fromkeys([*metrics.NAMES, *of_tasks, *own_metrics]))
   if metric not in known:
+    if task := task_metrics.task_of(metric):
+      raise UsageError(f"{metric} is a metric of {task}. Add --task {task}, or task={task!r}.")
     raise UsageError(f"There is no metric {metric!r}. Choose from: {', '.join(known)}.")
   return output or None, metric
 
@@ -154,6 +185,8 @@ def require_computable(stated: Sequence[Requirement], figures: Figures) -> None:
       has_labels = any("accuracy" in values for values in figures.values())
       needs_labels = each.metric in metrics.ACCURACIES and not (has_labels and not each.output)
       fix = "Give labels that fit an output" if needs_labels else "Require one of those"
+      if each.is_of_a_task:
+        fix += ". Some of a task's figures need labels, and a drop needs a reference too"
       raise UsageError(f"{each.metric} cannot be computed: {have}. {fix}.")
 
 
@@ -165,7 +198,7 @@ def unmet(stated: Sequence[Requirement], figures: Figures) -> tuple[MissedLimit,
       value = figures[name][each.metric]
       # A built-in metric is NaN where nothing could be compared, which `rule.it_was_compared`
       # reports.
-      is_uncompared = math.isnan(value) and not each.is_own
+      is_uncompared = math.isnan(value) and not each.is_own and not each.is_of_a_task
       if not each.holds(value) and not is_uncompared:
         missed.append(
           MissedLimit(name, each.metric, value=value, limit=each.limit, is_upper=each.is_upper)

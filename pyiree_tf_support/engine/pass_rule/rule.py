@@ -17,11 +17,13 @@ from pyiree_tf_support.diagnosis.quantization.examination_facts import (
 )
 from pyiree_tf_support.diagnosis.result import FAILING, OUT_OF_RANGE, Diagnosis, Verdict, Weights
 from pyiree_tf_support.diagnosis.validation_facts import Basis, Objection
+from pyiree_tf_support.engine.pass_rule import task_rule
 from pyiree_tf_support.engine.pass_rule.requirements import Figures, Requirement, unmet
+from pyiree_tf_support.engine.pass_rule.task_rule import TaskFindings
 from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.values.accuracy import Accuracy
 from pyiree_tf_support.values.channel_sums import CENTRED_FROM
-from pyiree_tf_support.values.metrics import OF_PARTS, OutputMetrics
+from pyiree_tf_support.values.metrics import OutputMetrics
 from pyiree_tf_support.values.tolerance import FLOAT32_SNR_FLOOR_DB
 
 # An error of a tenth of the signal. Sound int8 files have 26 dB or more.
@@ -65,6 +67,7 @@ class Grounds:
     has_other_pixels: As in `Reference`.
     own_kernels_are_right: Whether its worst answers were shown to come from right kernels, for a
       file with quantised activations whose reference is itself on `cpu`. It is None for any other.
+    tasks: What each task has found, but for classification, which needs no rule of its own.
   """
 
   outputs: Mapping[str, OutputMetrics]
@@ -82,6 +85,7 @@ class Grounds:
   is_against_file: bool = False
   has_other_pixels: bool = False
   own_kernels_are_right: bool | None = None
+  tasks: Sequence[TaskFindings] = ()
 
   @property
   def verdict(self) -> Verdict | None:
@@ -112,8 +116,28 @@ class Grounds:
 
   def requirements_on(self, name: str) -> list[Requirement]:
     """Returns those that limit this output's error, or its task's metric."""
-    stated = [each for each in self.requirements if name in each.outputs(self.metrics)]
-    return [each for each in stated if each.limits_the_error_of(self.outputs[name])]
+    task = self.task_of(name)
+    found = []
+    for each in self.requirements:
+      listed_under = task.lead if task and each.is_of_a_task else name
+      if listed_under in each.outputs(self.metrics) and each.limits_the_error_of(
+        self.outputs[name]
+      ):
+        found.append(each)
+    return found
+
+  def requirements_on_task(self, task: TaskFindings) -> list[Requirement]:
+    """Returns those on a task's metrics. The user's own metric may stand for one."""
+    stated = [each for name in task.outputs for each in self.requirements_on(name)]
+    return [each for each in stated if each.is_of_a_task or each.is_own]
+
+  def task_of(self, name: str) -> TaskFindings | None:
+    return next((task for task in self.tasks if name in task.outputs), None)
+
+  def is_left_to_its_task(self, name: str) -> bool:
+    """Whether an output may be right in another order, so that its elements say nothing."""
+    task = self.task_of(name)
+    return task is not None and task.replaces_elements
 
 
 def objections(grounds: Grounds) -> list[Objection]:
@@ -135,7 +159,11 @@ def _objections_of_each_line(grounds: Grounds) -> list[Objection]:
     return found + list(it_is_accurate_enough(grounds))
   if grounds.basis == Basis.RETRAINED:
     drops = significant_drops(grounds)
-    return found + [each for each in drops if not grounds.requirements_on(each.output)]
+    found += [each for each in drops if not grounds.requirements_on(each.output)]
+    for task in grounds.tasks:
+      if not grounds.requirements_on_task(task):
+        found += drops_of_task(grounds, task)
+    return found
   losses: list[Objection] = []
   for name, output in grounds.outputs.items():
     # With the right weights and every sample within the tolerance, lines 4 and 5 have nothing to
@@ -144,6 +172,11 @@ def _objections_of_each_line(grounds: Grounds) -> list[Objection]:
     if _was_compared(output) and not is_settled:
       losses += no_part_is_lost(grounds, name)
       losses += it_clears_the_floors(grounds, name)
+  for task in grounds.tasks:
+    is_exact = not any(grounds.outputs[name].inexact for name in task.outputs)
+    if not (grounds.weights == Weights.CONFIRMED and is_exact):
+      losses += no_part_of_the_task_is_lost(grounds, task)
+      losses += the_task_clears_its_floors(grounds, task)
   if grounds.own_kernels_are_right is not None and not grounds.is_wrong:
     losses = _beyond_rounding_apart(grounds, losses)
   if grounds.is_made_up:
@@ -161,7 +194,9 @@ def _beyond_rounding_apart(grounds: Grounds, losses: Sequence[Objection]) -> lis
   found: list[Objection] = []
   for loss in losses:
     is_of_a_part = isinstance(loss, (facts.OutputLostClasses, facts.OutputLostChannels))
-    if isinstance(loss, facts.AccuracyDropped):
+    is_of_a_part |= any(loss in task.lost_parts for task in grounds.tasks)
+    is_a_drop = any(task.is_labelled and loss in task.missed_floors for task in grounds.tasks)
+    if is_a_drop or isinstance(loss, facts.AccuracyDropped):
       found.append(loss)
     elif is_of_a_part or not grounds.own_kernels_are_right:
       found.append(runtime_facts.MayBeRoundingApart(loss))
@@ -200,7 +235,7 @@ def it_is_this_model(grounds: Grounds) -> Iterator[Objection]:
     for name, output in grounds.outputs.items():
       differs = output.inexact or output.hidden_error
       if differs and not grounds.requirements_on(name):
-        yield _needs_a_requirement(name, output)
+        yield _needs_a_requirement(grounds, name)
         return
   elif not grounds.has_source and grounds.verdict in (None, Verdict.UNDETERMINED):
     yield from _lost_precision_may_explain_it(grounds)
@@ -218,12 +253,14 @@ def _lost_precision_may_explain_it(grounds: Grounds) -> Iterator[Objection]:
     if snr_db >= _ROUNDING_SNR_DB or not (output.inexact or output.hidden_error):
       continue
     if grounds.is_all_float32:
+      if grounds.is_left_to_its_task(name):
+        continue
       # An excused kernel of a float file seems to compute in half precision.
       if grounds.weights == Weights.CONFIRMED and ExcusedKernel not in doubts:
         yield reference_facts.FloatFilesDiffer(name, snr_db, least_db=_ROUNDING_SNR_DB)
         return
     elif may_be_stale and not grounds.requirements_on(name):
-      yield _needs_a_requirement(name, output)
+      yield _needs_a_requirement(grounds, name)
       return
 
 
@@ -239,7 +276,7 @@ def no_part_is_lost(grounds: Grounds, name: str) -> Iterator[Objection]:
 
   A requirement on the worst class or channel takes the place of this check.
   """
-  if _has_a_requirement_on_parts(grounds, name):
+  if grounds.is_left_to_its_task(name) or _has_a_requirement_on_parts(grounds, name):
     return
   output = grounds.outputs[name]
   lost_classes = output.lost_classes()
@@ -256,7 +293,7 @@ def it_clears_the_floors(grounds: Grounds, name: str) -> Iterator[Objection]:
   A requirement on the output takes the place of the floors, unless the weights are in doubt.
   """
   may_be_replaced = not grounds.weights_are_in_doubt
-  if may_be_replaced and grounds.requirements_on(name):
+  if grounds.is_left_to_its_task(name) or (may_be_replaced and grounds.requirements_on(name)):
     return
   output = grounds.outputs[name]
   missed = unmet(_floors(name, output), grounds.metrics)
@@ -281,6 +318,27 @@ def it_clears_the_floors(grounds: Grounds, name: str) -> Iterator[Objection]:
       accuracy=grounds.metrics[name]["accuracy"],
       may_be_replaced=may_be_replaced,
     )
+
+
+def no_part_of_the_task_is_lost(grounds: Grounds, task: TaskFindings) -> Sequence[Objection]:
+  """Line 4 for a task's own parts. A requirement on the worst class takes its place."""
+  stated = [each for name in task.outputs for each in grounds.requirements_on(name)]
+  on_parts = [each for each in stated if each.is_on_parts]
+  if any(each.is_of_a_task or not task.replaces_elements for each in on_parts):
+    return ()
+  return task.lost_parts
+
+
+def the_task_clears_its_floors(grounds: Grounds, task: TaskFindings) -> Sequence[Objection]:
+  """Line 5 for a task. A requirement on its metric takes its place, as it does for an output."""
+  if not grounds.weights_are_in_doubt and grounds.requirements_on_task(task):
+    return ()
+  return [
+    dataclasses.replace(each, may_be_replaced=not grounds.weights_are_in_doubt)
+    if isinstance(each, facts.BelowAFloor)
+    else each
+    for each in task.missed_floors
+  ]
 
 
 def _it_is_as_near_as_float32(grounds: Grounds, name: str) -> Iterator[Objection]:
@@ -324,6 +382,24 @@ def it_is_accurate_enough(grounds: Grounds) -> Iterator[Objection]:
       yield reference_facts.ClassesNeverRight(name, tuple(lost))
     if not grounds.requirements_on(name):
       yield reference_facts.AccuracyNotRequired(name, grounds.metrics[name]["accuracy"])
+  for task in grounds.tasks:
+    if task.is_labelled:
+      yield from no_part_of_the_task_is_lost(grounds, task)
+      if not grounds.requirements_on_task(task):
+        yield task_rule.not_required(task)
+
+
+def drops_of_task(grounds: Grounds, task: TaskFindings) -> list[Objection]:
+  """Lines 4 and 5 for a retrained model's task, if the labels are for it."""
+  if not task.is_labelled:
+    return []
+  return list(task_rule.drops(task, grounds.outputs[task.lead].samples))
+
+
+def has_dropped(grounds: Grounds) -> bool:
+  """Whether a retrained model may be worse, by its accuracy or at a task."""
+  at_a_task = any(drops_of_task(grounds, task) for task in grounds.tasks)
+  return at_a_task or bool(significant_drops(grounds))
 
 
 def significant_drops(grounds: Grounds) -> list[reference_facts.WorseThanBefore]:
@@ -338,7 +414,7 @@ def significant_drops(grounds: Grounds) -> list[reference_facts.WorseThanBefore]
 
 
 def _has_a_requirement_on_parts(grounds: Grounds, name: str) -> bool:
-  return any(each.metric in OF_PARTS and not each.is_own for each in grounds.requirements_on(name))
+  return any(each.is_on_parts for each in grounds.requirements_on(name))
 
 
 def _was_compared(output: OutputMetrics) -> bool:
@@ -353,8 +429,13 @@ def _floors(name: str, output: OutputMetrics) -> list[Requirement]:
   return [Requirement(each, floor, is_upper=False, output=name) for each, floor in floors.items()]
 
 
-def _needs_a_requirement(name: str, output: OutputMetrics) -> facts.NeedsRequirement:
+def _needs_a_requirement(grounds: Grounds, name: str) -> facts.NeedsRequirement:
   """Returns the objection that an output lacks a requirement, with an example that suits it."""
+  task = grounds.task_of(name)
+  if task and task.metrics[0] in task.figures:
+    metric = task.metrics[0]
+    return facts.NeedsRequirement(task.lead, metric, float(f"{task.figures[metric]:.2g}"))
+  output = grounds.outputs[name]
   figures = output.results()
   if "top1_agreement" in figures and output.is_for_classes:
     return facts.NeedsRequirement(name, "top1_agreement", _EXAMPLE_AGREEMENT)

@@ -59,7 +59,8 @@ class Samples:
   def layout(self) -> object:
     """A value that is equal for samples that can share a batch."""
     types = [(array.shape[1:], array.dtype) for array in self.arrays]
-    return self.whole, self.labels is None, types
+    label_shape = None if self.labels is None else self.labels.shape[1:]
+    return self.whole, label_shape, types
 
 
 def in_batches(stream: Iterable[Samples], size: int | None) -> Iterator[Samples]:

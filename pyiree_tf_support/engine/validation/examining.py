@@ -112,6 +112,10 @@ def _worst_calls(stream: Stream, score: Score) -> list[Call]:
     if sample.is_wrong and len(sample.batch) > 1 and not _recurs(stream, score, sample, call):
       call = stream.feeder.call_of(sample.batch)
     calls[sample.name] = call
+  for task in score.tasks:
+    for sample in task.worst.by_error[:1]:
+      if sample.is_wrong:
+        calls.setdefault(sample.name, stream.feeder.call_of(sample.alone))
   for large in score.largest:
     calls.setdefault(large.name(0), stream.feeder.call_of(large))
   return list(calls.values())
@@ -148,10 +152,14 @@ def _recurs(stream: Stream, score: Score, sample: WorstSample, alone: Call) -> b
 
 def _is_too_lossy(score: Score) -> bool:
   """Whether a target would miss a requirement or a floor, even with its weights confirmed."""
-  grounds = rule.Grounds(score.outputs, score.results(), score.requirements, Weights.CONFIRMED)
+  grounds = rule.Grounds(
+    score.outputs, score.results(), score.requirements, Weights.CONFIRMED, tasks=score.findings()
+  )
   objections = list(rule.requirements_hold(grounds))
   for name in score.outputs:
     objections += rule.it_clears_the_floors(grounds, name)
+  for task in grounds.tasks:
+    objections += rule.the_task_clears_its_floors(grounds, task)
   return bool(objections)
 
 
@@ -160,6 +168,9 @@ def _samples_of_lost_classes(score: Score) -> list[Samples]:
   for name, output in score.outputs.items():
     if output.lost_classes():
       return [sample.alone for sample in score.worst[name].by_error]
+  for task in score.tasks:
+    if task.findings(has_reference=True).lost_parts:
+      return [sample.alone for sample in task.worst.by_error or score.worst[task.lead].by_error]
   return []
 
 

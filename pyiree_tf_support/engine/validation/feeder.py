@@ -9,17 +9,16 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import numpy.typing as npt
 
 from pyiree_tf_support.datasets.dataset import Dataset, Part, Wanted
 from pyiree_tf_support.datasets.reading import Decoder
 from pyiree_tf_support.diagnosis.reference_facts import TakenAsOwnIntegers
-from pyiree_tf_support.diagnosis.validation_facts import LabelsAreNoClasses
-from pyiree_tf_support.engine.validation import casting, integer_samples, labels
+from pyiree_tf_support.engine.validation import casting, integer_samples
 from pyiree_tf_support.engine.validation.assigning import Assigner
 from pyiree_tf_support.engine.validation.batches import Samples
 from pyiree_tf_support.engine.validation.calls import Call, Key
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
+from pyiree_tf_support.engine.validation.label_reading import LabelReader
 from pyiree_tf_support.engine.validation.notes import NoteList
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.sample_source import OpenedData, SampleSource
@@ -55,6 +54,7 @@ class Feeder:
   Attributes:
     source: What opens the request's data sets.
     notes: What there is to tell of how the samples were read.
+    labels: What reads the labels, and knows which tasks they are for.
     fixed_size: The one batch size that the method takes, if it has one.
   """
 
@@ -73,8 +73,7 @@ class Feeder:
     self.fixed_size = self._shaper.fixed_size
     self._scales: dict[int, set[InputScale]] = {}
     self._own_scales: dict[int, InputScale] = {}
-    # Labels that come unasked, as in a pair `(x, y)`, may just as well be for a regression.
-    self._needs_labels = request.labels is not None
+    self.labels = LabelReader(request, specs.may_give_text, self.notes)
 
   def add_scales(self, scales: Mapping[int, InputScale]) -> None:
     """Notes the scale of each input that one target takes quantised, by the input's position."""
@@ -133,7 +132,7 @@ class Feeder:
           arrays,
           indices=np.arange(start, start + count),
           whole=each_is_a_whole_call,
-          labels=self._classes(given_labels, count),
+          labels=self.labels.rows(given_labels, count),
           files=_file_names(part, count),
         )
       start += count
@@ -159,21 +158,6 @@ class Feeder:
       arrays = [_in_single_precision(array) for array in arrays]
     size = self.fixed_size or len(samples)
     return Call(samples, inputs=arrays, keys=self._assigner.keys, size=size)
-
-  def _classes(self, given: npt.ArrayLike | None, count: int) -> np.ndarray | None:
-    """Returns the class of each of `count` samples, or None if their labels are no classes.
-
-    Such labels are an error if the user gave them as labels, and otherwise only get a note.
-    """
-    if given is None:
-      return None
-    try:
-      return labels.classes_of(given, count, may_be_text=self._specs.may_give_text)
-    except UsageError:
-      if self._needs_labels:
-        raise
-    self.notes.add(LabelsAreNoClasses())
-    return None
 
   def _takes_floats(self, arrays: Sequence[np.ndarray]) -> list[bool]:
     """Says for each array whether its input may take floats."""

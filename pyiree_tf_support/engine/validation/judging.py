@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
-from pyiree_tf_support.diagnosis import reference_facts, runtime_facts
+from pyiree_tf_support.diagnosis import reference_facts, runtime_facts, task_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, Weights
 from pyiree_tf_support.diagnosis.validation_facts import Basis
@@ -167,11 +167,14 @@ class Judge:
       carries_state=self._stream.carries_state,
       is_against_file=self._reference.kind == reference_facts.ReferenceKind.FILE,
       has_other_pixels=self._reference.has_other_pixels,
+      tasks=score.findings(),
     )
     if self._is_made_up and traits.has_quantized_activations and not tests_the_runtime:
       # Such a file is accurate only on data like that which it was calibrated on.
       of_the_run = [*of_the_run, facts.NeedsRealSamples()]
-      return dataclasses.replace(grounds, outputs={}, requirements=(), of_the_run=of_the_run)
+      return dataclasses.replace(
+        grounds, outputs={}, tasks=(), requirements=(), of_the_run=of_the_run
+      )
     return grounds
 
   def _excuse_if_known(self, outcome: Outcome, score: Score, method: str) -> list[str]:
@@ -240,12 +243,14 @@ def _may_hide_an_overflow(score: Score, examined: Diagnosis | None) -> bool:
 
 
 def _furthest_off(score: Score) -> list[Fact]:
-  worst = {name: kept.by_error[0] for name, kept in score.worst.items()}
-  return [
-    facts.FurthestOff(output=name, sample=sample.name, error=sample.error)
-    for name, sample in worst.items()
-    if sample.error
-  ]
+  found: list[Fact] = []
+  for name, sample in score.worst_of_each().items():
+    task = score.task_of(name)
+    if task and task.worst.by_error:
+      found.append(task_facts.WorstAtTheTask(task.task.name, sample.name))
+    else:
+      found.append(facts.FurthestOff(output=name, sample=sample.name, error=sample.error))
+  return found
 
 
 def _unless_about_the_weights(examined: Diagnosis | None) -> Diagnosis | None:

@@ -9,6 +9,7 @@ import numpy as np
 from pyiree_tf_support.diagnosis.validation_facts import Basis
 from pyiree_tf_support.engine.pass_rule.requirements import Requirement
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
+from pyiree_tf_support.engine.validation.label_reading import LabelReader
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.scoring import Score
 from pyiree_tf_support.engine.validation.target import TargetAnswer, ValidationTarget
@@ -21,9 +22,15 @@ class LabelScore(Score):
   """Scores a target against its own outputs, and keeps only the figures that the labels give."""
 
   def __init__(
-    self, target: ValidationTarget, request: Request, stated: Sequence[Requirement]
+    self,
+    target: ValidationTarget,
+    request: Request,
+    stated: Sequence[Requirement],
+    labels: LabelReader,
+    class_names: Sequence[str],
   ) -> None:
-    super().__init__(target, dataclasses.replace(request, metrics={}), stated)
+    super().__init__(target, dataclasses.replace(request, metrics={}), stated, labels, class_names)
+    self._own_names = list(request.metrics)
     self.basis = Basis.LABELS
     self.requirements = list(stated)  # A backend's own tolerance has nothing to apply to.
     self._means: dict[str, UserMetricMeans] = collections.defaultdict(

@@ -1,55 +1,18 @@
-"""A validation's labels: what class each is, whether they go with the samples, and their output."""
+"""A validation's labels: which output they are for, and whether they go with the samples."""
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-import numpy.typing as npt
-
-from pyiree_tf_support.datasets import label_files
 from pyiree_tf_support.datasets.dataset import Dataset
 from pyiree_tf_support.diagnosis.validation_facts import ReferenceNearChance
 from pyiree_tf_support.engine.pass_rule.requirements import Requirement
+from pyiree_tf_support.engine.tasks.classification import OTHER_TASKS
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.support.errors import UsageError
-from pyiree_tf_support.values import changes, dtypes, metrics, structure, text
+from pyiree_tf_support.values import changes, metrics, text
 from pyiree_tf_support.values.metrics import OutputMetrics
 
-# A class's number must be below this, so that it is sure to fit in int64.
-_CLASS_NUMBER_LIMIT = 2**62
 # With less than this share of the best output's accuracy, an output is for something else.
 _LEAST_SHARE_OF_BEST = 0.5
-
-
-def classes_of(given: npt.ArrayLike, count: int, may_be_text: bool) -> np.ndarray:
-  """Returns the class of each of `count` samples, as a number or a text.
-
-  The labels may be class numbers, names or one-hot rows. Raises `UsageError` for anything else.
-  """
-  labels = structure.as_array(given)
-  if labels.ndim == 0:  # A subfolder's, for each sample of its file.
-    labels = np.repeat(labels, count)
-  if labels.size == count and dtypes.is_string(labels.dtype):
-    if not may_be_text:
-      raise UsageError(
-        "The labels are names, and a stream does not show beforehand which there are. Give them "
-        "apart from the samples, as a list or a file, or give each class its number."
-      )
-    return dtypes.as_bytes(labels.reshape(count))
-  if labels.dtype.kind in "biuf" and labels.size and labels.size % count == 0:
-    rows = labels.reshape(count, -1)
-    if rows.shape[1] > 1 and label_files.are_one_hot(rows):
-      return rows.argmax(axis=1)
-    if rows.shape[1] == 1 and _are_class_numbers(rows):
-      return rows[:, 0].astype(np.int64)
-  raise UsageError(
-    f"The labels are {text.describe(labels)}, for {text.count(count, 'sample')}. Give each sample "
-    "the number of its class, from 0, or a one-hot row."
-  )
-
-
-def _are_class_numbers(values: np.ndarray) -> bool:
-  is_whole = values == np.floor(values)
-  return bool(np.all(is_whole & (values >= 0) & (values < _CLASS_NUMBER_LIMIT)))
 
 
 def choose_outputs(outputs: Mapping[str, OutputMetrics]) -> None:
@@ -107,7 +70,7 @@ def require_used(
     ranges = ", ".join(f"{name} has {_class_range(output)}" for name, output in outputs.items())
     raise UsageError(
       f"The labels fit no output: {ranges}. Give each sample the number of its class, from 0. If "
-      "yours count from 1, subtract 1."
+      f"yours count from 1, subtract 1. {OTHER_TASKS}"
     )
 
 
@@ -128,6 +91,13 @@ def require_learnt(outputs: Mapping[str, OutputMetrics], stated: Sequence[Requir
       if guessing:
         why = sentences.sentence(guessing)
         raise UsageError(f"A requirement on {requirement.metric} would say nothing. {why}")
+
+
+def require_in_step(name: str, output: OutputMetrics) -> None:
+  """Raises if an output is said to classify, and its reference only guesses at the labels."""
+  guessing = near_chance(name, output)
+  if guessing:
+    raise UsageError(f"The labels do not go with the samples. {sentences.sentence(guessing)}")
 
 
 def require_one_has_learnt(outputs: Mapping[str, OutputMetrics]) -> None:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.reports.outcome import Outcome
@@ -10,6 +11,8 @@ from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.support.facts import Statement
+
+_Item = TypeVar("_Item")
 
 
 class _Gravity(enum.IntEnum):
@@ -47,28 +50,32 @@ def _merged_outcome(by_method: Mapping[str, Outcome]) -> Outcome:
   if all(outcome.status == Status.SKIPPED for outcome in given):
     return given[0]
   methods = {method: _under_its_name(outcome, method) for method, outcome in by_method.items()}
-  metrics = {}
-  worst_samples = {}
-  changes = {}
-  for method, outcome in methods.items():
-    for output, figures in outcome.metrics.items():
-      metrics[f"{method}/{output}"] = figures
-    for output, sample in outcome.worst_samples.items():
-      worst_samples[f"{method}/{output}"] = sample
-    for output, changed in outcome.changes.items():
-      changes[f"{method}/{output}"] = changed
   gravest = max(methods.values(), key=_gravity)
   compared = sum(outcome.values_compared or 0 for outcome in given)
   return dataclasses.replace(
     gravest,
     summary=_summary(methods, passes=bool(gravest)),
     values_compared=compared if gravest.values_compared else None,
-    metrics=metrics,
-    worst_samples=worst_samples,
-    changes=changes,
+    metrics=_by_method_and_output(methods, lambda outcome: outcome.metrics),
+    worst_samples=_by_method_and_output(methods, lambda outcome: outcome.worst_samples),
+    changes=_by_method_and_output(methods, lambda outcome: outcome.changes),
+    tasks=_by_method_and_output(methods, lambda outcome: outcome.tasks),
+    intervals=_by_method_and_output(methods, lambda outcome: outcome.intervals),
+    classes=_by_method_and_output(methods, lambda outcome: outcome.classes),
     notes=list(dict.fromkeys(note for outcome in given for note in outcome.notes)),
     methods=methods,
   )
+
+
+def _by_method_and_output(
+  methods: Mapping[str, Outcome], by_output: Callable[[Outcome], Mapping[str, _Item]]
+) -> dict[str, _Item]:
+  """Joins one field of the methods' outcomes, with keys such as `encode/logits`."""
+  return {
+    f"{method}/{output}": item
+    for method, outcome in methods.items()
+    for output, item in by_output(outcome).items()
+  }
 
 
 def _summary(by_method: Mapping[str, Outcome], passes: bool) -> str:

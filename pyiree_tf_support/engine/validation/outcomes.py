@@ -1,8 +1,11 @@
 """Putting a target's score into its outcome, which so far tells only of the worst samples."""
 
 import dataclasses
+import math
+from collections.abc import Iterable
+from typing import Any
 
-from pyiree_tf_support.diagnosis import reference_facts
+from pyiree_tf_support.diagnosis import reference_facts, task_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.quantization.examination_facts import TwinIsNotReference
 from pyiree_tf_support.diagnosis.result import Verdict, Weights, undetermined
@@ -27,12 +30,50 @@ def add_figures(outcome: Outcome, score: Score) -> None:
   outcome.metrics = score.results()
   outcome.vouches_for = score.target.provenance()
   outcome.file_bytes = score.target.file_bytes()
-  worst = {name: kept.by_error[0] for name, kept in score.worst.items()}
-  outcome.worst_samples = {name: sample.name for name, sample in worst.items() if sample.error}
+  outcome.worst_samples = {name: sample.name for name, sample in score.worst_of_each().items()}
+  for each in score.tasks:
+    outcome.tasks[each.lead] = {
+      "task": each.task.name,
+      "outputs": list(each.task.outputs),
+      "metrics": list(each.task.metrics),
+      "replaces_elements": each.task.replaces_elements,
+      "ranks_samples": bool(each.worst.by_error),
+    }
+  for name, intervals in score.intervals().items():
+    outcome.intervals[name] = {
+      figure: _finite([("low", each.low), ("high", each.high), ("samples", each.samples)])
+      for figure, each in intervals.items()
+    }
+  for name, table in score.class_tables().items():
+    outcome.classes[name] = {
+      "metric": table.metric,
+      "rows": [dataclasses.asdict(row, dict_factory=_finite) for row in table.rows],
+      "confusions": [dataclasses.asdict(each) for each in table.confusions],
+    }
   outcome.clipped_inputs = score.clipped_values if score.quantized_values else None
   # All targets share one saved trace, which begins with the first target's worst sample. So the map
   # that came from it may show a sample that is not this target's worst.
   outcome.error_map = _error_map_of_the_worst(score)
+
+
+def _finite(fields: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+  """Returns fields as a dict, with None for an infinity or a NaN, since JSON has neither."""
+  return {
+    name: None if isinstance(value, float) and not math.isfinite(value) else value
+    for name, value in fields
+  }
+
+
+def notes_on_tasks(score: Score) -> list[Fact]:
+  """Returns what each task has assumed, or with no task the one that the outputs look like."""
+  found = [note for each in score.tasks for note in each.task.notes()]
+  classifies = any(
+    output.accuracy and not output.accuracy.reference_is_near_chance
+    for output in score.outputs.values()
+  )
+  if score.suggested_task and not classifies:
+    found.append(task_facts.LooksLikeATask(score.suggested_task))
+  return found
 
 
 def add_changes(outcome: Outcome, score: Score) -> list[Fact]:
@@ -128,14 +169,16 @@ def caveats(target_id: str, grounds: Grounds) -> list[Fact]:
 def _caveats_on_labels(target_id: str, grounds: Grounds) -> list[Fact]:
   """Returns what the labels have left unjudged, and the drops that a requirement has let pass."""
   found: list[Fact] = []
+  labelled = [*grounds.labelled]
+  labelled += [name for task in grounds.tasks if task.is_labelled for name in task.outputs]
   unjudged = [
-    name
-    for name in grounds.outputs
-    if name not in grounds.labelled and not grounds.requirements_on(name)
+    name for name in grounds.outputs if name not in labelled and not grounds.requirements_on(name)
   ]
   if unjudged:
     found.append(reference_facts.OutputsWithoutLabels(target_id, tuple(unjudged)))
   if grounds.basis == facts.Basis.RETRAINED:
-    drops = rule.significant_drops(grounds)
+    drops: list[facts.Objection] = [*rule.significant_drops(grounds)]
+    for task in grounds.tasks:
+      drops += rule.drops_of_task(grounds, task)
     found += [reference_facts.PassedThoughWorse(target_id, drop) for drop in drops]
   return found

@@ -7,6 +7,7 @@ from typing import Any
 
 from pyiree_tf_support.engine.pass_rule import requirements
 from pyiree_tf_support.engine.pass_rule.requirements import Requirement
+from pyiree_tf_support.engine.tasks import kinds
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values.accumulators import Metric
 from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
@@ -47,14 +48,18 @@ class Request:
   save_expected: str | os.PathLike[str] | None = None
   retrained: bool = False
   jobs: int | None = None
+  task: kinds.GivenTasks = None
 
   @property
   def is_made_up(self) -> bool:
     """Whether the inputs are to be generated."""
     return self.dataset is None
 
+  def tasks(self) -> list[kinds.TaskChoice]:
+    return kinds.parse(self.task)
+
   def requirements(self) -> list[Requirement]:
-    return requirements.parse(self.require, self.metrics)
+    return requirements.parse(self.require, self.metrics, kinds.directions(self.tasks()))
 
   def check(self) -> None:
     """Refuses what is bad use whatever the model is."""

@@ -9,6 +9,7 @@ import numpy as np
 from pyiree_tf_support.datasets import class_numbers, loading, pixel_scaling
 from pyiree_tf_support.datasets.dataset import Dataset, Wanted
 from pyiree_tf_support.datasets.reading import Decoder
+from pyiree_tf_support.engine.tasks import kinds
 from pyiree_tf_support.engine.validation.notes import NoteList
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.specs import MethodSpecs, OutputSpec, is_float
@@ -65,6 +66,7 @@ class SampleSource:
     """Opens one data set. `is_scored` is false if it is only to be calibrated on."""
     specs = self._specs
     own_names = _names_of(specs.inputs)
+    only_classifies = all(task.name == kinds.CLASSIFICATION for task in self._request.tasks())
     dataset, labels_apart = loading.open_dataset(
       data,
       labels,
@@ -76,7 +78,7 @@ class SampleSource:
       decoder=self._decoder,
       wants_labels=is_scored,
       numbers_names=not specs.may_give_text,  # Text is compared with the names as they are.
-      class_counts=_class_counts(specs.outputs),
+      class_counts=_class_counts(specs.outputs) if only_classifies else [],
       # An array may also be named `method.input`, for a data set that several methods share.
       aliases={f"{specs.name}.{name}": name for name in own_names},
       foreign=self._foreign_names(own_names),

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pyiree_tf_support.diagnosis.validation_facts import (
   Basis,
@@ -11,19 +11,28 @@ from pyiree_tf_support.diagnosis.validation_facts import (
   OutputOfAnotherType,
 )
 from pyiree_tf_support.engine.pass_rule.requirements import WITHIN_TOLERANCE, Requirement
+from pyiree_tf_support.engine.pass_rule.task_rule import TaskFindings
+from pyiree_tf_support.engine.tasks import kinds
+from pyiree_tf_support.engine.validation import task_scoring
 from pyiree_tf_support.engine.validation.calls import Call, Outputs, copies_of
 from pyiree_tf_support.engine.validation.half_samples import LargestSamples
+from pyiree_tf_support.engine.validation.label_reading import LabelReader
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.target import TargetAnswer, ValidationTarget
-from pyiree_tf_support.engine.validation.worst import WorstSamples
+from pyiree_tf_support.engine.validation.task_scoring import TaskScore
+from pyiree_tf_support.engine.validation.worst import WorstSample, WorstSamples
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.support.errors import Failure, LinkFailure, Stage, Status, UsageError
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values import dtypes, text
+from pyiree_tf_support.values.class_table import ClassTable
+from pyiree_tf_support.values.intervals import Interval
 from pyiree_tf_support.values.metrics import OutputMetrics
 from pyiree_tf_support.values.origin import UNKNOWN, Origin
 from pyiree_tf_support.values.output_batch import SampleErrors
 from pyiree_tf_support.values.tolerance import BY_DTYPE
+
+_Figure = TypeVar("_Figure")
 
 
 class Stop(NamedTuple):
@@ -36,10 +45,16 @@ class Stop(NamedTuple):
 class Score:
   """What one target has done so far. It is asked nothing more after its first failure.
 
+  Args:
+    labels: What has read the labels.
+    class_names: By each class's number, if they are known.
+
   Attributes:
     basis: What the target is held to.
     requirements: Those that were stated, and any tolerance as one more.
     origins: What kind of thing each output is, as far as the reference knows.
+    tasks: One for each that was asked for, from the first batch on.
+    suggested_task: The one that its outputs look like, if none was asked for.
     largest: Its samples with the largest values, if it computes in half precision.
     stop: Where and how it failed, if it did.
     delegate_failure: Why it could not run with its delegate. The figures are then without that.
@@ -50,9 +65,20 @@ class Score:
   """
 
   def __init__(
-    self, target: ValidationTarget, request: Request, stated: Sequence[Requirement]
+    self,
+    target: ValidationTarget,
+    request: Request,
+    stated: Sequence[Requirement],
+    labels: LabelReader,
+    class_names: Sequence[str],
   ) -> None:
     self.target = target
+    self.class_names = class_names
+    self._labels = labels
+    self._choices = request.tasks()
+    self._own_names = list(request.metrics)
+    self.tasks: list[TaskScore] = []
+    self.suggested_task: str | None = None
     self.basis = Basis.RETRAINED if request.retrained else Basis.SAME_MODEL
     self._own_metrics = request.metrics
     self.tolerance = request.tolerance.otherwise(target.traits.tolerance)
@@ -153,21 +179,98 @@ class Score:
     self.clipped_values += answer.clipped_values
     self.quantized_values += answer.quantized_values
     name_of = call.samples.name if self.basis == Basis.RETRAINED else None
+    all_expected = {name: call.rows(name, expected[name]) for name in expected}
+    all_actual = {name: call.rows(name, answer.outputs[name]) for name in expected}
+    if not self.samples:
+      self._begin_tasks(all_expected)
+    for task in self.tasks:
+      task.add(call, None if self.basis == Basis.LABELS else all_expected, all_actual)
     for name in expected:
       if name not in self.outputs:
         origin = self.origins.get(name, UNKNOWN)
-        self.outputs[name] = OutputMetrics(self.tolerance, self._own_metrics, origin)
+        self.outputs[name] = OutputMetrics(
+          self.tolerance, self._own_metrics, origin, self._decides(name)
+        )
         self.worst[name] = WorstSamples(name)
-      expected_rows = call.rows(name, expected[name])
-      actual_rows = call.rows(name, answer.outputs[name])
-      errors = self.outputs[name].add(expected_rows, actual_rows, call.samples.labels, name_of)
+      expected_rows, actual_rows = all_expected[name], all_actual[name]
+      labels = call.samples.labels if self._may_have_an_accuracy(name) else None
+      errors = self.outputs[name].add(expected_rows, actual_rows, labels, name_of)
       errors = self._ranked(name, errors)
       self.worst[name].add(call.samples, errors, expected_rows, actual_rows)
       if self.first_wrong is None and errors.is_wrong.any():
         self.first_wrong = self.samples
     if self.target.traits.is_in_half_precision:
-      self.largest.add(call.samples, [call.rows(name, expected[name]) for name in expected])
+      self.largest.add(call.samples, list(all_expected.values()))
     self.samples += len(call.samples)
+
+  def _begin_tasks(self, first: Outputs) -> None:
+    """Makes each task from the first batch. With none, it looks for one to suggest."""
+    for choice in self._choices:
+      offered = task_scoring.offered_to(choice, self._choices, first)
+      setup = task_scoring.setup_of(offered, self.origins, choice.options, self.class_names)
+      is_labelled = choice.wants_labels and choice.name in self._labels.takers
+      self.tasks.append(TaskScore(choice, setup, is_labelled))
+    is_a_classifier = len(first) == 1 and all(
+      each.is_from_softmax and each.is_from_a_vector for each in self.origins.values()
+    )
+    if not self._choices and not (self.origins and is_a_classifier):
+      self.suggested_task = kinds.suggestion(task_scoring.setup_of(first, self.origins, {}))
+
+  def task_of(self, name: str) -> TaskScore | None:
+    return next((each for each in self.tasks if name in each.task.outputs), None)
+
+  def _decides(self, name: str) -> bool | None:
+    """Whether an output chooses classes, if its task settles that."""
+    score = self.task_of(name)
+    if score and score.task.name == kinds.CLASSIFICATION:
+      return True
+    return False if score and score.task.name in kinds.WITHOUT_DECISIONS else None
+
+  def _may_have_an_accuracy(self, name: str) -> bool:
+    score = self.task_of(name)
+    if score:
+      return score.is_labelled and score.task.name == kinds.CLASSIFICATION
+    return self._labels.are_classes and kinds.CLASSIFICATION not in self._labels.takers
+
+  def findings(self) -> list[TaskFindings]:
+    """Returns what each task has found. Classification's figures are those of its outputs."""
+    others = [each for each in self.tasks if each.task.name != kinds.CLASSIFICATION]
+    return [each.findings(has_reference=self.basis != Basis.LABELS) for each in others]
+
+  def intervals(self) -> dict[str, dict[str, Interval]]:
+    """Returns the 95% interval of each drop, by output."""
+    found: dict[str, dict[str, Interval]] = {}
+    for name, output in self.outputs.items():
+      if output.accuracy and self.basis != Basis.LABELS:
+        found[name] = {"accuracy_drop": output.accuracy.drop_interval()}
+    for task in self.findings():
+      if intervals := self._less_own(task.intervals):
+        found[task.lead] = intervals
+    return found
+
+  def class_tables(self) -> dict[str, ClassTable]:
+    """Returns how each class has fared, for each output that has classes and a truth."""
+    has_reference = self.basis != Basis.LABELS
+    found = {each.lead: each.findings(has_reference).class_table for each in self.tasks}
+    for name, output in self.outputs.items():
+      if output.accuracy:
+        found[name] = output.accuracy.class_table("accuracy", self.class_names, has_reference)
+    return {name: table for name, table in found.items() if table}
+
+  def worst_of_each(self) -> dict[str, WorstSample]:
+    """Returns each output's worst sample, by its task's measure if any, unless it has no error."""
+    found = {}
+    for name, kept in self.worst.items():
+      task = self.task_of(name)
+      if not task or not task.worst.by_error:
+        found[name] = kept.by_error[0]
+      elif name == task.lead:
+        found[name] = task.worst.by_error[0]
+    return {name: sample for name, sample in found.items() if sample.error > 0}
+
+  def _less_own(self, of_a_task: Mapping[str, _Figure]) -> dict[str, _Figure]:
+    """Leaves out the figures whose names the user's own metrics have taken."""
+    return {name: figure for name, figure in of_a_task.items() if name not in self._own_names}
 
   def _ranked(self, name: str, errors: SampleErrors) -> SampleErrors:
     """Returns the errors of an output's latest batch, by which its worst samples are chosen."""
@@ -184,6 +287,8 @@ class Score:
   def results(self) -> dict[str, dict[str, float]]:
     """Returns the value of each metric, by output."""
     figures = {name: self._figures_of(name) for name in self.outputs}
+    for task in self.findings():
+      figures.setdefault(task.lead, {}).update(self._less_own(task.figures))
     file_bytes = self.target.file_bytes()
     if file_bytes:
       for values in figures.values():

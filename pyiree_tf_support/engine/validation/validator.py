@@ -87,17 +87,21 @@ class Validator:
     self._request = request
     self._feed = feed
     self._notes = feeder.notes
+    self._labels = feeder.labels
     self._progress = progress
     self._stated = request.requirements()
     if request.retrained and feed.first.labels is None:
-      raise UsageError(RETRAINED_NEEDS_LABELS)
+      raise self._labels.refusal or UsageError(RETRAINED_NEEDS_LABELS)
     if not targets and recorder and (self._stated or request.retrained):
       raise UsageError(
         f"The outputs of {reference.name} are only recorded, so there is nothing to hold to "
         "--require or --retrained. Leave that out, or add a file to validate."
       )
     score_class = LabelScore if reference.kind == ReferenceKind.LABELS else Score
-    self._scores = [score_class(target, request, self._stated) for target in targets]
+    self._scores = [
+      score_class(target, request, self._stated, feeder.labels, feed.data.dataset.classes)
+      for target in targets
+    ]
     self._stream = Stream(reference, self._scores, feeder, request, recorder)
     self._judge = Judge(self._stream, request.is_made_up, excuse)
 
@@ -127,7 +131,7 @@ class Validator:
         for score in self._scores:
           is_first_batch = score.samples == len(batch)
           if is_first_batch:  # A long run should not end on bad use that its start showed.
-            self._require_computable(score)
+            self._require_computable(score, has_ended=False)
         bar.update(len(batch))
 
       self._stream.run(self._feed, after_batch)
@@ -136,23 +140,34 @@ class Validator:
         labels.choose_own_outputs(score.outputs, self._stated)
       else:
         labels.choose_outputs(score.outputs)
-      self._require_computable(score)
+      self._require_computable(score, has_ended=True)
       if score.stop or self._stream.reference_stop:
         continue
+      for task in score.tasks:
+        task.require_sound_labels()
       if score.basis == Basis.SAME_MODEL:
         labels.require_learnt(score.outputs, self._stated)
+        for name, output in score.outputs.items():
+          if score.task_of(name):
+            labels.require_in_step(name, output)
       elif score.basis == Basis.RETRAINED:
         labels.require_one_has_learnt(score.outputs)
         labels.require_enough_samples(score.outputs, score.requirements)
 
-  def _require_computable(self, score: Score) -> None:
+  def _require_computable(self, score: Score, has_ended: bool) -> None:
     """Refuses labels and requirements that fit none of a target's outputs."""
     figures = score.results()
     if figures:
       were_asked_for = self._request.labels is not None and self._feed.first.labels is not None
       are_needed = were_asked_for or score.basis != Basis.SAME_MODEL
-      labels.require_used(score.outputs, self._feed.data.dataset, are_needed)
-      requirements.require_computable(self._stated, figures)
+      are_unused = not _uses_the_labels(score)
+      if are_needed and are_unused and self._labels.refusal:
+        raise self._labels.refusal
+      labels.require_used(score.outputs, self._feed.data.dataset, are_needed and are_unused)
+      # A task may need more than one batch for a figure, as neighbours do.
+      is_whole = has_ended and not score.stop and not self._stream.reference_stop
+      due = [each for each in self._stated if is_whole or not each.is_of_a_task]
+      requirements.require_computable(due, figures)
 
   def _examine(self) -> ExaminedSamples:
     examiner = self._reference.examiner
@@ -188,10 +203,13 @@ class Validator:
 
   def _add_figures(self, report: Report) -> None:
     """Adds what the samples showed, whatever was decided: the metrics, warnings and notes."""
-    outputs = [output for score in self._scores for output in score.outputs.values()]
+    scored = [score for score in self._scores if score.outputs]
     has_labels = self._feed.first.labels is not None
-    if has_labels and outputs and not any(output.accuracy for output in outputs):
+    if has_labels and scored and not any(_uses_the_labels(score) for score in scored):
       self._notes.add(facts.LabelsFitNoOutput())
+    for score in scored:
+      for note in outcomes.notes_on_tasks(score):
+        self._notes.add(note)
     report.dataset = self._feed.data.dataset.name
     report.reference_kind = self._reference.kind
     report.notes = [sentences.sentence(note) for note in self._notes] + report.notes
@@ -206,3 +224,8 @@ class Validator:
     if self._request.is_made_up:
       report.warnings.append(sentences.sentence(facts.NoDataSetGiven()))
     report.warnings = list(dict.fromkeys(report.warnings))
+
+
+def _uses_the_labels(score: Score) -> bool:
+  has_an_accuracy = any(output.accuracy for output in score.outputs.values())
+  return has_an_accuracy or any(task.is_labelled for task in score.findings())

@@ -18,7 +18,16 @@ from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import structure
 
 # The fields of a request that are a part of `rerun_identity` only when they are given.
-_RARE_OPTIONS = ("reset_state", "columns", "class_order", "pixel_range", "mean", "std", "retrained")
+_RARE_OPTIONS = (
+  "reset_state",
+  "columns",
+  "class_order",
+  "pixel_range",
+  "mean",
+  "std",
+  "retrained",
+  "task",
+)
 
 
 class ReportMaker(Protocol):
@@ -75,13 +84,16 @@ class WholeValidation:
   def _run_each(self, recorder: Recorder | None) -> Report:
     request = _readable_again(self._request)
     names = request.methods
-    limits = _limits_by_method(request, {name: self._output_names(name) for name in names})
+    outputs = {name: self._output_names(name) for name in names}
+    limits = _limits_by_method(request, outputs)
     validations = {}
     for name in names:
       # Each needs a name of its own, or its worst samples would be saved over those of the last.
       test_name = f"{self._test.name}: {name} of {', '.join(names)}"
       validations[name] = self._of_method(
-        dataclasses.replace(request, method=name, require=limits[name]),
+        dataclasses.replace(
+          request, method=name, require=limits[name], task=_tasks_of(name, request, outputs)
+        ),
         dataclasses.replace(self._test, name=test_name),
         recorder,
       )
@@ -126,6 +138,18 @@ def _readable_again(request: Request) -> Request:
   if isinstance(request.labels, Iterator):
     return dataclasses.replace(request, labels=list(request.labels))
   return request
+
+
+def _tasks_of(
+  method: str, request: Request, outputs: Mapping[str, Sequence[str]]
+) -> list[str] | None:
+  """Returns the tasks of one method: all but those that name only another method's outputs."""
+  found = []
+  for choice in request.tasks():
+    owners = [name for name in outputs if set(choice.outputs) <= set(outputs[name])]
+    if method in owners or not owners:
+      found.append(choice.typed)
+  return found or None
 
 
 def _limits_by_method(

@@ -15,6 +15,7 @@ from pyiree_tf_support.reports.words import (  # noqa: F401  Importing each fill
   microcontrollers,
   references,
   runtimes,
+  tasks,
   undecided,
   validations,
   weights,

@@ -233,6 +233,7 @@ def _labels_fit_no_output(fact: facts.LabelsFitNoOutput) -> Iterator[str]:
 @words_for.register
 def _labels_are_no_classes(fact: facts.LabelsAreNoClasses) -> Iterator[str]:
   yield "The samples come with targets that are no classes, so there is no accuracy."
+  yield "To score them, say what they are with --task, as in --task regression."
 
 
 @words_for.register

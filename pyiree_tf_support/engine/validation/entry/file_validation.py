@@ -7,6 +7,7 @@ from pyiree_tf_support.datasets import loading, pixel_scaling, recordings
 from pyiree_tf_support.engine import selection
 from pyiree_tf_support.engine.pass_rule import requirements
 from pyiree_tf_support.engine.report_store import Test
+from pyiree_tf_support.engine.tasks import kinds
 from pyiree_tf_support.engine.validation.entry.given_files import TWO_REFERENCES, GivenFiles
 from pyiree_tf_support.engine.validation.no_source.files_validation import ReadFiles
 from pyiree_tf_support.engine.validation.request import Request
@@ -74,7 +75,7 @@ def refuse_bad_use(request: Request) -> None:
   limits = request.require or {}
   # A requirement may start with `METHOD/`, and the methods are not known yet.
   without_methods = {key.rpartition("/")[2]: limit for key, limit in limits.items()}
-  requirements.parse(without_methods, own_metrics=())
+  requirements.parse(without_methods, own_metrics=(), of_tasks=kinds.directions(request.tasks()))
   request.check_jobs()
   pixel_scaling.stated(request.pixel_range, request.mean, request.std)
   for path in (request.dataset, request.calibration):
