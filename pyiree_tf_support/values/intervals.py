@@ -59,13 +59,14 @@ class _ShareInterval(Interval):
 
   lost: float
   gained: float
+  dependence: float
 
   def with_samples(self, samples: int, value: float) -> Interval:
     times = samples / self.samples
-    return paired_proportions(lost=self.lost * times, gained=self.gained * times, samples=samples)
+    return paired_proportions(self.lost * times, self.gained * times, samples, self.dependence)
 
 
-def paired_proportions(lost: float, gained: float, samples: int) -> Interval:
+def paired_proportions(lost: float, gained: float, samples: int, dependence: float = 1) -> Interval:
   """Returns the interval of `(lost - gained) / samples`, by Tango's score method (1998).
 
   It holds when the two sides differ in few samples, or in none.
@@ -73,6 +74,7 @@ def paired_proportions(lost: float, gained: float, samples: int) -> Interval:
   Args:
     lost: How many samples only the reference gets right.
     gained: How many only the target does.
+    dependence: How many times larger the variance is than that of independent samples.
   """
   if samples == 0:
     return Interval(low=-math.inf, high=math.inf, samples=0)
@@ -82,13 +84,13 @@ def paired_proportions(lost: float, gained: float, samples: int) -> Interval:
     linear = (2 * samples - lost + gained) * drop - lost - gained
     discriminant = linear**2 + 8 * samples * gained * drop * (1 - drop)
     gained_share = (math.sqrt(max(discriminant, 0)) - linear) / (4 * samples)
-    variance = samples * (2 * gained_share + drop * (1 - drop))
+    variance = dependence * samples * (2 * gained_share + drop * (1 - drop))
     return (lost - gained - samples * drop) ** 2 <= _NORMAL_95**2 * variance
 
   seen = (lost - gained) / samples
   low = _edge(is_plausible, inside=seen, outside=-1.0)
   high = _edge(is_plausible, inside=seen, outside=1.0)
-  return _ShareInterval(low=low, high=high, samples=samples, lost=lost, gained=gained)
+  return _ShareInterval(low, high, samples, lost=lost, gained=gained, dependence=dependence)
 
 
 def _edge(holds: Callable[[float], bool], inside: float, outside: float) -> float:
@@ -153,6 +155,13 @@ class GroupedSums:
       dealt = terms[start : start + GROUPS]  # At most one for each group.
       self._sums[groups_of(self.samples, len(dealt))] += dealt
       self.samples += len(dealt)
+
+  def only(self, column: int) -> "GroupedSums":
+    """Returns the sums of one place on the terms' last axis."""
+    part = GroupedSums()
+    part.samples = self.samples
+    part._sums = self._sums[..., column]
+    return part
 
   @property
   def total(self) -> np.ndarray:
