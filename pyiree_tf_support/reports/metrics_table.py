@@ -7,7 +7,7 @@ from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.values import metrics, task_metrics
 
 _HEADINGS = {"top1_agreement": "top-1 agreement", "agreement": "agreement", "snr_db": "SNR"}
-# A task's metrics and the user's own go between these. The column with no heading has the backend's id.
+# A task's metrics and the user's own go between these. The first column has the backend's id.
 _FIRST_COLUMNS = ("", "output", "top-1 agreement", "agreement", "accuracy", "SNR")
 _DROP = "drop (95% interval)"
 _LAST_COLUMNS = (_DROP, "worst sample", "size", "latency")

@@ -79,6 +79,11 @@ class Accuracy:
       "worst_class_accuracy_drop": max(self._drop_in(label) for label in self._labelled),
     }
 
+  def interval(self) -> intervals.Interval:
+    """Returns the interval of the target's accuracy: its lead over a side that is never right."""
+    right = self._target_right.total()
+    return intervals.paired_proportions(lost=right, gained=0, samples=self._labelled.total())
+
   def drop_interval(self) -> intervals.Interval:
     return intervals.paired_proportions(
       lost=self._only_reference_right,

@@ -30,7 +30,7 @@ class AddedConfusion:
 
 @dataclasses.dataclass(frozen=True)
 class ClassTable:
-  """The classes, worst first, by one metric, and the confusions that the target adds, most first."""
+  """The classes by one metric, worst first, and the confusions that are added, most first."""
 
   metric: str
   rows: Sequence[ClassRow]

@@ -158,12 +158,7 @@ def _objections_of_each_line(grounds: Grounds) -> list[Objection]:
   if grounds.basis == Basis.LABELS:
     return found + list(it_is_accurate_enough(grounds))
   if grounds.basis == Basis.RETRAINED:
-    drops = significant_drops(grounds)
-    found += [each for each in drops if not grounds.requirements_on(each.output)]
-    for task in grounds.tasks:
-      if not grounds.requirements_on_task(task):
-        found += drops_of_task(grounds, task)
-    return found
+    return found + list(it_is_no_worse(grounds))
   losses: list[Objection] = []
   for name, output in grounds.outputs.items():
     # With the right weights and every sample within the tolerance, lines 4 and 5 have nothing to
@@ -389,8 +384,18 @@ def it_is_accurate_enough(grounds: Grounds) -> Iterator[Objection]:
         yield task_rule.not_required(task)
 
 
+def it_is_no_worse(grounds: Grounds) -> Iterator[Objection]:
+  """Lines 4 and 5 for a retrained model: objects to each drop that no requirement covers."""
+  for drop in significant_drops(grounds):
+    if not grounds.requirements_on(drop.output):
+      yield drop
+  for task in grounds.tasks:
+    if not grounds.requirements_on_task(task):
+      yield from drops_of_task(grounds, task)
+
+
 def drops_of_task(grounds: Grounds, task: TaskFindings) -> list[Objection]:
-  """Lines 4 and 5 for a retrained model's task, if the labels are for it."""
+  """Returns how a retrained model is worse at a task, if the labels are for that."""
   if not task.is_labelled:
     return []
   return list(task_rule.drops(task, grounds.outputs[task.lead].samples))
@@ -403,7 +408,7 @@ def has_dropped(grounds: Grounds) -> bool:
 
 
 def significant_drops(grounds: Grounds) -> list[reference_facts.WorseThanBefore]:
-  """Lines 4 and 5 for a retrained model: each output that is worse, overall or in a class."""
+  """Returns each output of a retrained model that is worse, overall or in a class."""
   found = []
   for name, accuracy in grounds.labelled.items():
     changes = accuracy.changes()

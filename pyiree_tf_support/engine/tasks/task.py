@@ -81,7 +81,7 @@ class Task(abc.ABC):
   @classmethod
   @abc.abstractmethod
   def labels_of(cls, given: np.ndarray, count: int) -> np.ndarray:
-    """Returns a row of labels for each of `count` samples, or raises if they are of another kind."""
+    """Returns a row of labels for each of `count` samples, or raises for another kind."""
 
   @abc.abstractmethod
   def add(self, batch: TaskBatch) -> np.ndarray | None:

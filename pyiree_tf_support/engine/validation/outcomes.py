@@ -18,6 +18,7 @@ from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.support.errors import Failure, LinkFailure
 from pyiree_tf_support.support.facts import Fact
+from pyiree_tf_support.values import undecided
 from pyiree_tf_support.values.compare import first_difference
 
 # The share of input values that may be clipped with no warning. New samples always reach a little
@@ -73,6 +74,28 @@ def notes_on_tasks(score: Score) -> list[Fact]:
   )
   if score.suggested_task and not classifies:
     found.append(task_facts.LooksLikeATask(score.suggested_task))
+  return found
+
+
+def undecided_requirements(score: Score) -> list[Fact]:
+  """Returns a note on each requirement whose limit lies within its figure's interval."""
+  if score.stop:
+    return []
+  figures, intervals = score.results(), score.intervals()
+  found: list[Fact] = []
+  for stated in score.requirements:
+    for name in stated.outputs(figures):
+      interval = intervals.get(name, {}).get(stated.metric)
+      note = interval and undecided.too_few_to_decide(
+        target=score.target.id,
+        output=name,
+        metric=stated.metric,
+        value=figures[name][stated.metric],
+        limit=stated.limit,
+        interval=interval,
+      )
+      if note:
+        found.append(note)
   return found
 
 

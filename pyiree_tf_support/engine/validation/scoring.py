@@ -222,27 +222,29 @@ class Score:
   def _decides(self, name: str) -> bool | None:
     """Whether an output chooses classes, if its task settles that."""
     score = self.task_of(name)
-    if score and score.task.name == kinds.CLASSIFICATION:
+    if score and score.classifies:
       return True
     return False if score and score.task.name in kinds.WITHOUT_DECISIONS else None
 
   def _may_have_an_accuracy(self, name: str) -> bool:
     score = self.task_of(name)
     if score:
-      return score.is_labelled and score.task.name == kinds.CLASSIFICATION
+      return score.is_labelled and score.classifies
     return self._labels.are_classes and kinds.CLASSIFICATION not in self._labels.takers
 
   def findings(self) -> list[TaskFindings]:
     """Returns what each task has found. Classification's figures are those of its outputs."""
-    others = [each for each in self.tasks if each.task.name != kinds.CLASSIFICATION]
+    others = [each for each in self.tasks if not each.classifies]
     return [each.findings(has_reference=self.basis != Basis.LABELS) for each in others]
 
   def intervals(self) -> dict[str, dict[str, Interval]]:
-    """Returns the 95% interval of each drop, by output."""
+    """Returns the 95% interval of each drop, and of the accuracy itself, by output."""
     found: dict[str, dict[str, Interval]] = {}
     for name, output in self.outputs.items():
-      if output.accuracy and self.basis != Basis.LABELS:
-        found[name] = {"accuracy_drop": output.accuracy.drop_interval()}
+      if output.accuracy:
+        found[name] = {"accuracy": output.accuracy.interval()}
+        if self.basis != Basis.LABELS:
+          found[name]["accuracy_drop"] = output.accuracy.drop_interval()
     for task in self.findings():
       if intervals := self._less_own(task.intervals):
         found[task.lead] = intervals
@@ -287,8 +289,9 @@ class Score:
   def results(self) -> dict[str, dict[str, float]]:
     """Returns the value of each metric, by output."""
     figures = {name: self._figures_of(name) for name in self.outputs}
-    for task in self.findings():
-      figures.setdefault(task.lead, {}).update(self._less_own(task.figures))
+    for task in self.tasks:
+      if task.lead in figures:
+        figures[task.lead] |= self._less_own(task.figures())
     file_bytes = self.target.file_bytes()
     if file_bytes:
       for values in figures.values():

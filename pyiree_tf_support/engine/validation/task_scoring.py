@@ -19,6 +19,8 @@ class TaskScore:
   """One task of one target.
 
   Attributes:
+    lead: The output under which its figures are listed.
+    classifies: It is classification, whose figures each output works out for itself.
     is_labelled: The labels are for this task.
     worst: Its worst samples, if the task has its own measure of that.
   """
@@ -26,14 +28,17 @@ class TaskScore:
   def __init__(self, choice: TaskChoice, setup: TaskSetup, is_labelled: bool) -> None:
     self.task = kinds.class_of(choice.name)(setup)
     self.is_labelled = is_labelled
+    self.classifies = choice.name == kinds.CLASSIFICATION
     self.lead = self.task.outputs[0]
     self.worst = WorstSamples(self.lead)
     self._offered = list(setup.first)
     self._names_its_outputs = bool(choice.outputs)
+    self._figures: dict[str, float] | None = None
     self._findings: TaskFindings | None = None
 
   def add(self, call: Call, expected: Outputs | None, actual: Outputs) -> None:
     """Takes outputs that have a row for each sample. With labels alone, `expected` is None."""
+    self._figures = None
     self._findings = None
     labels = call.samples.labels if self.is_labelled else None
     if self.is_labelled and labels is None:
@@ -64,11 +69,17 @@ class TaskScore:
         f"{self.lead}={self.task.name}:labels=no."
       ) from error
 
+  def figures(self) -> dict[str, float]:
+    """Returns the task's figures. They may be slow, so they are kept until the next batch."""
+    if self._figures is None:
+      self._figures = self.task.results()
+    return self._figures
+
   def findings(self, has_reference: bool) -> TaskFindings:
-    """Returns all that the task has found. That may be slow, so it is kept until the next batch."""
+    """Returns all that the task has found, which is kept in the same way."""
     if self._findings is None:
       task = self.task
-      figures = task.results()
+      figures = self.figures()
       self._findings = TaskFindings(
         name=task.name,
         outputs=task.outputs,

@@ -141,18 +141,21 @@ class Validator:
       else:
         labels.choose_outputs(score.outputs)
       self._require_computable(score, has_ended=True)
-      if score.stop or self._stream.reference_stop:
-        continue
-      for task in score.tasks:
-        task.require_sound_labels()
-      if score.basis == Basis.SAME_MODEL:
-        labels.require_learnt(score.outputs, self._stated)
-        for name, output in score.outputs.items():
-          if score.task_of(name):
-            labels.require_in_step(name, output)
-      elif score.basis == Basis.RETRAINED:
-        labels.require_one_has_learnt(score.outputs)
-        labels.require_enough_samples(score.outputs, score.requirements)
+      if not score.stop and not self._stream.reference_stop:
+        self._require_telling_labels(score)
+
+  def _require_telling_labels(self, score: Score) -> None:
+    """Refuses labels with which even a ruined file would seem no worse than the reference."""
+    for task in score.tasks:
+      task.require_sound_labels()
+    if score.basis == Basis.SAME_MODEL:
+      labels.require_learnt(score.outputs, self._stated)
+      for name, output in score.outputs.items():
+        if score.task_of(name):
+          labels.require_in_step(name, output)
+    elif score.basis == Basis.RETRAINED:
+      labels.require_one_has_learnt(score.outputs)
+      labels.require_enough_samples(score.outputs, score.requirements)
 
   def _require_computable(self, score: Score, has_ended: bool) -> None:
     """Refuses labels and requirements that fit none of a target's outputs."""
@@ -208,7 +211,7 @@ class Validator:
     if has_labels and scored and not any(_uses_the_labels(score) for score in scored):
       self._notes.add(facts.LabelsFitNoOutput())
     for score in scored:
-      for note in outcomes.notes_on_tasks(score):
+      for note in [*outcomes.notes_on_tasks(score), *outcomes.undecided_requirements(score)]:
         self._notes.add(note)
     report.dataset = self._feed.data.dataset.name
     report.reference_kind = self._reference.kind
@@ -228,4 +231,4 @@ class Validator:
 
 def _uses_the_labels(score: Score) -> bool:
   has_an_accuracy = any(output.accuracy for output in score.outputs.values())
-  return has_an_accuracy or any(task.is_labelled for task in score.findings())
+  return has_an_accuracy or any(each.is_labelled for each in score.tasks if not each.classifies)
