@@ -113,7 +113,7 @@ def test_labels_go_to_one_of_several_outputs_and_requirements_face_the_right_way
 def test_labels_alone_need_a_requirement_on_the_task():
   options = {"labels": classify(X), "task": "regression"}
   report = validate("int8.tflite", X, **options)
-  assert report["int8.tflite"].status == "inconclusive" and "--require mae=" in str(report)
+  assert report["int8.tflite"].status == "inconclusive" and "--require rmse=" in str(report)
   assert validate("int8.tflite", X, require={"r2": 0.99}, **options)
   assert not validate("nudged.tflite", X, require={"mae": 0.005}, **options)
 
@@ -121,7 +121,7 @@ def test_labels_alone_need_a_requirement_on_the_task():
 def test_a_retrained_model_is_judged_by_its_tasks_drop():
   options = {"labels": classify(X), "task": "regression", "retrained": True}
   worse = validate("nudged.tflite", X, reference="float.tflite", **options)
-  assert not worse and "worse than the old model: mae of output" in str(worse)
+  assert not worse and "worse than the old model: rmse of output" in str(worse)
   assert validate("float.tflite", X, reference="nudged.tflite", **options)
   limit = {"mae_drop": 0.5}
   allowed = validate("nudged.tflite", X, reference="float.tflite", require=limit, **options)
