@@ -105,7 +105,7 @@ def for_names(
   Args:
     apart: The labels that were given separately from the data set, or None if there are none.
   """
-  if not reading.numbers_names:
+  if not reading.numbers_names or reading.labels_are_numbers:
     return dataset, apart
   if apart is None:
     return _number_labels_in_dataset(dataset, reading), None

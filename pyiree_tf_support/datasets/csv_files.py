@@ -34,7 +34,9 @@ def dataset_of(path: Path, reading: Reading) -> Dataset:
         values[position] = table.read(rows, columns, dtypes[position])
       if id_column is not None:
         values[id_key] = table.read_texts(rows, id_column)
-      labels = table.read_labels(rows, label_columns) if label_columns else None
+      labels = None
+      if label_columns:
+        labels = table.read_labels(rows, label_columns, reading.labels_are_numbers)
       yield Part(values, many=True, labels=labels)
 
   return Dataset(path.name, parts, size=sum(1 for _ in table.rows()))

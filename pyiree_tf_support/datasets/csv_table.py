@@ -154,9 +154,14 @@ class Table:
       matrix.append([read_cell(row, column) for column in columns])
     return np.array(matrix, array_dtype)
 
-  def read_labels(self, rows: Sequence[Row], columns: Sequence[int]) -> np.ndarray:
-    """Returns one-hot rows from several columns, or the numbers or names of classes from one."""
-    if len(columns) > 1:
+  def read_labels(
+    self, rows: Sequence[Row], columns: Sequence[int], are_numbers: bool
+  ) -> np.ndarray:
+    """Returns one-hot rows from several columns, or the numbers or names of classes from one.
+
+    Labels that `are_numbers`, as a regression's are, come as a row of floats for each sample.
+    """
+    if are_numbers or len(columns) > 1:
       return self.read(rows, columns, "float64")
     if columns[0] in self.numeric:
       return self.read(rows, columns, "int64")[:, 0]

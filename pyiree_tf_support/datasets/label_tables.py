@@ -17,10 +17,13 @@ _SERIES_HEADER = ["0"]
 _INDEXED_SERIES_HEADER = ["", "0"]
 
 
-def read(path: Path, note: Note) -> LabelFile:
+def read(path: Path, note: Note, are_numbers: bool) -> LabelFile:
   """Reads a table's labels and any column of ids, and marks a first line that may be a header.
 
   Whether that line is one is settled later, when the number of samples is known.
+
+  Args:
+    are_numbers: The labels are quantities, so every column of numbers but the ids holds some.
   """
   table = Table(path, note)
   rows = list(table.rows())
@@ -30,9 +33,13 @@ def read(path: Path, note: Note) -> LabelFile:
     note(notes.LineTakenAsHeader(table.path.name, rows[0].line))
     rows = rows[1:]
     has_header = True
-  id_column = _id_column(table, rows)
+  id_column = _id_column(table, rows, are_numbers)
   other_columns = [column for column in table.columns if column != id_column]
-  labels = table.read_labels(rows, _label_columns(table, rows, other_columns))
+  if are_numbers:
+    columns = [column for column in other_columns if column in table.numeric] or other_columns
+  else:
+    columns = _label_columns(table, rows, other_columns)
+  labels = table.read_labels(rows, columns, are_numbers)
   starts_with_lone_name = labels.dtype == object and labels[0] not in labels[1:]
   first_may_be_header = starts_with_lone_name and not has_header
   found = LabelFile(table.path, labels, first_may_be_header=first_may_be_header)
@@ -48,7 +55,7 @@ def read(path: Path, note: Note) -> LabelFile:
   return dataclasses.replace(found, ids=ids, id_names=id_names)
 
 
-def _id_column(table: Table, rows: Sequence[Row]) -> int | None:
+def _id_column(table: Table, rows: Sequence[Row], are_numbers: bool) -> int | None:
   """Returns the column that holds the samples' ids, or None if the table has only labels.
 
   It is one with a heading such as `id`, or else the first in which no value occurs twice.
@@ -59,12 +66,19 @@ def _id_column(table: Table, rows: Sequence[Row]) -> int | None:
   named = [column for column in candidates if ID_HEADING.fullmatch(table.header[column])]
   if named:
     return _choose_id_column(table, rows, named)
-  if _columns_are_one_hot(table, rows, table.columns):
+  if are_numbers:
+    candidates = [column for column in candidates if not _holds_quantities(table, column)]
+  elif _columns_are_one_hot(table, rows, table.columns):
     return None  # A column of probabilities may have no value twice, and is still no id.
   for column in candidates:
     if _is_unique(rows, column):
       return column
   return None
+
+
+def _holds_quantities(table: Table, column: int) -> bool:
+  """Whether a column has numbers, and is not the index that pandas writes with no heading."""
+  return column in table.numeric and bool(table.header[column])
 
 
 def _choose_id_column(table: Table, rows: Sequence[Row], named: Sequence[int]) -> int:

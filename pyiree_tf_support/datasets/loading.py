@@ -74,7 +74,7 @@ def open_dataset(
   reading = Reading(wanted, note, **options)
   path = labels_file(labels)
   if path is not None:
-    return _open_with_file(data, _labels_in(path, reading.note), reading)
+    return _open_with_file(data, _labels_in(path, reading), reading)
   apart = None
   if isinstance(labels, (str, os.PathLike)):  # It is no file, so it names a column or an array.
     reading = dataclasses.replace(reading, label_key=os.fspath(labels))
@@ -100,12 +100,12 @@ def _open_with_file(
   return sample_ids.matched(dataset, file, labels, reading)
 
 
-def _labels_in(path: Path, note: Note) -> LabelFile:
+def _labels_in(path: Path, reading: Reading) -> LabelFile:
   if path.suffix.lower() not in _TABLE_SUFFIXES:
     return label_files.read(path)
   from pyiree_tf_support.datasets import label_tables  # It is slow to import.
 
-  return label_tables.read(path, note)
+  return label_tables.read(path, reading.note, reading.labels_are_numbers)
 
 
 def is_table(data: Any) -> bool:

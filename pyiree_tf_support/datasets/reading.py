@@ -32,6 +32,7 @@ class Reading:
       for the first sample, and so on.
     numbers_names: Whether to replace labels such as `cat` by class numbers. It is false for a model
       that may give text, whose answers are compared with the names themselves.
+    labels_are_numbers: They are quantities to predict, so a table's are read as floats.
     class_counts: Each number of classes that the model may have. It is empty if that is unknown.
     label_key: The name of the array or the columns of the data set that hold the labels.
     id_names: What the samples' ids may be called, if labels are to be matched by those.
@@ -49,6 +50,7 @@ class Reading:
   wants_labels: bool = True
   has_labels_in_order: bool = False
   numbers_names: bool = True
+  labels_are_numbers: bool = False
   class_counts: Sequence[int] = ()
   label_key: str | None = None
   id_names: Sequence[str] = ()

@@ -23,7 +23,7 @@ from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.testing.case_names import names_of
 from pyiree_tf_support.testing.declared_failures import DeclaredFailures
-from pyiree_tf_support.values.accumulators import Metric
+from pyiree_tf_support.values.own_metrics import Metric
 from pyiree_tf_support.values.tolerance import Tolerance
 
 if TYPE_CHECKING:  # It loads TensorFlow.

@@ -1,7 +1,6 @@
 """The simple metrics. Each takes batches of one output, keeps sums only, and gives results."""
 
 import math
-from collections.abc import Callable, Mapping
 from typing import Protocol
 
 import numpy as np
@@ -9,9 +8,6 @@ import numpy as np
 from pyiree_tf_support.values import dtypes
 from pyiree_tf_support.values.channels import MAX_SNR_DB, decibels
 from pyiree_tf_support.values.output_batch import OutputBatch
-
-# A user's metric. It takes one sample's output from the reference and from the target.
-Metric = Callable[[np.ndarray, np.ndarray], float]
 
 
 class Accumulator(Protocol):
@@ -169,25 +165,3 @@ class ExactAgreement:
     if dtypes.is_inexact(self._totals.dtype):
       return {}
     return {"agreement": self._equal / self._totals.values}
-
-
-class UserMetricMeans:
-  """The mean over the samples of each of the user's own metrics."""
-
-  def __init__(self, metrics: Mapping[str, Metric]) -> None:
-    self._metrics = metrics
-    self._sums = dict.fromkeys(metrics, 0.0)
-    self._samples = 0
-
-  def add(self, batch: OutputBatch) -> None:
-    self.add_rows(batch.given_expected, batch.given_actual)
-
-  def add_rows(self, expected: np.ndarray, actual: np.ndarray) -> None:
-    """Takes samples along the first axis."""
-    for name, metric in self._metrics.items():
-      pairs = zip(expected, actual, strict=True)
-      self._sums[name] += sum(float(metric(*pair)) for pair in pairs)
-    self._samples += len(actual)
-
-  def results(self) -> dict[str, float]:
-    return {name: total / self._samples for name, total in self._sums.items()}

@@ -9,10 +9,8 @@ from pyiree_tf_support.values import dtypes
 from pyiree_tf_support.values.accumulators import (
   Accumulator,
   ExactAgreement,
-  Metric,
   OutputTotals,
   SignalAndNoise,
-  UserMetricMeans,
 )
 from pyiree_tf_support.values.accuracy import Accuracy, OutputAccuracy
 from pyiree_tf_support.values.changes import SampleNamer
@@ -21,6 +19,7 @@ from pyiree_tf_support.values.classes import LostClass
 from pyiree_tf_support.values.origin import UNKNOWN, Origin
 from pyiree_tf_support.values.output_batch import OutputBatch, SampleErrors
 from pyiree_tf_support.values.output_parts import OutputParts
+from pyiree_tf_support.values.own_metrics import Metric, OwnMetrics
 from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
 from pyiree_tf_support.values.variety import ReferenceVariety
 
@@ -68,7 +67,7 @@ class OutputMetrics:
     decides: bool | None = None,
   ) -> None:
     self._tolerance = tolerance
-    self._user_metrics = UserMetricMeans(own)
+    self._user_metrics = OwnMetrics(own)
     self._totals = OutputTotals()
     self._variety = ReferenceVariety(self._totals, origin)
     self._energies = SignalAndNoise(self._totals)
@@ -89,10 +88,17 @@ class OutputMetrics:
     actual: np.ndarray,
     labels: np.ndarray | None,
     name_of: SampleNamer | None = None,
+    any_labels: np.ndarray | None = None,
   ) -> SampleErrors:
-    """Takes samples along the first axis, and returns how far off each one is."""
+    """Takes samples along the first axis, and returns how far off each one is.
+
+    Args:
+      labels: The samples' classes, if this output may have an accuracy.
+      any_labels: Their labels of whatever kind, for the user's own metrics.
+    """
     batch = OutputBatch(expected, actual, labels, self._tolerance, name_of)
-    self._user_metrics.add(batch)  # First, so that nothing is counted if the user's code raises.
+    # First, so that nothing is counted if the user's code raises.
+    self._user_metrics.add(expected, actual, any_labels)
     self._totals.add(batch)  # The rest read the totals.
     self._variety.add(batch)
     for accumulator in self._built_in:

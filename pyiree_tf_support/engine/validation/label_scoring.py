@@ -14,8 +14,8 @@ from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.scoring import Score
 from pyiree_tf_support.engine.validation.target import TargetAnswer, ValidationTarget
 from pyiree_tf_support.values import dtypes
-from pyiree_tf_support.values.accumulators import UserMetricMeans
 from pyiree_tf_support.values.output_batch import SampleErrors
+from pyiree_tf_support.values.own_metrics import OwnMetrics
 
 
 class LabelScore(Score):
@@ -33,15 +33,13 @@ class LabelScore(Score):
     self._own_names = list(request.metrics)
     self.basis = Basis.LABELS
     self.requirements = list(stated)  # A backend's own tolerance has nothing to apply to.
-    self._means: dict[str, UserMetricMeans] = collections.defaultdict(
-      lambda: UserMetricMeans(request.metrics)
-    )
+    self._own: dict[str, OwnMetrics] = collections.defaultdict(lambda: OwnMetrics(request.metrics))
 
   def add(self, call: Call, expected: Outputs, answer: TargetAnswer) -> None:
     """Scores one batch. The user's own metrics get each sample's label as what is expected."""
     if call.samples.labels is not None:
       for name, output in answer.outputs.items():
-        self._means[name].add_rows(call.samples.labels, call.rows(name, output))
+        self._own[name].add(call.samples.labels, call.rows(name, output), call.samples.labels)
     own = {name: _without_nan(output) for name, output in answer.outputs.items()}
     super().add(call, own, answer)
 
@@ -60,7 +58,7 @@ class LabelScore(Score):
     if output.accuracy:
       figures["accuracy"] = output.accuracy.results()["accuracy"]
       figures["worst_class_accuracy"] = output.accuracy.worst_class_accuracy
-    return figures | self._means[name].results()
+    return figures | self._own[name].results()
 
 
 def _without_nan(output: np.ndarray) -> np.ndarray:

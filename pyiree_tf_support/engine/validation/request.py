@@ -9,7 +9,8 @@ from pyiree_tf_support.engine.pass_rule import requirements
 from pyiree_tf_support.engine.pass_rule.requirements import Requirement
 from pyiree_tf_support.engine.tasks import kinds
 from pyiree_tf_support.support.errors import UsageError
-from pyiree_tf_support.values.accumulators import Metric
+from pyiree_tf_support.values import own_metrics
+from pyiree_tf_support.values.own_metrics import Metric
 from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
 
 # Each job is a process for each file, with a few open files of ours. Many more would run out.
@@ -64,6 +65,7 @@ class Request:
   def check(self) -> None:
     """Refuses what is bad use whatever the model is."""
     self.requirements()
+    own_metrics.check(self.metrics)
     size = self.batch_size
     if size is not None and not (hasattr(size, "__index__") and size > 0):
       raise UsageError(f"The batch size must be a whole number above zero, not {size!r}.")

@@ -67,6 +67,7 @@ class SampleSource:
     specs = self._specs
     own_names = _names_of(specs.inputs)
     only_classifies = all(task.name == kinds.CLASSIFICATION for task in self._request.tasks())
+    takers = {task.name for task in self._request.tasks() if task.wants_labels}
     dataset, labels_apart = loading.open_dataset(
       data,
       labels,
@@ -78,6 +79,7 @@ class SampleSource:
       decoder=self._decoder,
       wants_labels=is_scored,
       numbers_names=not specs.may_give_text,  # Text is compared with the names as they are.
+      labels_are_numbers=takers == {"regression"},
       class_counts=_class_counts(specs.outputs) if only_classifies else [],
       # An array may also be named `method.input`, for a data set that several methods share.
       aliases={f"{specs.name}.{name}": name for name in own_names},

@@ -194,7 +194,9 @@ class Score:
         self.worst[name] = WorstSamples(name)
       expected_rows, actual_rows = all_expected[name], all_actual[name]
       labels = call.samples.labels if self._may_have_an_accuracy(name) else None
-      errors = self.outputs[name].add(expected_rows, actual_rows, labels, name_of)
+      errors = self.outputs[name].add(
+        expected_rows, actual_rows, labels, name_of, any_labels=call.samples.labels
+      )
       errors = self._ranked(name, errors)
       self.worst[name].add(call.samples, errors, expected_rows, actual_rows)
       if self.first_wrong is None and errors.is_wrong.any():

@@ -23,6 +23,7 @@ from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.support.errors import Status, UsageError
 from pyiree_tf_support.support.progress import Progress
+from pyiree_tf_support.values import own_metrics
 
 
 class Interrupted(KeyboardInterrupt):
@@ -130,7 +131,9 @@ class Validator:
       def after_batch(batch: Samples) -> None:
         for score in self._scores:
           is_first_batch = score.samples == len(batch)
-          if is_first_batch:  # A long run should not end on bad use that its start showed.
+          # A long run should not end on bad use that its start showed. But a user's score over
+          # the whole data set may raise on a part of it.
+          if is_first_batch and not own_metrics.keep_state(self._request.metrics):
             self._require_computable(score, has_ended=False)
         bar.update(len(batch))
 
