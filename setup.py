@@ -61,7 +61,12 @@ SHARED = dict(
     "console_scripts": ["pyiree-tf = pyiree_tf_support.cli.main:run"],
     "pytest11": ["pyiree_tf_support = pyiree_tf_support.testing.pytest_plugin"],
   },
-  extras_require={"keras2": ["tf_keras"], "micro": ["tflite-micro>=0.dev20261023182759"]},
+  extras_require={
+    "detection": ["pycocotools>=2.0.8"],
+    "keras2": ["tf_keras"],
+    "micro": ["tflite-micro>=0.dev20261023182759"],
+    "sound": ["soundfile>=0.12"],
+  },
 )
 
 if __name__ == "__main__":

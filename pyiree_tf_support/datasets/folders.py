@@ -79,7 +79,7 @@ def _note_order(root: Path, files: Sequence[Path], reading: Reading) -> None:
       return
 
 
-def _visible_files(root: Path) -> list[Path]:
+def visible_files(root: Path) -> list[Path]:
   """Returns the files that are not hidden, with `2.png` before `10.png`."""
 
   def refuse(error: OSError) -> None:
@@ -105,7 +105,7 @@ def _is_hidden(name: str) -> bool:
 
 def _sample_files(root: Path, labels_file: Path | None, reading: Reading) -> list[Path]:
   """Returns a folder's arrays or its images. It may not hold both."""
-  found = _visible_files(root)
+  found = visible_files(root)
   if labels_file is not None:
     found = [path for path in found if not path.samefile(labels_file)]
   arrays = [path for path in found if path.suffix.lower() in _ARRAYS]

@@ -37,7 +37,7 @@ class ImageReader:
       raise UsageError(
         f"An image is one input, but the model takes {len(wanted)}. Give a .npz file."
       )
-    self._shape = _image_shape(wanted[0].shape if wanted else None)
+    self._shape = image_shape(wanted[0].shape if wanted else None)
     takes_bytes = bool(wanted) and wanted[0].dtype == "uint8"
     if reading.scaling is None and not takes_bytes:
       raise UsageError(pixel_scaling.ASK_FOR_RANGE)
@@ -105,7 +105,7 @@ def _neighbours(old_size: int, new_size: int) -> tuple[np.ndarray, np.ndarray, n
   return before, after, centres - np.floor(centres)
 
 
-def _image_shape(shape: Sequence[int | None] | None) -> _ImageShape:
+def image_shape(shape: Sequence[int | None] | None) -> _ImageShape:
   """Tells from an input's last three sizes where its channels are."""
   shape = shape or (None, None, 3)
   if len(shape) >= 3:

@@ -72,6 +72,9 @@ def open_dataset(
     options: The other fields of a `Reading`.
   """
   reading = Reading(wanted, note, **options)
+  with_boxes = _open_with_boxes(data, labels, reading)
+  if with_boxes is not None:
+    return with_boxes
   path = labels_file(labels)
   if path is not None:
     return _open_with_file(data, _labels_in(path, reading.note), reading)
@@ -82,6 +85,30 @@ def open_dataset(
     apart = _as_labels(labels)
     reading = dataclasses.replace(reading, wants_labels=False, has_labels_in_order=True)
   return class_numbers.for_names(_open(data, reading), apart, reading)
+
+
+def _open_with_boxes(
+  data: Any, labels: Any, reading: Reading
+) -> tuple[Dataset, np.ndarray | None] | None:
+  """Does what `open_dataset` does if the labels are COCO's or YOLO's, and else returns None."""
+  if not isinstance(labels, (str, os.PathLike)) or not os.fspath(labels):
+    return None
+  path = Path(labels).expanduser()
+  reading = dataclasses.replace(reading, wants_labels=False)
+  if path.is_file() and path.suffix.lower() == ".json":
+    from pyiree_tf_support.datasets import coco_files
+
+    names, boxes = coco_files.read(path)
+    file = LabelFile(path, boxes, ids=names, id_names=("file_name",))
+    reading = dataclasses.replace(reading, id_names=file.id_names)
+    return sample_ids.matched(_open(data, reading, path), file, boxes, reading)
+  if path.is_dir():
+    from pyiree_tf_support.datasets import yolo_files
+
+    files = yolo_files.files_in(path)
+    if files:
+      return yolo_files.labelled(_open(data, reading), path, files, reading.note)
+  return None
 
 
 def _open_with_file(

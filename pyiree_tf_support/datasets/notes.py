@@ -69,6 +69,13 @@ class LabelsMatchedInOrder(Fact):
   file: str
 
 
+class ImagesHadNoBoxFile(Fact):
+  """So many images have no YOLO text file, which means that they have no objects."""
+
+  count: int
+  example: str
+
+
 class LabelsMatchedById(Fact):
   """Labels were matched by the samples' array `key`, or with None by their files' names."""
 

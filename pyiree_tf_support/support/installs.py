@@ -21,6 +21,8 @@ _PACKAGE_BY_MODULE = {
   "packaging": "packaging",
   "PIL": "pillow",
   "psutil": "psutil",
+  "pycocotools": "pycocotools",
+  "soundfile": "soundfile",
   "tensorflow": "tensorflow",
   "tqdm": "tqdm",
 }

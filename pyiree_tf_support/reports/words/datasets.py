@@ -64,6 +64,14 @@ def _labels_matched_in_order(fact: notes.LabelsMatchedInOrder) -> Iterator[str]:
 
 
 @words_for.register
+def _images_had_no_box_file(fact: notes.ImagesHadNoBoxFile) -> Iterator[str]:
+  yield (
+    f"Images with no text file of boxes were taken to have no objects: {fact.count:,}, such as "
+    f"{fact.example}."
+  )
+
+
+@words_for.register
 def _labels_matched_by_id(fact: notes.LabelsMatchedById) -> Iterator[str]:
   by = "file name" if fact.key is None else fact.key
   yield f"The labels of {fact.file} were matched to the samples by {by}."

@@ -1,0 +1,1 @@
+"""The parts of the detection task: reading boxes from outputs, and matching them by overlap."""
