@@ -15,6 +15,7 @@ from pyiree_tf_support.reports.words import (  # noqa: F401  Importing each fill
   microcontrollers,
   references,
   runtimes,
+  tasks,
   undecided,
   validations,
   weights,
@@ -28,7 +29,14 @@ __all__ = ["explained", "lines_of", "sentence"]
 
 def load_other_words() -> None:
   """Adds the words that a file which passes does not need. Their facts are slow to import."""
-  from pyiree_tf_support.reports.words import comparisons, detections, models, searches  # noqa: F401
+  from pyiree_tf_support.reports.words import (  # noqa: F401
+    comparisons,
+    detections,
+    embeddings,
+    models,
+    regressions,
+    searches,
+  )
 
 
 @words_for.register
