@@ -31,6 +31,7 @@ def load_other_words() -> None:
   """Adds the words that a file which passes does not need. Their facts are slow to import."""
   from pyiree_tf_support.reports.words import (  # noqa: F401
     comparisons,
+    detections,
     embeddings,
     models,
     regressions,
