@@ -1,0 +1,61 @@
+"""Masks as labels, from a folder with a PNG file for each sample."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import numpy as np
+
+from pyiree_tf_support.datasets import folders
+from pyiree_tf_support.datasets.label_files import LabelFile
+from pyiree_tf_support.support.errors import UsageError
+
+# What a mask's name often adds to its image's, as in `7_mask.png`.
+_ENDING = re.compile(r"[_.-](mask|seg|segmentation|label|gt)$", re.IGNORECASE)
+
+
+@dataclasses.dataclass(frozen=True)
+class MaskFile:
+  """One sample's label, which is read only when the sample is scored."""
+
+  path: Path
+
+  def read(self) -> np.ndarray:
+    """Returns each pixel's class: its index in a palette, or its level of grey."""
+    from PIL import Image
+
+    try:
+      with Image.open(self.path) as image:
+        pixels = np.atleast_3d(np.asarray(image))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+      raise UsageError(f"Cannot read {self.path} ({error}). Save it again.") from None
+    is_coloured = pixels.shape[2] >= 3 and np.any(pixels[..., :3] != pixels[..., :1])
+    if is_coloured:
+      raise UsageError(
+        f"{self.path} has RGB colours, and nothing says which class each stands for. Save the "
+        "masks as grey or palette PNG files whose pixels are the classes' numbers."
+      )
+    return pixels[..., 0]
+
+
+def in_folder(labels: object, dataset: object) -> LabelFile | None:
+  """Returns the masks, each with its image's name, if `labels` is a folder with PNG files."""
+  if not isinstance(labels, (str, Path)) or not str(labels):
+    return None
+  root = Path(labels).expanduser()
+  if not root.is_dir():
+    return None
+  paths = [path for path in folders.visible_files(root) if path.suffix.lower() == ".png"]
+  if not paths:
+    return None
+  if isinstance(dataset, (str, Path)) and Path(dataset).expanduser().resolve() == root.resolve():
+    raise UsageError(f"{root} is given for samples and masks. Give the masks a folder of their own.")
+  names = [_ENDING.sub("", str(path.relative_to(root).with_suffix(""))) for path in paths]
+  return LabelFile(root, np.array([MaskFile(path) for path in paths]), ids=names)
+
+
+def resized(mask: np.ndarray, height: int, width: int) -> np.ndarray:
+  """Returns the pixel that is nearest to each new centre, as `tf.image.resize` finds it."""
+  rows = (2 * np.arange(height) + 1) * mask.shape[0] // (2 * height)
+  columns = (2 * np.arange(width) + 1) * mask.shape[1] // (2 * width)
+  return mask[np.ix_(rows, columns)]
