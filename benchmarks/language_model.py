@@ -12,8 +12,9 @@ import numpy as np
 import tensorflow as tf
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
-from two_files import PEER_PACKAGES
 
+# The quantiser pins an older LiteRT, and runs on ours. So only what it lacks is installed beside it.
+QUANTIZER_PACKAGES = ("ai-edge-quantizer==0.10.0", "immutabledict==4.3.1")
 REPOSITORY = "distilbert/distilgpt2"
 # How many tokens a call takes.
 LENGTH = 12
@@ -94,7 +95,7 @@ def prepare(folder):
     (folder / "float.tflite").write_bytes(converted)
   if not (folder / "int4.tflite").exists():
     if not (folder / "peer").exists():
-      install = ["-m", "pip", "install", "--no-deps", "--target=peer", *PEER_PACKAGES]
+      install = ["-m", "pip", "install", "--no-deps", "--target=peer", *QUANTIZER_PACKAGES]
       subprocess.run([sys.executable, *install], cwd=folder, check=True)
     subprocess.run([sys.executable, "-c", QUANTIZE], cwd=folder, check=True)
 

@@ -14,6 +14,8 @@ from pyiree_tf_support.support.errors import UsageError
 
 _ARRAYS = (".npy", ".npz")
 _SPLITS = ("train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing")
+_IMAGE_FOLDERS = ("image", "images", "img", "imgs", "jpegimages")
+_MASK_FOLDERS = ("mask", "masks", "labels", "annotations", "segmentationclass", "trimaps")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +81,7 @@ def _note_order(root: Path, files: Sequence[Path], reading: Reading) -> None:
       return
 
 
-def _visible_files(root: Path) -> list[Path]:
+def visible_files(root: Path) -> list[Path]:
   """Returns the files that are not hidden, with `2.png` before `10.png`."""
 
   def refuse(error: OSError) -> None:
@@ -105,8 +107,11 @@ def _is_hidden(name: str) -> bool:
 
 def _sample_files(root: Path, labels_file: Path | None, reading: Reading) -> list[Path]:
   """Returns a folder's arrays or its images. It may not hold both."""
-  found = _visible_files(root)
-  if labels_file is not None:
+  found = visible_files(root)
+  if labels_file is not None and labels_file.is_dir():
+    labels = {path.resolve() for path in visible_files(labels_file)}
+    found = [path for path in found if path.resolve() not in labels]
+  elif labels_file is not None:
     found = [path for path in found if not path.samefile(labels_file)]
   arrays = [path for path in found if path.suffix.lower() in _ARRAYS]
   pictures = [path for path in found if path.suffix.lower() in images.SUFFIXES]
@@ -136,10 +141,23 @@ def _subfolder_numbers(root: Path, files: Sequence[Path], reading: Reading) -> N
     raise UsageError(f"{unlabelled} has no label, unlike the rest. Move it into a subfolder.")
   names = [path.name for path in root.iterdir() if path.is_dir() and not _is_hidden(path.name)]
   if reading.class_order is None:  # By giving an order, the user says that they are classes.
+    _refuse_masks(root, names)
     _refuse_splits(root, names, places)
   if len(names) == 1 and not names[0].isdecimal():
     return Numbering({})  # A lone subfolder such as `images` is only where the files are kept.
   return class_numbers.number(names, reading, "subfolders")
+
+
+def _refuse_masks(root: Path, names: Sequence[str]) -> None:
+  """Refuses subfolders such as `images` and `masks`, which are samples and their labels."""
+  pictures = [name for name in names if name.lower() in _IMAGE_FOLDERS]
+  masks = [name for name in names if name.lower() in _MASK_FOLDERS]
+  if pictures and masks:
+    raise UsageError(
+      f"{root / masks[0]} seems to hold labels, and not samples. Give --dataset "
+      f"{root / pictures[0]} and --labels {root / masks[0]}. If they are classes, say so with "
+      "--class_order text."
+    )
 
 
 def _refuse_splits(root: Path, names: Sequence[str], places: Sequence[Sequence[str]]) -> None:

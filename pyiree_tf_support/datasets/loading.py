@@ -15,6 +15,7 @@ from pyiree_tf_support.datasets import (
   in_memory,
   input_files,
   label_files,
+  masks,
   pixel_scaling,
   sample_ids,
 )
@@ -75,6 +76,11 @@ def open_dataset(
   path = labels_file(labels)
   if path is not None:
     return _open_with_file(data, _labels_in(path, reading.note), reading)
+  mask_files = masks.in_folder(labels, data.path if isinstance(data, ImageFolder) else data)
+  if mask_files is not None:
+    reading = dataclasses.replace(reading, wants_labels=False)
+    dataset = _open(data, reading, mask_files.path)
+    return sample_ids.matched(dataset, mask_files, mask_files.labels, reading)
   apart = None
   if isinstance(labels, (str, os.PathLike)):  # It is no file, so it names a column or an array.
     reading = dataclasses.replace(reading, label_key=os.fspath(labels))

@@ -45,12 +45,16 @@ def in_folder(labels: object, dataset: object) -> LabelFile | None:
   root = Path(labels).expanduser()
   if not root.is_dir():
     return None
-  paths = [path for path in folders.visible_files(root) if path.suffix.lower() == ".png"]
-  if not paths:
-    return None
-  if isinstance(dataset, (str, Path)) and Path(dataset).expanduser().resolve() == root.resolve():
-    raise UsageError(f"{root} is given for samples and masks. Give the masks a folder of their own.")
-  names = [_ENDING.sub("", str(path.relative_to(root).with_suffix(""))) for path in paths]
+  found = folders.visible_files(root)
+  paths = [path for path in found if path.suffix.lower() == ".png"]
+  if not paths or any(path.with_suffix(".txt").exists() for path in paths):
+    return None  # Images with text files beside them are a detector's.
+  if isinstance(dataset, (str, Path)):
+    if Path(dataset).expanduser().resolve().is_relative_to(root.resolve()):
+      raise UsageError(f"{root} holds the samples too. Give the masks a folder of their own.")
+  names = [str(path.relative_to(root).with_suffix("")) for path in paths]
+  if all(_ENDING.search(name) for name in names):
+    names = [_ENDING.sub("", name) for name in names]
   return LabelFile(root, np.array([MaskFile(path) for path in paths]), ids=names)
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
@@ -130,6 +131,11 @@ class _Index:
       without_folders = _normalize_id(posixpath.basename(name))
       if without_folders in self._rows:
         return self._rows[without_folders]
+    if os.path.isdir(self.file):
+      raise UsageError(
+        f"{self.file} has no one file for the sample {sample!r}. It has {some_of(self._ids)}. Give "
+        "each sample's labels the name of the sample."
+      )
     raise UsageError(
       f"{self.file} has no one row for the sample {sample!r}. Its ids are {some_of(self._ids)}. "
       "Give each sample one row, or leave out the ids to go by order."

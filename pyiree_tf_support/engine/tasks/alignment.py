@@ -59,11 +59,13 @@ class Alignment:
     self._readings: dict[str, _Reading] = collections.defaultdict(_Reading)
     self._last_chosen = np.zeros(0, int)
     self._last_labels = np.zeros(0, int)
+    self._has_label_0 = False
     self._misses = 0
     self._changed_labels = 0
 
   def add(self, chosen: np.ndarray, labels: np.ndarray) -> None:
     """Takes one sample's classes as two vectors. A negative label is ignored."""
+    self._has_label_0 |= bool(np.any(labels == 0))
     self._try(_FROM_1, chosen, labels, other=chosen + 1)
     if self._is_text:
       self._try(_AHEAD, chosen[:-1], labels[:-1], other=chosen[1:])
@@ -91,6 +93,8 @@ class Alignment:
   def require_sound(self, is_of_reference: bool) -> None:
     """Raises if a slip explains the labels. A target alone that only guesses may be ruined."""
     better = [slip for slip, reading in self._readings.items() if reading.is_better]
+    if self._has_label_0 and _FROM_1 in better:
+      better.remove(_FROM_1)
     if better:
       raise UsageError(max(better, key=lambda slip: self._readings[slip].hits))
     # A video's frames have nearly the same masks, so a neighbour's fit as well for a good reason.

@@ -32,11 +32,12 @@ _LEAST_CLASS = 64
 _KEPT = 0.5
 # An output is suggested as masks only if it has this many rows and columns.
 _LEAST_SIDE = 16
-# The rows of `_Overlaps.sums`: each class's pixels in the truth, and then for each side, those in
-# both it and the truth, and those in either.
+# The row of `_Overlaps.sums` that has each class's pixels in the truth.
 _TRUTH = 0
-_TARGET = 1  # As above.
-_REFERENCE = 3  # As above.
+# The row with those in both the truth and the target's masks. The next has those in either.
+_TARGET = 1
+# The first of two such rows for the reference, which only labels have.
+_REFERENCE = 3
 
 
 def _ious(sums: np.ndarray, side: int) -> np.ndarray:

@@ -32,6 +32,7 @@ def load_other_words() -> None:
   from pyiree_tf_support.reports.words import (  # noqa: F401
     comparisons,
     embeddings,
+    masks_and_tokens,
     models,
     regressions,
     searches,
