@@ -33,6 +33,7 @@ def load_other_words() -> None:
     comparisons,
     detections,
     embeddings,
+    masks_and_tokens,
     models,
     regressions,
     searches,
