@@ -318,9 +318,12 @@ def it_clears_the_floors(grounds: Grounds, name: str) -> Iterator[Objection]:
 def no_part_of_the_task_is_lost(grounds: Grounds, task: TaskFindings) -> Sequence[Objection]:
   """Line 4 for a task's own parts. A requirement on the worst class takes its place."""
   stated = [each for name in task.outputs for each in grounds.requirements_on(name)]
-  on_parts = [each for each in stated if each.is_on_parts]
-  if any(each.is_of_a_task or not task.replaces_elements for each in on_parts):
+  if not task.replaces_elements and any(each.is_on_parts for each in stated):
     return ()
+  for each in grounds.requirements:
+    is_the_tasks = each.metric in task.figures and each.may_be_for(task.lead)
+    if each.is_on_parts and is_the_tasks and each.is_upper == each.metric.endswith("_drop"):
+      return ()
   return task.lost_parts
 
 

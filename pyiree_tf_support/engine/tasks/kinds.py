@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib
-import importlib.util
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -124,6 +123,6 @@ def directions(choices: Iterable[TaskChoice]) -> dict[str, bool]:
 def suggestion(setup: TaskSetup) -> str | None:
   """Returns the name of the task whose outputs these look like, if there is one."""
   for name in _SUGGESTED:
-    if importlib.util.find_spec(f"{__package__}.{name}") and class_of(name).looks_like(setup):
+    if class_of(name).looks_like(setup):
       return name
   return None
