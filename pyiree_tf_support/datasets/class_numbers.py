@@ -4,6 +4,7 @@ A classifier gives a score for each class by position, and does not say which po
 the names must be numbered as they were in training, or its accuracy comes out wrong.
 """
 
+import collections
 import dataclasses
 import re
 import unicodedata
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.datasets import notes
+from pyiree_tf_support.datasets import file_metadata, metadata_facts, notes
 from pyiree_tf_support.datasets.dataset import Dataset, Part, peek, some_of
 from pyiree_tf_support.datasets.reading import Reading
 from pyiree_tf_support.support.errors import UsageError
@@ -32,7 +33,7 @@ class Numbering:
   Attributes:
     numbers: Such as `{"cat": 0, "dog": 1}`, or `{"3": 3, "7": 7}` for names that are digits.
     classes: The names, in the order that numbered them. It is empty if each name was read as a
-      number, and so no order was needed.
+      number or found in a file's metadata, and so no order was needed.
   """
 
   numbers: Mapping[str, int]
@@ -47,12 +48,68 @@ def by_number(name: str) -> str:
 def number(names: Collection[str], reading: Reading, what: str) -> Numbering:
   """Gives each class name a number, and notes for the user how that was done.
 
-  There are two ways. Text order is Python's `sorted`, as in Keras: `10` before `2`, and `Zebra`
-  before `ant`. By number, `2` is class 2, and `class_2` is before `class_10`. If the two ways
-  disagree, the user must have chosen one with `--class_order`.
+  A file's own list of classes decides, if it has all the names and the user has chosen no order.
 
   Args:
     what: What messages call the names, such as `subfolders`.
+  """
+  own = file_metadata.first_with_names(reading.metadata)
+  if own is None:
+    return _number_by_sorting(names, reading, what)
+  listed = _places_in(own.class_names, names)
+  unlisted = tuple(sorted(set(names) - set(listed)))
+  if not unlisted and reading.class_order is None:
+    shown = tuple(listed.items())[:_CLASSES_SHOWN]
+    reading.note(metadata_facts.ClassesNumberedByFile(own.file, what, shown))
+    return Numbering(listed)
+  numbering = _number_by_sorting(names, reading, what)
+  moved = next((name for name in listed if listed[name] != numbering.numbers[name]), None)
+  if moved is not None and reading.class_order is None:
+    raise UsageError(
+      f"The metadata of {own.file} has no one class for these {what}: {some_of(unlisted)}. Sorting "
+      f"would make {moved!r} class {numbering.numbers[moved]}, which is {listed[moved]} there. Name "
+      f"them as it does ({some_of(own.class_names):.200}), or sort them with --class_order text."
+    )
+  if moved is not None:
+    reading.note(
+      metadata_facts.OtherClassOrderStated(
+        own.file, name=moved, stated_number=numbering.numbers[moved], own_number=listed[moved]
+      )
+    )
+  elif unlisted and numbering.classes:
+    reading.note(metadata_facts.NamesNotInFile(own.file, what, unlisted))
+  return numbering
+
+
+def are_listed(names: Collection[str], reading: Reading) -> bool:
+  """Whether a file's own list of classes is to number these names."""
+  own = file_metadata.first_with_names(reading.metadata)
+  if own is None or reading.class_order is not None:
+    return False
+  return len(_places_in(own.class_names, names)) == len(names)
+
+
+def _places_in(classes: Sequence[str], names: Collection[str]) -> dict[str, int]:
+  """Returns the number of each name that is just one of the classes: exactly, or else loosely."""
+  exact = collections.defaultdict(list)
+  loose = collections.defaultdict(list)
+  for place, name in enumerate(classes):
+    exact[name].append(place)
+    loose[_loosely(name)].append(place)
+  found = {name: exact.get(name) or loose.get(_loosely(name), []) for name in sorted(names)}
+  return {name: places[0] for name, places in found.items() if len(places) == 1}
+
+
+def _loosely(name: str) -> str:
+  """Makes `Sea lion` and `sea_lion` one name, in either encoding of an accent."""
+  return unicodedata.normalize("NFKC", name).casefold().replace("_", " ").strip()
+
+
+def _number_by_sorting(names: Collection[str], reading: Reading, what: str) -> Numbering:
+  """Numbers the names in one of two ways. If those disagree, `--class_order` must choose.
+
+  Text order is Python's `sorted`, as in Keras: `10` before `2`, and `Zebra` before `ant`. By
+  number, `2` is class 2, and `class_2` is before `class_10`.
   """
   in_text_order = sorted(names)
   as_text = _number_from_zero(in_text_order)
@@ -123,7 +180,8 @@ def _number_labels_in_dataset(dataset: Dataset, reading: Reading) -> Dataset:
   if first is None or not _are_names(first.labels):
     return dataset
   names = _distinct_names(part.labels for part in dataset.parts())
-  if reading.label_key is None and not _count_fits_model(names, reading):
+  are_classes = _count_fits_model(names, reading) or are_listed(names, reading)
+  if reading.label_key is None and not are_classes:
     # Nobody said that the `y` of a pair `(x, y)` holds classes, and it may be a caption.
     return dataset
   numbering = _number_names(names, reading)
@@ -159,7 +217,7 @@ def _number_names(names: Collection[str], reading: Reading) -> Numbering:
   if "" in names:
     raise UsageError("One of the labels is empty. Give each sample the name of its class.")
   # If the model's number of classes is known, that shows below whether `A` and `a` are two.
-  if not reading.class_counts:
+  if not reading.class_counts and not are_listed(names, reading):
     _refuse_lookalikes(names)
   numbering = number(names, reading, "class names")
   is_numbered_by_order = bool(numbering.classes)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pyiree_tf_support.datasets.pixel_scaling import PixelScaling
 from pyiree_tf_support.support.facts import Fact
 
 # Tells the user of a choice that was made for them.
@@ -53,6 +54,7 @@ class Dataset:
     part_count: The number of parts, where it is known and they may each be a batch.
     classes: The names behind the labels 0, 1 and so on, if only their order has numbered them.
     holds_images: Its samples are image files, which are scaled as they are read.
+    scaling: What was applied to those, if anything.
   """
 
   name: str
@@ -61,6 +63,7 @@ class Dataset:
   classes: Sequence[str] = ()
   part_count: int | None = None
   holds_images: bool = False
+  scaling: PixelScaling | None = None
 
   @property
   def sample_count(self) -> int | None:

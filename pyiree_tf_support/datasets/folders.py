@@ -3,8 +3,10 @@
 import dataclasses
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from pyiree_tf_support.datasets import class_numbers, images, in_memory, input_files, notes
 from pyiree_tf_support.datasets.class_numbers import Numbering
@@ -13,6 +15,8 @@ from pyiree_tf_support.datasets.reading import Reading
 from pyiree_tf_support.support.errors import UsageError
 
 _ARRAYS = (".npy", ".npz")
+_SOUNDS = (".flac", ".wav")
+_VIDEOS = (".avi", ".mkv", ".mov", ".mp4", ".webm")
 _SPLITS = ("train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing")
 
 
@@ -35,7 +39,8 @@ def dataset_of(root: Path, reading: Reading, labels_file: Path | None) -> Datase
   """Returns a folder's files as samples. `labels_file` may lie among them, and is left out."""
   files = _sample_files(root, labels_file, reading)
   holds_images = files[0].suffix.lower() in images.SUFFIXES
-  if holds_images and reading.label_key:
+  holds_sounds = files[0].suffix.lower() in _SOUNDS
+  if (holds_images or holds_sounds) and reading.label_key:
     raise UsageError(
       f"The labels {reading.label_key!r} are no file. Leave them out to use the subfolders."
     )
@@ -45,11 +50,16 @@ def dataset_of(root: Path, reading: Reading, labels_file: Path | None) -> Datase
   if reading.has_labels_in_order:
     _note_order(root, files, reading)
   image_reader = images.ImageReader(reading) if holds_images else None
+  read_one: Callable[[Path], np.ndarray] | None = image_reader.read if image_reader else None
+  if holds_sounds:
+    from pyiree_tf_support.datasets import sounds  # Few runs need it.
+
+    read_one = sounds.SoundReader(root, files, reading).read
 
   def parts() -> Iterator[Part]:
     for path in files:
-      if image_reader is not None:
-        part = Part({0: image_reader.read(path)}, many=False)
+      if read_one is not None:
+        part = Part({0: read_one(path)}, many=False)
       else:
         part = in_memory.part_of(input_files.arrays_in(path), reading, many=None)
       name = path.relative_to(root)
@@ -62,8 +72,9 @@ def dataset_of(root: Path, reading: Reading, labels_file: Path | None) -> Datase
     parts,
     size=len(files),
     classes=subfolders.classes,
-    part_count=len(files),
+    part_count=None if holds_sounds else len(files),  # A clip is never a batch.
     holds_images=holds_images,
+    scaling=image_reader.scaling if image_reader else None,
   )
 
 
@@ -104,7 +115,10 @@ def _is_hidden(name: str) -> bool:
 
 
 def _sample_files(root: Path, labels_file: Path | None, reading: Reading) -> list[Path]:
-  """Returns a folder's arrays or its images. It may not hold both."""
+  """Returns a folder's arrays, its images or its sounds.
+
+  Sounds give way to as many arrays or images, which may be the features that were made of them.
+  """
   found = _visible_files(root)
   if labels_file is not None:
     found = [path for path in found if not path.samefile(labels_file)]
@@ -114,8 +128,14 @@ def _sample_files(root: Path, labels_file: Path | None, reading: Reading) -> lis
   if arrays and pictures:
     raise UsageError(f"{root} holds both arrays and images. {advice}")
   files = arrays or pictures
+  clips = [path for path in found if path.suffix.lower() in _SOUNDS]
+  if files and len(clips) > len(files):
+    raise UsageError(f"{root} holds both sounds and {files[0].relative_to(root)}. {advice}")
+  files = files or clips
   if not files:
-    raise UsageError(f"{root} holds no .npy, .npz or image file. {advice}")
+    if any(path.suffix.lower() in _VIDEOS for path in found):
+      advice = "Save each video's frames as a .npy file, and give your loop over them with --run."
+    raise UsageError(f"{root} holds no .npy, .npz, image, .wav or .flac file. {advice}")
   others = sorted(set(found) - set(files))
   if others:
     reading.note(notes.FilesHeldNoSample(str(root), len(others), example=others[0].name))
@@ -137,7 +157,7 @@ def _subfolder_numbers(root: Path, files: Sequence[Path], reading: Reading) -> N
   names = [path.name for path in root.iterdir() if path.is_dir() and not _is_hidden(path.name)]
   if reading.class_order is None:  # By giving an order, the user says that they are classes.
     _refuse_splits(root, names, places)
-  if len(names) == 1 and not names[0].isdecimal():
+  if len(names) == 1 and not names[0].isdecimal() and not class_numbers.are_listed(names, reading):
     return Numbering({})  # A lone subfolder such as `images` is only where the files are kept.
   return class_numbers.number(names, reading, "subfolders")
 

@@ -39,8 +39,11 @@ class ImageReader:
       )
     self._shape = _image_shape(wanted[0].shape if wanted else None)
     takes_bytes = bool(wanted) and wanted[0].dtype == "uint8"
-    if reading.scaling is None and not takes_bytes:
-      raise UsageError(pixel_scaling.ASK_FOR_RANGE)
+    self.scaling = reading.scaling
+    if self.scaling is None and not takes_bytes:
+      self.scaling = reading.default_scaling
+      if self.scaling is None:
+        raise UsageError(pixel_scaling.ASK_FOR_RANGE)
 
   def read(self, path: Path) -> np.ndarray:
     """Returns an image at the input's size, with its scaling and its order of axes."""
@@ -50,8 +53,8 @@ class ImageReader:
     if (height, width) != pixels.shape[:2]:
       self._reading.note(notes.ImagesResized())
       pixels = resized(pixels, height, width)
-    if self._reading.scaling:
-      pixels = self._reading.scaling.apply(pixels)
+    if self.scaling:
+      pixels = self.scaling.apply(pixels)
     else:
       pixels = pixels.round().astype(np.uint8)
     return np.einsum(f"hwc->{self._shape.axes}", pixels)

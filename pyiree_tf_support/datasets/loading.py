@@ -28,7 +28,7 @@ from pyiree_tf_support.values import structure
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _SUFFIXES = (".npy", ".npz", *_TABLE_SUFFIXES)
-_FORMS = "Give a .npy, .npz or .csv file, a folder of arrays or images, or file.py:name."
+_FORMS = "Give a .npy, .npz or .csv file, a folder of arrays, images or sounds, or file.py:name."
 
 
 def locate(given: str | os.PathLike[str]) -> tuple[Path, str]:

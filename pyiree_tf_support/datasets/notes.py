@@ -52,7 +52,7 @@ class FilesNotInTextOrder(Fact):
 
 
 class FilesHeldNoSample(Fact):
-  """Some files in a folder of samples are neither arrays nor images."""
+  """Some files in a folder of samples are not of their kind."""
 
   folder: str
   count: int
@@ -61,6 +61,13 @@ class FilesHeldNoSample(Fact):
 
 class ImagesResized(Fact):
   """At least one image had another size than the input."""
+
+
+class SoundsRead(Fact):
+  """The samples are sound files with this sample rate, in hertz."""
+
+  rate: int
+  as_int16: bool
 
 
 class LabelsMatchedInOrder(Fact):

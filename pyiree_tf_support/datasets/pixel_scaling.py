@@ -11,6 +11,8 @@ ASK_FOR_RANGE = (
   "Say what black and white are to the model, as in --pixel_range 0,1 or 0,255 or -1,1. In a "
   "test, give pixel_range=(0, 1)."
 )
+# Two scalings are alike within this many of a pixel's 255 levels, so 127.5 and 128 are, as means.
+_LEVELS_OF_SLACK = 1.01
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +40,19 @@ class PixelScaling:
   @property
   def channels(self) -> int:
     return max(len(self.mean), len(self.std))
+
+  def is_like(self, other: "PixelScaling") -> bool:
+    """Whether both make nearly the same of black and of white, in each channel."""
+    channels = max(self.channels, other.channels)
+    if {self.channels, other.channels} - {1, channels}:
+      return False
+    black_and_white = np.array([[0] * channels, [255] * channels])
+    ours = self.apply(black_and_white)
+    level = np.abs(ours[1] - ours[0]) / 255
+    return bool(np.all(np.abs(ours - other.apply(black_and_white)) <= _LEVELS_OF_SLACK * level))
+
+
+UNCHANGED = PixelScaling(low=0, high=255, mean=(0.0,), std=(1.0,))
 
 
 def stated(pixel_range: Any, mean: Any, std: Any) -> PixelScaling | None:

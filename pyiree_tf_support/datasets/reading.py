@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pyiree_tf_support.datasets.dataset import Note, Wanted, find_name
+from pyiree_tf_support.datasets.file_metadata import FileMetadata
 from pyiree_tf_support.datasets.pixel_scaling import PixelScaling
 
 # Takes an image file's bytes and a number of channels. Returns None for what it cannot decode.
@@ -38,6 +39,9 @@ class Reading:
     aliases: Each input's name, by the longer name that includes the method, as in `{"encode.x":
       "x"}`. A data set may use either.
     foreign: The names of arrays that are only for other methods, such as `decode.x`.
+    metadata: What the compiled files say of themselves, with the one to follow first.
+    default_scaling: That of the metadata, for images that need one where the user stated none.
+    is_for_a_loop: The samples go to the user's own loop, so a clip need not fit the inputs.
   """
 
   wanted: Sequence[Wanted]
@@ -54,6 +58,9 @@ class Reading:
   id_names: Sequence[str] = ()
   aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)
   foreign: Sequence[str] = ()
+  metadata: Sequence[FileMetadata] = ()
+  default_scaling: PixelScaling | None = None
+  is_for_a_loop: bool = False
 
   def select_for_method(self, values: Mapping[Any, Any]) -> Mapping[Any, Any]:
     """Leaves out the arrays that are for other methods, and renames aliases to the inputs' names.

@@ -17,6 +17,7 @@ from pyiree_tf_support.backends.core.notes import Attribution
 from pyiree_tf_support.backends.core.programs import Arrays, Job, MadeCall
 from pyiree_tf_support.backends.runtimes.standalone import Standalone, copy_standalone
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
+from pyiree_tf_support.datasets.file_metadata import FileMetadata
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values.tolerance import IN_HALF_PRECISION, Tolerance
@@ -44,7 +45,20 @@ class Remedy:
 class WritesReproducers(Protocol):
   """A backend whose reproducer needs more than a copy of its compiled file."""
 
-  def standalone(
+  @runtime_checkable
+class CarriesMetadata(Protocol):
+  """A backend whose file may describe its own samples and classes."""
+
+  def metadata(self) -> FileMetadata | None:
+    """Returns that description, or None if there is none or the file cannot be read."""
+
+
+def metadata_of(backends: Sequence[Backend]) -> list[FileMetadata]:
+  found = [backend.metadata() for backend in backends if isinstance(backend, CarriesMetadata)]
+  return [each for each in found if each]
+
+
+def standalone(
     self, executable: Executable, calls: Sequence[MadeCall], folder: Path
   ) -> Standalone:
     """Writes in `folder` what repeats these calls, and returns how to run it.

@@ -54,6 +54,10 @@ class FlatTable:
     """Returns the length of a vector of numbers, without reading them."""
     return self._vector(field, struct.calcsize(code))[1]
 
+  def span(self, field: int) -> tuple[int, int]:
+    """Returns where a vector of bytes starts, and its length, without reading it."""
+    return self._vector(field, item_size=1)
+
   def text(self, field: int) -> str:
     start, count = self._vector(field, item_size=1)
     if start and self._read("B", start + count)[0]:

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pyiree_tf_support.backends.core.programs import Program
-from pyiree_tf_support.backends.litert import litert_recipe, signatures
+from pyiree_tf_support.backends.litert import litert_recipe, metadata, signatures
 from pyiree_tf_support.backends.litert.flat_tables import DamagedFlatbuffer
 from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader, DeclaredFunction
 from pyiree_tf_support.backends.runtimes.runtime import Runtime, RuntimeProgram, RuntimeWorker
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
+from pyiree_tf_support.datasets.file_metadata import FileMetadata
 from pyiree_tf_support.support import folders
 from pyiree_tf_support.support.errors import BackendError, Failure, LinkFailure, Stage, Status
 from pyiree_tf_support.traces.call import Invocation
@@ -132,6 +133,9 @@ class TfliteFileReader(CompiledFileReader):
 
   def is_start(self, head: bytes) -> bool:
     return signatures.is_start(head)
+
+  def metadata(self, path: Path, name: str) -> FileMetadata | None:
+    return metadata.read(path, name)
 
   def for_weights(self, program: Program) -> Program:
     """Returns a program through which the file's weights can be read.

@@ -24,6 +24,7 @@ from pyiree_tf_support.backends.runtimes import elsewhere
 from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader
 from pyiree_tf_support.backends.runtimes.runtime import Runtime, RuntimeProgram
 from pyiree_tf_support.backends.workers.launchers import LOCAL, PythonCommand
+from pyiree_tf_support.datasets.file_metadata import FileMetadata
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.facts import Statement
 from pyiree_tf_support.support.settings import Settings
@@ -140,6 +141,13 @@ class PrebuiltBackend(
   def read(self) -> CompiledFile:
     """Returns the file as it is now, to be called, or raises `FileError`."""
     return self.ready().compiled(self.names)
+
+  def metadata(self) -> FileMetadata | None:
+    reader = readers.BY_SUFFIX.get(self.runtime.suffix)
+    try:
+      return reader.metadata(self.shipped.program(), self.shipped.name) if reader else None
+    except FileError:
+      return None
 
   def file_bytes(self) -> int | None:
     try:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.backends.runtimes.runtime import Runtime
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
+from pyiree_tf_support.datasets.file_metadata import FileMetadata
 
 # Enough of a file's start to tell its kind. The mark of a zipped `.vmfb` ends at byte 39.
 HEAD_BYTES = 40
@@ -89,6 +90,10 @@ class CompiledFileReader:
   def is_start(self, head: bytes) -> bool:
     """Whether a file of this kind starts with these bytes, of which there are `HEAD_BYTES`."""
     raise NotImplementedError
+
+  def metadata(self, path: Path, name: str) -> FileMetadata | None:
+    """Returns what a file says of its samples and classes. Messages call it `name`."""
+    return None
 
   def for_weights(self, program: Program) -> Program:
     """Returns the same file as a program whose weights can be read. It is never called."""

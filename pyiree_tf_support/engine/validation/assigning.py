@@ -64,11 +64,14 @@ class Assigner:
       if keys is None and self._specs.has_order:
         keys = _keys_in_order(inputs, free, len(unnamed))
       if keys is None:
-        raise UsageError(
+        message = (
           f"Cannot tell which array is {describe_inputs([inputs[unnamed[0]]])}: {dataset_name} has "
           f"{text.describe(arrays)}, and {self._specs.shown_name} takes {describe_inputs(inputs)}. "
           "Name the arrays after the inputs, and any labels with --labels."
         )
+        if len(arrays) < len(inputs):
+          message += f" If the other inputs are state that is fed back, {shaping.GIVE_A_LOOP}."
+        raise UsageError(message)
       chosen.update(zip(unnamed, keys, strict=True))
     unused = tuple(str(key) for key in arrays if key not in chosen.values())
     if unused:

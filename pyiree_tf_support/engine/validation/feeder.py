@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from pyiree_tf_support.datasets.dataset import Dataset, Part, Wanted
+from pyiree_tf_support.datasets.file_metadata import FileMetadata
+from pyiree_tf_support.datasets.pixel_scaling import PixelScaling
 from pyiree_tf_support.datasets.reading import Decoder
 from pyiree_tf_support.diagnosis.reference_facts import TakenAsOwnIntegers
 from pyiree_tf_support.engine.validation import casting, integer_samples
@@ -50,6 +52,8 @@ class Feeder:
   Args:
     decoder: The first choice for reading image files.
     other_methods: The inputs of the other methods that share the data set, by method.
+    metadata: What the files say of themselves, the reference first.
+    is_recorded: The right answers are a recording, for which no metadata has scaled the inputs.
 
   Attributes:
     source: What opens the request's data sets.
@@ -64,9 +68,13 @@ class Feeder:
     request: Request,
     decoder: Decoder | None = None,
     other_methods: Mapping[str, Sequence[Wanted]] | None = None,
+    metadata: Sequence[FileMetadata] = (),
+    is_recorded: bool = False,
   ) -> None:
     self.notes = NoteList()
-    self.source = SampleSource(specs, request, self.notes, decoder, other_methods or {})
+    self.source = SampleSource(
+      specs, request, self.notes, decoder, other_methods or {}, metadata, is_recorded
+    )
     self._specs = specs
     self._assigner = Assigner(specs, self.notes)
     self._shaper = Shaper(specs)
@@ -176,7 +184,7 @@ class Feeder:
       )
 
   def _scale_pixels(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Returns the arrays with integer pixels scaled to floats, if the user has stated a scaling.
+    """Returns the arrays with integer pixels scaled to floats, if the user or a file says how.
 
     Other integers for a float input stay as they are. They are refused if a file quantises that
     input with a scale, so that they could be either real values or the file's own integers.
@@ -190,10 +198,25 @@ class Feeder:
       name = inputs[position].names[0] if inputs else f"input {position}"
       if scaling and position in pixels:
         array = integer_samples.scaled(name, array, scaling, self.notes)
+        self.source.metadata.hold_against(scaling)
+      elif takes_floats[position] and (own := self._scaling_by_metadata(position, array)):
+        array = integer_samples.scaled(name, array, own, NoteList())  # It has a note of its own.
       elif takes_floats[position]:
         array = self._as_real_values(name, position, array)
       scaled_arrays.append(array)
     return scaled_arrays
+
+  def _scaling_by_metadata(self, position: int, array: np.ndarray) -> PixelScaling | None:
+    """Returns a file's own scaling if it is to be applied to this array, and tells the user so."""
+    metadata = self.source.metadata
+    own = self._own_scales.get(position)
+    is_as_an_app_gives_it = own is not None and own.dtype == "uint8"
+    if not metadata.scaling or array.dtype != np.uint8 or is_as_an_app_gives_it:
+      return None
+    scales = self._scales.get(position, ())
+    is_plain = all(integer_samples.has_plain_meaning(array.dtype, scale) for scale in scales)
+    metadata.tell_of_own_scaling(would_go_unchanged=is_plain)
+    return metadata.scaling
 
   def _as_real_values(self, name: str, position: int, array: np.ndarray) -> np.ndarray:
     """Returns what an array with no stated scaling stands for, or raises if that is unclear."""

@@ -8,8 +8,10 @@ import numpy as np
 
 from pyiree_tf_support.datasets import class_numbers, loading, pixel_scaling
 from pyiree_tf_support.datasets.dataset import Dataset, Wanted
+from pyiree_tf_support.datasets.file_metadata import FileMetadata
 from pyiree_tf_support.datasets.reading import Decoder
 from pyiree_tf_support.engine.tasks import kinds
+from pyiree_tf_support.engine.validation.metadata_use import MetadataUse
 from pyiree_tf_support.engine.validation.notes import NoteList
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.specs import MethodSpecs, OutputSpec, is_float
@@ -35,6 +37,7 @@ class SampleSource:
 
   Attributes:
     scaling: What pixels become, if the request says so.
+    metadata: What the files say of themselves.
   """
 
   def __init__(
@@ -44,9 +47,13 @@ class SampleSource:
     notes: NoteList,
     decoder: Decoder | None,
     other_methods: Mapping[str, Sequence[Wanted]],
+    metadata: Sequence[FileMetadata],
+    is_recorded: bool,
   ) -> None:
     _check_options(request)
     self.scaling = pixel_scaling.stated(request.pixel_range, request.mean, request.std)
+    may_scale = not is_recorded and request.save_expected is None and not request.is_made_up
+    self.metadata = MetadataUse(metadata, specs.name, notes, may_scale)
     self._specs = specs
     self._request = request
     self._notes = notes
@@ -82,7 +89,13 @@ class SampleSource:
       # An array may also be named `method.input`, for a data set that several methods share.
       aliases={f"{specs.name}.{name}": name for name in own_names},
       foreign=self._foreign_names(own_names),
+      metadata=self.metadata.files,
+      default_scaling=self.metadata.scaling,
     )
+    if dataset.scaling and dataset.scaling is self.metadata.scaling:
+      self.metadata.tell_of_own_scaling()
+    elif dataset.scaling:
+      self.metadata.hold_against(dataset.scaling)
     must_be_pixels = is_scored and self.scaling is not None and not dataset.holds_images
     return OpenedData(dataset, labels_apart, must_be_pixels)
 

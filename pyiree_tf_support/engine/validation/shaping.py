@@ -19,6 +19,7 @@ from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values import text
 
 Shape = tuple[int, ...]
+GIVE_A_LOOP = "give your own loop over one sample with --run file.py:function"
 
 
 class ShapedArrays(NamedTuple):
@@ -115,10 +116,20 @@ class Shaper:
         fix = f"They have {at.against('it')}. Transpose them, as {at.move} does"
     subject = "The samples are" if part.many else f"Sample {part.name or first_index} is"
     given = ", ".join(text.describe(array) for array in arrays)
-    return UsageError(
+    message = (
       f"{subject} {given}, but {self._specs.shown_name} takes {describe_inputs(inputs)}. {fix}, "
       "with the samples along the first axis."
     )
+    pairs = zip(_as_rows(arrays, bool(part.many)), inputs, strict=True)
+    if any(_may_be_clip(rows.shape[1:], wanted) for rows, wanted in pairs):
+      message += f" If each is a clip that the model takes piece by piece, {GIVE_A_LOOP}."
+    return UsageError(message)
+
+
+def _may_be_clip(shape: Shape, wanted: Wanted) -> bool:
+  """Whether a sample has more axes or more values than one call takes."""
+  sizes = less_the_batch(wanted.shape) or ()
+  return len(shape) > len(sizes) or math.prod(shape) > math.prod(size or 1 for size in sizes)
 
 
 def could_fit(array: np.ndarray, wanted: Wanted) -> bool:

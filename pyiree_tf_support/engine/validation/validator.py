@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pyiree_tf_support.datasets.metadata_facts import MetadataWarning
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
 from pyiree_tf_support.diagnosis.validation_facts import Basis
@@ -98,9 +99,9 @@ class Validator:
         "--require or --retrained. Leave that out, or add a file to validate."
       )
     score_class = LabelScore if reference.kind == ReferenceKind.LABELS else Score
+    class_names = feeder.source.metadata.class_names(feed.data.dataset)
     self._scores = [
-      score_class(target, request, self._stated, feeder.labels, feed.data.dataset.classes)
-      for target in targets
+      score_class(target, request, self._stated, feeder.labels, class_names) for target in targets
     ]
     self._stream = Stream(reference, self._scores, feeder, request, recorder)
     self._judge = Judge(self._stream, request.is_made_up, excuse)
@@ -215,7 +216,10 @@ class Validator:
         self._notes.add(note)
     report.dataset = self._feed.data.dataset.name
     report.reference_kind = self._reference.kind
-    report.notes = [sentences.sentence(note) for note in self._notes] + report.notes
+    cautions = [note for note in self._notes if isinstance(note, MetadataWarning)]
+    notes = [note for note in self._notes if note not in cautions]
+    report.notes = [sentences.sentence(note) for note in notes] + report.notes
+    report.warnings += [sentences.sentence(each) for each in cautions]
     for score in self._scores:
       outcome = report[score.target.id]
       outcomes.add_figures(outcome, score)

@@ -59,6 +59,12 @@ def _images_resized(fact: notes.ImagesResized) -> Iterator[str]:
 
 
 @words_for.register
+def _sounds_read(fact: notes.SoundsRead) -> Iterator[str]:
+  values = "16-bit integers" if fact.as_int16 else "floats from -1 to 1"
+  yield f"The clips were read as {values}, at their own sample rate of {fact.rate:,} Hz."
+
+
+@words_for.register
 def _labels_matched_in_order(fact: notes.LabelsMatchedInOrder) -> Iterator[str]:
   yield f"The samples have no ids, so the labels of {fact.file} go in their order."
 

@@ -7,6 +7,7 @@ from pyiree_tf_support.diagnosis.result import Because, Diagnosis
 from pyiree_tf_support.reports.words import (  # noqa: F401  Importing each fills the table.
   backends,
   datasets,
+  file_metadata,
   file_pairs,
   files,
   gpu,

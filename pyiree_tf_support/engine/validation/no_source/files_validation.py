@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.core.programs import Job
 from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.backends.workers import parsing_worker
@@ -71,6 +72,7 @@ class ReadFiles:
     reference: The file that gives the right answers, if one does.
     expected: What gives them, if the request says. With neither, the labels do.
     methods: Those that were named, or else the usual ones.
+    metadata: What the files say of themselves, the reference first.
   """
 
   def __init__(
@@ -89,6 +91,7 @@ class ReadFiles:
     self.targets = [ReadFile.of(target) for target in targets]
     self.skipped = skipped
     self._refuse_bad_use(request)
+    self.metadata = abilities.metadata_of([file.backend for file in (self.lead, *self.targets)])
     files = [*self.targets, *([self.reference] if self.reference else [])]
     for number, file in enumerate(files[1:]):
       file.compiled.run_apart(f"file {number}")
@@ -288,7 +291,13 @@ class FilesValidation:
     request = self._request
     others = [name for name in request.methods if name != request.method]
     inputs_of_others = {name: self._files.ends_of(name).specs.inputs for name in others}
-    self._feeder = Feeder(specs, request, other_methods=inputs_of_others)
+    self._feeder = Feeder(
+      specs,
+      request,
+      other_methods=inputs_of_others,
+      metadata=self._files.metadata,
+      is_recorded=self._files.recording is not None,
+    )
     for file in files:
       self._feeder.add_scales(file.input_scales())
     random.seed(self._settings.seed)

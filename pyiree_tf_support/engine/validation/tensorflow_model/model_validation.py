@@ -9,11 +9,12 @@ import tensorflow as tf
 
 from pyiree_tf_support.backends import file_ranges
 from pyiree_tf_support.backends.compiling import abilities
+from pyiree_tf_support.backends.compiling.backend import Backend
 from pyiree_tf_support.backends.file_ranges import FileRanges
 from pyiree_tf_support.backends.prebuilt.executable import PrebuiltExecutable
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.diagnosis.weights import check
-from pyiree_tf_support.engine import run_log
+from pyiree_tf_support.engine import run_log, selection
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.model_under_test import ModelUnderTest, Runners
 from pyiree_tf_support.engine.report_builder import ReportBuilder
@@ -177,7 +178,16 @@ class ModelValidation:
       # A recording is compared where there is no TensorFlow, and needs the same pixels there.
       decoder=None if self._recorder else _decode_as_keras_does,
       other_methods={name: methods.wanted_by(model, name) for name in others},
+      metadata=abilities.metadata_of(self._backends()),
     )
+
+  def _backends(self) -> list[Backend]:
+    """Returns those of the targets, before there are runners for them."""
+    subject = self._subject
+    if isinstance(subject, Runners):
+      return [runner.backend for runner in subject.targets]
+    chosen, _ = selection.targets(self._settings, subject.files, subject.has_default_targets)
+    return [named.backend for named in chosen]
 
   def _open(self, model: Model, ranges: Sequence[FileRanges]) -> Feed:
     """Begins to read the data set. With none, inputs are drawn from the files' `ranges`."""

@@ -1,0 +1,84 @@
+"""Which of the files' own metadata a validation goes by, and where it is contradicted."""
+
+import itertools
+from collections.abc import Sequence
+
+from pyiree_tf_support.datasets import file_metadata, metadata_facts
+from pyiree_tf_support.datasets.dataset import Dataset
+from pyiree_tf_support.datasets.file_metadata import FileMetadata
+from pyiree_tf_support.datasets.pixel_scaling import UNCHANGED, PixelScaling
+from pyiree_tf_support.engine.validation.notes import NoteList
+
+# A note shows this many names, which is enough to know the list by.
+_NAMES_SHOWN = 3
+
+
+class MetadataUse:
+  """The metadata of a validation's files. The first file that states a thing is followed.
+
+  Args:
+    files: The reference's comes first.
+    may_scale: False where a recording needs the same inputs whichever files are there.
+
+  Attributes:
+    files: Those that describe this method.
+    scaling: What pixels become unless the user says otherwise, or None.
+  """
+
+  def __init__(
+    self, files: Sequence[FileMetadata], method: str, notes: NoteList, may_scale: bool
+  ) -> None:
+    self.files = [each for each in files if not each.functions or method in each.functions]
+    self._notes = notes
+    self._scalings = [(each.file, each.scaling) for each in self.files if each.scaling]
+    self.scaling = self._scalings[0][1] if self._scalings and may_scale else None
+    self._named = file_metadata.first_with_names(self.files)
+    for each in self.files:
+      for flaw in each.flaws:
+        notes.add(metadata_facts.MetadataLeftOut(each.file, flaw))
+    if self._named:
+      self._compare_names(self._named)
+    self._compare_scalings()
+
+  def class_names(self, dataset: Dataset) -> Sequence[str]:
+    """Returns each class's name: the data set's, if sorting has numbered those, or else a file's."""
+    if dataset.classes or not self._named:
+      return dataset.classes
+    names = self._named.class_names
+    self._notes.add(metadata_facts.ClassesNamedByFile(self._named.file, names[:_NAMES_SHOWN]))
+    return names
+
+  def tell_of_own_scaling(self, would_go_unchanged: bool = False) -> None:
+    """Notes that `scaling` was used. It warns if the samples need none, and are changed by it."""
+    file, scaling = self._scalings[0]
+    self._notes.add(metadata_facts.PixelsScaledByFile(file, scaling))
+    if would_go_unchanged and not scaling.is_like(UNCHANGED):
+      self._notes.add(metadata_facts.BytesScaledByFile(file))
+
+  def hold_against(self, stated: PixelScaling) -> None:
+    """Warns of each file that would scale pixels otherwise than the user has."""
+    for file, scaling in self._scalings:
+      if not scaling.is_like(stated):
+        self._notes.add(metadata_facts.OtherScalingStated(file, scaling))
+
+  def _compare_names(self, first: FileMetadata) -> None:
+    for other in self.files:
+      pairs = itertools.zip_longest(other.class_names, first.class_names)
+      for number, (name, first_name) in enumerate(pairs):
+        if other.class_names and name != first_name:
+          self._notes.add(
+            metadata_facts.ClassNamesDiffer(
+              other.file, first_file=first.file, number=number, name=name, first_name=first_name
+            )
+          )
+          break
+
+  def _compare_scalings(self) -> None:
+    for file, scaling in self._scalings[1:]:
+      first_file, first = self._scalings[0]
+      if not scaling.is_like(first):
+        self._notes.add(
+          metadata_facts.ScalingsDiffer(
+            file, first_file=first_file, scaling=scaling, first_scaling=first
+          )
+        )
