@@ -7,8 +7,10 @@ import pytest
 from sklearn import metrics
 
 from pyiree_tf_support.engine.tasks import kinds
+from pyiree_tf_support.engine.validation.target import TargetAnswer
 from pyiree_tf_support.file_test_utils import validate
 from pyiree_tf_support.reports import results
+from tests.engine.numpy_references import FunctionReference, FunctionTarget, run
 from tests.small_files import LABELS, X, classify, pair
 
 NUDGE = [0.2, 0, 0, -0.1]  # The bias of nudged.tflite.
@@ -139,3 +141,43 @@ def test_an_embedding_has_no_classes():
   figures = validate("int8.tflite", X, **options)["int8.tflite"].metrics["output"]
   assert "recall_at_1_drop" in figures
   assert not {"top1_agreement", "accuracy", "worst_class_agreement"} & figures.keys()
+
+
+def detect(x):
+  """Returns three boxes for each sample, with their scores and classes."""
+  corners = np.float32(x[:, :3, None] * 0.1 + [[0.0, 0.0], [0.3, 0.3], [0.6, 0.6]])
+  return {
+    "boxes": np.concatenate([corners, corners + np.float32(0.2)], axis=-1),
+    "scores": np.float32(0.6 + 0.3 * x[:, :3]),
+    "classes": np.tile(np.int32([0, 1, 2]), (len(x), 1)),
+  }
+
+
+def backwards(x):
+  return {name: rows[:, ::-1] for name, rows in detect(x).items()}
+
+
+def without_class_2(x):
+  return detect(x) | {"scores": detect(x)["scores"] * np.float32([1, 1, 0])}
+
+
+class Detector(FunctionReference):
+  def answer(self, call):
+    return detect(*call.inputs)
+
+
+class OtherDetector(FunctionTarget):
+  def answer(self, call):
+    return TargetAnswer(self._function(*call.inputs))
+
+
+def test_elements_give_way_to_detections_and_the_task_is_suggested():
+  targets = [OtherDetector("backwards", backwards), OtherDetector("lossy", without_class_2)]
+  options = {"reference": Detector(detect), "dataset": np.random.default_rng(0).random((60, 6))}
+  by_elements = run(*targets, **options)
+  assert not by_elements["backwards"] and "add --task detection" in str(by_elements)
+  options["task"] = "detection:boxes=xyxy"
+  by_task = run(*targets, **options)
+  assert by_task["backwards"] and not by_task["lossy"] and "add --task" not in str(by_task)
+  assert not run(*targets, require={"map": 0.5}, **options)["lossy"]
+  assert run(*targets, require={"map": 0.5, "worst_class_agreement": 0}, **options)
