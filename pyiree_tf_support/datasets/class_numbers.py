@@ -67,8 +67,8 @@ def number(names: Collection[str], reading: Reading, what: str) -> Numbering:
   if moved is not None and reading.class_order is None:
     raise UsageError(
       f"The metadata of {own.file} has no one class for these {what}: {some_of(unlisted)}. Sorting "
-      f"would make {moved!r} class {numbering.numbers[moved]}, which is {listed[moved]} there. Name "
-      f"them as it does ({some_of(own.class_names):.200}), or sort them with --class_order text."
+      f"would make {moved!r} class {numbering.numbers[moved]}, which is {listed[moved]} there. "
+      f"Name them as it does ({some_of(own.class_names):.200}), or give --class_order text."
     )
   if moved is not None:
     reading.note(

@@ -53,10 +53,7 @@ class ImageReader:
     if (height, width) != pixels.shape[:2]:
       self._reading.note(notes.ImagesResized())
       pixels = resized(pixels, height, width)
-    if self.scaling:
-      pixels = self.scaling.apply(pixels)
-    else:
-      pixels = pixels.round().astype(np.uint8)
+    pixels = self.scaling.apply(pixels) if self.scaling else pixels.round().astype(np.uint8)
     return np.einsum(f"hwc->{self._shape.axes}", pixels)
 
   def _decode(self, path: Path) -> np.ndarray:

@@ -45,20 +45,7 @@ class Remedy:
 class WritesReproducers(Protocol):
   """A backend whose reproducer needs more than a copy of its compiled file."""
 
-  @runtime_checkable
-class CarriesMetadata(Protocol):
-  """A backend whose file may describe its own samples and classes."""
-
-  def metadata(self) -> FileMetadata | None:
-    """Returns that description, or None if there is none or the file cannot be read."""
-
-
-def metadata_of(backends: Sequence[Backend]) -> list[FileMetadata]:
-  found = [backend.metadata() for backend in backends if isinstance(backend, CarriesMetadata)]
-  return [each for each in found if each]
-
-
-def standalone(
+  def standalone(
     self, executable: Executable, calls: Sequence[MadeCall], folder: Path
   ) -> Standalone:
     """Writes in `folder` what repeats these calls, and returns how to run it.
@@ -189,6 +176,19 @@ class KnowsItsSize(Protocol):
 
   def file_bytes(self) -> int | None:
     """Returns the bytes that an app would ship, or None if they cannot be read."""
+
+
+@runtime_checkable
+class CarriesMetadata(Protocol):
+  """A backend whose file may describe its own samples and classes."""
+
+  def metadata(self) -> FileMetadata | None:
+    """Returns that description, or None if there is none or the file cannot be read."""
+
+
+def metadata_of(backends: Sequence[Backend]) -> list[FileMetadata]:
+  found = [backend.metadata() for backend in backends if isinstance(backend, CarriesMetadata)]
+  return [each for each in found if each]
 
 
 def standalone(

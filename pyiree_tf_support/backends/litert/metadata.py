@@ -31,7 +31,7 @@ _BUFFER_NAME = "TFLITE_METADATA"
 _MARK = b"M001"
 # The largest description, and the largest list of names. ImageNet's 21,843 take under 1 MiB.
 _MAX_BYTES = 16 << 20
-# The most entries in one of a description's lists, such as an output's files, one for each language.
+# The most entries in one of a description's lists, such as an output's files: one to a language.
 _MAX_ENTRIES = 256
 
 # The fields of the metadata schema's tables, in order, as far as they are needed.
@@ -198,7 +198,7 @@ def _entries(table: FlatTable, field: int) -> list[FlatTable]:
 
 
 def _lines_in_archive(path: Path, name: str) -> tuple[str, ...]:
-  """Returns the lines of an appended file. An empty one keeps its place, unless it is at the end."""
+  """Returns the lines of an appended file. An empty one keeps its place, except at the end."""
   import zipfile  # Few files need it.
 
   try:

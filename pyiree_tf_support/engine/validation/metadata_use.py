@@ -41,7 +41,7 @@ class MetadataUse:
     self._compare_scalings()
 
   def class_names(self, dataset: Dataset) -> Sequence[str]:
-    """Returns each class's name: the data set's, if sorting has numbered those, or else a file's."""
+    """Returns each class's name: the data set's, if sorting numbered those, or else a file's."""
     if dataset.classes or not self._named:
       return dataset.classes
     names = self._named.class_names

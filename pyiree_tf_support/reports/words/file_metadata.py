@@ -79,7 +79,7 @@ def _names_not_in_file(fact: facts.NamesNotInFile) -> Iterator[str]:
 def _other_sample_rate(fact: facts.OtherSampleRate) -> Iterator[str]:
   yield (
     f"The clips have a sample rate of {fact.clips_rate:,} Hz, and the metadata of {fact.file} says "
-    f"{fact.own_rate:,} Hz. They were not resampled, so the model did not hear what an app gives it."
+    f"{fact.own_rate:,} Hz. They were not resampled, so an app gives the model other inputs."
   )
 
 
