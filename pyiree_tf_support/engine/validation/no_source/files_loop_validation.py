@@ -1,0 +1,81 @@
+"""Validating compiled files by a user's loop, with no TensorFlow."""
+
+from collections.abc import Sequence
+
+from pyiree_tf_support.engine.validation.calls import Outputs, Step
+from pyiree_tf_support.engine.validation.loops import looped_sides, step_examiner, user_loop
+from pyiree_tf_support.engine.validation.loops.user_loop import UserLoop
+from pyiree_tf_support.engine.validation.loops.watch import LoopWatch
+from pyiree_tf_support.engine.validation.no_source.bound_file import FileStep
+from pyiree_tf_support.engine.validation.no_source.file_references import (
+  FileReference,
+  LabelsReference,
+)
+from pyiree_tf_support.engine.validation.no_source.file_steps import FileStepMaker
+from pyiree_tf_support.engine.validation.no_source.files_validation import (
+  NO_REFERENCE,
+  FilesValidation,
+)
+from pyiree_tf_support.engine.validation.no_source.loop_results import ExpectedResults
+from pyiree_tf_support.engine.validation.no_source.recorded_reference import RecordedReference
+from pyiree_tf_support.engine.validation.reference import Reference
+from pyiree_tf_support.engine.validation.target import ValidationTarget
+from pyiree_tf_support.support.errors import BackendError, UsageError
+from pyiree_tf_support.traces.recording import CallRecord
+
+
+class FilesLoopValidation(FilesValidation):
+  """A validation whose calls the request's loop makes. The files are bound to the first of those."""
+
+  _loop: UserLoop
+  _results: Reference | None = None  # What the loop should return, if that was given.
+
+  def _prepared_reference(self) -> Reference:
+    """Returns the reference of single calls. With no file as that, nothing says what is right."""
+    files = self._files
+    given = user_loop.open_function(self._request.run)
+    self._loop = UserLoop(given, FileStepMaker(files.lead), self._settings.seed)
+    self._open(user_loop.specs_of(given), files=())
+    first = self._loop.first_step(self._feeder.call_of(self._feed.first))
+    assert isinstance(first, FileStep)
+    self._bind_targets(first.ends)
+    if files.reference:
+      reference = FileReference(self._bound(files.lead, first.ends), self._targets)
+      reference.is_the_targets_file = files.is_against_itself
+      return reference
+    unanswered = LabelsReference(self._targets)
+    self._results = self._expected_results()
+    if self._results:
+      unanswered.id, unanswered.name = self._results.id, self._results.name
+    elif self._feed.first.labels is None:
+      raise UsageError(NO_REFERENCE.format(files.lead.name))
+    return unanswered
+
+  def _expected_results(self) -> Reference | None:
+    files = self._files
+    if files.recording:
+      recorded = RecordedReference(files.recording, self._request)
+      self._require_count(recorded.name, recorded.count)
+      return recorded
+    if not files.expected:
+      return None
+    first = self._feeder.call_of(self._feed.first)
+    lead = self._targets[0]
+
+    def answer(step: Step) -> Outputs:
+      return lead.for_call(step).run(step.inputs, CallRecord())
+
+    like = None
+    try:
+      like = self._loop.run(first, answer)
+    except BackendError:  # The stream meets it again, and reports it as the file's failure.
+      pass
+    return ExpectedResults(files.expected, like, self._keys_in_use(files.expected, first))
+
+  def _sides(
+    self, reference: Reference, targets: Sequence[ValidationTarget]
+  ) -> tuple[Reference, Sequence[ValidationTarget]]:
+    if self._results:
+      self._results.examiner = reference.examiner
+    watch = LoopWatch(self._loop)
+    return step_examiner.around(self._results or reference, targets, watch, self._request.jobs)
