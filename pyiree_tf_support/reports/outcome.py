@@ -36,6 +36,7 @@ class Outcome:
     vouches_for: After a validation, the `runtime` that it ran on, that runtime's `version`, the
       `machine`, and for a `.tflite` the `oldest_release` that it needs. What is not known is None.
     runtime_figures: What its runtime has measured of each file, such as the ops that fell back.
+    steps: After a validation by a loop, each output's figures by the call's number in a sample.
     methods: After a check of several methods, the outcome of each.
   """
 
@@ -65,6 +66,7 @@ class Outcome:
   changes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
   vouches_for: dict[str, str | None] | None = None
   runtime_figures: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+  steps: dict[str, list[dict[str, float]]] = dataclasses.field(default_factory=dict)
 
   def __bool__(self) -> bool:
     excused = self.known_failure is not None or self.accepted

@@ -11,7 +11,7 @@ from pyiree_tf_support.engine.report_store import Test
 from pyiree_tf_support.engine.validation.entry import given_files
 from pyiree_tf_support.engine.validation.entry.given_files import Files, OneFile
 from pyiree_tf_support.engine.validation.request import Request
-from pyiree_tf_support.engine.validation.tensorflow_model.model_validation import validation_of
+from pyiree_tf_support.engine.validation.tensorflow_model.whole_model import validation_of
 from pyiree_tf_support.engine.validation.whole_validation import ReportMaker
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.support.errors import UsageError

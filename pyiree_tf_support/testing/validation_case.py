@@ -92,6 +92,7 @@ class ValidationTestCase(absltest.TestCase):
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     jobs: int | None = None,
+    run: str | os.PathLike[str] | Callable[..., object] | None = None,
   ) -> Report:
     """Runs a data set through the reference and each target, and judges if each is good to ship.
 
@@ -120,6 +121,8 @@ class ValidationTestCase(absltest.TestCase):
       pixel_range: What black and white become, in images and in uint8 arrays, such as `(0, 1)`.
       mean, std: Taken from the result and then divided into it, one for all or for each channel.
       jobs: How many workers share the samples. By default, the cores are used when that pays.
+      run: Your own loop, `function(module, *sample)`, or `"file.py:function"`. It makes the calls
+        for one sample, and what it returns is scored.
 
     Returns:
       The outcome of each backend, with its `metrics` by output.
@@ -147,6 +150,7 @@ class ValidationTestCase(absltest.TestCase):
       save_expected=save_expected,
       retrained=retrained,
       jobs=jobs,
+      run=run,
     ).for_methods(method)
     self._has_own_ids = self._has_own_ids or isinstance(files, Mapping)
     try:

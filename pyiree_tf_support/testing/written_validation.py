@@ -86,7 +86,7 @@ def _keywords_of(request: Request, code: CodeWriter) -> dict[str, str]:
   keywords = {name: repr(value) for name, value in values.items() if value is not None}
   if labels_file := loading.labels_file(request.labels):
     keywords["labels"] = code.path(labels_file)
-  for name in ("calibration", "expected", "save_expected"):
+  for name in ("calibration", "expected", "save_expected", "run"):
     if getattr(request, name):
       keywords[name] = code.location(getattr(request, name))
   return keywords

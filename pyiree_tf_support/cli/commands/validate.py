@@ -103,6 +103,13 @@ def _add_sample_arguments(parser: argparse.ArgumentParser) -> None:
     help="Repeat it to run several. By default, the only one, or serving_default.",
   )
   data.add_argument(
+    "--run",
+    dest="loop",  # `run` is the subcommand's own function.
+    metavar="file.py:function",
+    help="Your own loop: function(module, *sample) makes one sample's calls, and returns what to "
+    "score.",
+  )
+  data.add_argument(
     "--calibration", metavar="PATH", help="The samples to calibrate tflite_int8 on."
   )
   data.add_argument(
@@ -157,6 +164,7 @@ def _request(arguments: argparse.Namespace) -> Request:
     save_expected=arguments.save_expected,
     retrained=arguments.retrained,
     jobs=arguments.jobs,
+    run=arguments.loop,
   ).for_methods(arguments.method)
 
 

@@ -2,8 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ _DRAW_BYTES = 16 << 20
 _MIN_DRAW = 32
 # Integer samples mostly reach a model as float32, so each value is counted at that size.
 _FLOAT32_BYTES = 4
+
+_Item = TypeVar("_Item")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,31 +115,31 @@ def _joined_if_given(arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
   return np.concatenate(given) if len(given) == len(arrays) else None
 
 
-class _Ticket(NamedTuple):
-  """One sample, with the random number that it drew."""
-
-  number: float
-  sample: Samples
-
-
-class Reservoir:
-  """A few samples, drawn at random from all that pass. The draw does not depend on the batches."""
+class RandomDraw(Generic[_Item]):
+  """A few items, drawn at random from all that pass. The draw does not depend on the batches."""
 
   def __init__(self) -> None:
     self._random = np.random.default_rng(0)
-    self._kept: list[_Ticket] = []  # Those with the least numbers, in order.
+    self._kept: list[tuple[float, _Item]] = []  # Those that drew the least numbers, in order.
 
-  def add(self, samples: Samples) -> None:
-    """Gives each sample a random number, and keeps those with the least numbers so far."""
-    sample_bytes = sum(array[:1].nbytes for array in samples.arrays)
-    room = max(_MIN_DRAW, min(_DRAW_BYTES // max(1, sample_bytes), _MAX_DRAW))
-    numbers = self._random.random(len(samples))
-    to_beat = self._kept[-1].number if len(self._kept) >= room else 1.0
-    for row in np.argsort(numbers)[:room]:
-      if numbers[row] < to_beat:
-        self._kept.append(_Ticket(numbers[row], samples[[row]]))  # A list of rows makes a copy.
-    self._kept.sort(key=lambda ticket: ticket.number)
+  def offer(self, count: int, item_bytes: int, item_at: Callable[[int], _Item]) -> None:
+    """Gives each of `count` items a random number, and keeps those with the least so far."""
+    room = max(_MIN_DRAW, min(_DRAW_BYTES // max(1, item_bytes), _MAX_DRAW))
+    numbers = self._random.random(count)
+    to_beat = self._kept[-1][0] if len(self._kept) >= room else 1.0
+    for place in np.argsort(numbers)[:room]:
+      if numbers[place] < to_beat:
+        self._kept.append((numbers[place], item_at(place)))
+    self._kept.sort(key=lambda ticket: ticket[0])
     del self._kept[room:]
 
-  def __iter__(self) -> Iterator[Samples]:
-    return (ticket.sample for ticket in self._kept)
+  def __iter__(self) -> Iterator[_Item]:
+    return (item for _, item in self._kept)
+
+
+class Reservoir(RandomDraw[Samples]):
+  """A random draw of single samples."""
+
+  def add(self, samples: Samples) -> None:
+    sample_bytes = sum(array[:1].nbytes for array in samples.arrays)
+    self.offer(len(samples), sample_bytes, lambda row: samples[[row]])  # A list makes a copy.

@@ -1,7 +1,8 @@
 """A batch of samples as the one call that is made for it."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -69,6 +70,43 @@ class Call:
   def unfilled(self, array: np.ndarray) -> np.ndarray:
     """Returns an input less the rows that only filled the batch."""
     return array if self.samples.whole else array[: len(self.samples)]
+
+
+class StepCall(NamedTuple):
+  """A call as a user's loop has made it. `number` is its place among its sample's, from 0."""
+
+  sample: Samples
+  number: int
+  method: str
+  args: Sequence[object]
+  kwargs: Mapping[str, object]
+
+
+@dataclasses.dataclass(frozen=True)
+class Step(Call):
+  """One call of a user's loop, which may be to any method.
+
+  Attributes:
+    template: The structure in which the loop gets the outputs.
+  """
+
+  made: StepCall
+  template: object
+
+  @classmethod
+  def of(cls, made: StepCall, inputs: Sequence[np.ndarray], template: object) -> "Step":
+    return cls(made.sample, inputs, range(len(inputs)), size=1, made=made, template=template)
+
+  @property
+  def nbytes(self) -> int:
+    return sum(array.nbytes for array in self.inputs)
+
+
+class StepSide(NamedTuple):
+  """What answers a loop's calls, and what puts it back in its initial state."""
+
+  answer: Callable[[Step], Outputs]
+  reset: Callable[[], None]
 
 
 def copies_of(outputs: Outputs) -> Outputs:

@@ -12,10 +12,10 @@ from pyiree_tf_support.values import conversion, dtypes, text
 def fitted(array: np.ndarray, wanted: Wanted, samples: Samples) -> np.ndarray:
   """Returns a call's array as the input takes it. `samples` are for an error's message."""
   native = conversion.to_native(array)
-  converted = _converted(native, wanted.dtype)
+  in_dtype = converted(native, wanted.dtype)
   has_the_shape = specs.fits(native.shape, wanted.shape)
-  if converted is not None and has_the_shape:
-    return converted
+  if in_dtype is not None and has_the_shape:
+    return in_dtype
   fix = "Convert it yourself, since that may change its values" if has_the_shape else "Reshape it"
   raise UsageError(
     f"The input {wanted.names[0]}, from sample {samples.name(0)}, must be "
@@ -23,7 +23,7 @@ def fitted(array: np.ndarray, wanted: Wanted, samples: Samples) -> np.ndarray:
   )
 
 
-def _converted(array: np.ndarray, dtype_name: str | None) -> np.ndarray | None:
+def converted(array: np.ndarray, dtype_name: str | None) -> np.ndarray | None:
   """Returns None if converting would do more to a value than round a float."""
   if dtype_name == "string":
     return conversion.convert(array, np.dtype(object))

@@ -60,6 +60,8 @@ def examine(
     least_hidden_error=_least_hidden_error(stream.scores),
   )
   report = examiner.examine(to_examine)
+  if stream.runs_a_loop:  # Its examiner says which calls were saved.
+    return ExaminedSamples(report, where_saved={})
   # With state, what was saved is the start of the stream, which is the same for every target.
   if stream.carries_state:
     return ExaminedSamples(report, dict.fromkeys(calls_by_target, StreamStartSaved(len(worst))))

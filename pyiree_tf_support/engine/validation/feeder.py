@@ -69,7 +69,7 @@ class Feeder:
     self.source = SampleSource(specs, request, self.notes, decoder, other_methods or {})
     self._specs = specs
     self._assigner = Assigner(specs, self.notes)
-    self._shaper = Shaper(specs)
+    self._shaper = Shaper(specs, as_stored=request.run is not None)
     self.fixed_size = self._shaper.fixed_size
     self._scales: dict[int, set[InputScale]] = {}
     self._own_scales: dict[int, InputScale] = {}

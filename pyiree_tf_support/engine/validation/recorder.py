@@ -132,6 +132,8 @@ def options_of(request: Request) -> dict[str, str]:
   stated = data if has_own_scaling else request
   scaling = pixel_scaling.stated(stated.pixel_range, stated.mean, stated.std)
   options = {"reset_state": "given"} if request.reset_state else {}
+  if request.run is not None:  # A loop resets the state anyway.
+    options = {"run": "given"}
   if scaling:
     options["pixel_range"] = _as_typed([scaling.low, scaling.high])
     if set(scaling.mean) != {0}:

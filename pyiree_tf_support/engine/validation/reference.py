@@ -147,6 +147,10 @@ class Reference(abc.ABC):
   ) -> None:
     """Sees a target's answer to each batch, before it is scored. It may raise as `check_use`."""
 
+  def aligned(self, expected: Outputs, actual: Outputs) -> tuple[Outputs, Outputs]:
+    """Returns its answer and a target's as they are scored, if their lengths may differ."""
+    return expected, actual
+
   def check_use(self, samples: int, carries_state: bool) -> None:  # noqa: B027
     """Raises `BadReferenceError` if it does not go with the stream that has just ended."""
 

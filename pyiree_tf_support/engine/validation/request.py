@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pyiree_tf_support.engine.pass_rule import requirements
@@ -47,6 +47,7 @@ class Request:
   save_expected: str | os.PathLike[str] | None = None
   retrained: bool = False
   jobs: int | None = None
+  run: str | os.PathLike[str] | Callable[..., object] | None = None
 
   @property
   def is_made_up(self) -> bool:
@@ -63,12 +64,22 @@ class Request:
     if size is not None and not (hasattr(size, "__index__") and size > 0):
       raise UsageError(f"The batch size must be a whole number above zero, not {size!r}.")
     self.check_jobs()
+    self.check_run()
     if self.is_made_up and self.labels is not None:
       raise UsageError("There are labels, so inputs cannot be generated. Give a data set.")
     if self.is_made_up and self.retrained:
       raise UsageError(RETRAINED_NEEDS_LABELS)
     if self.is_made_up and self.save_expected is not None:
       raise UsageError("--save_expected records the outputs for your samples. Give a data set.")
+
+  def check_run(self) -> None:
+    if self.run is None:
+      return
+    if self.is_made_up:
+      raise UsageError("--run gives your loop one sample at a time. Give a data set.")
+    if self.methods or self.batch_size not in (None, 1):
+      option = "--method" if self.methods else "--batch_size"
+      raise UsageError(f"With --run, your loop chooses its calls. Leave out {option}.")
 
   def check_jobs(self) -> None:
     jobs = self.jobs

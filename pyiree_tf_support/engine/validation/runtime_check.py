@@ -51,6 +51,11 @@ def check(
     worst: Those on which it is furthest off. A kernel may be wrong on these alone.
     resets: Each call starts from the initial state, and not only the first.
   """
+  answers_steps, steps_by_method = target.steps_by_method()
+  if steps_by_method:
+    found = [check(answers_steps, steps, worst=(), resets=False) for steps in steps_by_method]
+    faults = [each.fault for each in found if each.fault]
+    return RuntimeFinding(next(iter(faults), None), all(each.kernels_are_right for each in found))
   on_cpu = target.on_cpu()
   if not on_cpu or not calls:
     return RuntimeFinding()

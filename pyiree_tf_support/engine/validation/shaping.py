@@ -38,12 +38,16 @@ class _Guess(NamedTuple):
 class Shaper:
   """Shapes the parts of a data set for one method.
 
+  Args:
+    as_stored: Each sample stays as it is, and gets a call to itself, as for a user's loop.
+
   Attributes:
     fixed_size: The one batch size that the method takes, if it has one.
   """
 
-  def __init__(self, specs: MethodSpecs) -> None:
+  def __init__(self, specs: MethodSpecs, as_stored: bool = False) -> None:
     self._specs = specs
+    self._as_stored = as_stored
     batch_axis = _batch_axis(specs)
     self._has_batch_axis = batch_axis != ()
     self.fixed_size = batch_axis[0] if batch_axis else None
@@ -54,8 +58,8 @@ class Shaper:
     It takes the first guess that fits exactly, or else the first that fits loosely.
     `first_index` is the part's place in the data set, for an error's message.
     """
-    if not self._specs.inputs:
-      return ShapedArrays(_as_rows(arrays, bool(part.many)), whole=False)
+    if self._as_stored or not self._specs.inputs:
+      return ShapedArrays(_as_rows(arrays, bool(part.many)), whole=self._as_stored)
     guesses = self._guesses(part.many)
     for loosely in (False, True):
       for guess in guesses:

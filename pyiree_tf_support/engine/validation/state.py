@@ -1,6 +1,7 @@
 """What a validation keeps track of for a model with state."""
 
 from collections.abc import Mapping, Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -19,21 +20,24 @@ _FOLLOWING = 16
 # With nothing wrong to show, this many are replayed: the fewest in which state is carried over.
 _LEAST_REPLAYED = 2
 
+# A sample, or a call of a user's loop.
+_Kept = TypeVar("_Kept")
 
-class StreamStart:
+
+class StreamStart(Generic[_Kept]):
   """The first samples of a stream. A later one cannot be run again without those before it."""
 
   def __init__(self) -> None:
-    self._kept: list[Samples] = []
+    self._kept: list[_Kept] = []
     self._bytes = 0
 
-  def add(self, sample: Samples) -> None:
-    self._bytes += sum(array.nbytes for array in sample.arrays)
+  def add(self, sample: _Kept, its_bytes: int) -> None:
+    self._bytes += its_bytes
     has_room = len(self._kept) < _MAX_KEPT_SAMPLES and self._bytes <= _MAX_KEPT_BYTES
     if has_room or not self._kept:
       self._kept.append(sample)
 
-  def leading_to(self, places: Sequence[int]) -> list[Samples]:
+  def leading_to(self, places: Sequence[int]) -> list[_Kept]:
     """Returns the stream's samples from its start to a little past the last of these places.
 
     Places beyond what was kept are ignored. With none left, it returns only the first two

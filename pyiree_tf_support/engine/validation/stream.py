@@ -1,9 +1,11 @@
 """Running the samples through the reference and each target, as an app would.
 
 The *probe* is a call of the first sample. It is made more than once, to see whose answer
-changes, which shows state. "The app resets" means that the request has `reset_state`.
+changes, which shows state. "The app resets" means that the request has `reset_state` or
+`run`.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -38,6 +40,7 @@ class Stream:
     recorder: What saves the reference's answers, if they are to be saved.
 
   Attributes:
+    runs_a_loop: Each sample goes through the user's own loop.
     reference_stop: Where and how the reference failed, if it did.
     reference_batch_failure: Why the reference takes one sample at a time, if it fails on a batch.
     is_stateful: The reference's answer depends on the samples before.
@@ -58,7 +61,8 @@ class Stream:
     self.scores = scores
     self.feeder = feeder
     self._asked_batch_size = request.batch_size
-    self._app_resets = request.reset_state
+    self.runs_a_loop = request.run is not None
+    self._app_resets = request.reset_state or self.runs_a_loop
     self._recorder = recorder
     self._first_expected: Outputs = {}  # The reference's first answer to the probe.
     self._origins: Mapping[str, Origin] = {}
@@ -68,7 +72,7 @@ class Stream:
     self.reference_stop: Stop | None = None
     self.reference_batch_failure: Failure | None = None
     self.is_stateful = False
-    self.start = StreamStart()
+    self.start = StreamStart[Samples]()
     self.drawn = Reservoir()
     self.inputs = UnchangingInputs(reference.specs.inputs)
 
@@ -246,7 +250,7 @@ class Stream:
       for under_way in lanes.ahead(map(self.feeder.call_of, batches)):
         batch = under_way.call.samples
         if self.is_stateful:
-          self.start.add(batch)
+          self.start.add(batch, sum(array.nbytes for array in batch.arrays))
         answers = self._score_batch(under_way, reference, targets)
         for side in under_way.answers.keys() - answers.keys():
           lanes.drop(side)
@@ -278,7 +282,8 @@ class Stream:
       answer = score.collect(call, under_way.answers[side])
       if answer is not None:
         self.reference.observe(score.target.id, call, expected, answer.outputs)
-        score.add(call, expected, answer)
+        right, given = self.reference.aligned(expected, answer.outputs)
+        score.add(call, right, dataclasses.replace(answer, outputs=given))
         if not score.stop:
           answers[side] = answer.outputs
     return answers

@@ -105,6 +105,10 @@ class ValidationTarget(abc.ABC):
     """Returns a call as its file gets it, for an examination of its ops."""
     return None
 
+  def steps_by_method(self) -> tuple["ValidationTarget", list[list[Call]]]:
+    """If it runs a loop, returns what answers that, and a fair draw of each method's calls."""
+    return self, []
+
   def on_cpu(self) -> "ValidationTarget | None":
     """Returns the same `.tflite` on `cpu`, if it is now on another runtime that should agree."""
     return None

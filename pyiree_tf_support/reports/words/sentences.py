@@ -27,7 +27,7 @@ __all__ = ["explained", "lines_of", "sentence"]
 
 def load_other_words() -> None:
   """Adds the words that a file which passes does not need. Their facts are slow to import."""
-  from pyiree_tf_support.reports.words import comparisons, models, searches  # noqa: F401
+  from pyiree_tf_support.reports.words import comparisons, loops, models, searches  # noqa: F401
 
 
 @words_for.register

@@ -29,6 +29,7 @@ class FileValidation:
   """
 
   def __init__(self, given: GivenFiles, request: Request, progress: Progress) -> None:
+    request.check_run()
     self._given = given
     self._progress = progress
     self._subject: LoadedModel | ReadFiles
@@ -47,7 +48,7 @@ class FileValidation:
 
       self._subject = loaded_model.LoadedModel(given.model, request, given.targets)
     else:
-      self._subject = ReadFiles(
+      self._subject = _class_for_files(request)(
         given.reference, given.targets, request, given.skipped, given.is_against_itself
       )
     self.request = request.for_methods(self._subject.methods)
@@ -69,6 +70,14 @@ class FileValidation:
     return report
 
 
+def _class_for_files(request: Request) -> type[ReadFiles]:
+  if request.run is None:
+    return ReadFiles
+  from pyiree_tf_support.engine.validation.no_source.files_loop_validation import LoopedFiles
+
+  return LoopedFiles
+
+
 def refuse_bad_use(request: Request) -> None:
   """Raises for a command's bad requirement, scaling or path, before anything slow is loaded."""
   limits = request.require or {}
@@ -76,6 +85,7 @@ def refuse_bad_use(request: Request) -> None:
   without_methods = {key.rpartition("/")[2]: limit for key, limit in limits.items()}
   requirements.parse(without_methods, own_metrics=())
   request.check_jobs()
+  request.check_run()
   pixel_scaling.stated(request.pixel_range, request.mean, request.std)
   for path in (request.dataset, request.calibration):
     if path:

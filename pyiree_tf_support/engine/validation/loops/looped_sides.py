@@ -42,7 +42,6 @@ class LoopReference(Reference):
     self.kind = inner.kind
     self.specs = user_loop.specs_of(watch.loop.given)
     self.shows_state = has_a_module(inner)
-    self.has_low_precision = inner.has_low_precision
     self.is_the_targets_file = inner.is_the_targets_file
 
   def answer(self, call: Call) -> Outputs:
@@ -52,6 +51,7 @@ class LoopReference(Reference):
     else:
       outputs = inner.answer(call)
     self.has_other_pixels = inner.has_other_pixels
+    self.has_low_precision = inner.has_low_precision
     if not self._names:
       self._names = list(outputs)
       specs = [OutputSpec(dtypes.dtype_name(array.dtype)) for array in outputs.values()]

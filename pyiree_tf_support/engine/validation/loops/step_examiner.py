@@ -12,6 +12,7 @@ from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.engine.validation.calls import Call, Outputs, Step, StepSide
 from pyiree_tf_support.engine.validation.loops import growth, looped_sides
 from pyiree_tf_support.engine.validation.loops.looped_sides import LoopReference, LoopTarget
+from pyiree_tf_support.engine.validation.loops.user_loop import UserLoop
 from pyiree_tf_support.engine.validation.loops.watch import LoopWatch
 from pyiree_tf_support.engine.validation.reference import (
   CallsToExamine,
@@ -30,10 +31,11 @@ _EXAMINED_STEPS = 2
 
 
 def around(
-  reference: Reference, targets: Sequence[ValidationTarget], watch: LoopWatch, jobs: int | None
+  reference: Reference, targets: Sequence[ValidationTarget], loop: UserLoop, jobs: int | None
 ) -> tuple[Reference, list[ValidationTarget]]:
   """Returns the sides of a loop's validation, given those that answer and examine its calls."""
   assert reference.examiner
+  watch = LoopWatch(loop)
   looped = LoopReference(reference, watch)
   looped.examiner = StepExaminer(reference.examiner, reference, targets, watch, jobs)
   return looped, [LoopTarget(target, watch, reference.id) for target in targets]

@@ -220,10 +220,3 @@ def _seeded(seed: int) -> Iterator[None]:
   finally:
     random.setstate(of_python)
     np.random.set_state(of_numpy)
-
-
-def no_call_for(loop: UserLoop, sample: str) -> LoopError:
-  return LoopError(
-    f"{loop.name} never calls its module for sample {sample}, so no file is tested. Call a method "
-    "of its first argument, as in module.step(x, state)."
-  )

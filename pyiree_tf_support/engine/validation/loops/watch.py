@@ -2,9 +2,11 @@
 
 import collections
 import dataclasses
+import itertools
 
-from pyiree_tf_support.engine.validation.batches import RandomDraw
+from pyiree_tf_support.engine.validation.batches import RandomDraw, in_batches
 from pyiree_tf_support.engine.validation.calls import Call, Outputs, Step, StepSide
+from pyiree_tf_support.engine.validation.feeder import Feed, Feeder
 from pyiree_tf_support.engine.validation.loops import dependence
 from pyiree_tf_support.engine.validation.loops.growth import ErrorGrowth
 from pyiree_tf_support.engine.validation.loops.user_loop import MAX_CALLS, LoopError, UserLoop
@@ -19,19 +21,44 @@ _MAX_FOLLOWED_BYTES = 64 << 20
 _MAX_SAMPLES_TRIED = 100
 
 
+class _FirstStep(Exception):
+  """Ends a loop at its first call."""
+
+  def __init__(self, step: Step) -> None:
+    self.step = step
+
+
+def first_step(loop: UserLoop, feeder: Feeder, feed: Feed) -> tuple[Step, Feed]:
+  """Returns the first call that a loop makes, and a feed that still has every sample."""
+
+  def stop(step: Step) -> Outputs:
+    raise _FirstStep(step)
+
+  samples = in_batches(feed.samples, 1)
+  tried = []
+  for sample in itertools.islice(samples, _MAX_SAMPLES_TRIED):
+    tried.append(sample)
+    try:
+      loop.run(feeder.call_of(sample), stop)
+    except _FirstStep as first:
+      return first.step, dataclasses.replace(feed, samples=itertools.chain(tried, samples))
+  raise LoopError(
+    f"{loop.name} never calls its module, so no file is tested. Call a method of its first "
+    "argument, as in module.step(x, state)."
+  )
+
+
 @dataclasses.dataclass
 class LoopRun:
   """The calls of a loop for one sample, on one side.
 
   Attributes:
     answers: Those of its first calls, each by `method/output`.
-    last: Its latest call, which is the one that failed if any did.
   """
 
   count: int = 0
   answers: list[Outputs] = dataclasses.field(default_factory=list)
   held_bytes: int = 0
-  last: Step | None = None
 
   def add(self, step: Step, outputs: Outputs) -> None:
     self.count += 1
@@ -75,7 +102,6 @@ class LoopWatch:
     run = self.latest[side_id] = LoopRun()
 
     def answer(step: Step) -> Outputs:
-      run.last = step
       outputs = side.answer(step)
       run.add(step, outputs)
       if leads:
@@ -106,11 +132,6 @@ class LoopWatch:
 
   def require_dependence(self) -> None:
     """Raises unless some sample has shown that the result depends on the module."""
-    if not self._samples_tried:
-      raise LoopError(
-        f"{self.loop.name} never calls its module, so no file is tested. Call a method of its "
-        "first argument, as in module.step(x, state)."
-      )
     if not self._depends_on_the_module:
       raise LoopError(
         f"What {self.loop.name} returns does not depend on the module's answers, so any file would "

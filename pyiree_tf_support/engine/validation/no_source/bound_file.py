@@ -22,7 +22,7 @@ from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.backends.runtimes.file_reader import DeclaredFunction, Tensor
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.engine.validation import channel_order
-from pyiree_tf_support.engine.validation.calls import Call, Outputs
+from pyiree_tf_support.engine.validation.calls import Call, Outputs, Step
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
 from pyiree_tf_support.engine.validation.no_source import file_ends
 from pyiree_tf_support.engine.validation.no_source.file_ends import MethodEnds
@@ -56,7 +56,25 @@ class ReadFile:
     return file_ends.choose_method(self.compiled, self.name, asked)
 
   def own_ends(self, asked: str | None) -> MethodEnds:
-    return file_ends.of_file(self.compiled, self.name, self.choose_method(asked))
+    method = self.choose_method(asked)
+    ends = file_ends.of_file(self.compiled, self.name, method)
+    if not ends.specs.inputs:
+      raise UsageError(f"{method} takes no tensor, so it has no use for samples. Choose another.")
+    return ends
+
+
+@dataclasses.dataclass(frozen=True)
+class FileStep(Step):
+  """A call of a user's loop, with the `ends` of the function that it is for."""
+
+  ends: MethodEnds
+
+
+@dataclasses.dataclass
+class _LoadedFile:
+  """One copy of a file's state, which its functions share. It is loaded by the first call."""
+
+  instance: Instance | None = None
 
 
 class BoundFile:
@@ -65,6 +83,8 @@ class BoundFile:
   Attributes:
     binding: Which of the function's values is which of the method's.
     function: The same, in the terms that a file's ops and weights are read in.
+    by_method: This, and the file's other functions that a loop has called.
+    serves_a_loop: Any of the file's functions may be called.
   """
 
   def __init__(self, file: ReadFile, ends: MethodEnds, job: Job) -> None:
@@ -83,7 +103,9 @@ class BoundFile:
     )
     self.binding = file.compiled.bindings[self._key]
     self.function = file.compiled.bound_function(self._key)
-    self._instance: Instance | None = None
+    self._loaded = _LoadedFile()
+    self.by_method = {specs.name: self}
+    self.serves_a_loop = False
     self._refuse_other_channels("takes", inputs, self.binding.takes_in_source_order)
     self._refuse_other_channels("gives", outputs, self.returns)
 
@@ -104,11 +126,26 @@ class BoundFile:
     """The file's own tensor for each of the method's outputs."""
     return [self.binding.returns[place] for place in self.binding.outputs]
 
+  def for_call(self, call: Call) -> "BoundFile":
+    """Returns the function that a call is for, which shares this one's state."""
+    if not isinstance(call, FileStep):
+      return self
+    method = call.ends.specs.name
+    if method not in self.by_method:
+      other = BoundFile(self.file, call.ends, self.job)
+      other._loaded, other.by_method = self._loaded, self.by_method
+      self.by_method[method] = other
+    return self.by_method[method]
+
+  @property
+  def writes_state(self) -> bool:
+    return any(each.outline.writes_state for each in self.by_method.values())
+
   def run(self, inputs: Sequence[np.ndarray], record: CallRecord) -> Outputs:
     with timeline.span(f"{self.ends.specs.name} on {self.file.id}", "call"):
-      if self._instance is None:
-        self._instance = self.file.compiled.load(self.job)
-      outputs = self._instance.call(self._key, inputs, record)
+      if self._loaded.instance is None:
+        self._loaded.instance = self.file.compiled.load(self.job)
+      outputs = self._loaded.instance.call(self._key, inputs, record)
     return dict(zip(self.ends.output_names, outputs, strict=True))
 
   def calls_for(self, inputs: Sequence[np.ndarray]) -> FileCalls:
@@ -121,7 +158,7 @@ class BoundFile:
     return self.file.compiled.unquantized_calls(self._key, arrays)
 
   def reset(self) -> None:
-    self._instance = None
+    self._loaded.instance = None
 
   def on_threads(self, threads: int) -> "BoundFile":
     """Returns the same function in its initial state, to be timed on this many threads."""
@@ -134,7 +171,8 @@ class BoundFile:
   def _under(self, job: Job) -> "BoundFile":
     other = copy.copy(self)
     other.job = job
-    other.reset()
+    other._loaded = _LoadedFile()
+    other.by_method = {self.ends.specs.name: other}
     return other
 
   def input_scales(self) -> dict[int, InputScale]:
@@ -151,6 +189,9 @@ class BoundFile:
     floats = [each.dtype for each in ends if each.dtype and "float" in each.dtype]
     is_narrow = any(dtypes.is_narrow_float(dtypes.as_dtype(name)) for name in floats)
     is_in_half = self.file.backend.runtime.precision == "float16"
+    functions = self.file.compiled.functions.values()
+    if self.serves_a_loop and any(function.is_quantized for function in functions):
+      return False
     return not self.is_quantized and not is_narrow and not is_in_half
 
   @functools.cached_property
@@ -196,14 +237,15 @@ class FileTarget(ValidationTarget):
 
   def answer(self, call: Call) -> TargetAnswer:
     record = CallRecord()
-    outputs = self.bound.run(call.inputs, record)
-    return TargetAnswer.counted(outputs, call, record.clipped, self.bound.ranges)
+    bound = self.bound.for_call(call)
+    outputs = bound.run(call.inputs, record)
+    return TargetAnswer.counted(outputs, call, record.clipped, bound.ranges)
 
   def reset(self) -> None:
     self.bound.reset()
 
   def writes_state(self) -> bool:
-    return self.bound.outline.writes_state
+    return self.bound.writes_state
 
   def origins(self) -> Mapping[str, Origin]:
     return self.bound.origins()
@@ -224,7 +266,7 @@ class FileTarget(ValidationTarget):
     return provenance.of(self.bound.file.backend, self.bound.file.name, self.programs())
 
   def file_calls(self, call: Call) -> FileCalls:
-    return self.bound.calls_for(call.inputs)
+    return self.bound.for_call(call).calls_for(call.inputs)
 
   def on_cpu(self) -> ValidationTarget | None:
     backend = to_hold_to(self.bound.file.backend, self.traits.has_quantized_activations)

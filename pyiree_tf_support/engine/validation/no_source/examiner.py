@@ -16,7 +16,7 @@ from pyiree_tf_support.engine import benchmark, judge
 from pyiree_tf_support.engine.report_store import REPRODUCER, ReportStore
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.no_source import file_diagnosis, file_ends
-from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile
+from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile, FileStep
 from pyiree_tf_support.engine.validation.no_source.file_diagnosis import FileCase
 from pyiree_tf_support.engine.validation.reference import CallsToExamine, Reference
 from pyiree_tf_support.engine.validation.request import Request
@@ -78,7 +78,7 @@ class NoSourceExaminer:
 
   def _outcome_of(self, target: BoundFile, calls: CallsToExamine, expected: Recording) -> Outcome:
     def answer(call: Call) -> Outputs:
-      return target.run(call.inputs, CallRecord())
+      return target.for_call(call).run(call.inputs, CallRecord())
 
     side = _TracedSide(self._reference, target.file.id, answer, target)
     actual = side.recorded(calls, target.reset)
@@ -138,7 +138,8 @@ class NoSourceExaminer:
         report[target_id].notes.append(sentences.sentence(WeightsCannotBeRead()))
       file = target.file.compiled
       run = [file.names.functions.get(method, method) for method in self._request.methods]
-      others = file_ends.other_functions(file, [target.binding.function, *run])
+      run += [each.binding.function for each in target.by_method.values()]
+      others = file_ends.other_functions(file, run)
       if others:
         notes.append(reference_facts.FunctionsNotValidated(target_id, tuple(others)))
     return notes
@@ -173,7 +174,8 @@ class _TracedSide:
         reset()
         recording.note_reset()
       self._call = call
-      recording.call(self.reference.specs.name, call.inputs, {})
+      method = call.ends.specs.name if isinstance(call, FileStep) else self.reference.specs.name
+      recording.call(method, call.inputs, {})
 
   def has_method(self, name: str) -> bool:
     return name == self.reference.specs.name
@@ -186,10 +188,13 @@ class _TracedSide:
     outputs = self.answer(self._call)
     if self.reference.kind != ReferenceKind.LABELS:
       # By these names, `replay` matches the trace to a file.
-      names = [wanted.names[0] for wanted in self.reference.specs.inputs]
-      places = [[position, name] for position, name in enumerate(names)]
-      record.interface = {**self.reference.interface(), "places": places}
-    return outputs if len(outputs) > 1 else next(iter(outputs.values()))
+      if isinstance(self._call, FileStep):
+        specs, interface = self._call.ends
+      else:
+        specs, interface = self.reference.specs, self.reference.interface()
+      places = [[position, wanted.names[0]] for position, wanted in enumerate(specs.inputs)]
+      record.interface = {**interface, "places": places}
+    return outputs if len(outputs) != 1 else next(iter(outputs.values()))
 
   def compile_facts(self) -> tuple[dict[str, str] | None, dict[str, float]]:
     paths = {self.reference.specs.name: str(self.file.file.compiled.path)} if self.file else None
@@ -207,12 +212,12 @@ class _TracedSide:
 def _time(file: BoundFile, trace: Trace, outcome: Outcome) -> None:
   """Times each call of a trace, up to the first that failed, on a copy of the file."""
   threads = benchmark.thread_count()
-  timed = file.on_threads(threads)
+  timed = {method: each.on_threads(threads) for method, each in file.by_method.items()}
   outcome.timing_setup = file.file.backend.timing_setup(file.job.settings, threads)
   try:
     for index, call in enumerate(trace.calls):
       if not call.failure:
-        time_once = functools.partial(_seconds_of, timed, call.inputs)
+        time_once = functools.partial(_seconds_of, timed[call.method], call.inputs)
         benchmark.add_timing(trace, outcome, index, benchmark.repeated(time_once))
   except Exception as error:
     outcome.notes.append(sentences.sentence(TimingStopped(summarize_exception(error))))

@@ -87,13 +87,7 @@ class ExpectedReference(Reference):
     for target_id, answers in self._first_answers.items():
       self._check_channels(target_id, answers)
     for (target_id, name), sketches in self._sketches.items():
-      order = sketches.other_order()
-      if order:
-        raise BadReferenceError(
-          f"The samples are in another order in {self.name} than in the data set. By the {name} "
-          f"of {target_id}, they are {order}. Save them in the data set's order, or use "
-          "--save_expected."
-        )
+      sketches.require_the_order(self.name, name, target_id)
 
   def _check_channels(self, target_id: str, answers: FirstAnswers) -> None:
     for name in self.ends.output_names:

@@ -13,10 +13,11 @@ from pyiree_tf_support.diagnosis.inquiries.file_facts import MatchedWrongly
 from pyiree_tf_support.diagnosis.inquiries.function_findings import ReproducerOrder
 from pyiree_tf_support.diagnosis.inquiries.sourceless import SourcelessCase, SourcelessFile
 from pyiree_tf_support.diagnosis.quantization.worst_calls import ExaminedOutput, WorstCall
-from pyiree_tf_support.diagnosis.result import Because, Diagnosis, Verdict, Weights
+from pyiree_tf_support.diagnosis.result import Because, Diagnosis, Verdict, Weights, gravest_first
 from pyiree_tf_support.diagnosis.search import swapped_outputs
 from pyiree_tf_support.diagnosis.validation_facts import Basis
 from pyiree_tf_support.diagnosis.weights import between_files
+from pyiree_tf_support.engine.validation.calls import Call
 from pyiree_tf_support.engine.validation.no_source import file_ends
 from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile
 from pyiree_tf_support.engine.validation.reference import CallsToExamine
@@ -86,20 +87,33 @@ def diagnose(case: FileCase) -> Diagnosis | None:
   swapped = swapped_outputs.find(case.expected, case.actual)
   if swapped:
     return Diagnosis(Verdict.DIFFERENT_MODEL, facts=(MatchedWrongly(swapped), Because(swapped)))
-  target, calls = case.target, case.calls
-  worst = _worst_calls(case)
-  if not worst or not can_be_read(target) or not case.settings.diagnose:
+  if not can_be_read(case.target) or not case.settings.diagnose:
     return None
+  found = [_diagnose_function(case, function) for function in list(case.target.by_method.values())]
+  diagnoses = [diagnosis for diagnosis in found if diagnosis]
+  return min(diagnoses, key=lambda each: gravest_first(each.verdict), default=None)
+
+
+def _diagnose_function(case: FileCase, target: BoundFile) -> Diagnosis | None:
+  """Examines one function on its own calls. Only a user's loop calls several."""
+  calls = case.calls
+  worst = _worst_calls(case, target)
+  if not worst:
+    return None
+
+  def its_inputs(among: Sequence[Call]) -> list[Sequence[np.ndarray]]:
+    return [call.inputs for call in among if target.for_call(call) is target]
+
   reference = None
   if case.reference and case.basis == Basis.SAME_MODEL and can_be_read(case.reference):
-    reference = _as_examined(case.reference)
+    reference = _as_examined(case.reference.by_method[target.ends.specs.name])
   its_case = SourcelessCase(
     target=_as_examined(target),
     reference=reference,
     input_names=[each.names[0] for each in target.ends.specs.inputs],
     worst=worst,
-    drawn=[call.inputs for call in calls.drawn],
-    of_lost_classes=[call.inputs for call in calls.of_lost_classes.get(target.file.id, ())],
+    drawn=its_inputs(calls.drawn),
+    of_lost_classes=its_inputs(calls.of_lost_classes.get(target.file.id, ())),
     is_too_lossy=target.file.id in calls.too_lossy,
     is_made_up=case.is_made_up,
     is_quantized=target.is_quantized,
@@ -117,13 +131,15 @@ def _as_examined(file: BoundFile) -> SourcelessFile:
   return SourcelessFile(file.function, file.calls_for)
 
 
-def _worst_calls(case: FileCase) -> list[WorstCall]:
+def _worst_calls(case: FileCase, target: BoundFile) -> list[WorstCall]:
   """Returns the calls that both sides have answered. Only the same model has right answers."""
-  names = case.target.ends.output_names
+  names = target.ends.output_names
   found = []
   for call, theirs, ours in zip(case.calls.worst, case.expected, case.actual, strict=False):
     if theirs.failure or ours.failure:
       break
+    if not names or target.for_call(call) is not target:
+      continue
     outputs = []
     for position, name in enumerate(names):
       expected = _result(theirs, name) if case.basis == Basis.SAME_MODEL else None

@@ -57,8 +57,6 @@ def of_file(file: CompiledFile, file_name: str, method: str) -> MethodEnds:
   """Returns the ends of the function that `choose_method` has named. Quantised ones are floats."""
   name = file.names.functions.get(method, method)
   function = file.functions[name]
-  if not function.inputs:
-    raise UsageError(f"{method} takes no tensor, so it has no use for samples. Choose another.")
   inputs = _in_order_of_number(function.inputs)
   outputs = _in_order_of_number(function.outputs)
   has_signature = name != _NO_SIGNATURE
@@ -81,7 +79,7 @@ def of_file(file: CompiledFile, file_name: str, method: str) -> MethodEnds:
     [OutputSpec(str(real_dtype(tensor)), _sizes(tensor, opens_batch)) for tensor in outputs],
     own_name=file_name,
     # A signature's inputs come in an order of the converter's own.
-    has_order=len(inputs) == 1 or not has_signature or not inputs[0].name or _are_numbered(inputs),
+    has_order=len(inputs) <= 1 or not has_signature or not inputs[0].name or _are_numbered(inputs),
     goes_by_shape=True,
   )
   return MethodEnds(specs, interface)

@@ -34,13 +34,13 @@ class FileReference(Reference):
     self.takes_one_core = bound.file.backend.runtime.takes_one_core
 
   def answer(self, call: Call) -> Outputs:
-    return self.bound.run(call.inputs, CallRecord())
+    return self.bound.for_call(call).run(call.inputs, CallRecord())
 
   def reset(self) -> None:
     self.bound.reset()
 
   def writes_state(self) -> bool:
-    return self.bound.outline.writes_state
+    return self.bound.writes_state
 
   def copy_for(self, lane: object) -> Reference:
     return FileReference(self.bound.in_lane(lane), self._targets)

@@ -1,6 +1,7 @@
 """A loop's call in a compiled file's terms, which knows names and shapes but no Python signature."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,9 @@ from pyiree_tf_support.engine.validation.no_source.bound_file import FileStep, R
 from pyiree_tf_support.engine.validation.no_source.file_ends import MethodEnds
 from pyiree_tf_support.support.errors import CallError
 from pyiree_tf_support.values import conversion, structure, text
+
+# What the converters call the outputs of a function that returns an array or a tuple.
+_COUNTED = re.compile(r"output_\d+|Identity(_\d+)?")
 
 
 class _Argument(NamedTuple):
@@ -65,10 +69,8 @@ class FileStepMaker:
   def _template(self, method: str, ends: MethodEnds) -> object:
     """Returns the structure that the source gave, as far as the names of the outputs show it."""
     names = list(ends.output_names)
-    if not ends.interface["outputs"].get("has_names", True):
-      return tuple(names) if len(names) != 1 else names[0]
     in_file = ends.interface["outputs"]["names"][1] if names == ["output"] else names
-    is_counted = all(matching.is_a_count_of_outputs(name) for name in in_file)
+    is_counted = all(_COUNTED.fullmatch(matching.undecorated(name) or "") for name in in_file)
     if method == "serving_default" or not is_counted:  # A signature returns a dict.
       return {name: name for name in in_file}
     return tuple(names) if len(names) != 1 else names[0]
@@ -170,7 +172,9 @@ def _by_variable(
 
 
 def _fits(array: np.ndarray, wanted: Wanted) -> bool:
-  return specs.fits(array.shape, wanted.shape) and casting.converted(array, wanted.dtype) is not None
+  return (
+    specs.fits(array.shape, wanted.shape) and casting.converted(array, wanted.dtype) is not None
+  )
 
 
 def _fitted(array: np.ndarray, wanted: Wanted) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Validating compiled files by a user's loop, with no TensorFlow."""
 
+import contextlib
 from collections.abc import Sequence
 
 from pyiree_tf_support.engine.validation.calls import Outputs, Step
-from pyiree_tf_support.engine.validation.loops import looped_sides, step_examiner, user_loop
+from pyiree_tf_support.engine.validation.loops import step_examiner, user_loop, watch
 from pyiree_tf_support.engine.validation.loops.user_loop import UserLoop
-from pyiree_tf_support.engine.validation.loops.watch import LoopWatch
-from pyiree_tf_support.engine.validation.no_source.bound_file import FileStep
+from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile, FileStep, ReadFile
+from pyiree_tf_support.engine.validation.no_source.file_ends import MethodEnds
 from pyiree_tf_support.engine.validation.no_source.file_references import (
   FileReference,
   LabelsReference,
@@ -15,6 +16,7 @@ from pyiree_tf_support.engine.validation.no_source.file_steps import FileStepMak
 from pyiree_tf_support.engine.validation.no_source.files_validation import (
   NO_REFERENCE,
   FilesValidation,
+  ReadFiles,
 )
 from pyiree_tf_support.engine.validation.no_source.loop_results import ExpectedResults
 from pyiree_tf_support.engine.validation.no_source.recorded_reference import RecordedReference
@@ -36,7 +38,7 @@ class FilesLoopValidation(FilesValidation):
     given = user_loop.open_function(self._request.run)
     self._loop = UserLoop(given, FileStepMaker(files.lead), self._settings.seed)
     self._open(user_loop.specs_of(given), files=())
-    first = self._loop.first_step(self._feeder.call_of(self._feed.first))
+    first, self._feed = watch.first_step(self._loop, self._feeder, self._feed)
     assert isinstance(first, FileStep)
     self._bind_targets(first.ends)
     if files.reference:
@@ -50,6 +52,11 @@ class FilesLoopValidation(FilesValidation):
     elif self._feed.first.labels is None:
       raise UsageError(NO_REFERENCE.format(files.lead.name))
     return unanswered
+
+  def _bound(self, file: ReadFile, ends: MethodEnds) -> BoundFile:
+    bound = super()._bound(file, ends)
+    bound.serves_a_loop = True
+    return bound
 
   def _expected_results(self) -> Reference | None:
     files = self._files
@@ -66,10 +73,8 @@ class FilesLoopValidation(FilesValidation):
       return lead.for_call(step).run(step.inputs, CallRecord())
 
     like = None
-    try:
+    with contextlib.suppress(BackendError):  # The stream meets it again, as the file's failure.
       like = self._loop.run(first, answer)
-    except BackendError:  # The stream meets it again, and reports it as the file's failure.
-      pass
     return ExpectedResults(files.expected, like, self._keys_in_use(files.expected, first))
 
   def _sides(
@@ -77,5 +82,14 @@ class FilesLoopValidation(FilesValidation):
   ) -> tuple[Reference, Sequence[ValidationTarget]]:
     if self._results:
       self._results.examiner = reference.examiner
-    watch = LoopWatch(self._loop)
-    return step_examiner.around(self._results or reference, targets, watch, self._request.jobs)
+    return step_examiner.around(self._results or reference, targets, self._loop, self._request.jobs)
+
+
+class LoopedFiles(ReadFiles):
+  """The files of a validation by a loop, which chooses its own methods."""
+
+  def _usual_methods(self) -> list[str]:
+    return []
+
+  def _validation_class(self) -> type[FilesValidation]:
+    return FilesLoopValidation

@@ -42,6 +42,7 @@ from pyiree_tf_support.engine.validation.reference import Reference
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.sample_source import OpenedData
 from pyiree_tf_support.engine.validation.specs import MethodSpecs
+from pyiree_tf_support.engine.validation.target import ValidationTarget
 from pyiree_tf_support.engine.validation.validator import Validator
 from pyiree_tf_support.engine.validation.whole_validation import WholeValidation, rerun_identity
 from pyiree_tf_support.reports.outcome import Outcome
@@ -53,7 +54,7 @@ from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values.tolerance import BY_DTYPE
 
-_NO_REFERENCE = (
+NO_REFERENCE = (
   "Nothing says what is right for {}. Put its source or another file before it, or give --expected "
   "or --labels. In a test, give reference=, expected= or labels=. One file on its own "
   "needs none of these on a --runtime other than cpu."
@@ -94,10 +95,15 @@ class ReadFiles:
       file.compiled.run_apart(f"file {number}")
     if any(file.backend.shows_tensors for file in files):
       parsing_worker.start()
-    if self.recording and not request.methods:
-      self.methods = [each.specs.name for each in recorded_reference.methods_in(self.recording)]
-    else:
-      self.methods = list(request.methods) or [self.lead.choose_method(None)]
+    self.methods = list(request.methods) or self._usual_methods()
+
+  def _usual_methods(self) -> list[str]:
+    if self.recording:
+      return [each.specs.name for each in recorded_reference.methods_in(self.recording)]
+    return [self.lead.choose_method(None)]
+
+  def _validation_class(self) -> "type[FilesValidation]":
+    return FilesValidation
 
   def _refuse_bad_use(self, request: Request) -> None:
     if request.calibration is not None:
@@ -109,7 +115,7 @@ class ReadFiles:
     if self.expected or self.reference:
       return
     if request.is_made_up or request.retrained or request.save_expected is not None:
-      raise UsageError(_NO_REFERENCE.format(self.lead.name))
+      raise UsageError(NO_REFERENCE.format(self.lead.name))
     if request.tolerance != BY_DTYPE:
       raise UsageError("With labels alone there are no values to hold to --rtol or --atol.")
 
@@ -135,7 +141,7 @@ class ReadFiles:
     self, request: Request, settings: Settings, test: Test, progress: Progress
   ) -> WholeValidation:
     def of_method(request: Request, test: Test, recorder: Recorder | None) -> FilesValidation:
-      return FilesValidation(self, request, settings, test, progress, recorder)
+      return self._validation_class()(self, request, settings, test, progress, recorder)
 
     return WholeValidation(request, test, of_method, lambda name: self.ends_of(name).output_names)
 
@@ -187,8 +193,7 @@ class FilesValidation:
       )
       validator = Validator(
         test.name,
-        reference,
-        [FileTarget(target) for target in self._targets],
+        *self._sides(reference, [FileTarget(target) for target in self._targets]),
         request=self._request,
         feeder=self._feeder,
         feed=self._feed,
@@ -201,6 +206,12 @@ class FilesValidation:
         report.outcomes[name] = Outcome(name, Status.SKIPPED, summary=reason)
       report.warnings += [sentences.sentence(each) for each in self._warnings(reference)]
       return report
+
+  def _sides(
+    self, reference: Reference, targets: Sequence[ValidationTarget]
+  ) -> tuple[Reference, Sequence[ValidationTarget]]:
+    """Returns what answers whole samples, given what answers single calls."""
+    return reference, targets
 
   def _prepared_reference(self) -> Reference:
     """Matches the targets to the reference, opens the samples, and returns the reference."""
@@ -220,7 +231,7 @@ class FilesValidation:
     self._open(reference.specs, [lead, *self._targets])
     self._allow_own_integers(reference)
     if not files.reference and self._feed.first.labels is None:
-      raise UsageError(_NO_REFERENCE.format(files.lead.name))
+      raise UsageError(NO_REFERENCE.format(files.lead.name))
     if files.is_against_itself and self._leaves_it_to_the_labels(reference):
       return LabelsReference(self._targets)
     return reference

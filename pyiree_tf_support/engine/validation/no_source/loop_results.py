@@ -16,15 +16,15 @@ class ExpectedResults(Reference):
   """The expected result for each sample, in the names and dtypes of the loop's own.
 
   Args:
-    like: What the loop has returned for the first sample.
+    like: What the loop has returned for the first sample, or None if the file has failed on it.
     ignored: The keys of arrays that are no outputs.
   """
 
   id = "expected"
 
-  def __init__(self, expected: Expected, like: Outputs, ignored: list[Key]) -> None:
+  def __init__(self, expected: Expected, like: Outputs | None, ignored: list[Key]) -> None:
     self._expected = expected
-    self._like = like
+    self._like = like or {}
     self._sketches: dict[tuple[str, str], OutputSketches] = {}
     self.name = expected.name
     self.kind = ReferenceKind.FUNCTION if expected.is_function else ReferenceKind.OUTPUTS
@@ -35,6 +35,8 @@ class ExpectedResults(Reference):
 
   def answer(self, call: Call) -> Outputs:
     given = self._given(call)
+    if not self._like:
+      return {str(key): array for key, array in given.items()}
     if len(given) != len(self._like):
       raise self._misfit(given)
     if given.keys() != self._like.keys():

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pyiree_tf_support.engine.validation.calls import Call
+from pyiree_tf_support.engine.validation.reference import BadReferenceError
 from pyiree_tf_support.values import dtypes, sketch
 
 # The first so many samples are kept, which takes 16 MB for each output.
@@ -61,6 +62,16 @@ class OutputSketches:
     self.are_floats = dtypes.is_inexact(expected.dtype)
     if call.samples.files is not None:
       self.files += call.samples.files.tolist()
+
+  def require_the_order(self, expected_name: str, output: str, target_id: str) -> None:
+    """Raises if the expected outputs are in another order than the samples."""
+    order = self.other_order()
+    if order:
+      raise BadReferenceError(
+        f"The samples are in another order in {expected_name} than in the data set. By the "
+        f"{output} of {target_id}, they are {order}. Save them in the data set's order, or use "
+        "--save_expected."
+      )
 
   def other_order(self) -> str | None:
     """Returns, for an error's message, the other order that the expected outputs are in, if any."""

@@ -16,10 +16,11 @@ from pyiree_tf_support.backends.prebuilt.executable import PrebuiltExecutable
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.engine import runner_notes
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
-from pyiree_tf_support.engine.validation.calls import Call
+from pyiree_tf_support.engine.validation.calls import Call, Step
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
 from pyiree_tf_support.engine.validation.target import TargetAnswer, ValidationTarget
 from pyiree_tf_support.engine.validation.tensorflow_model.methods import (
+  MethodCall,
   ValidatedMethod,
   declared_graph,
 )
@@ -29,6 +30,19 @@ from pyiree_tf_support.values.tolerance import Tolerance
 
 def tolerance_of(backend: Backend) -> Tolerance:
   return Tolerance(backend.rtol, backend.atol)
+
+
+def ranges_of(runner: Runner, call: MethodCall) -> FileRanges:
+  """Returns the ranges that a target's file expects the inputs of such a call to lie in."""
+  if not runner.backend.shows_tensors:
+    return FileRanges()
+  model = runner.executable.model
+  bound = model.bind(*call)
+  found = file_ranges.read(runner, bound.graph, bound.inputs)
+  if model.methods[call.method].parameters:
+    return found
+  # With no signature, the arguments may not be in the order of the graph's inputs.
+  return dataclasses.replace(found, inputs={})
 
 
 class BackendTarget(ValidationTarget):
@@ -44,6 +58,7 @@ class BackendTarget(ValidationTarget):
     self._runner = runner.fresh()
     self._method = method
     self._ranges = ranges
+    self._other_ranges: dict[str, FileRanges] = {}
     self._programs: dict[Program, None] = {}  # In the order of their first calls.
     backend = runner.backend
     self.id = runner.id
@@ -68,7 +83,15 @@ class BackendTarget(ValidationTarget):
       outputs = self._method.run(self._runner, call, record)
     finally:  # A file that is refused still says which release it needs.
       self._programs |= dict.fromkeys(runner_notes.programs_of([record]))
-    return TargetAnswer.counted(outputs, call, record.clipped, self._ranges)
+    return TargetAnswer.counted(outputs, call, record.clipped, self._ranges_for(call))
+
+  def _ranges_for(self, call: Call) -> FileRanges:
+    """Returns the ranges of the method that a call is for. A loop may call any."""
+    if not isinstance(call, Step) or call.made.method == self._method.name:
+      return self._ranges
+    if call.made.method not in self._other_ranges:
+      self._other_ranges[call.made.method] = ranges_of(self._runner, self._method.as_python(call))
+    return self._other_ranges[call.made.method]
 
   def reset(self) -> None:
     self._runner.reinitialize()

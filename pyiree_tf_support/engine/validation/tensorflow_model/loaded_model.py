@@ -7,7 +7,7 @@ from pyiree_tf_support.engine.model_under_test import ModelUnderTest
 from pyiree_tf_support.engine.report_store import Test
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.tensorflow_model.methods import choose_method
-from pyiree_tf_support.engine.validation.tensorflow_model.model_validation import validation_of
+from pyiree_tf_support.engine.validation.tensorflow_model.whole_model import validation_of
 from pyiree_tf_support.engine.validation.whole_validation import WholeValidation
 from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.models.model_files import ModelFile
@@ -26,12 +26,14 @@ class LoadedModel:
   def __init__(self, file: ModelFile, request: Request, targets: Sequence[NamedBackend]) -> None:
     try:
       subject = ModelUnderTest(file.source(), may_change=False)
-      self.methods = _traced_methods(subject.model, request.methods)
+      self.methods = _traced_methods(subject.model, request)
     except UsageError:
       raise
     except (Exception, SystemExit) as error:  # A script's own exit code must not become ours.
       raise file.cannot_load(error) from None
-    if not targets and len(subject.model.distinct_methods()) > 1:  # Compile no other methods.
+    if (
+      self.methods and not targets and len(subject.model.distinct_methods()) > 1
+    ):  # Compile no other methods.
       subject = ModelUnderTest(subject.model.source, self.methods, may_change=False)
     subject.files = targets
     subject.has_default_targets = request.save_expected is None
@@ -43,9 +45,11 @@ class LoadedModel:
     return validation_of(request, self._subject, settings, test, progress)
 
 
-def _traced_methods(model: Model, asked: Sequence[str]) -> list[str]:
+def _traced_methods(model: Model, request: Request) -> list[str]:
   """Chooses the methods and traces them now, so that a mistake in the model is told as that."""
-  names = [choose_method(model, name) for name in asked] or [choose_method(model, None)]
+  names = [choose_method(model, name) for name in request.methods]
+  if not names and request.run is None:  # A loop chooses its own.
+    names = [choose_method(model, None)]
   _ = model.declared_graphs  # Variables that tracing creates must be made in one order.
   for name in names:
     if model.methods[name].parameters:

@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from pyiree_tf_support.engine.validation.batches import Samples
-from pyiree_tf_support.engine.validation.calls import Call, Outputs, Step, StepCall, StepSide
+from pyiree_tf_support.engine.validation.calls import Call, Step, StepCall, StepSide
 from pyiree_tf_support.engine.validation.loops import step_examiner, user_loop
-from pyiree_tf_support.engine.validation.loops.user_loop import LoopError, UserLoop
-from pyiree_tf_support.engine.validation.loops.watch import LoopWatch
+from pyiree_tf_support.engine.validation.loops.user_loop import UserLoop
+from pyiree_tf_support.engine.validation.loops.watch import LoopWatch, first_step
 from pyiree_tf_support.engine.validation.reference import Reference
-from pyiree_tf_support.engine.validation.specs import MethodSpecs
 from pyiree_tf_support.engine.validation.target import ValidationTarget
 from pyiree_tf_support.engine.validation.tensorflow_model import methods
 from pyiree_tf_support.engine.validation.tensorflow_model.methods import ValidatedMethod
@@ -17,15 +16,7 @@ from pyiree_tf_support.engine.validation.tensorflow_model.model_validation impor
   model_of,
 )
 from pyiree_tf_support.models.model import Model
-from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.traces.recording import CallRecord
-
-
-class _FirstStep(Exception):
-  """Ends a loop at its first call."""
-
-  def __init__(self, step: Step) -> None:
-    self.step = step
 
 
 class ModelLoopValidation(ModelValidation):
@@ -39,8 +30,8 @@ class ModelLoopValidation(ModelValidation):
     self._loop = UserLoop(given, self._step_of, self._settings.seed)
     self._feeder = self._new_feeder(model, user_loop.specs_of(given))
     self._feed = self._open(model, ranges=())
-    self._first_step = self._find_first_step()
-    self._method = ValidatedMethod(model, self._first_step.made.method)
+    self._first_step, self._feed = first_step(self._loop, self._feeder, self._feed)
+    self._method = ValidatedMethod(model, self._first_step.made.method, needs_inputs=False)
 
   def _step_of(self, call: StepCall, variables: Mapping[str, object]) -> Step:
     model = model_of(self._subject)
@@ -50,16 +41,6 @@ class ModelLoopValidation(ModelValidation):
       method = methods.choose_method(model, None)
     bound = model.bind(methods.choose_method(model, method), call.args, call.kwargs)
     return Step.of(call._replace(method=method), bound.inputs, bound.graph.template)
-
-  def _find_first_step(self) -> Step:
-    def stop(step: Step) -> Outputs:
-      raise _FirstStep(step)
-
-    try:
-      self._loop.run(self._feeder.call_of(self._feed.first), stop)
-    except _FirstStep as first:
-      return first.step
-    raise user_loop.no_call_for(self._loop, self._feed.first.name(0))
 
   def _first_call(self) -> Call:
     return self._first_step
@@ -75,4 +56,4 @@ class ModelLoopValidation(ModelValidation):
   def _sides(
     self, reference: Reference, targets: Sequence[ValidationTarget]
   ) -> tuple[Reference, Sequence[ValidationTarget]]:
-    return step_examiner.around(reference, targets, LoopWatch(self._loop), self._request.jobs)
+    return step_examiner.around(reference, targets, self._loop, self._request.jobs)

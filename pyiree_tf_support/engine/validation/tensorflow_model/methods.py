@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.datasets.dataset import Wanted
-from pyiree_tf_support.engine.validation.calls import Call, Outputs
+from pyiree_tf_support.engine.validation.calls import Call, Outputs, Step
 from pyiree_tf_support.engine.validation.specs import MethodSpecs, OutputSpec, Sizes
 from pyiree_tf_support.models import inputs, interfaces
 from pyiree_tf_support.models.graph import Graph
@@ -32,12 +32,12 @@ class ValidatedMethod:
     specs: It has neither inputs nor outputs if the method has no input signature.
   """
 
-  def __init__(self, model: Model, name: str) -> None:
+  def __init__(self, model: Model, name: str, needs_inputs: bool = True) -> None:
     self.name = name
     self._method = model.methods[name]
     wanted = wanted_by(model, name)
     graph = declared_graph(model, name)
-    if graph and not wanted:
+    if graph and not wanted and needs_inputs:
       raise UsageError(f"{name} takes no tensor, so it has no use for samples. Choose another.")
     outputs = []
     if graph:
@@ -50,6 +50,8 @@ class ValidatedMethod:
     With no signature, a single array and unnamed ones go by position. Named ones become keywords
     if the method has such parameters, and otherwise one dict.
     """
+    if isinstance(call, Step):  # A loop has arranged them, and may call any method.
+      return MethodCall(call.made.method, call.made.args, call.made.kwargs)
     parameters = self._method.parameters
     if parameters is not None:
       return MethodCall(self.name, inputs.nested(parameters, call.inputs), {})
@@ -63,8 +65,7 @@ class ValidatedMethod:
 
   def run(self, runner: Runner, call: Call, record: CallRecord) -> Outputs:
     """Makes a call on one backend, and names its outputs."""
-    _, args, kwargs = self.as_python(call)
-    result = runner.invoke(self.name, args, kwargs, record)
+    result = runner.invoke(*self.as_python(call), record)
     arrays = [leaf for leaf in structure.leaves(result) if leaf is not None]
     names = interfaces.output_names(last_graph(runner).template)
     return dict(zip(names, arrays, strict=True))

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from pyiree_tf_support.backends import file_ranges
 from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.file_ranges import FileRanges
 from pyiree_tf_support.backends.prebuilt.executable import PrebuiltExecutable
@@ -20,18 +19,25 @@ from pyiree_tf_support.engine.report_builder import ReportBuilder
 from pyiree_tf_support.engine.report_store import Test
 from pyiree_tf_support.engine.validation import calibration
 from pyiree_tf_support.engine.validation.batches import Samples
+from pyiree_tf_support.engine.validation.calls import Call
 from pyiree_tf_support.engine.validation.feeder import Feed, Feeder
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
 from pyiree_tf_support.engine.validation.recorder import Recorder
+from pyiree_tf_support.engine.validation.reference import Reference
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.sample_source import OpenedData
+from pyiree_tf_support.engine.validation.specs import MethodSpecs
+from pyiree_tf_support.engine.validation.target import ValidationTarget
 from pyiree_tf_support.engine.validation.tensorflow_model import generated, methods
-from pyiree_tf_support.engine.validation.tensorflow_model.backend_target import BackendTarget
-from pyiree_tf_support.engine.validation.tensorflow_model.methods import MethodCall, ValidatedMethod
+from pyiree_tf_support.engine.validation.tensorflow_model.backend_target import (
+  BackendTarget,
+  ranges_of,
+)
+from pyiree_tf_support.engine.validation.tensorflow_model.methods import ValidatedMethod
 from pyiree_tf_support.engine.validation.tensorflow_model.model_examiner import ModelExaminer
 from pyiree_tf_support.engine.validation.tensorflow_model.model_reference import ModelReference
 from pyiree_tf_support.engine.validation.validator import Validator
-from pyiree_tf_support.engine.validation.whole_validation import WholeValidation, rerun_identity
+from pyiree_tf_support.engine.validation.whole_validation import rerun_identity
 from pyiree_tf_support.models import interfaces, seeds
 from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.op_dumps import instrumentation
@@ -41,26 +47,6 @@ from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.facts import Statement
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
-
-
-def validation_of(
-  request: Request,
-  subject: ModelUnderTest | Runners,
-  settings: Settings,
-  test: Test,
-  progress: Progress,
-) -> WholeValidation:
-  """Returns the validation of the one method that a request names, or of all that it does."""
-
-  def of_method(request: Request, test: Test, recorder: Recorder | None) -> ModelValidation:
-    return ModelValidation(request, subject, settings, test, progress, recorder)
-
-  def output_names(name: str) -> Sequence[str]:
-    model = model_of(subject)
-    graph = methods.declared_graph(model, methods.choose_method(model, name))
-    return interfaces.output_names(graph.template) if graph else ()
-
-  return WholeValidation(request, test, of_method, output_names)
 
 
 def model_of(subject: ModelUnderTest | Runners) -> Model:
@@ -114,8 +100,7 @@ class ModelValidation:
       )
       validator = Validator(
         self._test.name,
-        ModelReference(reference_runner, self._method, examiner),
-        targets,
+        *self._sides(ModelReference(reference_runner, self._method, examiner), targets),
         request=self._request,
         feeder=self._feeder,
         feed=self._feed,
@@ -137,18 +122,17 @@ class ModelValidation:
     subject = self._subject
     retrace = None if isinstance(subject, Runners) else subject.retrace()
     model = model_of(subject)
-    self._method = ValidatedMethod(model, methods.choose_method(model, self._request.method))
-    self._feeder = self._new_feeder(model)
-    self._feed = self._open(model, ranges=())
+    self._begin(model)
     if isinstance(subject, Runners):
       self._runners = subject
     else:
       # If the method now traces to another graph, what was compiled for the model is out of
       # date.
-      if retrace and not retrace.same_call(*self._as_python(self._feed.first)):
+      if retrace and not retrace.same_call(*self._method.as_python(self._first_call())):
         subject.start_over()
       self._runners = subject.runners(self._settings)
-    self._tell_the_feeder_of_scales()
+    if self._request.run is None:
+      self._tell_the_feeder_of_scales()
     if self._request.is_made_up:  # Only now can the files say which values they expect.
       self._feed = self._open(model, [self._ranges(runner) for runner in self._runners.targets])
     if any(abilities.needs_calibration(runner.backend) for runner in self._runners.targets):
@@ -158,6 +142,24 @@ class ModelValidation:
       runner.executable.start()
     for runner in self._runners:
       runner.executable.start_compiling()
+
+  def _begin(self, model: Model) -> None:
+    """Chooses the method, and begins to read the samples."""
+    self._method = ValidatedMethod(model, methods.choose_method(model, self._request.method))
+    self._feeder = self._new_feeder(model, self._method.specs)
+    self._feed = self._open(model, ranges=())
+
+  def _first_call(self) -> Call:
+    return self._feeder.call_of(self._feed.first)
+
+  def _calls_to_calibrate_on(self, samples: Sequence[Samples]) -> Sequence[Call]:
+    return [self._feeder.call_of(sample) for sample in samples]
+
+  def _sides(
+    self, reference: Reference, targets: Sequence[ValidationTarget]
+  ) -> tuple[Reference, Sequence[ValidationTarget]]:
+    """Returns what answers whole samples, given what answers single calls."""
+    return reference, targets
 
   def _give_files_their_own_workers(self) -> None:
     """Files on the CPU run side by side, where one's crash must not end another."""
@@ -169,10 +171,10 @@ class ModelValidation:
     for number, executable in enumerate(executables[1:]):
       executable.file.run_apart(f"file {number}")
 
-  def _new_feeder(self, model: Model) -> Feeder:
+  def _new_feeder(self, model: Model, specs: MethodSpecs) -> Feeder:
     others = [name for name in self._request.methods if name != self._method.name]
     return Feeder(
-      self._method.specs,
+      specs,
       self._request,
       # A recording is compared where there is no TensorFlow, and needs the same pixels there.
       decoder=None if self._recorder else _decode_as_keras_does,
@@ -188,9 +190,6 @@ class ModelValidation:
       data = self._feeder.source.open_dataset()
     return self._feeder.begin(data)
 
-  def _as_python(self, samples: Samples) -> MethodCall:
-    return self._method.as_python(self._feeder.call_of(samples))
-
   def _tell_the_feeder_of_scales(self) -> None:
     """Gives the feeder each target's quantised inputs, so that it can refuse ambiguous integers."""
     if not self._method.specs.inputs:
@@ -202,16 +201,10 @@ class ModelValidation:
 
   def _ranges(self, runner: Runner) -> FileRanges:
     """Returns the ranges that a target's file expects its inputs to lie in."""
-    backend = runner.backend
-    has_no_file_yet = abilities.needs_calibration(backend)
-    if has_no_file_yet or self._settings.compile_only or not backend.shows_tensors:
+    has_no_file_yet = abilities.needs_calibration(runner.backend)
+    if has_no_file_yet or self._settings.compile_only:
       return FileRanges()
-    bound = runner.executable.model.bind(*self._as_python(self._feed.first))
-    found = file_ranges.read(runner, bound.graph, bound.inputs)
-    if self._method.specs.inputs:
-      return found
-    # With no signature, the arguments may not be in the order of the graph's inputs.
-    return dataclasses.replace(found, inputs={})
+    return ranges_of(runner, self._method.as_python(self._first_call()))
 
   def _calibrate(self) -> None:
     """Replaces each target that needs samples with one that has them."""
@@ -223,12 +216,14 @@ class ModelValidation:
       chosen, self._feed = calibration.hold_out(self._feeder, self._feed)
     else:
       chosen = calibration.given_samples(self._feeder)
-    # Only this method is compiled, since any other would need calibration samples too.
-    one_method_model = Model(model_of(self._runners).source, [self._method.name])
+    made = [self._method.as_python(call) for call in self._calls_to_calibrate_on(chosen)]
+    # Only these methods are compiled, since any other would need calibration samples too.
+    used = list(dict.fromkeys(call.method for call in made))
+    used_model = Model(model_of(self._runners).source, used)
     calls = []
-    for sample in chosen:
-      bound = one_method_model.bind(*self._as_python(sample))
-      names = interfaces.input_names(bound.graph, one_method_model.instance)[0]
+    for call in made:
+      bound = used_model.bind(*call)
+      names = interfaces.input_names(bound.graph, used_model.instance)[0]
       calls.append((bound.graph.name, dict(zip(names, bound.inputs, strict=True))))
     targets = []
     for runner in self._runners.targets:
@@ -236,7 +231,7 @@ class ModelValidation:
       if isinstance(backend, abilities.Calibrates) and backend.needs_calibration:
         named = dataclasses.replace(runner.named, backend=backend.calibrated(calls))
         job = dataclasses.replace(runner.executable.job, identity=uuid.uuid4())
-        runner = Runner(one_method_model, named, job)
+        runner = Runner(used_model, named, job)
       targets.append(runner)
     self._runners = dataclasses.replace(self._runners, targets=targets)
 
