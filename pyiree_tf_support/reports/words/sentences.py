@@ -33,6 +33,7 @@ def load_other_words() -> None:
   from pyiree_tf_support.reports.words import (  # noqa: F401
     comparisons,
     embeddings,
+    loops,
     models,
     regressions,
     searches,
