@@ -34,6 +34,7 @@ def load_other_words() -> None:
     comparisons,
     detections,
     embeddings,
+    loops,
     masks_and_tokens,
     models,
     regressions,
