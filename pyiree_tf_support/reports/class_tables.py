@@ -7,8 +7,9 @@ from pyiree_tf_support.reports import metrics_table
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.text import table
 
-# How many classes are shown, and how many confusions. The JSON has them all.
+# More classes than this would bury the verdict below them. The JSON has them all.
 _ROWS_SHOWN = 5
+# So many confusions fit on one line.
 _CONFUSIONS_SHOWN = 3
 
 

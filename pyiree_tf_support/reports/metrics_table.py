@@ -52,23 +52,13 @@ def _cells(outcome: Outcome, output: str, reference: str) -> dict[str, str]:
   values = outcome.metrics[output]
   cells = {"": outcome.backend_id, "output": output}
   task = outcome.tasks.get(output, {})
-  of_task = [name for name in task.get("metrics", ()) if name in values]
   forms = [form for name in task.get("metrics", ()) for form in task_metrics.forms_of(name)]
   for name, value in values.items():
     if name in _HEADINGS:
       cells[_HEADINGS[name]] = formatted(name, value)
     elif name not in metrics.NAMES and name not in forms:  # It is the user's own.
       cells[name] = formatted(name, value)
-  for name in ["accuracy"] if "accuracy" in values else of_task:
-    cells[name] = _score(name, values[name])
-    if task_metrics.reference_of(name) in values:
-      cells[name] += f" ({reference} {_score(name, values[task_metrics.reference_of(name)])})"
-    drop = task_metrics.drop_of(name)
-    interval = outcome.intervals.get(output, {}).get(drop)
-    if _DROP not in cells and interval and None not in interval.values():
-      low, high = _score(name, interval["low"]), _score(name, interval["high"])
-      which = f"{name} " if of_task and name != "accuracy" else ""
-      cells[_DROP] = f"{which}{_score(name, values[drop])} ({low} to {high})"
+  cells |= _score_cells(outcome, output, reference)
   sample = outcome.worst_samples.get(output)
   if sample:
     has_an_error = "max_error" in values and not task.get("ranks_samples")
@@ -78,6 +68,24 @@ def _cells(outcome: Outcome, output: str, reference: str) -> dict[str, str]:
     cells["size"] = _file_size(outcome.file_bytes)
   if outcome.timings:
     cells["latency"] = milliseconds(outcome.timings[0]["median"])
+  return cells
+
+
+def _score_cells(outcome: Outcome, output: str, reference: str) -> dict[str, str]:
+  """Returns the accuracy or a task's metrics, each beside the reference's, and the first's drop."""
+  values = outcome.metrics[output]
+  names = outcome.tasks.get(output, {}).get("metrics", ["accuracy"])
+  cells = {}
+  for name in (each for each in names if each in values):
+    cells[name] = _score(name, values[name])
+    if task_metrics.reference_of(name) in values:
+      cells[name] += f" ({reference} {_score(name, values[task_metrics.reference_of(name)])})"
+    drop = task_metrics.drop_of(name)
+    interval = outcome.intervals.get(output, {}).get(drop)
+    if _DROP not in cells and interval and None not in interval.values():
+      low, high = _score(name, interval["low"]), _score(name, interval["high"])
+      which = "" if name == "accuracy" else f"{name} "
+      cells[_DROP] = f"{which}{_score(name, values[drop])} ({low} to {high})"
   return cells
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pyiree_tf_support.diagnosis import task_facts as facts
 from pyiree_tf_support.diagnosis.validation_facts import Objection
 from pyiree_tf_support.values import task_metrics
-from pyiree_tf_support.values.class_table import ClassTable
+from pyiree_tf_support.values.class_table import ClassRow, ClassTable
 from pyiree_tf_support.values.intervals import Interval
 
 # With fewer samples than this, even a ruined model may show no significant drop.
@@ -52,8 +52,12 @@ def not_required(task: TaskFindings) -> Objection:
   return facts.TaskMetricNotRequired(task.lead, metric, task.figures.get(metric, math.nan))
 
 
-def drops(task: TaskFindings, samples: int) -> Iterator[Objection]:
+def drops(task: TaskFindings, samples: int) -> list[Objection]:
   """Objects if a retrained target is worse at a task, overall or in a class, or if none can say."""
+  return [*_overall_drop(task, samples), *_lost_classes(task)]
+
+
+def _overall_drop(task: TaskFindings, samples: int) -> Iterator[Objection]:
   measured = [metric for metric in task.metrics if task_metrics.drop_of(metric) in task.intervals]
   intervals = {metric: task.intervals[task_metrics.drop_of(metric)] for metric in measured}
   fallen = [metric for metric, interval in intervals.items() if interval.is_significant]
@@ -65,14 +69,16 @@ def drops(task: TaskFindings, samples: int) -> Iterator[Objection]:
     )
   elif samples < _LEAST_SAMPLES or not measured or not intervals[measured[0]].is_bounded:
     yield facts.TaskDropUnknown(task.lead, (measured or task.metrics)[0], samples)
+
+
+def _lost_classes(task: TaskFindings) -> Iterator[Objection]:
   if task.class_table:
-    lost = tuple(
-      row
-      for row in task.class_table.rows
-      if row.count >= _LEAST_OF_A_CLASS
-      and row.reference is not None
-      and row.reference >= _GOOD_SCORE
-      and row.score < _KEPT_SHARE * row.reference
-    )
+    lost = tuple(row for row in task.class_table.rows if _is_lost(row))
     if lost:
       yield facts.TaskClassesFell(task.lead, task.class_table.metric, lost)
+
+
+def _is_lost(row: ClassRow) -> bool:
+  if row.reference is None or row.count < _LEAST_OF_A_CLASS:
+    return False
+  return row.reference >= _GOOD_SCORE and row.score < _KEPT_SHARE * row.reference

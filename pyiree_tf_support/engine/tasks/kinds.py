@@ -78,7 +78,7 @@ def _choice(typed: str) -> TaskChoice:
     raise UsageError(
       f"{typed!r:.80} names no task. Write TASK or OUTPUT=TASK, with one of: {', '.join(NAMES)}."
     )
-  options = _options(parts["options"] or "")
+  options = _options(parts["options"]) if parts["options"] else {}
   labels = options.pop("labels", "yes").lower()
   if labels not in ("yes", "no"):
     raise UsageError(f"A task's option labels is yes or no, not {labels!r:.40}.")
@@ -94,7 +94,7 @@ def _choice(typed: str) -> TaskChoice:
 
 def _options(typed: str) -> dict[str, str]:
   options: dict[str, str] = {}
-  for pair in _NEXT_OPTION.split(typed) if typed.strip() else ():
+  for pair in _NEXT_OPTION.split(typed):
     key, _, value = (part.strip() for part in pair.partition("="))
     if not key or not value or key in options:
       raise UsageError(

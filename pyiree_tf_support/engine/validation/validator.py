@@ -208,8 +208,8 @@ class Validator:
       report.outcomes[score.target.id] = Outcome(score.target.id, status, summary=summary)
     return report
 
-  def _add_figures(self, report: Report) -> None:
-    """Adds what the samples showed, whatever was decided: the metrics, warnings and notes."""
+  def _add_notes(self) -> None:
+    """Notes labels that went unused, and what there is to tell of tasks and requirements."""
     scored = [score for score in self._scores if score.outputs]
     has_labels = self._feed.first.labels is not None
     if has_labels and scored and not any(_uses_the_labels(score) for score in scored):
@@ -217,6 +217,10 @@ class Validator:
     for score in scored:
       for note in [*outcomes.notes_on_tasks(score), *outcomes.undecided_requirements(score)]:
         self._notes.add(note)
+
+  def _add_figures(self, report: Report) -> None:
+    """Adds what the samples showed, whatever was decided: the metrics, warnings and notes."""
+    self._add_notes()
     report.dataset = self._feed.data.dataset.name
     report.reference_kind = self._reference.kind
     cautions = [note for note in self._notes if isinstance(note, MetadataWarning)]
