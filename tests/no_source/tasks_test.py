@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from pyiree_tf_support.engine.pass_rule import requirements
 from pyiree_tf_support.engine.tasks import kinds
 from pyiree_tf_support.engine.validation.target import TargetAnswer
 from pyiree_tf_support.file_test_utils import validate
@@ -110,6 +111,13 @@ def test_labels_go_to_one_of_several_outputs_and_requirements_face_the_right_way
   assert not validate("bare_pair.tflite", PAIRS, require={"sum.mae": 0.005}, **options)
   own = {"metrics": {"mae": lambda expected, actual: 7}, "require": {"mae": ">=7"}}
   assert validate("bare_pair.tflite", PAIRS, **own, **options)
+
+
+def test_a_drop_at_its_limit_holds_and_an_unknown_one_does_not():
+  stated = requirements.parse({"map_drop": 0.01}, (), of_tasks={"map_drop": True})
+  assert not requirements.unmet(stated, {"boxes": {"map_drop": 0.98 - 0.97}})
+  for drop in (0.0101, np.nan):
+    assert requirements.unmet(stated, {"boxes": {"map_drop": drop}})
 
 
 def test_labels_alone_need_a_requirement_on_the_task():

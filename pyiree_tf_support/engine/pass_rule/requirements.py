@@ -63,6 +63,8 @@ class Requirement:
     return [name for name in figures if self.may_be_for(name) and self.metric in figures[name]]
 
   def holds(self, value: float) -> bool:
+    if self.is_of_a_task and math.isclose(value, self.limit):
+      return True  # In floats, a drop from 0.98 to 0.97 is a little over 0.01.
     return value <= self.limit if self.is_upper else value >= self.limit
 
   def limits_the_error_of(self, output: OutputMetrics) -> bool:
