@@ -41,7 +41,6 @@ class Reading:
     foreign: The names of arrays that are only for other methods, such as `decode.x`.
     metadata: What the compiled files say of themselves, with the one to follow first.
     default_scaling: That of the metadata, for images that need one where the user stated none.
-    is_for_a_loop: The samples go to the user's own loop, so a clip need not fit the inputs.
   """
 
   wanted: Sequence[Wanted]
@@ -60,7 +59,6 @@ class Reading:
   foreign: Sequence[str] = ()
   metadata: Sequence[FileMetadata] = ()
   default_scaling: PixelScaling | None = None
-  is_for_a_loop: bool = False
 
   def select_for_method(self, values: Mapping[Any, Any]) -> Mapping[Any, Any]:
     """Leaves out the arrays that are for other methods, and renames aliases to the inputs' names.

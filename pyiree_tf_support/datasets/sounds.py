@@ -75,7 +75,7 @@ class SoundReader:
   """Reads clips for one input. Making one checks all the headers, so that no run stops half way."""
 
   def __init__(self, root: Path, files: Sequence[Path], reading: Reading) -> None:
-    wanted = () if reading.is_for_a_loop else reading.wanted
+    wanted = reading.wanted
     if len(wanted) > 1:
       raise UsageError(
         f"A clip is one input, but the model takes {len(wanted)}. If the others are its state, "

@@ -147,6 +147,9 @@ def test_a_folder_needs_no_options(source, described, photos, suffix):
   assert has(report.notes, "--pixel_range 0,255 --mean 150,0,0 --std 50")
   assert has(report.notes, "starting with 'red', 'green', 'blue'")
   assert not has(report.warnings, "metadata")
+  (outcome,) = report.outcomes.values()
+  (table,) = outcome.classes.values()
+  assert {row["name"] for row in table["rows"]} == set(COLOURS)
 
 
 @pytest.mark.parametrize(
@@ -185,6 +188,27 @@ def test_a_recording_keeps_its_inputs(source, described, tmp_path):
     assert not has(report.notes, "normalised")
 
 
+def test_a_loop_gets_clips_as_they_are_stored(source, described, tmp_path):
+  (tmp_path / "clips").mkdir()
+  for frames in (1, 2, 3):
+    clip = np.tile([0.5, 0.25, -0.5], 4 * frames)
+    soundfile.write(tmp_path / "clips" / f"{frames}.wav", clip, 8000)
+  seen = set()
+
+  def loop(module, clip):
+    seen.add((clip.shape, clip.max()))
+    frames = clip.astype(np.float32).reshape(-1, 1, 2, 2, 3)
+    return [module.serving_default(frame) for frame in frames][-1]
+
+  options = {"reference": source.with_suffix(".tflite"), "run": loop}
+  report = file_test_utils.validate(described(), tmp_path / "clips", **options)
+  assert report
+  assert seen == {((12,), 0.5), ((24,), 0.5), ((36,), 0.5)}
+  assert has(report.warnings, "8,000 Hz, and the metadata of a.tflite says 16,000 Hz")
+  file_test_utils.validate(described(), IMAGES[:1], **options)
+  assert ((2, 2, 3), 200) in seen
+
+
 def numbered(names, classes=("Sea lion", "cat", "crane", "crane", "ant"), **options):
   told = []
   own = [FileMetadata("a", class_names=classes)]
@@ -197,7 +221,7 @@ def test_names_take_the_files_numbers_unless_the_user_chooses_an_order():
   assert numbered(["ant", "sea_lion"]) == ([4, 0], "ClassesNumberedByFile")
   assert numbered(["ant", "cat"], class_order="text") == ([0, 1], "OtherClassOrderStated")
   assert numbered(["n02", "n01"]) == ([1, 0], "NamesNotInFile")
-  assert numbered(["3", "1"]) == ([3, 1], "ClassesNumberedByName")
+  assert numbered(["1", "0"]) == ([1, 0], "ClassesNumberedByName")
   with pytest.raises(UsageError, match=r"no one class for these class names: crane\. Sorting"):
     numbered(["ant", "crane"])
 

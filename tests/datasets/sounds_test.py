@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from pyiree_tf_support.datasets import loading, sounds
+from pyiree_tf_support.datasets import sounds
 from pyiree_tf_support.datasets.dataset import Wanted
 from pyiree_tf_support.engine.validation.feeder import Feeder
 from pyiree_tf_support.engine.validation.request import Request
@@ -153,9 +153,8 @@ def test_a_model_that_takes_no_clip_is_refused(tmp_path, options, message):
 def test_a_loop_gets_clips_of_any_length(tmp_path):
   save(tmp_path)
   save(tmp_path, "b.wav", STEREO[:7])
-  wanted = [Wanted(["frame"], "float32", (1, 10)), Wanted(["state"], "float32", (1, 4))]
-  dataset, _ = loading.open_dataset(tmp_path, None, wanted, print, is_for_a_loop=True)
-  assert [part.values[0].shape for part in dataset.parts()] == [(100,), (7, 2)]
+  made = calls(tmp_path, shape=None, dtype=None, run=lambda module, clip: clip)
+  assert [call.inputs[0].shape for call in made] == [(100,), (7, 2)]
 
 
 def test_sounds_give_way_only_to_as_many_arrays(tmp_path):

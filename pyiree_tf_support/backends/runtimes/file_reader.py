@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.backends.runtimes.runtime import Runtime
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
-from pyiree_tf_support.datasets.file_metadata import FileMetadata
+
+if TYPE_CHECKING:  # A worker has no use for it.
+  from pyiree_tf_support.datasets.file_metadata import FileMetadata
 
 # Enough of a file's start to tell its kind. The mark of a zipped `.vmfb` ends at byte 39.
 HEAD_BYTES = 40
@@ -91,7 +93,7 @@ class CompiledFileReader:
     """Whether a file of this kind starts with these bytes, of which there are `HEAD_BYTES`."""
     raise NotImplementedError
 
-  def metadata(self, path: Path, name: str) -> FileMetadata | None:
+  def metadata(self, path: Path, name: str) -> "FileMetadata | None":
     """Returns what a file says of its samples and classes. Messages call it `name`."""
     return None
 

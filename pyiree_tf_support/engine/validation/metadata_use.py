@@ -18,7 +18,7 @@ class MetadataUse:
 
   Args:
     files: The reference's comes first.
-    may_scale: False where a recording needs the same inputs whichever files are there.
+    may_scale: False where the inputs must not depend on the files, as for a recording or a loop.
 
   Attributes:
     files: Those that describe this method.

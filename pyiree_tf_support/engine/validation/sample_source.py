@@ -52,7 +52,8 @@ class SampleSource:
   ) -> None:
     _check_options(request)
     self.scaling = pixel_scaling.stated(request.pixel_range, request.mean, request.std)
-    may_scale = not is_recorded and request.save_expected is None and not request.is_made_up
+    has_recording = is_recorded or request.save_expected is not None
+    may_scale = not has_recording and not request.is_made_up and request.run is None
     self.metadata = MetadataUse(metadata, specs.name, notes, may_scale)
     self._specs = specs
     self._request = request
