@@ -114,6 +114,10 @@ def _is_hidden(name: str) -> bool:
   return name.startswith((".", "__MACOSX"))
 
 
+def _of_kind(files: Sequence[Path], suffixes: Sequence[str]) -> list[Path]:
+  return [path for path in files if path.suffix.lower() in suffixes]
+
+
 def _sample_files(root: Path, labels_file: Path | None, reading: Reading) -> list[Path]:
   """Returns a folder's arrays, its images or its sounds.
 
@@ -122,18 +126,18 @@ def _sample_files(root: Path, labels_file: Path | None, reading: Reading) -> lis
   found = _visible_files(root)
   if labels_file is not None:
     found = [path for path in found if not path.samefile(labels_file)]
-  arrays = [path for path in found if path.suffix.lower() in _ARRAYS]
-  pictures = [path for path in found if path.suffix.lower() in images.SUFFIXES]
+  arrays = _of_kind(found, _ARRAYS)
+  pictures = _of_kind(found, images.SUFFIXES)
   advice = "Give a folder with samples of one kind."
   if arrays and pictures:
     raise UsageError(f"{root} holds both arrays and images. {advice}")
   files = arrays or pictures
-  clips = [path for path in found if path.suffix.lower() in _SOUNDS]
+  clips = _of_kind(found, _SOUNDS)
   if files and len(clips) > len(files):
     raise UsageError(f"{root} holds both sounds and {files[0].relative_to(root)}. {advice}")
   files = files or clips
   if not files:
-    if any(path.suffix.lower() in _VIDEOS for path in found):
+    if _of_kind(found, _VIDEOS):
       advice = "Save each video's frames as a .npy file, and give your loop over them with --run."
     raise UsageError(f"{root} holds no .npy, .npz, image, .wav or .flac file. {advice}")
   others = sorted(set(found) - set(files))

@@ -42,11 +42,10 @@ _FileField = enum.IntEnum("_FileField", "name description type", start=0)
 _UnionField = enum.IntEnum("_UnionField", "type value", start=0)
 _NormalizationField = enum.IntEnum("_NormalizationField", "mean std", start=0)
 _AudioField = enum.IntEnum("_AudioField", "sample_rate", start=0)
-# The schema's numbers for the type of a step, of a content, and of two kinds of file.
-_NORMALIZATION = 1
-_AUDIO = 4
-_NAMES_ALONG_AN_AXIS = 2
-_NAMES_OF_VALUES = 3
+_NORMALIZATION = 1  # The schema's number for this type of step.
+_AUDIO = 4  # Its number for this type of content.
+_NAMES_ALONG_AN_AXIS = 2  # Its number for a file with a name for each of an output's scores.
+_NAMES_OF_VALUES = 3  # Its number for a file that names the classes in an output, as a detector's.
 
 
 def read(path: Path, name: str) -> FileMetadata | None:

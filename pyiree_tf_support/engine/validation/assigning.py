@@ -64,19 +64,24 @@ class Assigner:
       if keys is None and self._specs.has_order:
         keys = _keys_in_order(inputs, free, len(unnamed))
       if keys is None:
-        message = (
-          f"Cannot tell which array is {describe_inputs([inputs[unnamed[0]]])}: {dataset_name} has "
-          f"{text.describe(arrays)}, and {self._specs.shown_name} takes {describe_inputs(inputs)}. "
-          "Name the arrays after the inputs, and any labels with --labels."
-        )
-        if len(arrays) < len(inputs):
-          message += f" If the other inputs are state that is fed back, {shaping.GIVE_A_LOOP}."
-        raise UsageError(message)
+        raise self._unclear(inputs[unnamed[0]], arrays, dataset_name)
       chosen.update(zip(unnamed, keys, strict=True))
     unused = tuple(str(key) for key in arrays if key not in chosen.values())
     if unused:
       self._notes.add(ArraysNotUsed(dataset_name, unused))
     return [chosen[position] for position in range(len(inputs))]
+
+  def _unclear(self, wanted: Wanted, arrays: ArraysByKey, dataset_name: str) -> UsageError:
+    """Returns the error for an input that no one array is for."""
+    inputs = self._specs.inputs
+    message = (
+      f"Cannot tell which array is {describe_inputs([wanted])}: {dataset_name} has "
+      f"{text.describe(arrays)}, and {self._specs.shown_name} takes {describe_inputs(inputs)}. "
+      "Name the arrays after the inputs, and any labels with --labels."
+    )
+    if len(arrays) < len(inputs):
+      message += f" If the other inputs are state that is fed back, {shaping.GIVE_A_LOOP}."
+    return UsageError(message)
 
 
 def _keys_by_name(inputs: Sequence[Wanted], arrays: ArraysByKey) -> dict[int, Key]:

@@ -256,7 +256,9 @@ class Score:
     found = {each.lead: each.findings(has_reference).class_table for each in self.tasks}
     for name, output in self.outputs.items():
       if output.accuracy:
-        found[name] = output.accuracy.class_table("accuracy", self.class_names, has_reference)
+        are_for_another_output = output.classes and output.classes != len(self.class_names)
+        names = () if are_for_another_output else self.class_names
+        found[name] = output.accuracy.class_table("accuracy", names, has_reference)
     return {name: table for name, table in found.items() if table}
 
   def worst_of_each(self) -> dict[str, WorstSample]:

@@ -205,6 +205,13 @@ class Validator:
       report.outcomes[score.target.id] = Outcome(score.target.id, status, summary=summary)
     return report
 
+  def _add_notes(self, report: Report) -> None:
+    """Adds the notes that were gathered. Those that are warnings go among the warnings."""
+    warnings = [note for note in self._notes if isinstance(note, MetadataWarning)]
+    notes = [note for note in self._notes if note not in warnings]
+    report.notes = [sentences.sentence(note) for note in notes] + report.notes
+    report.warnings += [sentences.sentence(warning) for warning in warnings]
+
   def _add_figures(self, report: Report) -> None:
     """Adds what the samples showed, whatever was decided: the metrics, warnings and notes."""
     scored = [score for score in self._scores if score.outputs]
@@ -216,10 +223,7 @@ class Validator:
         self._notes.add(note)
     report.dataset = self._feed.data.dataset.name
     report.reference_kind = self._reference.kind
-    cautions = [note for note in self._notes if isinstance(note, MetadataWarning)]
-    notes = [note for note in self._notes if note not in cautions]
-    report.notes = [sentences.sentence(note) for note in notes] + report.notes
-    report.warnings += [sentences.sentence(each) for each in cautions]
+    self._add_notes(report)
     for score in self._scores:
       outcome = report[score.target.id]
       outcomes.add_figures(outcome, score)
