@@ -18,7 +18,7 @@ import numpy as np
 _NORMAL_95 = 1.959964
 # The same for Student's t with 1 to 4 degrees of freedom, where the series below is too rough.
 _STUDENT_95 = (12.706, 4.303, 3.182, 2.776)
-# Samples are dealt into this many groups, as cards are. With so many, Student's t widens an interval
+# Samples are dealt into this many groups, as cards are. With so many, Student's t widens a range
 # by only 2%. It is a prime, so that classes which take turns do not each fill groups of their own.
 GROUPS = 61
 # Halving a range of at most 2 so many times finds a point to within 2e-15.

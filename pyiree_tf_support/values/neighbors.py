@@ -1,4 +1,4 @@
-"""Each embedding's nearest neighbours by cosine, on two sides. Ties never go by the samples' order."""
+"""Each embedding's nearest neighbours by cosine, on two sides. No tie goes by the order."""
 
 import dataclasses
 from collections.abc import Iterator

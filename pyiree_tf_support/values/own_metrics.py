@@ -88,7 +88,7 @@ def _fresh(name: str, metric: Metric) -> StatefulMetric:
       return _MeanOverSamples(metric)
     raise UsageError(
       f"Your metric {name} is {metric!r:.60}. Give a function of one sample's expected and actual "
-      "output, or a class or an object with the methods update_state(expected, actual) and result()."
+      "output, or a class or an object that has update_state(expected, actual) and result()."
     )
   try:
     state = metric() if inspect.isclass(metric) else copy.deepcopy(metric)

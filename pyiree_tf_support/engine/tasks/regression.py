@@ -27,7 +27,7 @@ R2_FLOOR = 0.9
 LARGE_R2_DROP = 0.02
 # A model that is nearly exact has little R² to lose, so its error may not grow so many times.
 LARGE_RMSE_RATIO = 2.0
-# Unless it loses less R² than this. That is an error of 23 dB, and sound int8 files have 26 or more.
+# Unless it loses less R² than this: an error of 23 dB, where sound int8 files have 26 or more.
 NEGLIGIBLE_R2_DROP = 0.005
 # How often chance may make some column's drop significant, as it may one drop's by its interval.
 _FALSE_ALARMS = 0.025
