@@ -52,7 +52,7 @@ class FilesNotInTextOrder(Fact):
 
 
 class FilesHeldNoSample(Fact):
-  """Some files in a folder of samples are neither arrays nor images."""
+  """Some files in a folder of samples are not of their kind."""
 
   folder: str
   count: int
@@ -63,10 +63,24 @@ class ImagesResized(Fact):
   """At least one image had another size than the input."""
 
 
+class SoundsRead(Fact):
+  """The samples are sound files with this sample rate, in hertz."""
+
+  rate: int
+  as_int16: bool
+
+
 class LabelsMatchedInOrder(Fact):
   """A file of labels has ids, and the samples have none."""
 
   file: str
+
+
+class ImagesHadNoBoxFile(Fact):
+  """So many images have no YOLO text file, which means that they have no objects."""
+
+  count: int
+  example: str
 
 
 class LabelsMatchedById(Fact):

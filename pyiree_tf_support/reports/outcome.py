@@ -39,6 +39,7 @@ class Outcome:
     tasks: Each `task` with its `outputs` and `metrics`, by the output that has its figures.
     intervals: By output and drop, the `low` and `high` of its 95% interval. None is no bound.
     classes: By output, the `rows` of its classes, worst first, and the `confusions` that it adds.
+    steps: After a validation by a loop, each output's figures by the call's number in a sample.
     methods: After a check of several methods, the outcome of each.
   """
 
@@ -71,6 +72,7 @@ class Outcome:
   tasks: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
   intervals: dict[str, dict[str, dict[str, Any]]] = dataclasses.field(default_factory=dict)
   classes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+  steps: dict[str, list[dict[str, float]]] = dataclasses.field(default_factory=dict)
 
   def __bool__(self) -> bool:
     excused = self.known_failure is not None or self.accepted

@@ -158,12 +158,7 @@ def _objections_of_each_line(grounds: Grounds) -> list[Objection]:
   if grounds.basis == Basis.LABELS:
     return found + list(it_is_accurate_enough(grounds))
   if grounds.basis == Basis.RETRAINED:
-    drops = significant_drops(grounds)
-    found += [each for each in drops if not grounds.requirements_on(each.output)]
-    for task in grounds.tasks:
-      if not grounds.requirements_on_task(task):
-        found += drops_of_task(grounds, task)
-    return found
+    return found + list(it_is_no_worse(grounds))
   losses: list[Objection] = []
   for name, output in grounds.outputs.items():
     # With the right weights and every sample within the tolerance, lines 4 and 5 have nothing to
@@ -323,9 +318,12 @@ def it_clears_the_floors(grounds: Grounds, name: str) -> Iterator[Objection]:
 def no_part_of_the_task_is_lost(grounds: Grounds, task: TaskFindings) -> Sequence[Objection]:
   """Line 4 for a task's own parts. A requirement on the worst class takes its place."""
   stated = [each for name in task.outputs for each in grounds.requirements_on(name)]
-  on_parts = [each for each in stated if each.is_on_parts]
-  if any(each.is_of_a_task or not task.replaces_elements for each in on_parts):
+  if not task.replaces_elements and any(each.is_on_parts for each in stated):
     return ()
+  for each in grounds.requirements:
+    is_the_tasks = each.metric in task.figures and each.may_be_for(task.lead)
+    if each.is_on_parts and is_the_tasks and each.is_upper == each.metric.endswith("_drop"):
+      return ()
   return task.lost_parts
 
 
@@ -389,8 +387,18 @@ def it_is_accurate_enough(grounds: Grounds) -> Iterator[Objection]:
         yield task_rule.not_required(task)
 
 
+def it_is_no_worse(grounds: Grounds) -> Iterator[Objection]:
+  """Lines 4 and 5 for a retrained model: objects to each drop that no requirement covers."""
+  for drop in significant_drops(grounds):
+    if not grounds.requirements_on(drop.output):
+      yield drop
+  for task in grounds.tasks:
+    if not grounds.requirements_on_task(task):
+      yield from drops_of_task(grounds, task)
+
+
 def drops_of_task(grounds: Grounds, task: TaskFindings) -> list[Objection]:
-  """Lines 4 and 5 for a retrained model's task, if the labels are for it."""
+  """Returns how a retrained model is worse at a task, if the labels are for that."""
   if not task.is_labelled:
     return []
   return list(task_rule.drops(task, grounds.outputs[task.lead].samples))
@@ -403,7 +411,7 @@ def has_dropped(grounds: Grounds) -> bool:
 
 
 def significant_drops(grounds: Grounds) -> list[reference_facts.WorseThanBefore]:
-  """Lines 4 and 5 for a retrained model: each output that is worse, overall or in a class."""
+  """Returns each output of a retrained model that is worse, overall or in a class."""
   found = []
   for name, accuracy in grounds.labelled.items():
     changes = accuracy.changes()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pyiree_tf_support.datasets.metadata_facts import MetadataWarning
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
 from pyiree_tf_support.diagnosis.validation_facts import Basis
@@ -99,9 +100,9 @@ class Validator:
         "--require or --retrained. Leave that out, or add a file to validate."
       )
     score_class = LabelScore if reference.kind == ReferenceKind.LABELS else Score
+    class_names = feeder.source.metadata.class_names(feed.data.dataset)
     self._scores = [
-      score_class(target, request, self._stated, feeder.labels, feed.data.dataset.classes)
-      for target in targets
+      score_class(target, request, self._stated, feeder.labels, class_names) for target in targets
     ]
     self._stream = Stream(reference, self._scores, feeder, request, recorder)
     self._judge = Judge(self._stream, request.is_made_up, excuse)
@@ -144,18 +145,21 @@ class Validator:
       else:
         labels.choose_outputs(score.outputs)
       self._require_computable(score, has_ended=True)
-      if score.stop or self._stream.reference_stop:
-        continue
-      for task in score.tasks:
-        task.require_sound_labels()
-      if score.basis == Basis.SAME_MODEL:
-        labels.require_learnt(score.outputs, self._stated)
-        for name, output in score.outputs.items():
-          if score.task_of(name):
-            labels.require_in_step(name, output)
-      elif score.basis == Basis.RETRAINED:
-        labels.require_one_has_learnt(score.outputs)
-        labels.require_enough_samples(score.outputs, score.requirements)
+      if not score.stop and not self._stream.reference_stop:
+        self._require_telling_labels(score)
+
+  def _require_telling_labels(self, score: Score) -> None:
+    """Refuses labels with which even a ruined file would seem no worse than the reference."""
+    for task in score.tasks:
+      task.require_sound_labels()
+    if score.basis == Basis.SAME_MODEL:
+      labels.require_learnt(score.outputs, self._stated)
+      for name, output in score.outputs.items():
+        if score.task_of(name):
+          labels.require_in_step(name, output)
+    elif score.basis == Basis.RETRAINED:
+      labels.require_one_has_learnt(score.outputs)
+      labels.require_enough_samples(score.outputs, score.requirements)
 
   def _require_computable(self, score: Score, has_ended: bool) -> None:
     """Refuses labels and requirements that fit none of a target's outputs."""
@@ -211,11 +215,14 @@ class Validator:
     if has_labels and scored and not any(_uses_the_labels(score) for score in scored):
       self._notes.add(facts.LabelsFitNoOutput())
     for score in scored:
-      for note in outcomes.notes_on_tasks(score):
+      for note in [*outcomes.notes_on_tasks(score), *outcomes.undecided_requirements(score)]:
         self._notes.add(note)
     report.dataset = self._feed.data.dataset.name
     report.reference_kind = self._reference.kind
-    report.notes = [sentences.sentence(note) for note in self._notes] + report.notes
+    cautions = [note for note in self._notes if isinstance(note, MetadataWarning)]
+    notes = [note for note in self._notes if note not in cautions]
+    report.notes = [sentences.sentence(note) for note in notes] + report.notes
+    report.warnings += [sentences.sentence(each) for each in cautions]
     for score in self._scores:
       outcome = report[score.target.id]
       outcomes.add_figures(outcome, score)
@@ -231,4 +238,4 @@ class Validator:
 
 def _uses_the_labels(score: Score) -> bool:
   has_an_accuracy = any(output.accuracy for output in score.outputs.values())
-  return has_an_accuracy or any(task.is_labelled for task in score.findings())
+  return has_an_accuracy or any(each.is_labelled for each in score.tasks if not each.classifies)

@@ -7,6 +7,7 @@ from pyiree_tf_support.diagnosis.result import Because, Diagnosis
 from pyiree_tf_support.reports.words import (  # noqa: F401  Importing each fills the table.
   backends,
   datasets,
+  file_metadata,
   file_pairs,
   files,
   gpu,
@@ -31,7 +32,10 @@ def load_other_words() -> None:
   """Adds the words that a file which passes does not need. Their facts are slow to import."""
   from pyiree_tf_support.reports.words import (  # noqa: F401
     comparisons,
+    detections,
     embeddings,
+    loops,
+    masks_and_tokens,
     models,
     regressions,
     searches,
