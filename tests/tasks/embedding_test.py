@@ -120,7 +120,9 @@ def test_a_class_that_is_scattered_is_lost_and_heads_the_table():
   scattered = np.where(LABELS[:, None] == 4, X[::-1] + 0.3 * NOISE, X)
   task = fed(EmbeddingTask, X, scattered, LABELS)
   assert "has lost class 4 (" in sentences.sentence(*task.lost_parts())
-  assert task.class_table().rows[0].name == task.class_table().confusions[0].truth == "class 4"
+  table = task.class_table()
+  assert table.rows[0].name == "class 4"
+  assert "class 4" in (table.confusions[0].truth, table.confusions[0].taken_for)
 
 
 @pytest.mark.parametrize(

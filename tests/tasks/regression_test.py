@@ -147,9 +147,8 @@ def test_a_small_column_is_judged_beside_a_large_one(noise, objections):
 )
 def test_a_large_and_significant_drop_is_below_the_floor(labels, noise, has_grown):
   found = fed(RegressionTask, ANSWERS, ANSWERS + NOISE * [0, noise], labels).missed_floors()
-  assert ["rmse of y[..., 1] rises" in sentences.sentence(each) for each in found] == [
-    True
-  ] * has_grown
+  assert len(found) == has_grown
+  assert all("rmse of y[..., 1] rises" in sentences.sentence(each) for each in found)
 
 
 def test_a_nan_of_the_target_alone_is_the_worst_error():
