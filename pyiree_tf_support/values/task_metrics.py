@@ -10,7 +10,16 @@ BY_TASK = {
   "tokens": ("kl", "perplexity", "same_generations", "exact_match"),
 }
 # Those that lie between 0 and 1.
-WITHIN_UNIT = ("same_generations", "exact_match", "miou", "map", "map50", "map75", "recall_at_1", "neighbor_overlap")
+WITHIN_UNIT = (
+  "same_generations",
+  "exact_match",
+  "miou",
+  "map",
+  "map50",
+  "map75",
+  "recall_at_1",
+  "neighbor_overlap",
+)
 
 
 def reference_of(metric: str) -> str:

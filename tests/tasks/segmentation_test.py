@@ -86,7 +86,9 @@ def test_a_small_lost_class_is_named_with_what_it_is_taken_for():
   assert not scored(SCORES, NOISY, MASKS).lost_parts()
 
 
-@pytest.mark.parametrize(("noise", "labels", "missed"), [(0.7, None, 0), (3, None, 1), (0.1, MASKS, 0), (3, MASKS, 2)])
+@pytest.mark.parametrize(
+  ("noise", "labels", "missed"), [(0.7, None, 0), (3, None, 1), (0.1, MASKS, 0), (3, MASKS, 2)]
+)
 def test_the_floors(noise, labels, missed):
   actual = SCORES + np.random.default_rng(1).normal(0, noise, SCORES.shape)
   floors = scored(SCORES, actual, labels).missed_floors()

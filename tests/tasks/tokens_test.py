@@ -13,6 +13,7 @@ from pyiree_tf_support.file_test_utils import validate
 from pyiree_tf_support.reports.words.sentences import sentence
 from pyiree_tf_support.support.errors import UsageError
 from tests import stock_tools as stock
+from tests.diagnosis import other_quantizers
 from tests.harness import module_of
 
 RANDOM = np.random.default_rng(0)
@@ -31,7 +32,11 @@ NOISY = LOGITS + 0.2 * NOISE
 
 
 def perplexity(logits, labels):
-  return np.exp(log_loss(labels.ravel(), softmax(np.float64(logits).reshape(-1, WORDS), -1), labels=range(WORDS)))
+  return np.exp(
+    log_loss(
+      labels.ravel(), softmax(np.float64(logits).reshape(-1, WORDS), -1), labels=range(WORDS)
+    )
+  )
 
 
 def scored(expected, actual, labels=None, inputs=(IDS,), **options):
@@ -155,10 +160,32 @@ def files(tmp_path_factory):
   saved = stock.saved(module_of(predict, tf.TensorSpec([1, LENGTH], tf.int32))(), folder / "saved")
   stock.tflite(saved, folder / "float.tflite")
   stock.tflite(saved, folder / "int8.tflite", optimizations=[tf.lite.Optimize.DEFAULT])
+  other_quantizers.quantized(folder / "float.tflite", folder / "int4.tflite", "nearest")
   return folder
 
 
 @pytest.mark.parametrize("labels", [None, NEXT])
 def test_a_sound_int8_file_passes(files, labels):
-  report = validate(files / "int8.tflite", IDS, reference=files / "float.tflite", labels=labels, task="tokens")
+  report = validate(
+    files / "int8.tflite", IDS, reference=files / "float.tflite", labels=labels, task="tokens"
+  )
   assert report and 0 < report["int8.tflite"].metrics["output"]["kl"] < 0.01
+
+
+def generate(module, prompt):
+  ids = np.zeros((1, LENGTH), np.int32)
+  ids[0, 0] = prompt[0]
+  for position in range(1, LENGTH):
+    ids[0, position] = module.f(ids)[0, position - 1].argmax()
+  return ids[0, 1:]
+
+
+def test_int4_agrees_on_most_tokens_and_on_few_generations(files):
+  options = {"reference": files / "float.tflite", "task": "tokens"}
+  targets = [files / "int8.tflite", files / "int4.tflite"]
+  by_token = validate(files / "int4.tflite", IDS, **options)["int4.tflite"]
+  assert by_token.metrics["output"]["top1_agreement"] > 0.7
+  report = validate(targets, IDS[:, :1], run=generate, **options)
+  assert report["int8.tflite"].status == "match" and report["int4.tflite"].status == "mismatch"
+  (figures,) = report["int4.tflite"].metrics.values()
+  assert figures["same_generations"] < 0.3 and "generations of" in str(report)

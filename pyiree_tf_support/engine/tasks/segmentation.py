@@ -265,7 +265,9 @@ class SegmentationTask(Task):
       before, after = _miou(sums.total, _REFERENCE, among), _miou(sums.total, _TARGET, among)
       interval = sums.interval(lambda some: _drop(some, among))
       if before - after > _LARGE_DROP and interval.is_significant:
-        worse = facts.MasksOrTextWorse(self._output, "mean IoU", before, after, may_be_replaced=True)
+        worse = facts.MasksOrTextWorse(
+          self._output, "mean IoU", before, after, may_be_replaced=True
+        )
         missed.append(worse)
     return missed
 

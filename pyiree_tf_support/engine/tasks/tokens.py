@@ -31,7 +31,9 @@ class TokensTask(Task):
     self.outputs = [output]
     pad, shift = setup.options.get("pad"), setup.options.get("shift")
     is_pad_known = pad in (None, "none") or str(pad).isdecimal()
-    if set(setup.options) - {"pad", "shift"} or not is_pad_known or shift not in (None, "yes", "no"):
+    if (
+      set(setup.options) - {"pad", "shift"} or not is_pad_known or shift not in (None, "yes", "no")
+    ):
       raise UsageError("tokens takes pad=ID or pad=none, and shift=yes or shift=no.")
     first = setup.first[output]
     self._scorer: NextTokens | Generations
