@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pyiree_tf_support.datasets import box_labels
 from pyiree_tf_support.engine.tasks import kinds
 from pyiree_tf_support.engine.tasks.task import Task, TaskBatch, TaskSetup
 from pyiree_tf_support.values.accuracy import Accuracy
@@ -22,6 +23,7 @@ class Drawn:
   actual: dict[str, np.ndarray]
   labels: np.ndarray
   inputs: tuple[np.ndarray, ...] = ()
+  options: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def _with_noise(random, expected, labels, noise):
@@ -58,12 +60,54 @@ def segmentation(random, count):
 
 
 def tokens(random, count):
-  return _scores(random, (count, 12), noise=0.4)
+  drawn = _scores(random, (count, 12), noise=0.4)
+  return dataclasses.replace(drawn, options={"pad": "none"})
+
+
+def detection(random, count):
+  """Three objects in each image, and a fourth box that is none."""
+  side, objects = 100, 3
+  boxes = np.concatenate(
+    [
+      random.uniform(5, 55, (count, objects + 1, 2)),
+      random.uniform(20, 40, (count, objects + 1, 2)),
+    ],
+    -1,
+  )
+  classes = random.integers(0, 2, (count, objects + 1))
+  categories = box_labels.Categories({0: "", 1: ""}, are_class_numbers=True)
+  labels = [
+    box_labels.ImageBoxes(
+      boxes=boxes[image, :objects],
+      ids=classes[image, :objects],
+      is_crowd=np.zeros(objects, bool),
+      size=(side, side),
+      categories=categories,
+    )
+    for image in range(count)
+  ]
+  corners = np.concatenate([boxes[..., :2], boxes[..., :2] + boxes[..., 2:]], -1)
+  corners += random.normal(0, 2.5, corners.shape)
+  scores = random.uniform(0.4, 0.9, classes.shape) - [0, 0, 0, 0.2]
+  expected = {"boxes": corners, "scores": scores, "classes": classes}
+  actual = {
+    "boxes": corners + random.normal(0, 1.5, corners.shape),
+    "scores": scores + random.uniform(-0.05, 0.05, scores.shape),
+    "classes": classes,
+  }
+  return Drawn(
+    expected={name: np.float32(values) for name, values in expected.items()},
+    actual={name: np.float32(values) for name, values in actual.items()},
+    labels=box_labels.as_labels(labels),
+    inputs=(np.broadcast_to(np.float32(0), (count, side, side, 3)),),
+    options={"boxes": "xyxy"},
+  )
 
 
 Draw = Callable[[np.random.Generator, int], Drawn]
 DRAWS: dict[str, Draw] = {
-  each.__name__: each for each in (classification, regression, embedding, segmentation, tokens)
+  each.__name__: each
+  for each in (classification, regression, embedding, segmentation, tokens, detection)
 }
 
 
@@ -89,7 +133,7 @@ def scored(name: str, random: np.random.Generator, count: int, batch_size: int =
     size = min(batch_size, count - start)
     drawn = DRAWS[name](random, size)
     if task is None:
-      setup = TaskSetup(drawn.expected, dict.fromkeys(drawn.expected, UNKNOWN), options={})
+      setup = TaskSetup(drawn.expected, dict.fromkeys(drawn.expected, UNKNOWN), drawn.options)
       task = _Classifying() if name == kinds.CLASSIFICATION else kind(setup)
     labels = kind.labels_of(drawn.labels, size)
     task.add(TaskBatch(drawn.expected, drawn.actual, labels, drawn.inputs, name_of=str))

@@ -18,9 +18,11 @@ MOST_TIME_RATIO = 12
 MOST_MEMORY_RATIO = 1.5
 KEEPS_SAMPLES = ("embedding", "detection")
 LEAST_COVERAGE, MOST_COVERAGE = 0.92, 0.98
-# The smaller of the two sizes that are timed. It is past the embedding task's number of queries.
-TIMED_SAMPLES = 5000
-_TIMINGS = 3
+# The smaller of the two sizes that are timed. An embedding's is its number of queries.
+TIMED_SAMPLES = {"classification": 20_000, "regression": 20_000, "embedding": 4096}
+# The same for the tasks whose samples are larger.
+TIMED_LARGE_SAMPLES = 200
+_TIMINGS = 2
 
 
 def _run(name, count):
@@ -67,7 +69,8 @@ def coverage(name, samples, trials):
 
 
 def _scales(name):
-  sizes = (TIMED_SAMPLES, 10 * TIMED_SAMPLES)
+  fewer = TIMED_SAMPLES.get(name, TIMED_LARGE_SAMPLES)
+  sizes = (fewer, 10 * fewer)
   short, long = (seconds(name, count) for count in sizes)
   small, large = (peak_bytes(name, count) for count in sizes)
   print(
