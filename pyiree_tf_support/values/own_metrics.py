@@ -24,7 +24,7 @@ class StatefulMetric(Protocol):
     """Returns the score of all the batches."""
 
 
-Metric = SampleMetric | StatefulMetric | Callable[[], StatefulMetric]
+Metric = SampleMetric | StatefulMetric | type[StatefulMetric]
 
 
 def check(metrics: Mapping[str, Metric]) -> None:
@@ -68,7 +68,7 @@ class OwnMetrics:
 class _MeanOverSamples:
   """The mean of a function of one sample."""
 
-  def __init__(self, metric: Callable[..., float]) -> None:
+  def __init__(self, metric: SampleMetric) -> None:
     self._metric = metric
     self._sum = 0.0
     self._samples = 0
@@ -85,7 +85,7 @@ def _fresh(name: str, metric: Metric) -> StatefulMetric:
   """Returns a metric that has seen no sample, and leaves the user's object as it is."""
   if not _keeps_state(metric):
     if callable(metric) and not inspect.isclass(metric):
-      return _MeanOverSamples(metric)
+      return _MeanOverSamples(cast(SampleMetric, metric))
     raise UsageError(
       f"Your metric {name} is {metric!r:.60}. Give a function of one sample's expected and actual "
       "output, or a class or an object that has update_state(expected, actual) and result()."

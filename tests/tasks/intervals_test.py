@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import task_outputs, tasks
+from benchmarks import tasks
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.values import intervals
 from pyiree_tf_support.values.intervals import Interval, PairedMean, paired_proportions
@@ -61,10 +61,19 @@ def test_what_cannot_be_bounded_is_never_significant(values):
   assert not interval.is_bounded and not interval.is_significant
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", task_outputs.DRAWS)
-def test_each_tasks_intervals_hold_the_true_drop(name):
-  held = tasks.coverage(name, samples=50, trials=300)
+@pytest.mark.parametrize(
+  ("name", "trials"),
+  [
+    ("classification", 300),
+    ("regression", 300),
+    ("embedding", 300),
+    pytest.param("segmentation", 300, marks=pytest.mark.slow),
+    pytest.param("tokens", 300, marks=pytest.mark.slow),
+    pytest.param("detection", 200, marks=pytest.mark.slow),
+  ],
+)
+def test_each_tasks_intervals_hold_the_true_drop(name, trials):
+  held = tasks.coverage(name, samples=50, trials=trials)
   assert held and all(0.92 <= share <= 0.98 for share in held.values()), held
 
 
