@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pyiree_tf_support.diagnosis.validation_facts import Doubt, Objection
+from pyiree_tf_support.diagnosis.validation_facts import BelowAFloor, Doubt, Objection
 from pyiree_tf_support.support.facts import Fact
 
 
@@ -30,7 +30,7 @@ class DetectorInventsClasses(Objection):
   classes: Sequence[ClassBoxes]
 
 
-class TooManyBoxesDiffer(Objection):
+class TooManyBoxesDiffer(BelowAFloor):
   """The target lacks many of the reference's confident boxes, or with `are_added` the reverse."""
 
   output: str
@@ -39,7 +39,7 @@ class TooManyBoxesDiffer(Objection):
   are_added: bool
 
 
-class BoxesOutOfPlace(Objection):
+class BoxesOutOfPlace(BelowAFloor):
   """The target's average precision, with the reference's boxes as the truth, is below the floor."""
 
   output: str
@@ -47,7 +47,7 @@ class BoxesOutOfPlace(Objection):
   floor: float
 
 
-class MapDropped(Objection):
+class MapDropped(BelowAFloor):
   """The target's mAP on the labels is below the reference's by more than chance."""
 
   output: str

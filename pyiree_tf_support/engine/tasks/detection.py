@@ -1,5 +1,7 @@
 """Detection: boxes are matched by their overlap, in any order, and scored by COCO's mAP."""
 
+import contextlib
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +15,7 @@ from pyiree_tf_support.engine.tasks.boxes import (
   geometry,
   limits,
   options,
+  precision,
   roles,
 )
 from pyiree_tf_support.engine.tasks.boxes.collecting import DetectionLog
@@ -20,7 +23,7 @@ from pyiree_tf_support.engine.tasks.boxes.scorecard import Scorecard
 from pyiree_tf_support.engine.tasks.task import Task, TaskBatch, TaskSetup
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.facts import Fact
-from pyiree_tf_support.values import intervals, text
+from pyiree_tf_support.values import intervals, task_metrics, text
 from pyiree_tf_support.values.class_table import AddedConfusion, ClassRow, ClassTable
 
 # A head is suggested only if it has this many boxes, as a grid of 8 by 8 has.
@@ -31,14 +34,13 @@ class DetectionTask(Task):
   """One target's detections. It keeps the boxes of every image, and none of the inputs."""
 
   name = "detection"
-  metrics = ("map", "map50", "map75")
+  metrics = (*precision.OVERLAPS, "worst_class_agreement")
   replaces_elements = True
 
   def __init__(self, setup: TaskSetup) -> None:
     geometry.require_pycocotools()
     self._options = options.parsed(setup.options)
     self._class_names = setup.class_names
-    self._is_retrained = False
     found = roles.roles_of(setup.first, self._options)
     self.outputs = [*found.names, *roles.by_products(setup.first, found)]
     self._log = DetectionLog(found, self._options)
@@ -57,10 +59,11 @@ class DetectionTask(Task):
     shape = setup.first[found.boxes].shape[1:]
     if not found.is_head:
       return len(shape) > 1
-    # Scores for each step of a sequence have that shape too, but no sizes that are all positive.
+    # Class scores for each step of a sequence have that shape too, but they sum to 1.
     boxes = decoding.head_rows(setup.first[found.boxes][0])
     is_long = decoder.head == "rows" or len(boxes) >= _LEAST_HEAD_BOXES
-    return is_long and not np.allclose(boxes.sum(axis=1), 1, atol=0.1) and boxes[:, 2:4].min() >= 0
+    has_size = boxes[boxes[:, 4:].max(axis=1).argmax(), 2:4].min() > 0
+    return bool(is_long and has_size and not np.allclose(boxes.sum(axis=1), 1, atol=0.1))
 
   @classmethod
   def labels_of(cls, given: np.ndarray, count: int) -> np.ndarray:
@@ -99,25 +102,23 @@ class DetectionTask(Task):
     return self._latest_card
 
   def results(self) -> dict[str, float]:
-    card = self._card
-    figures: dict[str, float] = {}
-    if not card.target.by_class:
-      return figures
-    for metric in self.metrics:
-      figures[metric] = card.target.mean(metric)
-      if card.has_drops:
-        figures[f"reference_{metric}"] = card.reference.mean(metric)
-        figures[f"{metric}_drop"] = card.reference.mean(metric) - figures[metric]
-    if card.expected and card.lost.boxes:
-      shares = [card.lost.missing[each] / count for each, count in card.lost.boxes.items()]
-      figures["worst_class_agreement"] = 1 - max(shares)
+    """Returns the figures. They are NaN while the images have nothing to find, or to go by."""
+    names = list(precision.OVERLAPS)
+    if self._log.has_reference and self._log.labels:
+      names = [form for name in names for form in task_metrics.forms_of(name)]
+    if self._log.has_reference:
+      names.append("worst_class_agreement")
+    figures = dict.fromkeys(names, math.nan)
+    # Later images may settle it. If none does, judging raises the same error.
+    with contextlib.suppress(UsageError):
+      figures |= self._card.figures()
     return figures
 
   def intervals(self) -> dict[str, intervals.Interval]:
     card = self._card
     if not card.has_drops:
       return {}
-    return {f"{metric}_drop": card.interval_of_drop(metric) for metric in self.metrics}
+    return {f"{metric}_drop": card.interval_of_drop(metric) for metric in precision.OVERLAPS}
 
   def require_sound_labels(self) -> None:
     card = self._card
@@ -132,16 +133,15 @@ class DetectionTask(Task):
       )
 
   def lost_parts(self) -> Sequence[Objection]:
-    if self._is_retrained or not self._card.expected:
-      return limits.classes_lost_by_labels(self.outputs[0], self._card)
+    if not self._card.expected:
+      return limits.classes_never_found(self.outputs[0], self._card)
     return limits.classes_lost(self.outputs[0], self._card, self._options.confidence)
 
   def missed_floors(self) -> Sequence[Objection]:
     card = self._card
-    missed = limits.drop_in_map(self.outputs[0], card, self._is_retrained)
-    if card.expected and not self._is_retrained:
-      missed += limits.floors_missed(self.outputs[0], card)
-    return missed
+    if not card.expected:
+      return []
+    return limits.drop_in_map(self.outputs[0], card) + limits.floors_missed(self.outputs[0], card)
 
   def class_table(self) -> ClassTable:
     card = self._card

@@ -43,6 +43,7 @@ class DetectionLog:
     self.actual: list[Detections] = []
     self.labels: list[ImageBoxes] = []
     self.samples = 0
+    self.has_reference = False
     self._roles = roles
     self._options = options
     self._input_sizes: list[Size | None] = []
@@ -78,6 +79,7 @@ class DetectionLog:
   ) -> None:
     count = len(actual[self._roles.boxes])
     self.samples += count
+    self.has_reference = expected is not None
     self._input_sizes += [_image_size(inputs)] * count
     if labels is not None:
       self.labels += labels.tolist()

@@ -28,6 +28,9 @@ _MOST = 0.9
 # The columns of a head that has done its own suppression: a box, a score and a class.
 _ROW_WIDTH = 6
 
+# Among fewer boxes than this, most may be real objects of one class, and no background.
+_LEAST_CANDIDATES = 50
+
 Arrays = Mapping[str, np.ndarray]
 
 
@@ -96,6 +99,8 @@ def decoder_for(roles: OutputRoles, outputs: Arrays, options: DetectionOptions) 
     if rows.shape[1] < (5 if head == "yolov8" else _ROW_WIDTH):
       raise UsageError(f"{roles.boxes} has too few values for each box to be a {head} head.")
   boxes, _, table = _columns(roles, head, outputs, 0)
+  if table is not None and options.has_logits and not options.background:
+    table = _sigmoid(table)
   is_raw = not roles.count and (table is not None or len(boxes) > _MAX_DETECTIONS)
   nms = options.nms or (_NMS_OVERLAP if is_raw else None)
   decoder = BoxDecoder(
@@ -208,19 +213,17 @@ def _kind_of_head(name: str, rows: np.ndarray, has_logits: bool) -> str:
   scores = _sigmoid(rows[:, 4:]) if has_logits else rows[:, 4:]
   fifth = scores[:, 0]
   rest = scores[:, 1:].max(axis=1)
-  is_sure = fifth >= CONFIDENT
-  may_be_rows = rows.shape[1] == _ROW_WIDTH and _are_whole(rows[:, 5]) and are_corners(rows[:, :4])
-  if may_be_rows and is_sure.any():
+  used = rows[fifth > 0]
+  may_be_rows = rows.shape[1] == _ROW_WIDTH and _are_whole(rows[:, 5]) and are_corners(used[:, :4])
+  if may_be_rows and fifth.max() >= CONFIDENT:
     return "rows"
-  # Objectness is mostly off. Where it is on, so is a class, and elsewhere classes are untrained.
-  if is_sure.any() and np.median(fifth) < CONFIDENT and np.mean(rest[is_sure] >= _IDLE) >= _MOST:
-    if np.median(rest) >= _IDLE or np.mean(fifth[rest >= CONFIDENT] >= CONFIDENT) >= _MOST:
-      return "yolov5"
+  if _shows_objectness(fifth, rest):
+    return "yolov5"
   # Without it, the classes are mostly off, and seldom on together.
   is_active = np.maximum(fifth, rest) >= CONFIDENT
-  if is_active.any() and np.median(rest) < _IDLE and not may_be_rows:
-    if np.mean(np.minimum(fifth, rest)[is_active] < CONFIDENT) >= _MOST:
-      return "yolov8"
+  is_sparse = is_active.any() and np.median(rest) < _IDLE and not may_be_rows
+  if is_sparse and np.mean(np.minimum(fifth, rest)[is_active] < CONFIDENT) >= _MOST:
+    return "yolov8"
   raise UnsettledOutputs(
     f"Nothing shows what follows each box in {name}. Say so: --task detection:head=yolov5 for "
     "objectness and class scores, head=yolov8 for class scores alone, or head=rows for a score "
@@ -228,15 +231,32 @@ def _kind_of_head(name: str, rows: np.ndarray, has_logits: bool) -> str:
   )
 
 
+def _shows_objectness(fifth: np.ndarray, best_class: np.ndarray) -> bool:
+  """Objectness is mostly off, and where it is on, so is a class.
+
+  Elsewhere the classes are either off too, or untrained and so on nearly everywhere.
+  """
+  is_sure = fifth >= CONFIDENT
+  if not is_sure.any() or np.median(fifth) >= CONFIDENT:
+    return False
+  if np.mean(best_class[is_sure] >= CONFIDENT) < _MOST:
+    return False
+  return bool(np.median(best_class) >= _IDLE or is_sure[best_class >= CONFIDENT].mean() >= _MOST)
+
+
 def _background(roles: OutputRoles, table: np.ndarray | None) -> str:
   """Returns which class is no object: the one that most boxes have, if nothing else says so."""
   if table is None or roles.is_head or roles.scores or roles.count or table.shape[1] < 2:
     return "none"
   sure = np.median(table, axis=0) > 0.5
-  if np.allclose(table.sum(axis=1), 1, atol=_IDLE) or sure.sum() == 1:
-    if sure[0] or sure[-1]:
-      return "first" if sure[0] else "last"
-  return "none"
+  if sure.sum() != 1 or sure[1:-1].any():
+    return "none"
+  if len(table) < _LEAST_CANDIDATES:
+    raise UnsettledOutputs(
+      f"Most boxes have one class of {roles.class_scores}, which may be the background. Say which "
+      "is: --task detection:background=first, last or none."
+    )
+  return "first" if sure[0] else "last"
 
 
 def _require_probabilities(decoder: BoxDecoder, outputs: Arrays) -> None:

@@ -58,11 +58,13 @@ def as_xywh(boxes: np.ndarray, layout: str) -> np.ndarray:
 
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-  """Returns intersection over union, with a row for each of `first`. Both are as `as_xywh` gives."""
+  """Returns intersection over union, with a row for each of `first`. Both are in xywh."""
   from pycocotools import mask
 
   if not len(first) or not len(second):
     return np.zeros((len(first), len(second)))
+  # It reads the memory row by row, whatever order the array has.
+  first, second = np.ascontiguousarray(first), np.ascontiguousarray(second)
   return np.asarray(mask.iou(first, second, [0] * len(second)))
 
 

@@ -116,7 +116,7 @@ class LabelFitter:
     return None
 
   def _agreements(self, layout: str, mappings: Mapping[str, Mapping[int, int]]) -> dict[str, float]:
-    """Returns, for each numbering, the share of the found objects that then have the right class."""
+    """Returns, for each numbering, the share of found objects that have the right class."""
     pairs = []
     for index, truth in enumerate(self._labels):
       is_on = self._overlaps(index, layout) >= geometry.SAME_OBJECT

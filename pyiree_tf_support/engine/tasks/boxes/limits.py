@@ -38,18 +38,14 @@ def classes_lost(output: str, card: Scorecard, confidence: float) -> list[Object
   return found
 
 
-def classes_lost_by_labels(output: str, card: Scorecard) -> list[Objection]:
-  """Objects to each class that is never found or, with a reference, found far less than by that."""
+def classes_never_found(output: str, card: Scorecard) -> list[Objection]:
+  """With labels alone, objects to each class that is never found."""
   if card.fit and card.fit.is_near_chance:
     return [facts.BoxesMissTheLabels(output)]
   counts = card.missed(card.actual)
   limit = classes.share_for_each(changes.SIGNIFICANT, len(counts.boxes))
-  if card.expected:
-    changed = card.changes_by_class()
-    lost = [n for n in counts.boxes if changes.is_significant(*changed[n], limit=limit)]
-  else:
-    never = [n for n, count in counts.boxes.items() if counts.missing[n] == count]
-    lost = [n for n in never if (1 - _WEAK_RECALL) ** counts.boxes[n] < limit]
+  never = [n for n, count in counts.boxes.items() if counts.missing[n] == count]
+  lost = [n for n in never if (1 - _WEAK_RECALL) ** counts.boxes[n] < limit]
   if not lost:
     return []
   return [facts.DetectorLostClasses(output, _named(card, counts, lost), is_by_labels=True)]
@@ -64,21 +60,27 @@ def floors_missed(output: str, card: Scorecard) -> list[Objection]:
     is_chance = chance.at_least(differing, boxes, _USUAL_LOSS) >= changes.SIGNIFICANT
     if differing > _MAX_DIFFERING_SHARE * boxes and not is_chance:
       are_added = counts is card.added
-      found.append(facts.TooManyBoxesDiffer(output, differing, boxes, are_added=are_added))
+      found.append(
+        facts.TooManyBoxesDiffer(
+          output, differing, boxes, are_added=are_added, may_be_replaced=True
+        )
+      )
   if card.lost.boxes and card.agreement < _LEAST_AGREEMENT:
-    found.append(facts.BoxesOutOfPlace(output, card.agreement, floor=_LEAST_AGREEMENT))
+    found.append(
+      facts.BoxesOutOfPlace(output, card.agreement, floor=_LEAST_AGREEMENT, may_be_replaced=True)
+    )
   return found
 
 
-def drop_in_map(output: str, card: Scorecard, is_retrained: bool) -> list[Objection]:
-  """Objects to a significant drop on the labels that is large, or any such in a retrained model."""
+def drop_in_map(output: str, card: Scorecard) -> list[Objection]:
+  """Objects to a significant drop on the labels that is also large."""
   if not card.has_drops:
     return []
   reference = card.reference.mean("map")
   own = card.target.mean("map")
-  is_large = is_retrained or reference - own >= _LARGE_DROP * reference
+  is_large = reference - own >= _LARGE_DROP * reference
   if is_large and card.interval_of_drop("map").is_significant:
-    return [facts.MapDropped(output, map=own, reference=reference)]
+    return [facts.MapDropped(output, map=own, reference=reference, may_be_replaced=True)]
   return []
 
 

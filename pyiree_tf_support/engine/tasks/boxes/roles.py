@@ -15,6 +15,7 @@ _NAMES = {
   "class_output": r"class(?!.*(score|conf|prob))|label|categor|Detection_PostProcess:1",
   "count_output": r"num|count|valid",
 }
+_CLASS_SCORES = r"class|cls|score|prob"
 # TensorFlow's Object Detection API gives these beside its detections.
 _BY_PRODUCTS = r"(?<![a-z])raw_|anchor_ind|multiclass"
 # A row of a head has a box, and at least one score.
@@ -117,11 +118,17 @@ def _separate(outputs: Mapping[str, np.ndarray], given: Mapping[str, str]) -> Ou
   fours = [name for name, shape in sizes.items() if 4 in shape and len(shape) <= 2]
   # With four boxes, each vector of scores could be a box.
   fours = [name for name in fours if len(sizes[name]) == 2] or fours
+  # So could the scores of four classes, unless they sum to 1.
+  fours = [name for name in fours if not _sums_to_1(outputs[name])] or fours
   boxes = _choose("box_output", fours, given)
   if boxes is None:
     return None
   del sizes[boxes]
   return _beside(boxes, outputs[boxes][0].size // 4, sizes, given)
+
+
+def _sums_to_1(array: np.ndarray) -> bool:
+  return bool(np.allclose(array.sum(axis=-1), 1, atol=0.05))
 
 
 def _beside(
@@ -143,10 +150,20 @@ def _beside(
   if len(vectors) == 2 and not classes and not _named("score_output", vectors, given):
     return OutputRoles(boxes, count=count, unsorted=vectors)
   scores = _choose("score_output", vectors, given)
-  return _with_classes(OutputRoles(boxes, scores, classes=classes, count=count), vectors, tables)
+  roles = OutputRoles(boxes, scores, classes=classes, count=count)
+  return _with_classes(roles, vectors, {name: sizes[name] for name in tables})
 
 
-def _with_classes(roles: OutputRoles, vectors: Sequence[str], tables: Sequence[str]) -> OutputRoles:
+def _may_be_class_scores(name: str, shape: Sequence[int]) -> bool:
+  """Whether a table beside the scores is no other set of boxes, and no masks or points."""
+  if re.search(_CLASS_SCORES, name, re.IGNORECASE):
+    return True
+  return 4 not in shape and not re.search(r"box|mask|point|landmark", name, re.IGNORECASE)
+
+
+def _with_classes(
+  roles: OutputRoles, vectors: Sequence[str], shapes: Mapping[str, Sequence[int]]
+) -> OutputRoles:
   """Takes what is left for the classes, if no output is named so."""
   if roles.classes:
     return roles
@@ -154,7 +171,8 @@ def _with_classes(roles: OutputRoles, vectors: Sequence[str], tables: Sequence[s
   if others:
     return dataclasses.replace(roles, classes=_choose("class_output", others, {}))
   # The one score is then for there being an object at all.
-  named = [name for name in tables if re.search(r"class|cls|score|prob", name, re.IGNORECASE)]
+  tables = [name for name, shape in shapes.items() if _may_be_class_scores(name, shape)]
+  named = [name for name in tables if re.search(_CLASS_SCORES, name, re.IGNORECASE)]
   return dataclasses.replace(roles, class_scores=_choose("score_output", named or tables, {}))
 
 

@@ -1,6 +1,5 @@
 """Everything that is worked out from a detector's boxes, once they have all been seen."""
 
-import collections
 import functools
 from collections.abc import Sequence
 
@@ -14,7 +13,7 @@ from pyiree_tf_support.engine.tasks.boxes.label_fit import LabelFit, LabelFitter
 from pyiree_tf_support.engine.tasks.boxes.options import DetectionOptions
 from pyiree_tf_support.engine.tasks.boxes.precision import Precisions, TrueBoxes
 from pyiree_tf_support.support.errors import UsageError
-from pyiree_tf_support.values import intervals
+from pyiree_tf_support.values import intervals, task_metrics
 
 # Images are dealt into so many groups for an interval. Each costs a pass over the matches, and
 # with so many Student's t widens an interval by 7%. A prime keeps classes that take turns mixed.
@@ -22,7 +21,7 @@ _GROUPS = 19
 
 
 class Scorecard:
-  """Both sides' boxes in one layout, with the truth. Each figure is worked out when it is asked for.
+  """Both sides' boxes in one layout, with the truth. Figures are worked out on demand.
 
   Attributes:
     fit: How the labels line up with the boxes, if there are labels.
@@ -123,19 +122,22 @@ class Scorecard:
       counts.add(true.classes[~true.is_crowd], is_found)
     return counts
 
-  def changes_by_class(self) -> dict[int, tuple[int, int]]:
-    """Returns how many true boxes only the reference finds, and how many only the target does."""
-    lost = collections.Counter[int]()
-    gained = collections.Counter[int]()
-    for true, expected, actual in zip(self.truth, self.expected, self.actual, strict=True):
-      before = counting.are_found(true, expected.above(self._confidence))
-      after = counting.are_found(true, actual.above(self._confidence))
-      classes = true.classes[~true.is_crowd]
-      lost.update(classes[before & ~after].tolist())
-      gained.update(classes[after & ~before].tolist())
-    return {number: (lost[number], gained[number]) for number in self.target.by_class}
-
   def interval_of_drop(self, metric: str) -> intervals.Interval:
     drop = self.reference.mean(metric) - self.target.mean(metric)
     drops = self.reference.means_without_groups(metric) - self.target.means_without_groups(metric)
     return intervals.jackknife(drop, drops.tolist(), self.samples)
+
+  def figures(self) -> dict[str, float]:
+    """Returns those that the truth has boxes for."""
+    found: dict[str, float] = {}
+    if not self.target.by_class:
+      return found
+    for metric in precision.OVERLAPS:
+      found[metric] = self.target.mean(metric)
+      if self.has_drops:
+        found[task_metrics.reference_of(metric)] = self.reference.mean(metric)
+        found[task_metrics.drop_of(metric)] = self.reference.mean(metric) - found[metric]
+    if self.expected and self.lost.boxes:
+      shares = [self.lost.missing[each] / count for each, count in self.lost.boxes.items()]
+      found["worst_class_agreement"] = 1 - max(shares)
+    return found
