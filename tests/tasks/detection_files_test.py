@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
@@ -20,7 +21,7 @@ def made(tmp_path_factory):
   stock.tflite(sound, folder / "float.tflite")
   stock.tflite(sound, folder / "int8.tflite", IMAGES)
   touchy = stock.saved(scenes.with_suppression(outlier=9), folder / "touchy")
-  stock.tflite(touchy, folder / "dynamic.tflite", optimizations=["DEFAULT"])
+  stock.tflite(touchy, folder / "dynamic.tflite", optimizations={tf.lite.Optimize.DEFAULT})
   stock.tflite(scenes.with_postprocess_op(), folder / "op.tflite", allow_custom_ops=True)
   np.save(folder / "x.npy", IMAGES)
   scenes.saved_json(scenes.coco(OBJECTS), folder / "coco.json")
