@@ -30,6 +30,9 @@ def find(reference: Trace, target: Trace) -> SwappedOutputs | None:
     for position, other in itertools.permutations(range(len(actual)), 2):
       error_in_place = _error(actual[position], expected[position])
       error_if_swapped = _error(actual[position], expected[other])
+      # The other is in its place, so the likeness is chance, as when a detector's boxes reorder.
+      if _error(actual[other], expected[other]) < _MUCH_NEARER * error_if_swapped:
+        continue
       if error_if_swapped < _MUCH_NEARER * error_in_place:
         return SwappedOutputs(taken_for=names[position], near=names[other])
   return None
