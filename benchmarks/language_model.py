@@ -13,7 +13,7 @@ import tensorflow as tf
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
-# The quantiser pins an older LiteRT, and runs on ours. So only what it lacks is installed beside it.
+# The quantiser pins an older LiteRT, and runs on ours. So only what it lacks is installed.
 QUANTIZER_PACKAGES = ("ai-edge-quantizer==0.10.0", "immutabledict==4.3.1")
 REPOSITORY = "distilbert/distilgpt2"
 # How many tokens a call takes.

@@ -49,9 +49,9 @@ def in_folder(labels: object, dataset: object) -> LabelFile | None:
   paths = [path for path in found if path.suffix.lower() == ".png"]
   if not paths or any(path.with_suffix(".txt").exists() for path in paths):
     return None  # Images with text files beside them are a detector's.
-  if isinstance(dataset, (str, Path)):
-    if Path(dataset).expanduser().resolve().is_relative_to(root.resolve()):
-      raise UsageError(f"{root} holds the samples too. Give the masks a folder of their own.")
+  samples = Path(dataset).expanduser() if isinstance(dataset, (str, Path)) else None
+  if samples and samples.is_dir() and samples.resolve().is_relative_to(root.resolve()):
+    raise UsageError(f"{root} holds the samples too. Give the masks a folder of their own.")
   names = [str(path.relative_to(root).with_suffix("")) for path in paths]
   if all(_ENDING.search(name) for name in names):
     names = [_ENDING.sub("", name) for name in names]

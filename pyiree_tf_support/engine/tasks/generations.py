@@ -136,7 +136,7 @@ class Generations:
 
 
 def _length(ids: np.ndarray) -> int:
-  """Returns how many ids there are, with a run of one id at the end, as padding is, counted once."""
+  """Returns how many ids there are. A run of one id at the end, as padding is, counts once."""
   others = np.flatnonzero(ids != ids[-1:])
   return int(others[-1]) + 2 if others.size else min(len(ids), 1)
 

@@ -114,7 +114,7 @@ class SegmentationTask(Task):
     self._agreement = _Overlaps(self._reader.class_count)
     self._regions = classes.Decisions(self._named)
     self._white_ignored = _Overlaps(self._reader.class_count)
-    # Whether 255 is the object shows only at the end, so both are counted until another class comes.
+    # Whether 255 is the object shows only at the end, so both ways are counted until then.
     self._white_as_object: _Overlaps | None = _Overlaps(self._reader.class_count)
     self._resized_to: facts.MasksResized | None = None
 
