@@ -37,10 +37,13 @@ class ImageReader:
       raise UsageError(
         f"An image is one input, but the model takes {len(wanted)}. Give a .npz file."
       )
-    self._shape = _image_shape(wanted[0].shape if wanted else None)
+    self._shape = image_shape(wanted[0].shape if wanted else None)
     takes_bytes = bool(wanted) and wanted[0].dtype == "uint8"
-    if reading.scaling is None and not takes_bytes:
-      raise UsageError(pixel_scaling.ASK_FOR_RANGE)
+    self.scaling = reading.scaling
+    if self.scaling is None and not takes_bytes:
+      self.scaling = reading.default_scaling
+      if self.scaling is None:
+        raise UsageError(pixel_scaling.ASK_FOR_RANGE)
 
   def read(self, path: Path) -> np.ndarray:
     """Returns an image at the input's size, with its scaling and its order of axes."""
@@ -50,10 +53,7 @@ class ImageReader:
     if (height, width) != pixels.shape[:2]:
       self._reading.note(notes.ImagesResized())
       pixels = resized(pixels, height, width)
-    if self._reading.scaling:
-      pixels = self._reading.scaling.apply(pixels)
-    else:
-      pixels = pixels.round().astype(np.uint8)
+    pixels = self.scaling.apply(pixels) if self.scaling else pixels.round().astype(np.uint8)
     return np.einsum(f"hwc->{self._shape.axes}", pixels)
 
   def _decode(self, path: Path) -> np.ndarray:
@@ -105,7 +105,7 @@ def _neighbours(old_size: int, new_size: int) -> tuple[np.ndarray, np.ndarray, n
   return before, after, centres - np.floor(centres)
 
 
-def _image_shape(shape: Sequence[int | None] | None) -> _ImageShape:
+def image_shape(shape: Sequence[int | None] | None) -> _ImageShape:
   """Tells from an input's last three sizes where its channels are."""
   shape = shape or (None, None, 3)
   if len(shape) >= 3:

@@ -29,7 +29,7 @@ from pyiree_tf_support.values import structure
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _SUFFIXES = (".npy", ".npz", *_TABLE_SUFFIXES)
-_FORMS = "Give a .npy, .npz or .csv file, a folder of arrays or images, or file.py:name."
+_FORMS = "Give a .npy, .npz or .csv file, a folder of arrays, images or sounds, or file.py:name."
 
 
 def locate(given: str | os.PathLike[str]) -> tuple[Path, str]:
@@ -73,9 +73,12 @@ def open_dataset(
     options: The other fields of a `Reading`.
   """
   reading = Reading(wanted, note, **options)
+  with_boxes = _open_with_boxes(data, labels, reading)
+  if with_boxes is not None:
+    return with_boxes
   path = labels_file(labels)
   if path is not None:
-    return _open_with_file(data, _labels_in(path, reading.note), reading)
+    return _open_with_file(data, _labels_in(path, reading), reading)
   mask_files = masks.in_folder(labels, data.path if isinstance(data, ImageFolder) else data)
   if mask_files is not None:
     reading = dataclasses.replace(reading, wants_labels=False)
@@ -88,6 +91,30 @@ def open_dataset(
     apart = _as_labels(labels)
     reading = dataclasses.replace(reading, wants_labels=False, has_labels_in_order=True)
   return class_numbers.for_names(_open(data, reading), apart, reading)
+
+
+def _open_with_boxes(
+  data: Any, labels: Any, reading: Reading
+) -> tuple[Dataset, np.ndarray | None] | None:
+  """Does what `open_dataset` does if the labels are COCO's or YOLO's, and else returns None."""
+  if not isinstance(labels, (str, os.PathLike)) or not os.fspath(labels):
+    return None
+  path = Path(labels).expanduser()
+  reading = dataclasses.replace(reading, wants_labels=False)
+  if path.is_file() and path.suffix.lower() == ".json":
+    from pyiree_tf_support.datasets import coco_files
+
+    names, boxes = coco_files.read(path)
+    file = LabelFile(path, boxes, ids=names, id_names=("file_name",))
+    reading = dataclasses.replace(reading, id_names=file.id_names)
+    return sample_ids.matched(_open(data, reading, path), file, boxes, reading)
+  if path.is_dir():
+    from pyiree_tf_support.datasets import yolo_files
+
+    files = yolo_files.files_in(path)
+    if files:
+      return yolo_files.labelled(_open(data, reading), path, files, reading.note)
+  return None
 
 
 def _open_with_file(
@@ -106,12 +133,12 @@ def _open_with_file(
   return sample_ids.matched(dataset, file, labels, reading)
 
 
-def _labels_in(path: Path, note: Note) -> LabelFile:
+def _labels_in(path: Path, reading: Reading) -> LabelFile:
   if path.suffix.lower() not in _TABLE_SUFFIXES:
     return label_files.read(path)
   from pyiree_tf_support.datasets import label_tables  # It is slow to import.
 
-  return label_tables.read(path, note)
+  return label_tables.read(path, reading.note, reading.labels_are_numbers)
 
 
 def is_table(data: Any) -> bool:

@@ -19,6 +19,7 @@ from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values import text
 
 Shape = tuple[int, ...]
+GIVE_A_LOOP = "give your own loop over one sample with --run file.py:function"
 
 
 class ShapedArrays(NamedTuple):
@@ -38,12 +39,16 @@ class _Guess(NamedTuple):
 class Shaper:
   """Shapes the parts of a data set for one method.
 
+  Args:
+    as_stored: Each sample stays as it is, and gets a call to itself, as for a user's loop.
+
   Attributes:
     fixed_size: The one batch size that the method takes, if it has one.
   """
 
-  def __init__(self, specs: MethodSpecs) -> None:
+  def __init__(self, specs: MethodSpecs, as_stored: bool = False) -> None:
     self._specs = specs
+    self._as_stored = as_stored
     batch_axis = _batch_axis(specs)
     self._has_batch_axis = batch_axis != ()
     self.fixed_size = batch_axis[0] if batch_axis else None
@@ -54,8 +59,8 @@ class Shaper:
     It takes the first guess that fits exactly, or else the first that fits loosely.
     `first_index` is the part's place in the data set, for an error's message.
     """
-    if not self._specs.inputs:
-      return ShapedArrays(_as_rows(arrays, bool(part.many)), whole=False)
+    if self._as_stored or not self._specs.inputs:
+      return ShapedArrays(_as_rows(arrays, bool(part.many)), whole=self._as_stored)
     guesses = self._guesses(part.many)
     for loosely in (False, True):
       for guess in guesses:
@@ -115,10 +120,20 @@ class Shaper:
         fix = f"They have {at.against('it')}. Transpose them, as {at.move} does"
     subject = "The samples are" if part.many else f"Sample {part.name or first_index} is"
     given = ", ".join(text.describe(array) for array in arrays)
-    return UsageError(
+    message = (
       f"{subject} {given}, but {self._specs.shown_name} takes {describe_inputs(inputs)}. {fix}, "
       "with the samples along the first axis."
     )
+    pairs = zip(_as_rows(arrays, bool(part.many)), inputs, strict=True)
+    if any(_may_be_clip(rows.shape[1:], wanted) for rows, wanted in pairs):
+      message += f" If each is a clip that the model takes piece by piece, {GIVE_A_LOOP}."
+    return UsageError(message)
+
+
+def _may_be_clip(shape: Shape, wanted: Wanted) -> bool:
+  """Whether a sample has more axes or more values than one call takes."""
+  sizes = less_the_batch(wanted.shape) or ()
+  return len(shape) > len(sizes) or math.prod(shape) > math.prod(size or 1 for size in sizes)
 
 
 def could_fit(array: np.ndarray, wanted: Wanted) -> bool:

@@ -59,8 +59,22 @@ def _images_resized(fact: notes.ImagesResized) -> Iterator[str]:
 
 
 @words_for.register
+def _sounds_read(fact: notes.SoundsRead) -> Iterator[str]:
+  values = "16-bit integers" if fact.as_int16 else "floats from -1 to 1"
+  yield f"The clips were read as {values}, at their own sample rate of {fact.rate:,} Hz."
+
+
+@words_for.register
 def _labels_matched_in_order(fact: notes.LabelsMatchedInOrder) -> Iterator[str]:
   yield f"The samples have no ids, so the labels of {fact.file} go in their order."
+
+
+@words_for.register
+def _images_had_no_box_file(fact: notes.ImagesHadNoBoxFile) -> Iterator[str]:
+  yield (
+    f"Images with no text file of boxes were taken to have no objects: {fact.count:,}, such as "
+    f"{fact.example}."
+  )
 
 
 @words_for.register
