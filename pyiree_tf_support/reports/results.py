@@ -47,6 +47,8 @@ def _stored_fields(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
   if isinstance(fields.get("metrics"), dict):
     by_output = fields["metrics"].items()
     fields["metrics"] = {name: _without_infinities(values.items()) for name, values in by_output}
+  for output, steps in fields.get("steps", {}).items():
+    fields["steps"][output] = [_without_infinities(step.items()) for step in steps]
   return fields
 
 
@@ -93,7 +95,8 @@ def _outcome(fields: dict[str, Any]) -> Outcome:
   if "stock_tools_refused" not in fields:  # An earlier release stored only the failure's text.
     outcome.stock_tools_refused = (outcome.detour or "").startswith(Status.UNSUPPORTED)
   outcome.methods = {name: _outcome(item) for name, item in fields.get("methods", {}).items()}
-  for values in outcome.metrics.values():
+  steps = [step for series in outcome.steps.values() for step in series]
+  for values in [*outcome.metrics.values(), *steps]:
     for name, value in values.items():
       if isinstance(value, str):  # It is not finite.
         values[name] = float(value)

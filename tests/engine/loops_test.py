@@ -3,7 +3,6 @@
 import json
 import types
 
-import harness
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -12,6 +11,7 @@ from pyiree_tf_support import file_test_utils
 from pyiree_tf_support.cli import main
 from pyiree_tf_support.engine.validation.loops import returned
 from pyiree_tf_support.support.errors import UsageError
+from tests import harness
 
 WIDTH, UNITS, WORDS = 4, 8, 12
 

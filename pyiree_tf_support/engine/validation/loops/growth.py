@@ -86,7 +86,7 @@ class ErrorGrowth:
     }
 
   def summary(self, target_id: str) -> ErrorByStep | None:
-    """Returns a few steps of the output that gets worst, or None if none has several that differ."""
+    """Returns a few steps of the output that gets worst, or None if all agree or have one."""
     differing = {
       output: steps
       for output, steps in self.series().items()

@@ -155,7 +155,7 @@ class StepExaminer:
   def _worst_steps(self, samples: Sequence[Call]) -> list[Step]:
     targets = self._targets if looped_sides.has_a_module(self._reference) else ()
     found = self._followed(samples, targets)
-    if not any(side.writes_state() for side in [self._reference, *self._targets]):
+    if not (self._reference.writes_state() or any(each.writes_state() for each in self._targets)):
       return found.worst_first() or self._watch.drawn[:1]
     # A call can then be made again only after those before it, so one sample stands for all.
     steps = [*found.failed, *found.worst_first()]

@@ -1,4 +1,4 @@
-"""A loop's call in a compiled file's terms, which knows names and shapes but no Python signature."""
+"""A loop's call in a compiled file's terms, which are names and shapes, and no signature."""
 
 import dataclasses
 import re

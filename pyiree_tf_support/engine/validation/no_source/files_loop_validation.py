@@ -27,7 +27,7 @@ from pyiree_tf_support.traces.recording import CallRecord
 
 
 class FilesLoopValidation(FilesValidation):
-  """A validation whose calls the request's loop makes. The files are bound to the first of those."""
+  """A validation whose calls the request's loop makes. The files are bound to the first."""
 
   _loop: UserLoop
   _results: Reference | None = None  # What the loop should return, if that was given.
