@@ -9,17 +9,18 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-import numpy.typing as npt
 
 from pyiree_tf_support.datasets.dataset import Dataset, Part, Wanted
+from pyiree_tf_support.datasets.file_metadata import FileMetadata
+from pyiree_tf_support.datasets.pixel_scaling import PixelScaling
 from pyiree_tf_support.datasets.reading import Decoder
 from pyiree_tf_support.diagnosis.reference_facts import TakenAsOwnIntegers
-from pyiree_tf_support.diagnosis.validation_facts import LabelsAreNoClasses
-from pyiree_tf_support.engine.validation import casting, integer_samples, labels
+from pyiree_tf_support.engine.validation import casting, integer_samples
 from pyiree_tf_support.engine.validation.assigning import Assigner
 from pyiree_tf_support.engine.validation.batches import Samples
 from pyiree_tf_support.engine.validation.calls import Call, Key
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
+from pyiree_tf_support.engine.validation.label_reading import LabelReader
 from pyiree_tf_support.engine.validation.notes import NoteList
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.sample_source import OpenedData, SampleSource
@@ -51,10 +52,13 @@ class Feeder:
   Args:
     decoder: The first choice for reading image files.
     other_methods: The inputs of the other methods that share the data set, by method.
+    metadata: What the files say of themselves, the reference first.
+    is_recorded: The right answers are a recording, for which no metadata has scaled the inputs.
 
   Attributes:
     source: What opens the request's data sets.
     notes: What there is to tell of how the samples were read.
+    labels: What reads the labels, and knows which tasks they are for.
     fixed_size: The one batch size that the method takes, if it has one.
   """
 
@@ -64,17 +68,20 @@ class Feeder:
     request: Request,
     decoder: Decoder | None = None,
     other_methods: Mapping[str, Sequence[Wanted]] | None = None,
+    metadata: Sequence[FileMetadata] = (),
+    is_recorded: bool = False,
   ) -> None:
     self.notes = NoteList()
-    self.source = SampleSource(specs, request, self.notes, decoder, other_methods or {})
+    self.source = SampleSource(
+      specs, request, self.notes, decoder, other_methods or {}, metadata, is_recorded
+    )
     self._specs = specs
     self._assigner = Assigner(specs, self.notes)
     self._shaper = Shaper(specs, as_stored=request.run is not None)
     self.fixed_size = self._shaper.fixed_size
     self._scales: dict[int, set[InputScale]] = {}
     self._own_scales: dict[int, InputScale] = {}
-    # Labels that come unasked, as in a pair `(x, y)`, may just as well be for a regression.
-    self._needs_labels = request.labels is not None
+    self.labels = LabelReader(request, specs.may_give_text, self.notes)
 
   def add_scales(self, scales: Mapping[int, InputScale]) -> None:
     """Notes the scale of each input that one target takes quantised, by the input's position."""
@@ -133,7 +140,7 @@ class Feeder:
           arrays,
           indices=np.arange(start, start + count),
           whole=each_is_a_whole_call,
-          labels=self._classes(given_labels, count),
+          labels=self.labels.rows(given_labels, count),
           files=_file_names(part, count),
         )
       start += count
@@ -160,21 +167,6 @@ class Feeder:
     size = self.fixed_size or len(samples)
     return Call(samples, inputs=arrays, keys=self._assigner.keys, size=size)
 
-  def _classes(self, given: npt.ArrayLike | None, count: int) -> np.ndarray | None:
-    """Returns the class of each of `count` samples, or None if their labels are no classes.
-
-    Such labels are an error if the user gave them as labels, and otherwise only get a note.
-    """
-    if given is None:
-      return None
-    try:
-      return labels.classes_of(given, count, may_be_text=self._specs.may_give_text)
-    except UsageError:
-      if self._needs_labels:
-        raise
-    self.notes.add(LabelsAreNoClasses())
-    return None
-
   def _takes_floats(self, arrays: Sequence[np.ndarray]) -> list[bool]:
     """Says for each array whether its input may take floats."""
     if not self._specs.inputs:
@@ -192,7 +184,7 @@ class Feeder:
       )
 
   def _scale_pixels(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Returns the arrays with integer pixels scaled to floats, if the user has stated a scaling.
+    """Returns the arrays with integer pixels scaled to floats, if the user or a file says how.
 
     Other integers for a float input stay as they are. They are refused if a file quantises that
     input with a scale, so that they could be either real values or the file's own integers.
@@ -206,10 +198,25 @@ class Feeder:
       name = inputs[position].names[0] if inputs else f"input {position}"
       if scaling and position in pixels:
         array = integer_samples.scaled(name, array, scaling, self.notes)
+        self.source.metadata.hold_against(scaling)
+      elif takes_floats[position] and (own := self._scaling_by_metadata(position, array)):
+        array = integer_samples.scaled(name, array, own, NoteList())  # It has a note of its own.
       elif takes_floats[position]:
         array = self._as_real_values(name, position, array)
       scaled_arrays.append(array)
     return scaled_arrays
+
+  def _scaling_by_metadata(self, position: int, array: np.ndarray) -> PixelScaling | None:
+    """Returns a file's own scaling if it is to be applied to this array, and tells the user so."""
+    metadata = self.source.metadata
+    own = self._own_scales.get(position)
+    is_as_an_app_gives_it = own is not None and own.dtype == "uint8"
+    if not metadata.scaling or array.dtype != np.uint8 or is_as_an_app_gives_it:
+      return None
+    scales = self._scales.get(position, ())
+    is_plain = all(integer_samples.has_plain_meaning(array.dtype, scale) for scale in scales)
+    metadata.tell_of_own_scaling(would_go_unchanged=is_plain)
+    return metadata.scaling
 
   def _as_real_values(self, name: str, position: int, array: np.ndarray) -> np.ndarray:
     """Returns what an array with no stated scaling stands for, or raises if that is unclear."""

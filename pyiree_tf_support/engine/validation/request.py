@@ -7,8 +7,10 @@ from typing import Any
 
 from pyiree_tf_support.engine.pass_rule import requirements
 from pyiree_tf_support.engine.pass_rule.requirements import Requirement
+from pyiree_tf_support.engine.tasks import kinds
 from pyiree_tf_support.support.errors import UsageError
-from pyiree_tf_support.values.accumulators import Metric
+from pyiree_tf_support.values import own_metrics
+from pyiree_tf_support.values.own_metrics import Metric
 from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
 
 # Each job is a process for each file, with a few open files of ours. Many more would run out.
@@ -47,6 +49,7 @@ class Request:
   save_expected: str | os.PathLike[str] | None = None
   retrained: bool = False
   jobs: int | None = None
+  task: kinds.GivenTasks = None
   run: str | os.PathLike[str] | Callable[..., object] | None = None
 
   @property
@@ -54,12 +57,16 @@ class Request:
     """Whether the inputs are to be generated."""
     return self.dataset is None
 
+  def tasks(self) -> list[kinds.TaskChoice]:
+    return kinds.parse(self.task)
+
   def requirements(self) -> list[Requirement]:
-    return requirements.parse(self.require, self.metrics)
+    return requirements.parse(self.require, self.metrics, kinds.directions(self.tasks()))
 
   def check(self) -> None:
     """Refuses what is bad use whatever the model is."""
     self.requirements()
+    own_metrics.check(self.metrics)
     size = self.batch_size
     if size is not None and not (hasattr(size, "__index__") and size > 0):
       raise UsageError(f"The batch size must be a whole number above zero, not {size!r}.")
