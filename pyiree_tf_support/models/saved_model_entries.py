@@ -20,7 +20,9 @@ FUNCTION = "function"
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 # Ops that compute nothing, so a function that has only these beside a call is a mere wrapper.
-_PLUMBING = ("Placeholder", "Identity", "NoOp")
+_PLUMBING = ("Placeholder", "Identity", "NoOp", "Const")
+# TensorFlow copies a captured constant of up to this many elements into the graph that uses it.
+_MAX_COPIED_ELEMENTS = 128
 # The keys and positions that lead to a tensor. In a signature that is one name.
 IndexPath = tuple[str | int, ...]
 
@@ -85,7 +87,17 @@ def index_paths(value: Any, path: IndexPath = ()) -> Iterator[IndexPath]:
 class _CapturedTensor:
   """Stands for a variable or a constant that a function captures."""
 
-  tensor_id: int
+  identity: Hashable
+
+  @classmethod
+  def of(cls, tensor: tf.Tensor) -> "_CapturedTensor":
+    """A small constant goes by its value, since each function may have its own copy."""
+    size = tensor.shape.num_elements()
+    is_small = size is not None and size <= _MAX_COPIED_ELEMENTS
+    if not is_small or tensor.dtype in (tf.resource, tf.variant):
+      return cls(id(tensor))
+    value = tf.get_static_value(tensor)
+    return cls(id(tensor) if value is None else tf.make_tensor_proto(value).SerializeToString())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,7 +176,7 @@ def _inner_calls(
     labels: What to call each of its inputs.
   """
   graph = concrete.graph
-  captures = [_CapturedTensor(id(tensor)) for tensor in concrete.captured_inputs]
+  captures = [_CapturedTensor.of(tensor) for tensor in concrete.captured_inputs]
   arguments = [*labels, *captures]
   results = list(range(len(graph.outputs)))
   while len(arguments) == len(graph.inputs):
@@ -176,6 +188,9 @@ def _inner_calls(
       return
     input_names = [tensor.name for tensor in graph.inputs]
     label_of = dict(zip(input_names, arguments, strict=True))
+    for op in graph.get_operations():
+      if op.type == "Const":
+        label_of[op.outputs[0].name] = _CapturedTensor.of(op.outputs[0])
     arguments = [label_of.get(_before_identities(tensor).name) for tensor in call.inputs]
     results = [tensor.value_index for tensor in returned]
     callee = call.get_attr("f").name

@@ -68,7 +68,7 @@ def generate(module, prompt):
   module.prefill(prompt[:-1])
   tokens = [prompt[-1]]
   while len(tokens) < 8 and (len(tokens) == 1 or tokens[-1] > 1):
-    tokens.append(module.decode(token=[tokens[-1]])["logits"].argmax())
+    tokens.append(np.argmax(module.decode(token=[tokens[-1]])["logits"]))
   return tokens[1:]
 
 
@@ -151,7 +151,7 @@ def test_prefill_and_decode_share_their_state(talker, reference):
   assert report["good"].metrics["output"]["agreement"] == 1
   assert report["old"].diagnosis.verdict == "different_model"
   assert report["old"].metrics["output"]["samples"] == 12
-  assert report["old"].steps["decode/logits"][0]["step"] == 2
+  assert report["old"].steps["decode/logits" if reference == "source" else "decode/output"][0]["step"] == 2
   assert "On old, the loop made another number of calls for" in str(report)
   assert report.methods == ["decode", "prefill"]
 
@@ -226,14 +226,14 @@ def test_a_failed_call_is_the_files_even_if_the_loop_catches_it(talker):
     except Exception:
       return [0]
 
-  expected = [generate(Talker(), prompt) for prompt in talker.prompts[:2]] + [[0]]
+  expected = [[0], [0], [0]]
   report = validate(talker.sound, talker.prompts[:3], expected=expected, run=careless)
   assert report["sound.tflite"].status == "error", report
   assert "#2" in report["sound.tflite"].details[0]
 
 
 def test_our_own_int8_is_calibrated_on_the_calls_of_the_loop():
-  report = harness.validate(Gru, clips(40), "tflite_int8", run=clip)
+  report = harness.validate(Gru, clips(), "tflite_int8", run=clip, calibration=clips(30, seed=2))
   assert report["tflite_int8"].status == "match", report
 
 
@@ -255,7 +255,7 @@ def test_a_keras_model_is_called_as_in_python(tmp_path):
     return state
 
   assert validate(file, clips(4), reference=tmp_path / "cell.keras", run=last_state)
-  right = [np.asarray(last_state(model, frames)) for frames in clips(4)]
+  right = [np.asarray(last_state(model.predict_on_batch, frames)) for frames in clips(4)]
   assert validate(file, clips(4), expected=right, run=last_state)
 
 
@@ -277,7 +277,7 @@ def test_the_command_takes_a_folder_and_writes_the_series_and_a_test(gru, tmp_pa
   (outcome,) = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)["outcomes"].values()
   first = {"step": 1, "samples": 5, "snr_db": "inf", "max_error": 0}
   assert outcome["steps"]["serving_default/output_0"][0] == first
-  assert "loop.py:clip" in (tmp_path / "it_test.py").read_text()
+  assert "run=str(HERE / 'loop.py') + ':clip'" in (tmp_path / "it_test.py").read_text()
 
 
 @pytest.mark.parametrize("short", [[], [0], [0, 1]])

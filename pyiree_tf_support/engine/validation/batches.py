@@ -119,13 +119,14 @@ def _joined_if_given(arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
 class RandomDraw(Generic[_Item]):
   """A few items, drawn at random from all that pass. The draw does not depend on the batches."""
 
-  def __init__(self) -> None:
+  def __init__(self, most: int | None = None) -> None:
+    self._most = most or _MAX_DRAW
     self._random = np.random.default_rng(0)
     self._kept: list[tuple[float, _Item]] = []  # Those that drew the least numbers, in order.
 
   def offer(self, count: int, item_bytes: int, item_at: Callable[[int], _Item]) -> None:
     """Gives each of `count` items a random number, and keeps those with the least so far."""
-    room = max(_MIN_DRAW, min(_DRAW_BYTES // max(1, item_bytes), _MAX_DRAW))
+    room = max(_MIN_DRAW, min(_DRAW_BYTES // max(1, item_bytes), self._most))
     numbers = self._random.random(count)
     to_beat = self._kept[-1][0] if len(self._kept) >= room else 1.0
     for place in np.argsort(numbers)[:room]:

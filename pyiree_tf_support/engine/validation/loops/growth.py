@@ -95,9 +95,8 @@ class ErrorGrowth:
     if not differing:
       return None
     floats = [output for output, steps in differing.items() if "snr_db" in steps[0]]
-    worst = min(
-      floats or differing, key=lambda name: min(_figure(s).value for s in differing[name])
-    )
+    lowest = {name: min(_figure(step).value for step in differing[name]) for name in differing}
+    worst = min(floats or differing, key=lambda name: lowest[name])
     steps = differing[worst]
     # An error mostly grows fastest at first, so the places are spaced by a factor.
     places = np.unique(np.geomspace(1, len(steps), _SHOWN_STEPS).round().astype(int)) - 1

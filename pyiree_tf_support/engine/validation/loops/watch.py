@@ -78,12 +78,12 @@ class LoopWatch:
     growth: Each target's error by step, by its id.
   """
 
-  def __init__(self, loop: UserLoop) -> None:
+  def __init__(self, loop: UserLoop, most_drawn: int | None = None) -> None:
     self.loop = loop
     self.leader: StepSide | None = None
     self.latest: dict[str, LoopRun] = {}
     self.growth: dict[str, ErrorGrowth] = collections.defaultdict(ErrorGrowth)
-    self._draws: dict[str, RandomDraw[Step]] = collections.defaultdict(RandomDraw)
+    self._draws: dict[str, RandomDraw[Step]] = collections.defaultdict(lambda: RandomDraw(most_drawn))
     self._last_led = -1
     self._samples_tried = 0
     self._depends_on_the_module = False

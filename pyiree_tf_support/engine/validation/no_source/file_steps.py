@@ -172,9 +172,8 @@ def _by_variable(
 
 
 def _fits(array: np.ndarray, wanted: Wanted) -> bool:
-  return (
-    specs.fits(array.shape, wanted.shape) and casting.converted(array, wanted.dtype) is not None
-  )
+  has_the_shape = specs.fits(array.shape, wanted.shape)
+  return has_the_shape and casting.converted(array, wanted.dtype) is not None
 
 
 def _fitted(array: np.ndarray, wanted: Wanted) -> np.ndarray:

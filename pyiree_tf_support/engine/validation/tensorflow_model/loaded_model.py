@@ -31,9 +31,8 @@ class LoadedModel:
       raise
     except (Exception, SystemExit) as error:  # A script's own exit code must not become ours.
       raise file.cannot_load(error) from None
-    if (
-      self.methods and not targets and len(subject.model.distinct_methods()) > 1
-    ):  # Compile no other methods.
+    has_others = self.methods and len(subject.model.distinct_methods()) > 1
+    if has_others and not targets:  # Compile no other methods.
       subject = ModelUnderTest(subject.model.source, self.methods, may_change=False)
     subject.files = targets
     subject.has_default_targets = request.save_expected is None

@@ -18,6 +18,9 @@ from pyiree_tf_support.engine.validation.tensorflow_model.model_validation impor
 from pyiree_tf_support.models.model import Model
 from pyiree_tf_support.traces.recording import CallRecord
 
+# The most calls of each method to calibrate on: as many as the samples that may be given for that.
+_MAX_CALIBRATION_CALLS = 1000
+
 
 class ModelLoopValidation(ModelValidation):
   """A validation whose calls the request's loop makes. Its `_method` is the first of those."""
@@ -48,7 +51,7 @@ class ModelLoopValidation(ModelValidation):
   def _calls_to_calibrate_on(self, samples: Sequence[Samples]) -> Sequence[Call]:
     runner = self._runners.reference.fresh()
     side = StepSide(lambda step: self._method.run(runner, step, CallRecord()), runner.reinitialize)
-    watch = LoopWatch(self._loop)
+    watch = LoopWatch(self._loop, _MAX_CALIBRATION_CALLS)
     for sample in samples:
       watch.run(runner.id, side, self._feeder.call_of(sample))
     return watch.drawn
