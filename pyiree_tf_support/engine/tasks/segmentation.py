@@ -243,7 +243,7 @@ class SegmentationTask(Task):
       faded = [number for number in regions.chosen if regions.agreement(number) < _KEPT]
       lost = regions.lost(faded, near_tie=0, idle_tie=classes.NO_TIE)
     elif self._labelled and self._labelled.samples_with.any():
-      present = np.flatnonzero(self._labelled.samples_with)
+      present = np.flatnonzero(self._labelled.samples_with).tolist()
       lost = classes.never_right(
         names=[self._name(number) for number in present],
         samples=self._labelled.samples_with[present].tolist(),
@@ -285,7 +285,7 @@ class SegmentationTask(Task):
         score=float(scores[number]),
         reference=None if references is None else float(references[number]),
       )
-      for number in np.flatnonzero(sums[_TRUTH])
+      for number in np.flatnonzero(sums[_TRUTH]).tolist()
     ]
     rows.sort(key=lambda row: (row.score - (row.reference or 0), row.score))
     confusions = [
