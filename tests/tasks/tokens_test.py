@@ -180,11 +180,11 @@ def generate(module, prompt):
   return ids[0, 1:]
 
 
-def test_int4_agrees_on_most_tokens_and_on_few_generations(files):
+def test_int4_is_close_at_each_token_and_equal_in_few_generations(files):
   options = {"reference": files / "float.tflite", "task": "tokens"}
   targets = [files / "int8.tflite", files / "int4.tflite"]
   by_token = validate(files / "int4.tflite", IDS, **options)["int4.tflite"]
-  assert by_token.metrics["output"]["top1_agreement"] > 0.7
+  assert by_token.status == "match" and by_token.metrics["output"]["kl"] < 0.1
   report = validate(targets, IDS[:, :1], run=generate, **options)
   assert report["int8.tflite"].status == "match" and report["int4.tflite"].status == "mismatch"
   (figures,) = report["int4.tflite"].metrics.values()
