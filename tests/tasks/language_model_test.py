@@ -60,7 +60,6 @@ def test_the_float_file_is_the_source(model, folder):
     labels=rows[:, 1:],
     task="tokens",
   )
-  print(report)
   figures = figures_of(report["float.tflite"])
   assert report and figures["kl"] < 1e-6
   assert 10 < figures["perplexity"] < 200  # It has learnt English: guessing gives 50,257.
@@ -75,7 +74,6 @@ def test_int4_loses_too_much_by_default(model, folder):
     labels=rows[:, 1:],
     task="tokens",
   )
-  print(report)
   outcome = report["int4.tflite"]
   assert outcome.status == "mismatch"
   assert outcome.diagnosis.verdict not in ("fault", "different_model")
@@ -86,7 +84,6 @@ def test_only_the_float_file_generates_the_same_text(model, folder):
   files = [folder / "float.tflite", folder / "int4.tflite"]
   prompts = model.token_ids(TEXT)[:8, :PROMPT]
   report = validate(files, prompts, reference=files[0], run=generate, task="tokens")
-  print(report)
   assert report["float.tflite"].status == "match"
   assert figures_of(report["float.tflite"])["same_generations"] == 1
   assert report["int4.tflite"].status == "mismatch"

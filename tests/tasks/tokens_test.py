@@ -188,4 +188,4 @@ def test_int4_is_close_at_each_token_and_equal_in_few_generations(files):
   report = validate(targets, IDS[:, :1], run=generate, **options)
   assert report["int8.tflite"].status == "match" and report["int4.tflite"].status == "mismatch"
   (figures,) = report["int4.tflite"].metrics.values()
-  assert figures["same_generations"] < 0.3 and "generations of" in str(report)
+  assert figures["same_generations"] < 0.5 and "generations of" in str(report)

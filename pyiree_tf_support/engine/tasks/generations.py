@@ -74,7 +74,7 @@ class Generations:
   def results(self) -> dict[str, float]:
     figures = {}
     if self._samples:
-      figures["same_generations"] = 1 - self._partings.total() / self._samples
+      figures["same_generations"] = (self._samples - self._partings.total()) / self._samples
     right, total = self._right, self._right.total()
     if total:
       figures["exact_match"] = (right[True, True] + right[False, True]) / total
