@@ -74,7 +74,7 @@ class Generations:
   def results(self) -> dict[str, float]:
     figures = {}
     if self._samples:
-      figures["same_generations"] = 1 - self._partings.total() / self._samples
+      figures["same_generations"] = (self._samples - self._partings.total()) / self._samples
     right, total = self._right, self._right.total()
     if total:
       figures["exact_match"] = (right[True, True] + right[False, True]) / total
@@ -136,7 +136,7 @@ class Generations:
 
 
 def _length(ids: np.ndarray) -> int:
-  """Returns how many ids there are, with a run of one id at the end, as padding is, counted once."""
+  """Returns how many ids there are. A run of one id at the end, as padding is, counts once."""
   others = np.flatnonzero(ids != ids[-1:])
   return int(others[-1]) + 2 if others.size else min(len(ids), 1)
 
