@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from pyiree_tf_support import file_test_utils
+from pyiree_tf_support import file_test_utils, module_utils
 from pyiree_tf_support.cli import main
 from pyiree_tf_support.engine.validation.loops import returned
 from pyiree_tf_support.support.errors import UsageError
@@ -151,7 +151,10 @@ def test_prefill_and_decode_share_their_state(talker, reference):
   assert report["good"].metrics["output"]["agreement"] == 1
   assert report["old"].diagnosis.verdict == "different_model"
   assert report["old"].metrics["output"]["samples"] == 12
-  assert report["old"].steps["decode/logits" if reference == "source" else "decode/output"][0]["step"] == 2
+  assert (
+    report["old"].steps["decode/logits" if reference == "source" else "decode/output"][0]["step"]
+    == 2
+  )
   assert "On old, the loop made another number of calls for" in str(report)
   assert report.methods == ["decode", "prefill"]
 
@@ -168,6 +171,8 @@ def test_expected_results_may_be_arrays_a_function_or_a_recording(gru, tmp_path)
     validate(gru.float, clips(), expected=recording)
   with pytest.raises(UsageError, match="outputs for 23 samples"):
     validate(gru.float, clips(), expected=gru.right[1:], run=clip)
+  with pytest.raises(UsageError, match="but for other samples"):
+    validate(gru.float, clips(), expected=gru.right[1:] + gru.right[:1], run=clip)
 
 
 def test_labels_alone_judge_what_the_loop_returns(gru):
@@ -179,6 +184,48 @@ def test_labels_alone_judge_what_the_loop_returns(gru):
   report = validate(files, iter(clips()), labels=labels, run=last, require={"accuracy": 0.9})
   assert [bool(each) for each in report.values()] == [True, False], report
   assert report["float.tflite"].metrics["output"]["accuracy"] == 1
+
+
+def test_a_task_scores_a_result_that_still_has_a_batch_axis(gru):
+  def last(module, frames):
+    return clip(module, frames)[-1][None]
+
+  data = {"frames": np.stack([frames[:10] for frames in clips()])}
+  data["y"] = np.array([right[9].argmax() for right in gru.right])
+  report = validate(
+    gru.float, data, reference=gru.float, labels="y", run=last, task="classification"
+  )
+  assert report["float.tflite"].metrics["output"]["accuracy"] == 1
+
+
+def test_a_loop_that_goes_wrong_on_one_file_alone_ends_only_that_file(gru):
+  first = gru.right[0][0]
+
+  def waits(module, frames):
+    while not np.allclose(score := clip(module, frames[:1])[0], first, atol=0.05):
+      pass
+    return score
+
+  def insists(module, frames):
+    scores = clip(module, frames)
+    assert np.allclose(scores[0], first, atol=0.05)
+    return scores
+
+  def on_both(loop):
+    report = validate([gru.float, gru.stale], clips(1), reference=gru.float, run=loop)
+    assert report["float.tflite"].status == "match", report
+    return report["stale.tflite"]
+
+  assert (
+    "had not ended after 5,000 calls" in on_both(lambda m, x: [clip(m, x), waits(m, x)]).summary
+  )
+  assert on_both(insists).status == "inconclusive"
+
+
+def test_a_file_on_another_runtime_is_held_to_itself_on_cpu(gru):
+  on_micro = module_utils.PrebuiltBackend(gru.sound, runtime="micro")
+  report = validate({"micro": on_micro}, clips(6), run=clip)
+  assert report["micro"].status == "match", report
 
 
 def divides_by_zero(module, frames):

@@ -83,7 +83,9 @@ class LoopWatch:
     self.leader: StepSide | None = None
     self.latest: dict[str, LoopRun] = {}
     self.growth: dict[str, ErrorGrowth] = collections.defaultdict(ErrorGrowth)
-    self._draws: dict[str, RandomDraw[Step]] = collections.defaultdict(lambda: RandomDraw(most_drawn))
+    self._draws: dict[str, RandomDraw[Step]] = collections.defaultdict(
+      lambda: RandomDraw(most_drawn)
+    )
     self._last_led = -1
     self._samples_tried = 0
     self._depends_on_the_module = False

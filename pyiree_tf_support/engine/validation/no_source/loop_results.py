@@ -1,5 +1,7 @@
 """A user's arrays or function as what a loop should return."""
 
+import collections
+
 import numpy as np
 
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
@@ -8,6 +10,7 @@ from pyiree_tf_support.engine.validation.loops import returned
 from pyiree_tf_support.engine.validation.no_source.given_outputs import Expected, GivenArrays
 from pyiree_tf_support.engine.validation.no_source.sample_order import OutputSketches
 from pyiree_tf_support.engine.validation.reference import BadReferenceError, Reference
+from pyiree_tf_support.engine.validation.shaping import Shape
 from pyiree_tf_support.support.errors import summarize_exception
 from pyiree_tf_support.values import conversion, dtypes, text
 
@@ -26,6 +29,8 @@ class ExpectedResults(Reference):
     self._expected = expected
     self._like = like or {}
     self._sketches: dict[tuple[str, str], OutputSketches] = {}
+    # By target and output, the expected shapes and the target's, where the two differ.
+    self._unlike: dict[tuple[str, str], list[tuple[Shape, Shape]]] = collections.defaultdict(list)
     self.name = expected.name
     self.kind = ReferenceKind.FUNCTION if expected.is_function else ReferenceKind.OUTPUTS
     self._arrays = None
@@ -80,13 +85,26 @@ class ExpectedResults(Reference):
     )
 
   def observe(self, target_id: str, call: Call, expected: Outputs, actual: Outputs) -> None:
-    for name in expected:
-      if self._arrays and name in actual and expected[name].shape == actual[name].shape:
+    if not self._arrays:
+      return
+    for name in expected.keys() & actual.keys():
+      if expected[name].shape != actual[name].shape:
+        self._unlike[target_id, name].append((expected[name].shape, actual[name].shape))
+      else:
         sketches = self._sketches.setdefault((target_id, name), OutputSketches())
         sketches.add(call, expected[name][None], actual[name][None])
 
   def check_use(self, samples: int, carries_state: bool) -> None:
     if self._arrays:
       self._arrays.check_use(samples, carries_state)
+    for (target_id, name), pairs in self._unlike.items():
+      expected, actual = zip(*pairs, strict=True)
+      if sorted(expected) == sorted(actual):
+        raise BadReferenceError(
+          f"In {self.name}, {name} has the lengths that {target_id} gives, but for other samples. "
+          "Save them in the data set's order, or use --save_expected."
+        )
     for (target_id, name), sketches in self._sketches.items():
+      if (target_id, name) in self._unlike:  # It has seen only some of the samples.
+        continue
       sketches.require_the_order(self.name, name, target_id)
