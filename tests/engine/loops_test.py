@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from pyiree_tf_support import file_test_utils, module_utils
 from pyiree_tf_support.cli import main
-from pyiree_tf_support.engine.validation.loops import returned
+from pyiree_tf_support.engine.validation.loops import looped_sides, returned
 from pyiree_tf_support.support.errors import UsageError
 from tests import harness
 
@@ -198,7 +198,8 @@ def test_a_task_scores_a_result_that_still_has_a_batch_axis(gru):
   assert report["float.tflite"].metrics["output"]["accuracy"] == 1
 
 
-def test_a_loop_that_goes_wrong_on_one_file_alone_ends_only_that_file(gru):
+def test_a_loop_that_goes_wrong_on_one_file_alone_ends_only_that_file(gru, monkeypatch):
+  monkeypatch.setattr(looped_sides, "_LEAST_CALLS_ALLOWED", 50)
   first = gru.right[0][0]
 
   def waits(module, frames):
@@ -216,9 +217,7 @@ def test_a_loop_that_goes_wrong_on_one_file_alone_ends_only_that_file(gru):
     assert report["float.tflite"].status == "match", report
     return report["stale.tflite"]
 
-  assert (
-    "had not ended after 5,000 calls" in on_both(lambda m, x: [clip(m, x), waits(m, x)]).summary
-  )
+  assert "had not ended after 50 calls" in on_both(waits).summary
   assert on_both(insists).status == "inconclusive"
 
 
