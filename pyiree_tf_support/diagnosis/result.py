@@ -105,6 +105,8 @@ class Diagnosis:
     weights: After a validation, whether the file's weights are the source's: `confirmed`,
       `different` or `unconfirmed`.
     unfinished: The examination crashed, or ran out of time or memory.
+    advised_file: The file that was built as the advice says, if it did better: its `path`,
+      `size_bytes`, and `snr_db` on so many `calls`.
   """
 
   verdict: Verdict | str = Verdict.UNDETERMINED
@@ -128,6 +130,7 @@ class Diagnosis:
   at_fault: BackendPart | str | None = None
   weights: Weights | str | None = None
   unfinished: bool = False
+  advised_file: dict[str, Any] | None = None
   facts: tuple[Statement, ...] = dataclasses.field(default=(), compare=False)
 
   @property

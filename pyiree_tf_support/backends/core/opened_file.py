@@ -144,7 +144,7 @@ class FileOp:
     weights, bias: Which constants those are, for a product (such as a convolution) or a lookup.
     channel_axis: The axis of the weights along which the output channels lie.
     rotation: The size of the Hadamard matrix by which a quantiser has turned its weights, or 0.
-    hides_steps: It does not show the quantised steps inside it, so it cannot be checked.
+    hides_steps: It does not show the quantised steps inside it, as a loop does not.
   """
 
   index: int
@@ -182,6 +182,7 @@ class FileGraph:
     inputs, outputs: Tensors, in the source's order.
     weight_bytes: What its constants take as float32.
     has_open_batch: The first size of each input and output is left to the call.
+    variables: The names of those that it reads. They are its last inputs and its last outputs.
   """
 
   tensors: Mapping[int, FileTensor]
@@ -190,6 +191,7 @@ class FileGraph:
   outputs: Sequence[int]
   weight_bytes: int
   has_open_batch: bool
+  variables: Sequence[str] = ()
 
   @functools.cached_property
   def producers(self) -> dict[int, FileOp]:
@@ -329,6 +331,40 @@ class FileReader(Protocol):
     """Returns one of the constants that those steps name."""
 
 
+@dataclasses.dataclass(frozen=True)
+class FileLoop:
+  """A loop, as functions that take all of the values that it carries.
+
+  Attributes:
+    operands: The first of each of those values: a constant, or the index of a tensor.
+    results: The position among them of each of the op's outputs.
+  """
+
+  condition: "OpenedFile"
+  body: "OpenedFile"
+  operands: Sequence[np.ndarray | int]
+  results: Sequence[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class FusedLstm:
+  """An LSTM that is one op. Its weights are real values, laid out as Keras has them.
+
+  Attributes:
+    cell_step: The step of its cell if it computes in integers, and 0 if it is hybrid.
+    cell_limit: The size at which its cell is clipped.
+    is_symmetric: How a hybrid one rounds its inputs.
+  """
+
+  kernel: np.ndarray
+  recurrent_kernel: np.ndarray
+  bias: np.ndarray
+  cell_step: float
+  cell_limit: float
+  is_time_major: bool
+  is_symmetric: bool
+
+
 class OpenedFile(Protocol):
   """What `RuntimeProgram.opener` makes in a worker. It raises `NotImplementedError` with a reason.
 
@@ -345,6 +381,12 @@ class OpenedFile(Protocol):
 
   def run(self, inputs: Arrays) -> Tensors:
     """Makes a call on the real runtime, and returns every tensor as it is stored."""
+
+  def initial_state(self, inputs: Arrays) -> list[np.ndarray]:
+    """Returns the first values of the graph's `variables`, as stored. Ask once, with any call."""
+
+  def steps_of(self, op: FileOp) -> FileLoop | FusedLstm | None:
+    """Returns what is inside an op that hides its steps, or None if that cannot be had."""
 
   def constant(self, index: int) -> Constant:
     """Returns one of the `constants` of an op."""

@@ -59,11 +59,7 @@ class OneOpWriter:
     # Ops name their bodies by index, so one that is not used leaves an empty place.
     for index in range(1, max(bodies, default=0) + 1):
       self._model.subgraphs.append(self._copy_body(index) if index in bodies else _empty_graph())
-    signature = schema.SignatureDefT()
-    signature.signatureKey = FUNCTION
-    signature.inputs = _signature_entries("input", main.inputs)
-    signature.outputs = _signature_entries("output", main.outputs)
-    self._model.signatureDefs = [signature]
+    self._model.signatureDefs = [signature_of(main)]
     return flatbuffer.packed(self._model)
 
   def _main_graph(
@@ -156,6 +152,15 @@ def _empty_graph() -> schema.SubGraphT:
   graph.inputs = []
   graph.outputs = []
   return graph
+
+
+def signature_of(main: schema.SubGraphT) -> schema.SignatureDefT:
+  """Returns the signature that makes a file's first subgraph the function `FUNCTION`."""
+  signature = schema.SignatureDefT()
+  signature.signatureKey = FUNCTION
+  signature.inputs = _signature_entries("input", indices(main.inputs))
+  signature.outputs = _signature_entries("output", indices(main.outputs))
+  return signature
 
 
 def _signature_entries(prefix: str, tensors: Sequence[int]) -> list[schema.TensorMapT]:

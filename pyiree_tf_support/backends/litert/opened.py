@@ -1,5 +1,6 @@
 """One function of a `.tflite` file, opened in a worker so that each op can be run on its own."""
 
+import dataclasses
 import functools
 import pkgutil
 import tempfile
@@ -8,17 +9,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from pyiree_tf_support.backends.core.opened_file import (
   Arrays,
   Constant,
   ConstantChange,
+  FileLoop,
   FileOp,
   FileReader,
+  FusedLstm,
   OpFunction,
   Tensors,
 )
-from pyiree_tf_support.backends.litert import flatbuffer, learnt_rounding, one_op, steps
+from pyiree_tf_support.backends.litert import (
+  flatbuffer,
+  fused_lstm,
+  learnt_rounding,
+  one_op,
+  plain_functions,
+  steps,
+)
 from pyiree_tf_support.backends.litert.op_graph import OpGraphReader
 
 _INTERPRETER = "pyiree_tf_support.backends.litert.runtime:LiteRtRuntime"
@@ -43,16 +54,32 @@ class OpenedTflite:
     inputs: Sequence[int],
     outputs: Sequence[int],
   ) -> None:
+    self._runtime_name = runtime
     self._runtime_class = pkgutil.resolve_name(runtime)
+    self.has_own_delegate = bool(options.get("delegate"))
+    self._folder: tempfile.TemporaryDirectory[str] | None = None  # It goes when this object does.
+    self._open(path, options, function, inputs, outputs)
+
+  def _open(
+    self,
+    path: str,
+    options: Mapping[str, Any],
+    function: str,
+    inputs: Sequence[int],
+    outputs: Sequence[int],
+  ) -> None:
+    self._path = path
     self._options = dict(options)
     self._load = functools.partial(self._runtime_class, path, **options, keeps_tensors=True)
     self._runtime = self._load()
     self._function = function
     self._input_order = np.argsort(inputs)
-    self.has_own_delegate = bool(options.get("delegate"))
 
     self._subgraph, takes, returns = self._runtime.places(function, len(inputs))
     self._file = flatbuffer.shared(path)
+    if plain_functions.has_variables(self._file, self._subgraph):
+      self._open_without_variables([takes[i] for i in inputs], [returns[i] for i in outputs])
+      return
     if learnt_rounding.is_in(self._file):  # Folding changes it, so that needs one of its own.
       self._file = flatbuffer.Flatbuffer(path)
     self._tensors = self._file.model.subgraphs[self._subgraph].tensors
@@ -67,6 +94,58 @@ class OpenedTflite:
     self._unpacked_from = reader.unpacked_from
     if options.get("far_class") == _INTERPRETER:  # It may be of any release.
       self._load_with_every_result(path)
+
+  def _open_without_variables(self, inputs: Sequence[int], outputs: Sequence[int]) -> None:
+    """Goes over to a copy of the file, whose variables come after these inputs and outputs."""
+    content, variables = plain_functions.without_variables(
+      self._file, self._subgraph, inputs, outputs
+    )
+    runtime, function, order = self._runtime, self._function, self._input_order
+    before = [each.before for each in variables]
+    self._first_state = lambda call: runtime.tensors(function, [call[i] for i in order], before)
+    self._open(*self._plain_function(content))
+    names = [each.name for each in variables]
+    self.graph = dataclasses.replace(self.graph, has_open_batch=False, variables=names)
+
+  def _plain_function(self, content: bytes) -> tuple[str, dict[str, Any], str, range, range]:
+    """Writes a file of `plain_functions`, and returns the arguments that `_open` takes for it."""
+    self._folder = self._folder or tempfile.TemporaryDirectory()
+    with tempfile.NamedTemporaryFile(suffix=".tflite", dir=self._folder.name, delete=False) as file:
+      file.write(content)
+    graph = flatbuffer.Flatbuffer(content).model.subgraphs[0]
+    dtypes = [flatbuffer.dtype_of(graph.tensors[i]) for i in flatbuffer.indices(graph.outputs)]
+    options = self._options | {"output_dtypes": {one_op.FUNCTION: dtypes}, "layouts": {}}
+    inputs = range(len(flatbuffer.indices(graph.inputs)))
+    return file.name, options, one_op.FUNCTION, inputs, range(len(dtypes))
+
+  def initial_state(self, inputs: Arrays) -> list[np.ndarray]:
+    return list(self._first_state(inputs))
+
+  def steps_of(self, op: FileOp) -> FileLoop | FusedLstm | None:
+    operator = self._operators[op.index]
+    if op.type == "UNIDIRECTIONAL_SEQUENCE_LSTM" and len(op.inputs) == 1:
+      return fused_lstm.read(operator, self._tensors, self._unpacked)
+    if op.type != "WHILE" or learnt_rounding.is_in(flatbuffer.shared(self._path)):
+      return None
+    options, results = operator.builtinOptions, flatbuffer.indices(operator.outputs)
+    subgraphs = self._file.model.subgraphs
+    return FileLoop(
+      condition=self._opened_alone(subgraphs[options.condSubgraphIndex]),
+      body=self._opened_alone(subgraphs[options.bodySubgraphIndex]),
+      operands=[
+        index if index in op.inputs else self._unpacked(index).values
+        for index in flatbuffer.indices(operator.inputs)
+      ],
+      results=[results.index(index) for index in op.outputs],
+    )
+
+  def _opened_alone(self, graph: schema.SubGraphT) -> "OpenedTflite":
+    content = plain_functions.of_subgraph(self._file, graph)
+    path, options, function, inputs, outputs = self._plain_function(content)
+    return OpenedTflite(path, self._runtime_name, options, function, inputs, outputs)
+
+  def _unpacked(self, index: int) -> Constant:
+    return self._file.constant(self._subgraph, self._unpacked_from.get(index, index))
 
   def _load_with_every_result(self, path: str) -> None:
     """Goes over to a copy of the file, in which each op's result is an output of the graph.

@@ -102,8 +102,9 @@ def _examine(
   # None outside a validation, where nothing is required of the file's figures.
   is_too_lossy = runner.id in case.draw.too_lossy if case.draw else None
   converter = None
-  if fresh_build:
-    converter = FreshConversion(fresh_build, runner.executable, calls[0].step, budget)
+  if fresh_build and not examination.graph.variables:  # Advice is measured on single calls.
+    step, folder = calls[0].step, case.folder.parent
+    converter = FreshConversion(fresh_build, runner.executable, step, budget, folder)
   verdict = FileVerdict(examination, converter, runner.backend.is_prebuilt, case.is_made_up)
   diagnosis = verdict.reach([call.inputs for call in drawn], is_too_lossy)
   if diagnosis.op_name:

@@ -16,6 +16,7 @@ from pyiree_tf_support.backends.core.programs import Arrays
 from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.loss_facts import (
+  AdvisedFile,
   ConversionAdvice,
   NoConversionAdvice,
   UntriedAdvice,
@@ -32,10 +33,11 @@ _SAMPLES_FOR_EACH_SCORED = 4
 
 @dataclasses.dataclass(frozen=True)
 class Advice:
-  """What to tell the user, and the names of the ops for `denylisted_nodes`."""
+  """What to tell the user, the names of the ops for `denylisted_nodes`, and any file it built."""
 
   fact: ConversionAdvice | UntriedAdvice | NoConversionAdvice
   in_float: Sequence[str] = ()
+  kept: Sequence[AdvisedFile] = ()
 
 
 class SourceConverter(Protocol):
@@ -48,6 +50,9 @@ class SourceConverter(Protocol):
     self, remedy: Remedy, calibration: Sequence[Arrays], scored: Sequence[Arrays]
   ) -> float:
     """Converts the source, and returns the signal-to-noise ratio of its worst output."""
+
+  def keep(self) -> list[AdvisedFile]:
+    """Saves the file that `measure` has built last. The list is empty if it cannot be saved."""
 
 
 class _Way(NamedTuple):
@@ -88,7 +93,7 @@ def advise(
     if measured_db < needed_db:
       continue
     fact = ConversionAdvice(remedy.scheme, code, snr_db, advised_snr_db=measured_db)
-    return Advice(fact, remedy.in_float)
+    return Advice(fact, remedy.in_float, converter.keep())
   return Advice(NoConversionAdvice())
 
 

@@ -23,7 +23,7 @@ class AnswersOriginal(Original):
   def __init__(
     self, file: FileUnderExamination, input_names: Sequence[str], has_answers: bool
   ) -> None:
-    super().__init__(file, input_names)
+    super().__init__(file, [*input_names, *file.graph.variables])
     self.kind = HeldTo.ANSWERS if has_answers else HeldTo.NOTHING
     tensors = file.graph.tensors
     # The one sign of quantisation-aware training is a tensor that is named after its op.

@@ -60,6 +60,8 @@ def report(loss: Loss) -> bool:
   cause = Cause(Verdict.CALIBRATION, [fact])
   findings.causes.append(cause)  # It stands even if the search for the range cannot be finished.
   cause.facts = [_blame_the_worst_range(loss, fact, cause), *loss.quantized_ids()]
+  if loss.converter and recalibrated_snr_db is not None:
+    cause.facts += loss.converter.keep()
   return True
 
 

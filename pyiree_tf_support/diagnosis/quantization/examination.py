@@ -7,13 +7,14 @@ file has a fixed batch size.
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from pyiree_tf_support.backends.core.opened_file import FLOAT32_BYTES, FileCalls
 from pyiree_tf_support.backends.core.programs import Arrays
 from pyiree_tf_support.backends.litert_runtimes.half import LiteRtInHalfPrecision
 from pyiree_tf_support.diagnosis.budget import Budget
 from pyiree_tf_support.diagnosis.files import margins
+from pyiree_tf_support.diagnosis.quantization import streams
 from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   NonFiniteOnOneSide,
   ShownTensorsChangeAnswers,
@@ -50,6 +51,7 @@ class Examination:
   Args:
     calls: Those that hold the worst samples. There is at least one.
     original_of: Returns what the opened file is to be held to.
+    follows_state: The calls are a stream from its start, so a file with variables can be examined.
 
   Attributes:
     file: As it is opened in a worker.
@@ -70,17 +72,20 @@ class Examination:
     calls: Sequence[WorstCall],
     original_of: Callable[[FileUnderExamination], Original],
     budget: Budget,
+    follows_state: bool = True,
   ) -> None:
     self.budget = budget
     self.samples: list[Arrays] = []
     self.has_lost_samples = False
     self.in_half: list[HalfFinding] = []
     self._work_of_a_call = 0  # In elements.
-    self.file = FileUnderExamination(file_calls, calls[0].inputs, budget)
+    self.file = FileUnderExamination(file_calls, calls[0].inputs, budget, follows_state)
     self.made = self.file.made
     self.examiner = self.file.examiner
     self.graph = self.file.graph
     self.calls = [call.dequantized(self.graph) for call in calls]
+    if self.graph.variables:
+      self.calls = streams.with_the_files_state(self.file, self.calls)
     self.original = original_of(self.file)
     self.doubts = self.original.doubts
 
@@ -95,7 +100,10 @@ class Examination:
       if call.differing:
         batches_by_call[call] = self._prepare_file_calls(call.inputs)
         self._check_kernels(call, batches_by_call[call])
-    self.original.check_worst_calls(batches_by_call)
+    if self.graph.variables:
+      self.original.check_worst_calls(streams.as_whole_runs(self.file, self.calls))
+    else:
+      self.original.check_worst_calls(batches_by_call)
 
   def survey(self, draw: Sequence[Arrays]) -> None:
     """Measures the file on a fair draw of the samples, or else on all of `calls`.
@@ -103,7 +111,10 @@ class Examination:
     The samples that there was time for are added to `samples`.
     """
     self.budget.begin("measuring each op of the file on the samples")
-    samples = self._single_samples(draw or [call.inputs for call in self.calls])
+    if self.graph.variables:
+      samples = self._single_samples(streams.with_the_twins_state(self.file, self.calls, draw))
+    else:
+      samples = self._single_samples(draw or [call.inputs for call in self.calls])
     twin_answers = []
     for number, inputs in enumerate(itertools.islice(samples, _MAX_SAMPLES)):
       if self._is_enough(number):
@@ -144,7 +155,7 @@ class Examination:
     self._work_of_a_call = elements + _OVERHEAD_OF_AN_OP * len(graph.ops)
     return batches
 
-  def _single_samples(self, calls: Sequence[Arrays]) -> Iterator[Arrays]:
+  def _single_samples(self, calls: Iterable[Arrays]) -> Iterator[Arrays]:
     """Yields calls of the original as calls of the file, with one sample each if it takes that."""
     for inputs in calls:
       for batch in self._prepare_file_calls(inputs):

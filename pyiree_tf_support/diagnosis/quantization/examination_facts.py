@@ -100,6 +100,8 @@ class OpHindrance(enum.Enum):
   """Why an op cannot be examined."""
 
   HIDES_ITS_STEPS = enum.auto()
+  STEP_IS_OFF = enum.auto()
+  HIDES_ITS_RANGES = enum.auto()
   WEIGHTS_UNEXPLAINED = enum.auto()
   WEIGHTS_UNLIKE_THE_REFERENCES = enum.auto()
 

@@ -24,6 +24,7 @@ from pyiree_tf_support.diagnosis.files import margins
 from pyiree_tf_support.diagnosis.quantization import ends, half_range, kernel_check
 from pyiree_tf_support.diagnosis.quantization.costs import Costs
 from pyiree_tf_support.diagnosis.quantization.half_run import HalfFinding, HalfRun, is_far_off
+from pyiree_tf_support.diagnosis.quantization.hidden_steps import HiddenSteps
 from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
 from pyiree_tf_support.diagnosis.quantization.ranges import Ranges, Recalibration
 from pyiree_tf_support.diagnosis.quantization.twin import FloatTwin
@@ -93,6 +94,8 @@ class FileExaminer:
     self._ranges = Ranges(self._twin)
     self._stale: set[int] = set()
     self._wrong: dict[int, WrongKernel] = {}
+    self._hidden_steps = HiddenSteps(self._twin)
+    self._right_inside: dict[int, bool | None] = {}
     self._own_errors: dict[int, _SnrSums] = {}
     self._errors_so_far: dict[int, _SnrSums] = {}
     self._samples: list[Arrays] = []
@@ -104,6 +107,14 @@ class FileExaminer:
 
   def constant(self, index: int) -> Constant:
     return self._file.constant(index)
+
+  def initial_state(self, inputs: Arrays) -> list[np.ndarray]:
+    """Returns the first values of the file's variables, given the inputs of any call."""
+    return self._file.initial_state(inputs)
+
+  def right_inside(self) -> dict[int, bool | None]:
+    """Returns `HiddenSteps.are_right` over all calls so far, for the ops that hide their steps."""
+    return self._right_inside
 
   def use_constants(self, op: int, constants: Mapping[int, np.ndarray]) -> None:
     """Gives an op of the twin the source's constants. With none, it has the file's again."""
@@ -291,12 +302,20 @@ class FileExaminer:
       has_lost_shape = any(each.has_other_shape for each in self._wrong.values())
       if has_lost_shape or len(self._wrong) >= _MAX_WRONG_KERNELS:
         return
+      if op.hides_steps and self._right_inside.get(op.index, True):
+        self._right_inside[op.index] = self._check_inside(op, real)
       # An `INPUT` is no kernel: it stands for quantising an input that the file takes as integers.
       if op.hides_steps or op.type == "INPUT" or op.index in self._wrong:
         continue
       wrong = kernel_check.check(self._twin, op, stored, real)
       if wrong:
         self._wrong[op.index] = wrong
+
+  def _check_inside(self, op: FileOp, real: Tensors) -> bool | None:
+    try:
+      return self._hidden_steps.are_right(op, real)
+    except (NotImplementedError, RuntimeError, ValueError):  # The runtime refuses a part alone.
+      return None
 
   def _measure(self, op: FileOp, real: Tensors, floats: Tensors) -> None:
     """Adds up the errors in an op's results, given a call's tensors in the file and in the twin."""

@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from pyiree_tf_support.backends.core.opened_file import FileOp
 from pyiree_tf_support.backends.core.programs import Arrays
 from pyiree_tf_support.diagnosis.budget import Undecided, Unfinished
 from pyiree_tf_support.diagnosis.files.differences import FilePlace, ModelDiffers
@@ -31,6 +33,7 @@ from pyiree_tf_support.diagnosis.quantization.examination_facts import (
 from pyiree_tf_support.diagnosis.quantization.file_findings import Cause, FileFindings
 from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
 from pyiree_tf_support.diagnosis.quantization.loss import Loss
+from pyiree_tf_support.diagnosis.quantization.loss_facts import AdvisedFile
 from pyiree_tf_support.diagnosis.quantization.original import OpPlace
 from pyiree_tf_support.diagnosis.result import (
   BackendPart,
@@ -46,6 +49,9 @@ from pyiree_tf_support.support.facts import Fact, Statement
 
 # Each op that cannot be examined is a doubt of its own, so only this many are named.
 _MAX_UNEXAMINED_OPS = 4
+# The ranges inside a loop are not simulated. One that is below the validation's floor on its own
+# may be badly calibrated, so its loss is not called ordinary.
+_LEAST_HIDDEN_SNR_DB = 20.0
 
 
 class FileVerdict:
@@ -159,6 +165,7 @@ class FileVerdict:
       causes=tuple(dict.fromkeys(verdicts)),
       layers=self._layers(),
       keep_in_float=findings.in_float,
+      advised_file=_advised_file(facts),
       unfinished=self._is_unfinished,
     )
     if gravest.verdict == Verdict.FAULT:
@@ -236,7 +243,13 @@ class FileVerdict:
   def _doubt_unexamined_ops(self) -> None:
     """Adds a doubt for each of the first few ops whose kernel or weights could not be checked."""
     found = self.found
-    unexamined = [(op, OpHindrance.HIDES_ITS_STEPS) for op in found.graph.ops if op.hides_steps]
+    unexamined = []
+    right_inside = found.examiner.right_inside()
+    for op in found.graph.ops:
+      if op.hides_steps and right_inside.get(op.index) is None:
+        unexamined.append((op, OpHindrance.HIDES_ITS_STEPS))
+      elif op.hides_steps and not right_inside[op.index]:
+        unexamined.append((op, OpHindrance.STEP_IS_OFF))
     if not found.original.differences:  # Once the file is known to differ, these change nothing.
       why = OpHindrance.WEIGHTS_UNLIKE_THE_REFERENCES
       if found.original.kind == HeldTo.SOURCE:
@@ -258,8 +271,22 @@ class FileVerdict:
     for kernel in kernels:
       if kernel.excuse:
         found.doubts.append(ExcusedKernel(findings.placed(kernel.op), kernel.excuse))
+    for op in found.graph.ops:
+      if op.hides_steps and found.graph.has_ranges and self._loses_much(op):
+        found.doubts.append(OpNotExamined(findings.placed(op), OpHindrance.HIDES_ITS_RANGES))
     if not findings.causes and not found.doubts:
       ordinary_loss.report(loss, is_too_lossy)
+
+  def _loses_much(self, op: FileOp) -> bool:
+    measured = [self._findings.measured.get(index) for index in op.outputs]
+    return any(each and each.own_snr_db < _LEAST_HIDDEN_SNR_DB for each in measured)
+
+
+def _advised_file(facts: Sequence[Fact]) -> dict[str, Any] | None:
+  for fact in facts:
+    if isinstance(fact, AdvisedFile):
+      return dataclasses.asdict(fact)
+  return None
 
 
 def _blaming(place: OpPlace | None, diagnosis: Diagnosis) -> Diagnosis:

@@ -160,6 +160,15 @@ class ConversionAdvice(Fact):
   error: str | None = None
 
 
+class AdvisedFile(Fact):
+  """A file that was built as the advice says, and was kept. It gave `snr_db` on so many `calls`."""
+
+  path: str
+  size_bytes: int
+  snr_db: float
+  calls: int
+
+
 class UntriedAdvice(Fact):
   """A way to convert that may lose less. With no source, it cannot be tried.
 

@@ -56,7 +56,7 @@ def _add_advice(loss: Loss, cause: Cause) -> None:
     given = advice.untried(loss.examination, culprits, loss.simulated.snr_db)
   else:  # Only the table of layers is wanted.
     return
-  cause.facts.append(given.fact)
+  cause.facts += [given.fact, *given.kept]
   loss.findings.in_float = tuple(given.in_float)
 
 

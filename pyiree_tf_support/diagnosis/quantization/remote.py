@@ -22,15 +22,21 @@ class FileUnderExamination:
   Args:
     file_calls: Returns a call of the original as calls of the file, or None if that has state.
     inputs: Those of any call.
+    follows_state: The caller can follow the variables of a quantised file from call to call.
 
   Attributes:
     made: That call as calls of the file, with the program and the function that take those.
     is_in_half: Its runtime computes in half precision.
     is_stand_in: That runtime cannot show its tensors, so the file is opened on `cpu`.
+    initial_state: The first values of its variables.
   """
 
   def __init__(
-    self, file_calls: Callable[[Arrays], FileCalls | None], inputs: Arrays, budget: Budget
+    self,
+    file_calls: Callable[[Arrays], FileCalls | None],
+    inputs: Arrays,
+    budget: Budget,
+    follows_state: bool = False,
   ) -> None:
     made = file_calls(inputs)
     if not made:
@@ -47,6 +53,7 @@ class FileUnderExamination:
     self._file_calls = file_calls
     self.budget = budget
     self.made = made
+    self._follows_state = follows_state and not self.is_in_half
     self.is_stand_in = not made.program.opener
     if not self.is_stand_in:
       self._open(made, "shown" if self.is_in_half else None)
@@ -59,6 +66,15 @@ class FileUnderExamination:
   def _open(self, made: FileCalls, half: HalfTensors | None) -> None:
     self.examiner = _examiner_of(made, self.budget, half)
     self.graph = self.examiner.graph()
+    self.initial_state: Arrays = ()
+    if self.graph.variables:
+      if not self._follows_state or not self.graph.is_quantized or len(made.calls) > 1:
+        raise Undecided("the file keeps state in variables, so it cannot be examined")
+      self.initial_state = self.examiner.initial_state(made.calls[0])
+
+  def state_in(self, arrays: Arrays) -> Arrays:
+    """Returns the values of the variables, which end a call's inputs and its outputs."""
+    return arrays[len(arrays) - len(self.graph.variables) :]
 
   def _shows_tensors(self, inputs: Arrays) -> bool:
     try:
@@ -70,10 +86,14 @@ class FileUnderExamination:
     return True
 
   def batches_of(self, inputs: Arrays) -> Sequence[Arrays]:
-    """Returns a call of the original as calls of the file, with floats for quantised inputs."""
-    made = self._file_calls(inputs)
+    """Returns a call of the original as calls of the file, with floats for quantised inputs.
+
+    If the file has variables, `inputs` must end with their values.
+    """
+    state = self.state_in(inputs)
+    made = self._file_calls(inputs[: len(inputs) - len(state)])
     assert made
-    return [self._with_floats(batch) for batch in made.calls]
+    return [self._with_floats([*batch, *state]) for batch in made.calls]
 
   def _with_floats(self, inputs: Arrays) -> Arrays:
     """Returns inputs as the twin takes them. Samples for a quantised one may be integers."""

@@ -5,7 +5,7 @@ moved by half a step, since nothing says what those were before the file rounded
 """
 
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -20,17 +20,31 @@ _FAR = 10.0
 
 
 class RoundingReach:
-  """The reach of rounding in one call, which the file takes as these `batches`."""
+  """The reach of rounding in one call, which the file takes as these `batches`.
+
+  If it has variables, each batch gets the values that the one before it has left.
+  """
 
   def __init__(
     self, file: FileUnderExamination, batches: Sequence[Arrays], dithered: Collection[int] = ()
   ) -> None:
+    self._file = file
     self._examiner = file.examiner
     self._outputs = file.graph.outputs
     self._batches = batches
     self._dithered = dithered
-    self._unrounded = [file.examiner.run_unrounded(batch, self._outputs) for batch in batches]
+    self._unrounded = self._run_each(file.examiner.run_unrounded)
     self._shaken: list[list[list[np.ndarray]]] = []  # By draw, by batch, and by output.
+
+  def _run_each(
+    self, run: Callable[..., list[np.ndarray]], *arguments: object
+  ) -> list[list[np.ndarray]]:
+    results: list[list[np.ndarray]] = []
+    for batch in self._batches:
+      state = self._file.state_in(results[-1] if results else batch)
+      inputs = [*batch[: len(batch) - len(state)], *state]
+      results.append(run(inputs, self._outputs, *arguments))
+    return results
 
   def of_twin(self, position: int, expected: np.ndarray) -> Reach:
     """Returns where the error of an output of the twin lies."""
@@ -66,10 +80,7 @@ class RoundingReach:
     unrounded = _output(self._unrounded, position, like)
     for seed in itertools.count():
       if seed == len(self._shaken):
-        run = self._examiner.run_shaken
-        self._shaken.append(
-          [run(each, self._outputs, self._dithered, seed) for each in self._batches]
-        )
+        self._shaken.append(self._run_each(self._examiner.run_shaken, self._dithered, seed))
       moved = _output(self._shaken[seed], position, like)
       if moved is None or unrounded is None:
         yield np.zeros(like.shape)

@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import hashlib
 from collections.abc import Sequence
+from pathlib import Path
 
 from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.compiling.abilities import Remedy
@@ -13,6 +15,7 @@ from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.diagnosis.budget import Budget, Undecided
 from pyiree_tf_support.diagnosis.files import margins
+from pyiree_tf_support.diagnosis.quantization.loss_facts import AdvisedFile
 from pyiree_tf_support.models import interfaces
 from pyiree_tf_support.models.graph import Graph
 from pyiree_tf_support.models.model import Model
@@ -22,9 +25,11 @@ from pyiree_tf_support.traces.recording import CallRecord
 
 # Of the time that is left. A conversion may take this much, and scoring it takes the rest.
 _SHARE_OF_TIME = 0.8
+# Of a file's hash. That tells apart the few files that one folder gets.
+_DIGITS_IN_A_NAME = 8
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class FreshConversion:
   """The `SourceConverter` for one method of a TensorFlow model.
 
@@ -32,12 +37,15 @@ class FreshConversion:
     fresh_build: The backend that converts the source again.
     executable: The file, with its model.
     step: Any call of the method.
+    folder: Where a file that does better is kept.
   """
 
   fresh_build: Backend
   executable: Executable
   step: ModuleCall
   budget: Budget
+  folder: Path
+  _last: tuple[bytes, AdvisedFile] | None = None
 
   def code_for(self, remedy: Remedy) -> str | None:
     offer = abilities.with_less_loss(self.fresh_build, remedy)
@@ -60,7 +68,25 @@ class FreshConversion:
     limit = min(settings.compile_timeout, budget.remaining * _SHARE_OF_TIME)
     job = Job(dataclasses.replace(settings, compile_timeout=limit), "advice")
     runner = Runner(model, NamedBackend("advice", "advice", backend), job)
-    return _worst_snr(runner, graph, scored, budget)
+    snr_db = _worst_snr(runner, graph, scored, budget)
+    built = Path(runner.executable.file_functions()[graph].program.file)
+    content = built.read_bytes()
+    # With its content in its name, it takes the place of no other file.
+    digest = hashlib.sha256(content).hexdigest()[:_DIGITS_IN_A_NAME]
+    path = self.folder / f"advised_{remedy.scheme}_{digest}{built.suffix}"
+    self._last = content, AdvisedFile(str(path), len(content), snr_db, calls=len(scored))
+    return snr_db
+
+  def keep(self) -> list[AdvisedFile]:
+    assert self._last
+    content, advised = self._last
+    path = Path(advised.path)
+    try:
+      if not path.exists():
+        path.write_bytes(content)
+      return [advised] if path.read_bytes() == content else []
+    except OSError:  # The advice stands without it.
+      return []
 
 
 def _worst_snr(runner: Runner, graph: Graph, samples: Sequence[Arrays], budget: Budget) -> float:

@@ -1,6 +1,6 @@
 """A TensorFlow model as what a file is held to."""
 
-import functools
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,11 +13,13 @@ from pyiree_tf_support.diagnosis.files import margins
 from pyiree_tf_support.diagnosis.files.source_names import SourceNames
 from pyiree_tf_support.diagnosis.graph.dataflow import Node
 from pyiree_tf_support.diagnosis.graph.history import TracedCall
+from pyiree_tf_support.diagnosis.quantization.answers_original import AnswersOriginal
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
 from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo, SourceIsNotReference
 from pyiree_tf_support.diagnosis.quantization.original import (
   OpDifference,
   OpPlace,
+  Original,
   RunnableOriginal,
 )
 from pyiree_tf_support.diagnosis.quantization.remote import FileUnderExamination
@@ -44,18 +46,29 @@ def examination_of(
   first = calls[0]
 
   def file_calls(inputs: Arrays) -> FileCalls | None:
-    return None if first.written else executable.file_calls(first.graph, inputs)
+    return executable.file_calls(first.graph, inputs)
 
-  original_of = functools.partial(SourceOriginal, model=executable.model, call=first)
-  return Examination(file_calls, [_as_worst_call(call) for call in calls], original_of, budget)
+  def original_of(file: FileUnderExamination) -> Original:
+    if not first.written:
+      return SourceOriginal(file, executable.model, first)
+    if not file.graph.variables:
+      raise Undecided("the model keeps state in variables, so the file cannot be examined")
+    # Nothing says which variable is which, so the file is held to the answers of the whole stream.
+    names = executable.model.interface(first.graph)["inputs"]["names"][0]
+    return AnswersOriginal(file, names, has_answers=True)
+
+  worst = [_as_worst_call(first, follows_reset=True)]
+  for earlier, call in itertools.pairwise(calls):
+    worst.append(_as_worst_call(call, follows_reset=call.resets != earlier.resets))
+  return Examination(file_calls, worst, original_of, budget, follows_state=bool(first.written))
 
 
-def _as_worst_call(call: TracedCall) -> WorstCall:
+def _as_worst_call(call: TracedCall, follows_reset: bool) -> WorstCall:
   outputs = [
     ExaminedOutput(each.position, each.path, each.actual, each.expected, bool(each.differs.any()))
     for each in call.outputs
   ]
-  return WorstCall(call.inputs, outputs)
+  return WorstCall(call.inputs, outputs, follows_reset)
 
 
 class SourceOriginal(RunnableOriginal):

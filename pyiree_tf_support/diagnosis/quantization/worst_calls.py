@@ -38,10 +38,11 @@ class ExaminedOutput:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class WorstCall:
-  """A call as the reference takes it, and its results."""
+  """A call as the reference takes it, and its results. It may follow a reset of all state."""
 
   inputs: Arrays
   outputs: Sequence[ExaminedOutput]
+  follows_reset: bool = False
 
   @property
   def differing(self) -> list[ExaminedOutput]:
@@ -55,7 +56,7 @@ class WorstCall:
       expected = None if output.expected is None else real_values(output.expected, tensor)
       actual = real_values(output.actual, tensor)
       outputs.append(dataclasses.replace(output, actual=actual, expected=expected))
-    return WorstCall(self.inputs, outputs)
+    return dataclasses.replace(self, outputs=outputs)
 
 
 # For each call, the calls of the file that it takes.
@@ -73,8 +74,9 @@ def joined(pieces: Sequence[np.ndarray], like: np.ndarray) -> np.ndarray | None:
   """Returns an output put together from the file's batches, or None if it has another shape."""
   whole = pieces[0]
   is_in_one_piece = len(pieces) == 1 and whole.shape == like.shape
-  if not is_in_one_piece and whole.ndim and like.ndim:
-    whole = np.concatenate(pieces)[: len(like)]  # The last batch may have been filled up.
+  if not is_in_one_piece and like.ndim:
+    rows = np.concatenate([np.atleast_1d(piece) for piece in pieces])
+    whole = rows[: len(like)]  # The last batch may have been filled up.
   return whole if whole.shape == like.shape else None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pyiree_tf_support.backends.core.opened_file import Span
 from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo
 from pyiree_tf_support.diagnosis.quantization.loss_facts import (
+  AdvisedFile,
   BadCalibration,
   CalibratedOnOtherScaling,
   CalibratedOnOtherSizes,
@@ -214,6 +215,11 @@ def _advice(fact: ConversionAdvice) -> Iterator[str]:
       f"Converted that way, it gave {fact.advised_snr_db:.1f} dB in place of {fact.snr_db:.1f}. "
       "That is on a few of the samples, so validate the new file on all of them."
     )
+
+
+@words_for.register
+def _advised_file(fact: AdvisedFile) -> Iterator[str]:
+  yield f"That file has {fact.size_bytes:,} bytes, and was kept: {fact.path}"
 
 
 @words_for.register

@@ -34,6 +34,8 @@ from pyiree_tf_support.reports.words.table import sentence, words_for
 
 _HINDRANCES = {
   OpHindrance.HIDES_ITS_STEPS: "it does not show the quantised steps inside it",
+  OpHindrance.STEP_IS_OFF: "a step inside it is further off than its rounding explains",
+  OpHindrance.HIDES_ITS_RANGES: "it loses much, and the ranges inside it may not suit the samples",
   OpHindrance.WEIGHTS_UNEXPLAINED: (
     "its weights are not the source's as they stand, and no folding explains that"
   ),

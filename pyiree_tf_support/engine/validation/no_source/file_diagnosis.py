@@ -128,7 +128,7 @@ def _worst_calls(case: FileCase) -> list[WorstCall]:
     for position, name in enumerate(names):
       expected = _result(theirs, name) if case.basis == Basis.SAME_MODEL else None
       outputs.append(ExaminedOutput(position, name, _result(ours, name), expected))
-    found.append(WorstCall(call.inputs, outputs))
+    found.append(WorstCall(call.inputs, outputs, follows_reset=case.calls.resets_between))
   return found
 
 
