@@ -245,6 +245,25 @@ def test_the_advice_for_a_masked_softmax_works_when_it_is_followed(tmp_path):
   assert after and after.metrics["output"]["snr_db"] > outcome.metrics["output"]["snr_db"] + 20
 
 
+@pytest.mark.parametrize("verdict", ["quantization", "calibration"])
+def test_the_file_that_the_advice_built_is_kept_and_gives_its_figures(tmp_path, verdict):
+  mask, factor = (-1e4, 1) if verdict == "quantization" else (0, 100)
+  source = module_of(
+    lambda x: tf.nn.softmax(3 * tf.tanh(x @ W) + [0, 0, 0, mask]), tf.TensorSpec([None, 8])
+  )
+  converter = converter_of(stock.saved(source(), tmp_path / "saved"), "int8", X * factor)
+  (path := tmp_path / "m.tflite").write_bytes(converter.convert())
+  _, found, said = examined(source, path, X, require=None)
+  kept = found.advised_file
+  assert found.verdict == verdict
+  assert f"{kept['size_bytes']:,} bytes, and was kept: {kept['path']}" in said
+  after = validate(source, X, shipped(kept["path"]), require={"size_bytes": kept["size_bytes"]})
+  assert after["shipped"].metrics["output"]["snr_db"] == pytest.approx(kept["snr_db"], abs=3)
+  assert after
+  too_large = {"size_bytes": kept["size_bytes"] - 1}
+  assert not validate(source, X, shipped(kept["path"]), require=too_large)
+
+
 def test_16x8_with_two_signatures_inputs_and_outputs_and_a_batch_of_one(tmp_path):
   module, spec = tf.Module(), tf.TensorSpec([1, 8])
   module.f = tf.function(
@@ -284,7 +303,7 @@ def test_quantisation_aware_models_keep_their_own_ranges(tmp_path):
   assert found.layer == "FakeQuantized 'hidden'" and "another range than" in said
 
 
-def test_a_quantised_loop_is_undetermined_and_the_rest_is_still_examined(tmp_path):
+def test_a_quantised_loop_is_examined_step_by_step(tmp_path):
   square = np.float32(drawn().normal(0, 0.1, (40, 40)))
 
   def source(last):
@@ -298,8 +317,8 @@ def test_a_quantised_loop_is_undetermined_and_the_rest_is_still_examined(tmp_pat
     source(square.T)(), tmp_path / "m.tflite", optimizations=[tf.lite.Optimize.DEFAULT]
   )
   outcome, found, said = examined(source(square.T), path, square, require=None)
-  assert outcome and (found.verdict, found.weights) == ("undetermined", "confirmed")
-  assert "WHILE in StatelessWhile 'while'" in said and "cannot be examined" in said
+  assert outcome and (found.verdict, found.weights) == ("quantization", "confirmed")
+  assert "every op is right" in said and "cannot be examined" not in said
   assert examined(source(square.T * 1.1), path, square).diagnosis.verdict == "different_model"
 
 

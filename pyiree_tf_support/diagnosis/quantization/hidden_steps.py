@@ -70,7 +70,8 @@ class HiddenSteps:
           return is_right
       values = [inner[index] for index in graph.outputs]
     return all(
-      values[position].shape == real[index].shape and margins.is_tight(values[position], real[index])
+      values[position].shape == real[index].shape
+      and margins.is_tight(values[position], real[index])
       for index, position in zip(op.outputs, loop.results, strict=True)
     )
 
