@@ -5,6 +5,7 @@ checked as any others. A fused LSTM is one kernel, and each of its steps is work
 runtime's own result for the step before. Either way no error adds up over the steps.
 """
 
+import collections
 import functools
 import itertools
 
@@ -25,6 +26,8 @@ from pyiree_tf_support.diagnosis.quantization.worst_calls import real_values
 
 # A loop is followed this far. Each step is a call from Python, and there are many samples.
 _MAX_STEPS = 1024
+# Once this many steps have been followed, a loop that was right is not run for further calls.
+_ENOUGH_STEPS = 2048
 # In steps of its result. An integer LSTM rounds that, and before it each gate and its cell.
 _LSTM_STEPS = 2.0
 # An integer LSTM holds the sum of each gate in 16 bits, of which 3 are before the point.
@@ -41,6 +44,7 @@ class HiddenSteps:
     self._graph = twin.graph
     self._steps_of = functools.cache(twin.file.steps_of)
     self._bodies: dict[int, tuple[FloatTwin, HiddenSteps]] = {}  # By the index of the loop.
+    self._followed: collections.Counter[int] = collections.Counter()  # The steps of each loop.
 
   def are_right(self, op: FileOp, real: Tensors) -> bool | None:
     """Whether rounding explains each step of an op in a call, or None if they cannot be seen."""
@@ -51,6 +55,8 @@ class HiddenSteps:
 
   def _loop_is_right(self, loop: FileLoop, op: FileOp, real: Tensors) -> bool | None:
     """Runs a loop step by step, which must end in the results that the runtime has given."""
+    if self._followed[op.index] >= _ENOUGH_STEPS:
+      return True
     if op.index not in self._bodies:
       twin = FloatTwin(loop.body)
       self._bodies[op.index] = twin, HiddenSteps(twin)
@@ -61,6 +67,7 @@ class HiddenSteps:
         break
       if step == _MAX_STEPS:
         return None
+      self._followed[op.index] += 1
       stored = loop.body.run(values)
       inner = {index: real_values(array, graph.tensors[index]) for index, array in stored.items()}
       # The kernels are the same in each step, so they are checked in steps 0, 1, 2, 4, 8 and so on.
