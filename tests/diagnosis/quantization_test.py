@@ -259,7 +259,7 @@ def test_the_file_that_the_advice_built_is_kept_and_gives_its_figures(tmp_path, 
   assert f"{kept['size_bytes']:,} bytes, and was kept: {kept['path']}" in said
   after = validate(source, X, shipped(kept["path"]), require={"size_bytes": kept["size_bytes"]})
   assert after["shipped"].metrics["output"]["snr_db"] == pytest.approx(kept["snr_db"], abs=3)
-  assert after
+  assert after, after["shipped"].summary
   too_large = {"size_bytes": kept["size_bytes"] - 1}
   assert not validate(source, X, shipped(kept["path"]), require=too_large)
 
