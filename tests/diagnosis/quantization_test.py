@@ -257,10 +257,11 @@ def test_the_file_that_the_advice_built_is_kept_and_gives_its_figures(tmp_path, 
   kept = found.advised_file
   assert found.verdict == verdict
   assert f"{kept['size_bytes']:,} bytes, and was kept: {kept['path']}" in said
-  after = validate(source, X, shipped(kept["path"]), require={"size_bytes": kept["size_bytes"]})
+  promised = {"size_bytes": kept["size_bytes"], "snr_db": kept["snr_db"] - 3}
+  after = validate(source, X, shipped(kept["path"]), require=promised)
   assert after["shipped"].metrics["output"]["snr_db"] == pytest.approx(kept["snr_db"], abs=3)
   assert after, after["shipped"].summary
-  too_large = {"size_bytes": kept["size_bytes"] - 1}
+  too_large = promised | {"size_bytes": kept["size_bytes"] - 1}
   assert not validate(source, X, shipped(kept["path"]), require=too_large)
 
 

@@ -103,7 +103,7 @@ def _examine(
   is_too_lossy = runner.id in case.draw.too_lossy if case.draw else None
   converter = None
   if fresh_build and not examination.graph.variables:  # Advice is measured on single calls.
-    # The target's own folder. That of its trace is emptied when the kept file is validated.
+    # The target's own folder, above those of its traces.
     step, folder = calls[0].step, case.folder.parents[2]
     converter = FreshConversion(fresh_build, runner.executable, step, budget, folder)
   verdict = FileVerdict(examination, converter, runner.backend.is_prebuilt, case.is_made_up)
