@@ -35,10 +35,7 @@ def read(path: Path, note: Note, are_numbers: bool) -> LabelFile:
     has_header = True
   id_column = _id_column(table, rows, are_numbers)
   other_columns = [column for column in table.columns if column != id_column]
-  if are_numbers:
-    columns = [column for column in other_columns if column in table.numeric] or other_columns
-  else:
-    columns = _label_columns(table, rows, other_columns)
+  columns = _label_columns(table, rows, other_columns, are_numbers)
   labels = table.read_labels(rows, columns, are_numbers)
   starts_with_lone_name = labels.dtype == object and labels[0] not in labels[1:]
   first_may_be_header = starts_with_lone_name and not has_header
@@ -102,8 +99,12 @@ def _is_headed_as_labels(table: Table, column: int) -> bool:
   return bool(LABEL_HEADING.fullmatch(table.header[column]))
 
 
-def _label_columns(table: Table, rows: Sequence[Row], columns: list[int]) -> list[int]:
-  """Returns the one column that holds the labels, or all of them if they are one-hot rows."""
+def _label_columns(
+  table: Table, rows: Sequence[Row], columns: list[int], are_numbers: bool
+) -> list[int]:
+  """Returns the one column that holds the labels, or all of them if they are one-hot or numbers."""
+  if are_numbers:
+    return _numeric_among(table, columns)
   if len(columns) == 1 or _columns_are_one_hot(table, rows, columns):
     return columns
   named = [column for column in columns if _is_headed_as_labels(table, column)]
@@ -122,6 +123,11 @@ def _label_columns(table: Table, rows: Sequence[Row], columns: list[int]) -> lis
     f"Cannot tell the labels in {table.path}, among the columns {table.listed(columns)}. Give one "
     "column or one-hot rows, with or without an id that differs in each row. Or head them `label`."
   )
+
+
+def _numeric_among(table: Table, columns: list[int]) -> list[int]:
+  """Returns the columns of numbers. With none it returns all, so that reading them says why."""
+  return [column for column in columns if column in table.numeric] or columns
 
 
 def _columns_are_one_hot(table: Table, rows: Sequence[Row], columns: Sequence[int]) -> bool:
