@@ -83,7 +83,7 @@ class StepCall(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Step(Call):
+class LoopStep(Call):
   """One call of a user's loop, which may be to any method.
 
   Attributes:
@@ -94,7 +94,7 @@ class Step(Call):
   template: object
 
   @classmethod
-  def of(cls, made: StepCall, inputs: Sequence[np.ndarray], template: object) -> "Step":
+  def of(cls, made: StepCall, inputs: Sequence[np.ndarray], template: object) -> "LoopStep":
     return cls(made.sample, inputs, range(len(inputs)), size=1, made=made, template=template)
 
   @property
@@ -105,7 +105,7 @@ class Step(Call):
 class StepSide(NamedTuple):
   """What answers a loop's calls, and what puts it back in its initial state."""
 
-  answer: Callable[[Step], Outputs]
+  answer: Callable[[LoopStep], Outputs]
   reset: Callable[[], None]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pyiree_tf_support.engine.validation.calls import Call, Outputs, Step, StepSide
+from pyiree_tf_support.engine.validation.calls import Call, LoopStep, Outputs, StepSide
 from pyiree_tf_support.engine.validation.loops.user_loop import UserLoop
 from pyiree_tf_support.values import dtypes
 from pyiree_tf_support.values.compare import first_difference
@@ -48,8 +48,8 @@ def is_shown(loop: UserLoop, side: StepSide, sample: Call, usual: Outputs, calls
   return False
 
 
-def _spoiling(side: StepSide, spoil: Spoiler, calls: int) -> Callable[[Step], Outputs]:
-  def answer(step: Step) -> Outputs:
+def _spoiling(side: StepSide, spoil: Spoiler, calls: int) -> Callable[[LoopStep], Outputs]:
+  def answer(step: LoopStep) -> Outputs:
     outputs = side.answer(step)
     if step.made.number >= calls:  # So that a generation can still reach its end.
       return outputs

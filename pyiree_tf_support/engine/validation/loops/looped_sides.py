@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.diagnosis.loop_facts import LoopDoesNotEnd, LoopFailsOnTheseAnswers
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
-from pyiree_tf_support.engine.validation.calls import Call, Outputs, Step, StepSide
+from pyiree_tf_support.engine.validation.calls import Call, LoopStep, Outputs, StepSide
 from pyiree_tf_support.engine.validation.loops import returned, user_loop
 from pyiree_tf_support.engine.validation.loops.user_loop import MAX_CALLS, LoopError, TooManyCalls
 from pyiree_tf_support.engine.validation.loops.watch import LoopWatch
@@ -103,7 +103,7 @@ class LoopTarget(ValidationTarget):
     quantized = 0
     clipped = 0
 
-    def answer_step(step: Step) -> Outputs:
+    def answer_step(step: LoopStep) -> Outputs:
       nonlocal quantized, clipped
       answer = self._inner.answer(step)
       quantized += answer.quantized_values

@@ -9,7 +9,7 @@ import numpy as np
 
 from pyiree_tf_support.diagnosis import loop_facts
 from pyiree_tf_support.diagnosis.result import Diagnosis
-from pyiree_tf_support.engine.validation.calls import Call, Outputs, Step, StepSide
+from pyiree_tf_support.engine.validation.calls import Call, LoopStep, Outputs, StepSide
 from pyiree_tf_support.engine.validation.loops import growth, looped_sides
 from pyiree_tf_support.engine.validation.loops.looped_sides import LoopReference, LoopTarget
 from pyiree_tf_support.engine.validation.loops.user_loop import UserLoop
@@ -45,7 +45,7 @@ class _RankedStep(NamedTuple):
   """A call, with whether a target's answer is beyond the tolerance, and by how much it is off."""
 
   badness: tuple[bool, float]
-  step: Step
+  step: LoopStep
 
 
 class _WorstSteps:
@@ -63,17 +63,17 @@ class _WorstSteps:
     self._leader = leader
     self._targets = list(targets)
     self._worst: dict[tuple[str, str], list[_RankedStep]] = {}
-    self._last: dict[str, Step] = {}
-    self.start: StreamStart[Step] = StreamStart()
+    self._last: dict[str, LoopStep] = {}
+    self.start: StreamStart[LoopStep] = StreamStart()
     self.first_wrong: dict[tuple[str, str], int] = {}
-    self.failed: list[Step] = []
+    self.failed: list[LoopStep] = []
 
   def reset(self) -> None:
     self._leader.reset()
     for target in self._targets:
       target.reset()
 
-  def answer(self, step: Step) -> Outputs:
+  def answer(self, step: LoopStep) -> Outputs:
     self.start.add(step, step.nbytes)
     self._last[step.made.method] = step
     try:
@@ -89,7 +89,7 @@ class _WorstSteps:
         self.failed.append(step)
     return expected
 
-  def _rank(self, target_id: str, step: Step, expected: Outputs, actual: Outputs) -> None:
+  def _rank(self, target_id: str, step: LoopStep, expected: Outputs, actual: Outputs) -> None:
     key = (target_id, step.made.method)
     is_wrong = first_difference(expected, actual, BY_DTYPE, "") is not None
     if is_wrong:
@@ -99,7 +99,7 @@ class _WorstSteps:
     ranked.sort(key=lambda each: each.badness, reverse=True)
     self._worst[key] = ranked[:_EXAMINED_STEPS]
 
-  def worst_first(self) -> list[Step]:
+  def worst_first(self) -> list[LoopStep]:
     """Returns the calls to examine. With no errors to go by, it is the last of each method."""
     ranked = [each for kept in self._worst.values() for each in kept]
     ranked.sort(key=lambda each: each.badness, reverse=True)
@@ -134,7 +134,7 @@ class StepExaminer:
     self._targets = targets
     self._watch = watch
     self._jobs = jobs
-    self._examined: Sequence[Step] = ()
+    self._examined: Sequence[LoopStep] = ()
     self.has_weights = inner.has_weights
 
   def examine(self, calls: CallsToExamine) -> Report:
@@ -152,7 +152,7 @@ class StepExaminer:
     )
     return self._inner.examine(steps)
 
-  def _worst_steps(self, samples: Sequence[Call]) -> list[Step]:
+  def _worst_steps(self, samples: Sequence[Call]) -> list[LoopStep]:
     targets = self._targets if looped_sides.has_a_module(self._reference) else ()
     found = self._followed(samples, targets)
     if not (self._reference.writes_state() or any(each.writes_state() for each in self._targets)):

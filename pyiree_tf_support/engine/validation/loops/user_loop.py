@@ -16,7 +16,7 @@ import numpy as np
 
 from pyiree_tf_support.datasets import loading
 from pyiree_tf_support.datasets.dataset import Wanted
-from pyiree_tf_support.engine.validation.calls import Call, Outputs, Step, StepCall
+from pyiree_tf_support.engine.validation.calls import Call, LoopStep, Outputs, StepCall
 from pyiree_tf_support.engine.validation.loops import returned
 from pyiree_tf_support.engine.validation.reference import BadReferenceError
 from pyiree_tf_support.engine.validation.specs import MethodSpecs, OutputSpec
@@ -28,7 +28,7 @@ from pyiree_tf_support.values import composites, structure
 MAX_CALLS = 1_000_000
 
 # Returns the step that a call is, or raises `CallError`. It also gets the caller's variables.
-StepMaker = Callable[[StepCall, Mapping[str, object]], Step]
+StepMaker = Callable[[StepCall, Mapping[str, object]], LoopStep]
 
 
 class LoopError(BadReferenceError):
@@ -100,7 +100,7 @@ class UserLoop:
     return self.given.name
 
   def run(
-    self, sample: Call, answer: Callable[[Step], Outputs], max_calls: int = MAX_CALLS
+    self, sample: Call, answer: Callable[[LoopStep], Outputs], max_calls: int = MAX_CALLS
   ) -> Outputs:
     """Returns what the loop does for a sample. It raises what `answer` does, or `LoopError`."""
     calls = _LoopCalls(self, sample, answer, max_calls)
@@ -143,7 +143,7 @@ class _LoopCalls:
   """
 
   def __init__(
-    self, loop: UserLoop, sample: Call, answer: Callable[[Step], Outputs], max_calls: int
+    self, loop: UserLoop, sample: Call, answer: Callable[[LoopStep], Outputs], max_calls: int
   ) -> None:
     self._loop = loop
     self._sample = sample

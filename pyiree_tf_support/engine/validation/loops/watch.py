@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 
 from pyiree_tf_support.engine.validation.batches import RandomDraw, in_batches
-from pyiree_tf_support.engine.validation.calls import Call, Outputs, Step, StepSide
+from pyiree_tf_support.engine.validation.calls import Call, LoopStep, Outputs, StepSide
 from pyiree_tf_support.engine.validation.feeder import Feed, Feeder
 from pyiree_tf_support.engine.validation.loops import dependence
 from pyiree_tf_support.engine.validation.loops.growth import ErrorGrowth
@@ -24,14 +24,14 @@ _MAX_SAMPLES_TRIED = 100
 class _FirstStep(Exception):
   """Ends a loop at its first call."""
 
-  def __init__(self, step: Step) -> None:
+  def __init__(self, step: LoopStep) -> None:
     self.step = step
 
 
-def first_step(loop: UserLoop, feeder: Feeder, feed: Feed) -> tuple[Step, Feed]:
+def first_step(loop: UserLoop, feeder: Feeder, feed: Feed) -> tuple[LoopStep, Feed]:
   """Returns the first call that a loop makes, and a feed that still has every sample."""
 
-  def stop(step: Step) -> Outputs:
+  def stop(step: LoopStep) -> Outputs:
     raise _FirstStep(step)
 
   samples = in_batches(feed.samples, 1)
@@ -60,7 +60,7 @@ class LoopRun:
   answers: list[Outputs] = dataclasses.field(default_factory=list)
   held_bytes: int = 0
 
-  def add(self, step: Step, outputs: Outputs) -> None:
+  def add(self, step: LoopStep, outputs: Outputs) -> None:
     self.count += 1
     self.held_bytes += sum(array.nbytes for array in outputs.values())
     if self.count <= _MAX_FOLLOWED_CALLS and self.held_bytes <= _MAX_FOLLOWED_BYTES:
@@ -83,7 +83,7 @@ class LoopWatch:
     self.leader: StepSide | None = None
     self.latest: dict[str, LoopRun] = {}
     self.growth: dict[str, ErrorGrowth] = collections.defaultdict(ErrorGrowth)
-    self._draws: dict[str, RandomDraw[Step]] = collections.defaultdict(
+    self._draws: dict[str, RandomDraw[LoopStep]] = collections.defaultdict(
       lambda: RandomDraw(most_drawn)
     )
     self._last_led = -1
@@ -91,7 +91,7 @@ class LoopWatch:
     self._depends_on_the_module = False
 
   @property
-  def drawn(self) -> list[Step]:
+  def drawn(self) -> list[LoopStep]:
     """A fair draw of the leader's calls of each method."""
     return [step for draw in self._draws.values() for step in draw]
 
@@ -103,7 +103,7 @@ class LoopWatch:
       self.leader = side
     run = self.latest[side_id] = LoopRun()
 
-    def answer(step: Step) -> Outputs:
+    def answer(step: LoopStep) -> Outputs:
       outputs = side.answer(step)
       run.add(step, outputs)
       if leads:

@@ -22,7 +22,7 @@ from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.backends.runtimes.file_reader import DeclaredFunction, Tensor
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.engine.validation import channel_order
-from pyiree_tf_support.engine.validation.calls import Call, Outputs, Step
+from pyiree_tf_support.engine.validation.calls import Call, LoopStep, Outputs
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
 from pyiree_tf_support.engine.validation.no_source import file_ends
 from pyiree_tf_support.engine.validation.no_source.file_ends import MethodEnds
@@ -64,7 +64,7 @@ class ReadFile:
 
 
 @dataclasses.dataclass(frozen=True)
-class FileStep(Step):
+class FileLoopStep(LoopStep):
   """A call of a user's loop, with the `ends` of the function that it is for."""
 
   ends: MethodEnds
@@ -128,7 +128,7 @@ class BoundFile:
 
   def for_call(self, call: Call) -> "BoundFile":
     """Returns the function that a call is for, which shares this one's state."""
-    if not isinstance(call, FileStep):
+    if not isinstance(call, FileLoopStep):
       return self
     method = call.ends.specs.name
     if method not in self.by_method:

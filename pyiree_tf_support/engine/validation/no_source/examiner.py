@@ -16,7 +16,7 @@ from pyiree_tf_support.engine import benchmark, judge
 from pyiree_tf_support.engine.report_store import REPRODUCER, ReportStore
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.no_source import file_diagnosis, file_ends
-from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile, FileStep
+from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile, FileLoopStep
 from pyiree_tf_support.engine.validation.no_source.file_diagnosis import FileCase
 from pyiree_tf_support.engine.validation.reference import CallsToExamine, Reference
 from pyiree_tf_support.engine.validation.request import Request
@@ -174,7 +174,7 @@ class _TracedSide:
         reset()
         recording.note_reset()
       self._call = call
-      method = call.ends.specs.name if isinstance(call, FileStep) else self.reference.specs.name
+      method = call.ends.specs.name if isinstance(call, FileLoopStep) else self.reference.specs.name
       recording.call(method, call.inputs, {})
 
   def has_method(self, name: str) -> bool:
@@ -188,7 +188,7 @@ class _TracedSide:
     outputs = self.answer(self._call)
     if self.reference.kind != ReferenceKind.LABELS:
       # By these names, `replay` matches the trace to a file.
-      if isinstance(self._call, FileStep):
+      if isinstance(self._call, FileLoopStep):
         specs, interface = self._call.ends
       else:
         specs, interface = self.reference.specs, self.reference.interface()

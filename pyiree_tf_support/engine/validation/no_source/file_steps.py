@@ -10,9 +10,9 @@ import numpy as np
 from pyiree_tf_support.backends.prebuilt import matching
 from pyiree_tf_support.datasets.dataset import Wanted
 from pyiree_tf_support.engine.validation import casting, specs
-from pyiree_tf_support.engine.validation.calls import Step, StepCall
+from pyiree_tf_support.engine.validation.calls import LoopStep, StepCall
 from pyiree_tf_support.engine.validation.no_source import file_ends
-from pyiree_tf_support.engine.validation.no_source.bound_file import FileStep, ReadFile
+from pyiree_tf_support.engine.validation.no_source.bound_file import FileLoopStep, ReadFile
 from pyiree_tf_support.engine.validation.no_source.file_ends import MethodEnds
 from pyiree_tf_support.support.errors import CallError
 from pyiree_tf_support.values import conversion, structure, text
@@ -36,7 +36,7 @@ class FileStepMaker:
     self._ends: dict[str, MethodEnds] = {}
     self._stand_in_for: str | None = None
 
-  def __call__(self, call: StepCall, variables: Mapping[str, object]) -> Step:
+  def __call__(self, call: StepCall, variables: Mapping[str, object]) -> LoopStep:
     if call.method not in self._ends:
       function = self._function_for(call.method)
       self._ends[call.method] = file_ends.of_file(self._file.compiled, self._file.name, function)
@@ -51,9 +51,9 @@ class FileStepMaker:
         f"{specs.describe_inputs(wanted) or 'nothing'}: {error}."
       ) from None
     template = self._template(call.method, ends)
-    step = Step.of(call._replace(method=ends.specs.name), inputs, template)
+    step = LoopStep.of(call._replace(method=ends.specs.name), inputs, template)
     fields = {field.name: getattr(step, field.name) for field in dataclasses.fields(step)}
-    return FileStep(**fields, ends=ends)
+    return FileLoopStep(**fields, ends=ends)
 
   def _function_for(self, method: str) -> str:
     """Returns the function of this name. One other name may stand for a file's only function."""

@@ -3,10 +3,14 @@
 import contextlib
 from collections.abc import Sequence
 
-from pyiree_tf_support.engine.validation.calls import Outputs, Step
+from pyiree_tf_support.engine.validation.calls import LoopStep, Outputs
 from pyiree_tf_support.engine.validation.loops import step_examiner, user_loop, watch
 from pyiree_tf_support.engine.validation.loops.user_loop import UserLoop
-from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile, FileStep, ReadFile
+from pyiree_tf_support.engine.validation.no_source.bound_file import (
+  BoundFile,
+  FileLoopStep,
+  ReadFile,
+)
 from pyiree_tf_support.engine.validation.no_source.file_ends import MethodEnds
 from pyiree_tf_support.engine.validation.no_source.file_references import (
   FileReference,
@@ -39,7 +43,7 @@ class FilesLoopValidation(FilesValidation):
     self._loop = UserLoop(given, FileStepMaker(files.lead), self._settings.seed)
     self._open(user_loop.specs_of(given), files=())
     first, self._feed = watch.first_step(self._loop, self._feeder, self._feed)
-    assert isinstance(first, FileStep)
+    assert isinstance(first, FileLoopStep)
     self._bind_targets(first.ends)
     if files.reference:
       reference = FileReference(self._bound(files.lead, first.ends), self._targets)
@@ -69,7 +73,7 @@ class FilesLoopValidation(FilesValidation):
     first = self._feeder.call_of(self._feed.first)
     lead = self._targets[0]
 
-    def answer(step: Step) -> Outputs:
+    def answer(step: LoopStep) -> Outputs:
       return lead.for_call(step).run(step.inputs, CallRecord())
 
     like = None

@@ -16,7 +16,7 @@ from pyiree_tf_support.backends.prebuilt.executable import PrebuiltExecutable
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.engine import runner_notes
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
-from pyiree_tf_support.engine.validation.calls import Call, Step
+from pyiree_tf_support.engine.validation.calls import Call, LoopStep
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
 from pyiree_tf_support.engine.validation.target import TargetAnswer, ValidationTarget
 from pyiree_tf_support.engine.validation.tensorflow_model.methods import (
@@ -87,7 +87,7 @@ class BackendTarget(ValidationTarget):
 
   def _ranges_for(self, call: Call) -> FileRanges:
     """Returns the ranges of the method that a call is for. A loop may call any."""
-    if not isinstance(call, Step) or call.made.method == self._method.name:
+    if not isinstance(call, LoopStep) or call.made.method == self._method.name:
       return self._ranges
     if call.made.method not in self._other_ranges:
       self._other_ranges[call.made.method] = ranges_of(self._runner, self._method.as_python(call))

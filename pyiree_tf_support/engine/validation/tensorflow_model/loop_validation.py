@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from pyiree_tf_support.engine.validation.batches import Samples
-from pyiree_tf_support.engine.validation.calls import Call, Step, StepCall, StepSide
+from pyiree_tf_support.engine.validation.calls import Call, LoopStep, StepCall, StepSide
 from pyiree_tf_support.engine.validation.loops import step_examiner, user_loop
 from pyiree_tf_support.engine.validation.loops.user_loop import UserLoop
 from pyiree_tf_support.engine.validation.loops.watch import LoopWatch, first_step
@@ -26,7 +26,7 @@ class ModelLoopValidation(ModelValidation):
   """A validation whose calls the request's loop makes. Its `_method` is the first of those."""
 
   _loop: UserLoop
-  _first_step: Step
+  _first_step: LoopStep
 
   def _begin(self, model: Model) -> None:
     given = user_loop.open_function(self._request.run)
@@ -36,14 +36,14 @@ class ModelLoopValidation(ModelValidation):
     self._first_step, self._feed = first_step(self._loop, self._feeder, self._feed)
     self._method = ValidatedMethod(model, self._first_step.made.method, needs_inputs=False)
 
-  def _step_of(self, call: StepCall, variables: Mapping[str, object]) -> Step:
+  def _step_of(self, call: StepCall, variables: Mapping[str, object]) -> LoopStep:
     model = model_of(self._subject)
     method = call.method
     # A file's only function goes by any name, so a loop that is written for one works here too.
     if method not in model.methods and method in ("__call__", "serving_default"):
       method = methods.choose_method(model, None)
     bound = model.bind(methods.choose_method(model, method), call.args, call.kwargs)
-    return Step.of(call._replace(method=method), bound.inputs, bound.graph.template)
+    return LoopStep.of(call._replace(method=method), bound.inputs, bound.graph.template)
 
   def _first_call(self) -> Call:
     return self._first_step

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.datasets.dataset import Wanted
-from pyiree_tf_support.engine.validation.calls import Call, Outputs, Step
+from pyiree_tf_support.engine.validation.calls import Call, LoopStep, Outputs
 from pyiree_tf_support.engine.validation.specs import MethodSpecs, OutputSpec, Sizes
 from pyiree_tf_support.models import inputs, interfaces
 from pyiree_tf_support.models.graph import Graph
@@ -50,7 +50,7 @@ class ValidatedMethod:
     With no signature, a single array and unnamed ones go by position. Named ones become keywords
     if the method has such parameters, and otherwise one dict.
     """
-    if isinstance(call, Step):  # A loop has arranged them, and may call any method.
+    if isinstance(call, LoopStep):  # A loop has arranged them, and may call any method.
       return MethodCall(call.made.method, call.made.args, call.made.kwargs)
     parameters = self._method.parameters
     if parameters is not None:
