@@ -64,7 +64,7 @@ def test_a_fall_in_map_is_shown_beside_the_sources_and_can_be_refused(capsys, tm
   line = "touchy dynamic.tflite --dataset x.npy --labels coco.json --task detection --require"
   code, said = run(capsys, f"{line} map_drop=0.01")
   assert code == 1 and "map_drop" in said, said
-  assert f"{before:.1%}" in said and f"{after:.1%}" in said, said
+  assert f"{after:.3g} (source {before:.3g})" in said, said
   code, said = run(capsys, f"{line} map_drop={before - after + 0.01}")
   assert code == 0, said
 

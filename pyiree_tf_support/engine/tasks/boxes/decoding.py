@@ -92,12 +92,7 @@ def decoder_for(roles: OutputRoles, outputs: Arrays, options: DetectionOptions) 
   """Returns how to read outputs like these. Raises `UnsettledOutputs` if they do not show it."""
   if roles.unsorted:
     roles = _sorted_by_values(roles, outputs)
-  head = None
-  if roles.is_head:
-    rows = np.concatenate([head_rows(sample) for sample in outputs[roles.boxes]])
-    head = options.head or _kind_of_head(roles.boxes, rows, options.has_logits)
-    if rows.shape[1] < (5 if head == "yolov8" else _ROW_WIDTH):
-      raise UsageError(f"{roles.boxes} has too few values for each box to be a {head} head.")
+  head = _head_of(roles, outputs, options) if roles.is_head else None
   boxes, _, table = _columns(roles, head, outputs, 0)
   if table is not None and options.has_logits and not options.background:
     table = _sigmoid(table)
@@ -113,6 +108,14 @@ def decoder_for(roles: OutputRoles, outputs: Arrays, options: DetectionOptions) 
   )
   _require_probabilities(decoder, outputs)
   return decoder
+
+
+def _head_of(roles: OutputRoles, outputs: Arrays, options: DetectionOptions) -> str:
+  rows = np.concatenate([head_rows(sample) for sample in outputs[roles.boxes]])
+  head = options.head or _kind_of_head(roles.boxes, rows, options.has_logits)
+  if rows.shape[1] < (5 if head == "yolov8" else _ROW_WIDTH):
+    raise UsageError(f"{roles.boxes} has too few values for each box to be a {head} head.")
+  return head
 
 
 def are_corners(boxes: np.ndarray) -> bool:

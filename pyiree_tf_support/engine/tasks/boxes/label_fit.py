@@ -70,9 +70,7 @@ class LabelFitter:
     fits = {layout: self._closeness(layout) for layout in LAYOUTS}
     best = max(fits, key=lambda layout: fits[layout].sum())
     layout = stated or best
-    chance = self._closeness(layout, shift=len(self._labels) // 2)
-    is_near = fits[layout].mean() >= geometry.SAME_OBJECT or len(self._labels) == 1
-    has_fit = fits[layout].mean() >= _LEAST_FIT and (is_near or _beats(fits[layout], chance))
+    has_fit = self._is_above_chance(layout, fits[layout])
     mistake = self._shift_mistake(fits[best])
     if fits[best].mean() >= _LEAST_FIT and (has_fit or stated):
       mistake = mistake or _layout_mistake(fits, best, stated)
@@ -91,6 +89,11 @@ class LabelFitter:
       mistake=mistake,
       is_near_chance=not has_fit or agreements[numbering] < _LEAST_AGREEMENT,
     )
+
+  def _is_above_chance(self, layout: str, closeness: np.ndarray) -> bool:
+    chance = self._closeness(layout, shift=len(self._labels) // 2)
+    is_near = closeness.mean() >= geometry.SAME_OBJECT or len(self._labels) == 1
+    return bool(closeness.mean() >= _LEAST_FIT and (is_near or _beats(closeness, chance)))
 
   def _overlaps(self, index: int, layout: str, shift: int = 0) -> np.ndarray:
     """Returns how the labels of one image overlap the boxes found `shift` images later."""

@@ -131,17 +131,28 @@ def _sums_to_1(array: np.ndarray) -> bool:
   return bool(np.allclose(array.sum(axis=-1), 1, atol=0.05))
 
 
+def _count(length: int, sizes: Mapping[str, Sequence[int]], given: Mapping[str, str]) -> str | None:
+  singles = [name for name, shape in sizes.items() if not shape]
+  if length == 1:  # The score and the class are single numbers too.
+    return _named("count_output", singles, given)
+  return _choose("count_output", singles, given)
+
+
+def _tables(length: int, sizes: Mapping[str, Sequence[int]]) -> list[str]:
+  return [name for name, shape in sizes.items() if len(shape) == 2 and length in shape]
+
+
+def _vectors(length: int, sizes: Mapping[str, Sequence[int]], count: str | None) -> list[str]:
+  return [name for name, shape in sizes.items() if np.prod(shape) == length and name != count]
+
+
 def _beside(
   boxes: str, length: int, sizes: Mapping[str, Sequence[int]], given: Mapping[str, str]
 ) -> OutputRoles | None:
   """Gives a role to the outputs that go with `length` boxes."""
-  singles = [name for name, shape in sizes.items() if not shape]
-  if length == 1:  # The score and the class are single numbers too.
-    count = _named("count_output", singles, given)
-  else:
-    count = _choose("count_output", singles, given)
-  vectors = [name for name, shape in sizes.items() if np.prod(shape) == length and name != count]
-  tables = [name for name, shape in sizes.items() if len(shape) == 2 and length in shape]
+  count = _count(length, sizes, given)
+  vectors = _vectors(length, sizes, count)
+  tables = _tables(length, sizes)
   classes = _named("class_output", [n for n in vectors if n != given.get("score_output")], given)
   vectors = [name for name in vectors if name != classes]
   if given.get("score_output") in tables or not vectors:
