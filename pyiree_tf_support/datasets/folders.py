@@ -116,17 +116,22 @@ def _is_hidden(name: str) -> bool:
   return name.startswith((".", "__MACOSX"))
 
 
+def _without_labels(files: list[Path], labels: Path) -> list[Path]:
+  """Leaves out the file of labels, or each file in the folder of them."""
+  if not labels.is_dir():
+    return [path for path in files if not path.samefile(labels)]
+  inside = {path.resolve() for path in visible_files(labels)}
+  return [path for path in files if path.resolve() not in inside]
+
+
 def _sample_files(root: Path, labels_file: Path | None, reading: Reading) -> list[Path]:
   """Returns a folder's arrays, its images or its sounds.
 
   Sounds give way to as many arrays or images, which may be the features that were made of them.
   """
   found = visible_files(root)
-  if labels_file is not None and labels_file.is_dir():
-    labels = {path.resolve() for path in visible_files(labels_file)}
-    found = [path for path in found if path.resolve() not in labels]
-  elif labels_file is not None:
-    found = [path for path in found if not path.samefile(labels_file)]
+  if labels_file is not None:
+    found = _without_labels(found, labels_file)
   arrays = [path for path in found if path.suffix.lower() in _ARRAYS]
   pictures = [path for path in found if path.suffix.lower() in images.SUFFIXES]
   advice = "Give a folder with samples of one kind."

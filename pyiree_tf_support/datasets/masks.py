@@ -52,10 +52,15 @@ def in_folder(labels: object, dataset: object) -> LabelFile | None:
   samples = Path(dataset).expanduser() if isinstance(dataset, (str, Path)) else None
   if samples and samples.is_dir() and samples.resolve().is_relative_to(root.resolve()):
     raise UsageError(f"{root} holds the samples too. Give the masks a folder of their own.")
+  return LabelFile(root, np.array([MaskFile(path) for path in paths]), ids=_names(root, paths))
+
+
+def _names(root: Path, paths: list[Path]) -> list[str]:
+  """Returns the name of each mask's image, less its suffix."""
   names = [str(path.relative_to(root).with_suffix("")) for path in paths]
   if all(_ENDING.search(name) for name in names):
-    names = [_ENDING.sub("", name) for name in names]
-  return LabelFile(root, np.array([MaskFile(path) for path in paths]), ids=names)
+    return [_ENDING.sub("", name) for name in names]
+  return names
 
 
 def resized(mask: np.ndarray, height: int, width: int) -> np.ndarray:
