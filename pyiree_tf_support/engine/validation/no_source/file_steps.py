@@ -110,14 +110,7 @@ def _in_order(
   arguments: Sequence[_Argument], method: specs.MethodSpecs, variables: Mapping[str, object]
 ) -> list[np.ndarray]:
   """Returns the array for each input: by name, by number, by shape, or by the caller's variable."""
-  chosen: dict[int, np.ndarray] = {}
-  rest = []
-  for name, array in arguments:
-    named = [i for i, wanted in enumerate(method.inputs) if name in wanted.names]
-    if named and named[0] not in chosen:
-      chosen[named[0]] = array
-    else:
-      rest.append(array)
+  chosen, rest = _by_name(arguments, method.inputs)
   free = {i: wanted for i, wanted in enumerate(method.inputs) if i not in chosen}
   while rest:
     found = _by_number(rest, free, method.has_order) or _by_shape(rest, free)
@@ -131,6 +124,21 @@ def _in_order(
       del free[position]
     rest = [array for place, array in enumerate(rest) if place not in found.values()]
   return [chosen[position] for position in range(len(chosen))]
+
+
+def _by_name(
+  arguments: Sequence[_Argument], inputs: Sequence[Wanted]
+) -> tuple[dict[int, np.ndarray], list[np.ndarray]]:
+  """Returns the arrays that have an input's name, by its position, and the other arrays."""
+  chosen: dict[int, np.ndarray] = {}
+  rest = []
+  for name, array in arguments:
+    named = [i for i, wanted in enumerate(inputs) if name in wanted.names]
+    if named and named[0] not in chosen:
+      chosen[named[0]] = array
+    else:
+      rest.append(array)
+  return chosen, rest
 
 
 # Each of the next three returns, for some of the free inputs' positions, the place of an array.
