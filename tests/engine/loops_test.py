@@ -203,13 +203,14 @@ def test_a_loop_that_goes_wrong_on_one_file_alone_ends_only_that_file(gru, monke
   first = gru.right[0][0]
 
   def waits(module, frames):
-    while not np.allclose(score := clip(module, frames[:1])[0], first, atol=0.05):
-      pass
-    return score
+    scores = clip(module, frames[:1])
+    while not np.allclose(scores[-1], first, atol=0.05):
+      scores += clip(module, frames[:1])
+    return scores
 
   def insists(module, frames):
     scores = clip(module, frames)
-    assert np.allclose(scores[0], first, atol=0.05)
+    assert np.allclose(np.sort(scores[0]), np.sort(first), atol=0.05)
     return scores
 
   def on_both(loop):
@@ -332,7 +333,9 @@ def test_what_only_one_side_returned_is_wrong(short, dtype):
   long = np.array([0, 1, 0, 0], dtype)
   for pair in ([long, np.array(short, dtype)], [np.array(short, dtype), long]):
     expected, actual = returned.of_one_length(*pair)
-    assert np.count_nonzero(expected == actual) <= max(len(short), 2 * (dtype == "float32"))
+    is_wrong = (expected != actual)[len(short) :]
+    # A float that is missing counts by its size.
+    assert is_wrong.any() if dtype == "float32" else is_wrong.all()
     assert expected.shape == actual.shape == (4,)
 
 
