@@ -63,6 +63,8 @@ def number(names: Collection[str], reading: Reading, what: str) -> Numbering:
     reading.note(metadata_facts.ClassesNumberedByFile(own.file, what, shown))
     return Numbering(listed)
   numbering = _number_by_sorting(names, reading, what)
+  if unlisted and all(name.isdecimal() for name in names):
+    return numbering  # They are the classes' numbers, even if a class such as `30` km/h has one.
   moved = next((name for name in listed if listed[name] != numbering.numbers[name]), None)
   if moved is not None and reading.class_order is None:
     raise UsageError(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 
 from pyiree_tf_support.datasets import class_numbers, images, in_memory, input_files, notes
 from pyiree_tf_support.datasets.class_numbers import Numbering
-from pyiree_tf_support.datasets.dataset import Dataset, Part
+from pyiree_tf_support.datasets.dataset import Dataset, Part, Wanted
 from pyiree_tf_support.datasets.reading import Reading
 from pyiree_tf_support.support.errors import UsageError
 
@@ -128,10 +129,21 @@ def _without_labels(files: list[Path], labels: Path) -> list[Path]:
   return [path for path in files if path.resolve() not in inside]
 
 
+def _may_be_input(path: Path, wanted: Sequence[Wanted]) -> bool:
+  """Whether an image or a file of arrays may be a sample, and is no mere plot or list of labels."""
+  shape = wanted[0].shape if len(wanted) == 1 else None
+  if shape is None:
+    return True
+  if path.suffix.lower() in images.SUFFIXES:
+    return sum(size != 1 for size in shape[1:]) > 1  # A mono waveform has one long axis.
+  values = math.prod(size or 1 for size in shape[1:] or shape)
+  return any(array.size % values == 0 for array in input_files.arrays_in(path).values())
+
+
 def _sample_files(root: Path, labels_file: Path | None, reading: Reading) -> list[Path]:
   """Returns a folder's arrays, its images or its sounds.
 
-  Sounds give way to as many arrays or images, which may be the features that were made of them.
+  Sounds give way to arrays or images that the model may take, such as features made of them.
   """
   found = visible_files(root)
   if labels_file is not None:
@@ -143,16 +155,16 @@ def _sample_files(root: Path, labels_file: Path | None, reading: Reading) -> lis
     raise UsageError(f"{root} holds both arrays and images. {advice}")
   files = arrays or pictures
   clips = _of_kind(found, _SOUNDS)
-  if files and len(clips) > len(files):
-    raise UsageError(f"{root} holds both sounds and {files[0].relative_to(root)}. {advice}")
-  files = files or clips
+  if len(clips) > len(files) and not (files and _may_be_input(files[0], reading.wanted)):
+    files = clips
   if not files:
     if _of_kind(found, _VIDEOS):
       advice = "Save each video's frames as a .npy file, and give your loop over them with --run."
     raise UsageError(f"{root} holds no .npy, .npz, image, .wav or .flac file. {advice}")
   others = sorted(set(found) - set(files))
   if others:
-    reading.note(notes.FilesHeldNoSample(str(root), len(others), example=others[0].name))
+    example = (_of_kind(others, _SOUNDS) or others)[0]
+    reading.note(notes.FilesHeldNoSample(str(root), len(others), example=example.name))
   return files
 
 

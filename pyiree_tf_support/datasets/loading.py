@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,9 @@ def open_dataset(
     options: The other fields of a `Reading`.
   """
   reading = Reading(wanted, note, **options)
+  if _is_key_despite_folder(data, labels):
+    reading = dataclasses.replace(reading, label_key=labels)
+    return class_numbers.for_names(_open(data, reading), None, reading)
   with_boxes = _open_with_boxes(data, labels, reading)
   if with_boxes is not None:
     return with_boxes
@@ -91,6 +94,23 @@ def open_dataset(
     apart = _as_labels(labels)
     reading = dataclasses.replace(reading, wants_labels=False, has_labels_in_order=True)
   return class_numbers.for_names(_open(data, reading), apart, reading)
+
+
+def _is_key_despite_folder(data: Any, labels: Any) -> bool:
+  """Whether `labels` names one of the data set's arrays or columns, and by chance a folder too."""
+  if not isinstance(labels, str) or Path(labels).name != labels or not Path(labels).is_dir():
+    return False
+  if isinstance(data, Mapping):
+    return labels in data
+  if not isinstance(data, (str, os.PathLike)):
+    first = data[0] if isinstance(data, (list, tuple)) and data else None
+    return isinstance(first, Mapping) and labels in first
+  path, _ = locate(data)
+  if is_table(path):
+    return True  # A row of a table has no mask and no boxes.
+  files = folders.visible_files(path) if path.is_dir() else [path]
+  archives = [file for file in files if file.suffix.lower() == ".npz"]
+  return bool(archives) and labels in input_files.arrays_in(archives[0])
 
 
 def _open_with_boxes(

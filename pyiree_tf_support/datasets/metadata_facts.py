@@ -38,8 +38,10 @@ class MetadataLeftOut(MetadataWarning):
   cause: str
 
 
-class BytesScaledByFile(MetadataWarning):
-  """An array of uint8 was scaled, which would go in unchanged but for the file's metadata."""
+class BytesLeftUnscaled(MetadataWarning):
+  """An array of uint8 went in unchanged, and a file has this scaling."""
+
+  scaling: PixelScaling
 
 
 class OtherScalingStated(MetadataWarning):

@@ -14,8 +14,13 @@ from PIL import Image
 from pyiree_tf_support import file_test_utils
 from pyiree_tf_support.backends.litert import flatbuffer, metadata
 from pyiree_tf_support.datasets import loading, pixel_scaling
+from pyiree_tf_support.datasets.dataset import Wanted
 from pyiree_tf_support.datasets.file_metadata import FileMetadata
 from pyiree_tf_support.datasets.metadata_facts import OtherSampleRate
+from pyiree_tf_support.engine.validation.feeder import Feeder
+from pyiree_tf_support.engine.validation.integer_samples import InputScale
+from pyiree_tf_support.engine.validation.request import Request
+from pyiree_tf_support.engine.validation.specs import MethodSpecs
 from pyiree_tf_support.support.errors import UsageError
 
 COLOURS = ("red", "green", "blue")
@@ -155,12 +160,12 @@ def test_a_folder_needs_no_options(source, described, photos, suffix):
 @pytest.mark.parametrize(
   ("options", "share", "warning"),
   [
-    ({}, 1, "did not go in unchanged"),
+    ({}, 1 / 3, "add --pixel_range 0,255 --mean 150,0,0 --std 50"),
     ({"pixel_range": (0, 255)}, 1 / 3, "contradicts the metadata of a.tflite"),
     ({"pixel_range": (0, 1), "mean": (0.588, 0, 0), "std": 0.196}, 1, None),
   ],
 )
-def test_bytes_are_never_scaled_in_silence(source, described, options, share, warning):
+def test_bytes_go_in_unchanged_by_default(source, described, options, share, warning):
   report = file_test_utils.validate(
     described(),
     reference=source.with_suffix(".tflite"),
@@ -224,6 +229,30 @@ def test_names_take_the_files_numbers_unless_the_user_chooses_an_order():
   assert numbered(["1", "0"]) == ([1, 0], "ClassesNumberedByName")
   with pytest.raises(UsageError, match=r"no one class for these class names: crane\. Sorting"):
     numbered(["ant", "crane"])
+
+
+def test_numbers_stay_numbers_where_some_are_also_the_names_of_classes():
+  assert numbered(["0", "1", "2"], ("2", "5", "stop")) == ([0, 1, 2], "ClassesNumberedByName")
+  assert numbered(["2", "5"], ("2", "5", "stop")) == ([0, 1], "ClassesNumberedByFile")
+
+
+def first_input(data, scale, is_shared):
+  specs = MethodSpecs("f", [Wanted(["x"], "float32", (None, 2, 2, 3))], [])
+  own = [FileMetadata("a", scaling=pixel_scaling.stated((0, 255), 0, 255))]
+  feeder = Feeder(specs, Request(dataset=data), metadata=own)
+  scales = {0: InputScale("uint8", scale, 0)}
+  feeder.add_scales(scales)
+  feed = feeder.begin(feeder.source.open_dataset())
+  feeder.allow_own_integers([scales, scales if is_shared else {}])
+  return feeder.call_of(feed.first).inputs[0]
+
+
+def test_the_normalisation_answers_only_where_the_user_would_be_asked(photos):
+  assert first_input(IMAGES, 1 / 255, is_shared=False).max() == pytest.approx(200 / 255)
+  assert first_input(IMAGES, 1, is_shared=False).max() == 200
+  assert first_input(photos, 1 / 255, is_shared=True).max() < 1
+  with pytest.raises(UsageError, match="--pixel_range"):  # Each pixel would become 0 or 1.
+    first_input(photos, 1, is_shared=True)
 
 
 @pytest.mark.parametrize(("mean", "is_like"), [(128, True), (129, False)])

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 import soundfile
+from PIL import Image
 
 from pyiree_tf_support.datasets import sounds
 from pyiree_tf_support.datasets.dataset import Wanted
@@ -157,13 +158,23 @@ def test_a_loop_gets_clips_of_any_length(tmp_path):
   assert [call.inputs[0].shape for call in made] == [(100,), (7, 2)]
 
 
-def test_sounds_give_way_only_to_as_many_arrays(tmp_path):
+def test_sounds_give_way_to_arrays_that_the_model_may_take(tmp_path):
   save(tmp_path)
   np.save(tmp_path / "a.npy", MONO)
   assert calls(tmp_path)[0].samples.name(0) == "a.npy"
   save(tmp_path, "b.wav")
-  with pytest.raises(UsageError, match=r"both sounds and a\.npy"):
-    calls(tmp_path)
+  assert [call.samples.name(0) for call in calls(tmp_path)] == ["a.npy"]
+  np.save(tmp_path / "a.npy", [0, 1])
+  assert [call.samples.name(0) for call in calls(tmp_path)] == ["a.wav", "b.wav"]
+
+
+def test_sounds_give_way_to_images_only_for_a_model_of_images(tmp_path):
+  save(tmp_path)
+  save(tmp_path, "b.wav")
+  Image.new("L", (4, 4)).save(tmp_path / "plot.png")
+  assert len(calls(tmp_path, (None, 100, 1))) == 2
+  (call,) = calls(tmp_path, (None, 4, 4, 1), pixel_range=(0, 1))
+  assert call.samples.name(0) == "plot.png"
 
 
 def test_a_missing_package_is_named(tmp_path, monkeypatch):

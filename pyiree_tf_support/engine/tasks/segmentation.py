@@ -121,7 +121,7 @@ class SegmentationTask(Task):
   @classmethod
   def looks_like(cls, setup: TaskSetup) -> bool:
     for name, first in setup.first.items():
-      sample = plane_of(first[0])
+      sample = plane_of(first[0, ...])  # An array, even if it is one text.
       if sum(size >= _LEAST_SIDE for size in sample.shape) < 2 or sample.ndim > 3:
         continue
       origin = setup.origins.get(name, UNKNOWN)

@@ -96,6 +96,8 @@ class Feeder:
     for position, scale in sides[0].items():
       if all(side.get(position) == scale for side in sides):
         self._own_scales[position] = scale
+        if scale.dtype == "uint8" and integer_samples.has_plain_meaning(np.dtype(np.uint8), scale):
+          self.source.metadata.require_whole_levels()
 
   @property
   def keys_as_given(self) -> Sequence[Key]:
@@ -207,15 +209,20 @@ class Feeder:
     return scaled_arrays
 
   def _scaling_by_metadata(self, position: int, array: np.ndarray) -> PixelScaling | None:
-    """Returns a file's own scaling if it is to be applied to this array, and tells the user so."""
+    """Returns a file's own scaling for uint8 samples whose meaning is otherwise unclear.
+
+    Those that can go in unchanged do, since a uint8 array may be just what the model takes.
+    """
     metadata = self.source.metadata
     own = self._own_scales.get(position)
     is_as_an_app_gives_it = own is not None and own.dtype == "uint8"
     if not metadata.scaling or array.dtype != np.uint8 or is_as_an_app_gives_it:
       return None
     scales = self._scales.get(position, ())
-    is_plain = all(integer_samples.has_plain_meaning(array.dtype, scale) for scale in scales)
-    metadata.tell_of_own_scaling(would_go_unchanged=is_plain)
+    if all(integer_samples.has_plain_meaning(array.dtype, scale) for scale in scales):
+      metadata.tell_of_unscaled_bytes()
+      return None
+    metadata.tell_of_own_scaling()
     return metadata.scaling
 
   def _as_real_values(self, name: str, position: int, array: np.ndarray) -> np.ndarray:

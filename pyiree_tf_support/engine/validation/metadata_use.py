@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pyiree_tf_support.datasets import file_metadata, metadata_facts
 from pyiree_tf_support.datasets.dataset import Dataset
 from pyiree_tf_support.datasets.file_metadata import FileMetadata
-from pyiree_tf_support.datasets.pixel_scaling import UNCHANGED, PixelScaling
+from pyiree_tf_support.datasets.pixel_scaling import ASK_FOR_RANGE, UNCHANGED, PixelScaling
 from pyiree_tf_support.engine.validation.notes import NoteList
+from pyiree_tf_support.support.errors import UsageError
 
 # A note shows this many names, which is enough to know the list by.
 _NAMES_SHOWN = 3
@@ -30,6 +31,7 @@ class MetadataUse:
   ) -> None:
     self.files = [each for each in files if not each.functions or method in each.functions]
     self._notes = notes
+    self._was_used = False
     self._scalings = [(each.file, each.scaling) for each in self.files if each.scaling]
     self.scaling = self._scalings[0][1] if self._scalings and may_scale else None
     self._named = file_metadata.first_with_names(self.files)
@@ -48,12 +50,30 @@ class MetadataUse:
     self._notes.add(metadata_facts.ClassesNamedByFile(self._named.file, names[:_NAMES_SHOWN]))
     return names
 
-  def tell_of_own_scaling(self, would_go_unchanged: bool = False) -> None:
-    """Notes that `scaling` was used. It warns if the samples need none, and are changed by it."""
+  def require_whole_levels(self) -> None:
+    """Raises if `scaling` has changed images, where every side takes 0 to 255 in steps of 1.
+
+    Rounding would leave a few levels of each image, on which any two files may agree.
+    """
+    if self._was_used and self.scaling and not self.scaling.is_like(UNCHANGED):
+      raise UsageError(
+        f"{self._scalings[0][0]} takes whole numbers from 0 to 255, and its metadata normalises "
+        f"them to others. {ASK_FOR_RANGE}"
+      )
+
+  def tell_of_own_scaling(self) -> None:
+    """Notes that `scaling` was used."""
     file, scaling = self._scalings[0]
+    self._was_used = True
     self._notes.add(metadata_facts.PixelsScaledByFile(file, scaling))
-    if would_go_unchanged and not scaling.is_like(UNCHANGED):
-      self._notes.add(metadata_facts.BytesScaledByFile(file))
+    # A first sample may have been looked at before all the files' scales were known.
+    self._notes.withdraw(metadata_facts.BytesLeftUnscaled(file, scaling))
+
+  def tell_of_unscaled_bytes(self) -> None:
+    """Warns that uint8 samples went in unchanged, if `scaling` would have changed them."""
+    file, scaling = self._scalings[0]
+    if not scaling.is_like(UNCHANGED):
+      self._notes.add(metadata_facts.BytesLeftUnscaled(file, scaling))
 
   def hold_against(self, stated: PixelScaling) -> None:
     """Warns of each file that would scale pixels otherwise than the user has."""

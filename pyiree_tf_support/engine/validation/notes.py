@@ -15,5 +15,9 @@ class NoteList:
     if note not in self._notes:
       self._notes.append(note)
 
+  def withdraw(self, note: Statement) -> None:
+    if note in self._notes:
+      self._notes.remove(note)
+
   def __iter__(self) -> Iterator[Statement]:
     return iter(self._notes)

@@ -27,7 +27,10 @@ def _classes_named_by_file(fact: facts.ClassesNamedByFile) -> Iterator[str]:
 @words_for.register
 def _classes_numbered_by_file(fact: facts.ClassesNumberedByFile) -> Iterator[str]:
   examples = ", ".join(f"{name} is {number}" for name, number in fact.first_numbers)
-  yield f"The {fact.what} were numbered by the metadata of {fact.file}: {examples}."
+  yield (
+    f"The {fact.what} were numbered by the metadata of {fact.file}: {examples}. To sort them "
+    "instead, give --class_order text."
+  )
 
 
 @words_for.register
@@ -44,10 +47,10 @@ def _metadata_left_out(fact: facts.MetadataLeftOut) -> Iterator[str]:
 
 
 @words_for.register
-def _bytes_scaled_by_file(fact: facts.BytesScaledByFile) -> Iterator[str]:
+def _bytes_left_unscaled(fact: facts.BytesLeftUnscaled) -> Iterator[str]:
   yield (
-    f"The uint8 samples did not go in unchanged, since the metadata of {fact.file} normalises "
-    "them. If the model takes them as they are, give --pixel_range 0,255, and mend the metadata."
+    f"The uint8 samples went in unchanged, though the metadata of {fact.file} normalises pixels. "
+    f"To test what an app that follows it would give, add {_as_options(fact.scaling)}."
   )
 
 
