@@ -185,6 +185,17 @@ def test_the_reference_is_followed_where_two_files_differ(described, photos):
   assert has(report.warnings, "b.tflite says --pixel_range 0,255 --mean 0 --std 50")
 
 
+def test_a_function_never_gets_bytes_both_scaled_and_unchanged(source, described, tmp_path):
+  converter = tf.lite.TFLiteConverter.from_keras_model(keras.models.load_model(source))
+  converter.optimizations = [tf.lite.Optimize.DEFAULT]
+  converter.representative_dataset = lambda: [[IMAGES[:1].astype(np.float32) / 200]]
+  converter.inference_input_type = tf.uint8
+  (tmp_path / "uint8.tflite").write_bytes(converter.convert())
+  files = [described(), tmp_path / "uint8.tflite"]
+  with pytest.raises(UsageError, match="--pixel_range 0,255 if it took them as they are"):
+    file_test_utils.validate(files, IMAGES, expected=lambda x: x.mean((1, 2)), batch_size=1)
+
+
 def test_a_recording_keeps_its_inputs(source, described, tmp_path):
   plain, saved = source.with_suffix(".tflite"), tmp_path / "saved.npz"
   file_test_utils.validate(described(), reference=plain, dataset=IMAGES, save_expected=saved)

@@ -61,6 +61,11 @@ class MetadataUse:
         f"them to others. {ASK_FOR_RANGE}"
       )
 
+  def settle(self) -> None:
+    """Drops a `scaling` that the first sample did not get, once that sample's answer is kept."""
+    if not self._was_used:
+      self.scaling = None
+
   def tell_of_own_scaling(self) -> None:
     """Notes that `scaling` was used."""
     file, scaling = self._scalings[0]

@@ -267,6 +267,7 @@ class FilesValidation:
   def _expected(self, expected: Expected, lead: BoundFile) -> Reference:
     self._open(lead.ends.specs, [lead])
     first = self._feeder.call_of(self._feed.first)
+    self._feeder.source.metadata.settle()
     given: GivenOutputs
     if expected.is_function:
       given = GivenFunction(expected, lead.ends.specs, first, self._feeder.keys_as_given)
