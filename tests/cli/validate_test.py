@@ -81,7 +81,8 @@ def test_files_and_backends_are_shown_side_by_side_and_on_the_page(cli):
   ran = cli("validate", *words, OUT, "--target_backends=tflite", "--benchmark", "--report=r.html")
   heading, _, names, *rows = ran.out.splitlines()
   assert ran.code == 0 and heading == "Against saved, on 12 samples of val.npz"
-  assert " ".join(names.split()) == "output top-1 agreement accuracy SNR worst sample size latency"
+  columns = "output top-1 agreement accuracy SNR drop (95% interval) worst sample size latency"
+  assert " ".join(names.split()) == columns
   assert [row.split()[0] for row in rows[:3]] == ["Float.tflite", "my", "tflite"]
   assert "100.0% (source 100.0%)" in rows[0] and " kB " in rows[0] and rows[0].endswith(" ms")
   assert "Ordinary loss from quantisation" in ran.out

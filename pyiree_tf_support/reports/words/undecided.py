@@ -14,11 +14,12 @@ def _too_few_to_decide(fact: TooFewToDecide) -> Iterator[str]:
     f"{fact.target} has too few samples to decide the limit of {fact.limit:g} on {fact.metric} of "
     f"{fact.output}."
   )
-  seen = f"It was judged by the {fact.value:.3g} of {text.count(interval.samples, 'sample')}"
+  samples = text.count(interval.samples, "sample")
+  seen = f"The limit was applied to the figure for {samples}, which is {fact.value:.3g}"
   if not interval.is_bounded:
-    yield f"{seen}, which has no 95% interval. Give more samples."
+    yield f"{seen} and has no 95% interval. Give more samples."
     return
-  yield f"{seen}, and the 95% interval is {interval.low:.3g} to {interval.high:.3g}."
+  yield f"{seen}, with a 95% interval of {interval.low:.3g} to {interval.high:.3g}."
   if fact.enough is None:
     yield "That figure is so near the limit that more samples may never decide it."
   else:
