@@ -14,6 +14,13 @@ class TaskMetricNotRequired(Doubt):
   value: float
 
 
+class ClassifiesAtChance(Doubt):
+  """With labels alone, an output that is said to classify is no better than a guess."""
+
+  output: str
+  accuracy: float
+
+
 class TaskMetricFell(Objection):
   """A retrained target is significantly worse at its task."""
 

@@ -62,6 +62,14 @@ def test_classification_has_a_table_with_no_labels_and_refuses_shifted_ones():
     validate("int8.tflite", X, labels=np.roll(LABELS, 1), **options)
 
 
+def test_with_labels_alone_a_classifier_at_chance_meets_no_requirement():
+  options = {"task": "classification", "require": {"worst_class_accuracy": 0}}
+  assert validate("int8.tflite", X, labels=LABELS, **options)
+  report = validate("int8.tflite", X, labels=np.roll(LABELS, 1), **options)
+  assert report["int8.tflite"].status == "inconclusive"
+  assert "shuffled labels might give too" in report["int8.tflite"].summary
+
+
 @pytest.mark.parametrize(
   ("given", "name", "outputs", "options"),
   [

@@ -142,6 +142,8 @@ class Judge:
       of_the_run += half_samples.far_off(score.worst)
     if score.wrong_state:
       of_the_run.append(score.wrong_state)
+    if score.basis == Basis.LABELS:
+      of_the_run += _guesses(score)
     compared = None
     weights = None
     examiner = self._reference.examiner
@@ -240,6 +242,15 @@ def _may_hide_an_overflow(score: Score, examined: Diagnosis | None) -> bool:
   is_open = not examined or (examined.verdict == Verdict.UNDETERMINED and not examined.unfinished)
   is_float_copy = score.basis == Basis.SAME_MODEL and not traits.has_quantized_activations
   return traits.is_in_half_precision and is_float_copy and is_open
+
+
+def _guesses(score: Score) -> list[facts.Objection]:
+  """Objects to each output that is said to classify, and fits the labels only as chance would."""
+  return [
+    task_facts.ClassifiesAtChance(name, output.accuracy.results()["accuracy"])
+    for name, output in score.outputs.items()
+    if score.task_of(name) and output.accuracy and output.accuracy.target_is_near_chance
+  ]
 
 
 def _furthest_off(score: Score) -> list[Fact]:

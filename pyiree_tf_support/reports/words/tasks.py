@@ -30,6 +30,19 @@ def _advice_on_requiring(fact: facts.TaskMetricNotRequired) -> str:
 
 
 @words_for.register
+def _classifies_at_chance(fact: facts.ClassifiesAtChance) -> Iterator[str]:
+  yield f"the accuracy of {fact.output} is {fact.accuracy:.1%}, which shuffled labels might give too"
+
+
+@advice_on.register
+def _advice_on_a_guess(fact: facts.ClassifiesAtChance) -> str:
+  return (
+    "The file is ruined, the labels are in another order than the samples, or the samples are too "
+    "few. Give the source model too, to tell which."
+  )
+
+
+@words_for.register
 def _metric_fell(fact: facts.TaskMetricFell) -> Iterator[str]:
   before, after, low, high = (
     formatted(fact.metric, value)
