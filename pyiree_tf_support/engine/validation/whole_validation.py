@@ -143,9 +143,18 @@ def _readable_again(request: Request) -> Request:
 def _tasks_of(
   method: str, request: Request, outputs: Mapping[str, Sequence[str]]
 ) -> list[str] | None:
-  """Returns the tasks of one method: all but those that name only another method's outputs."""
+  """Returns the tasks of one method: all but those that name only another method's outputs.
+
+  An output may be written `METHOD/OUTPUT`, as the report has it, since two may have one name.
+  """
   found = []
   for choice in request.tasks():
+    paths = [name.partition("/") for name in choice.outputs]
+    if paths and all(output in outputs.get(owner, ()) for owner, _, output in paths):
+      own = [output for owner, _, output in paths if owner == method]
+      if own:
+        found.append(f"{','.join(own)}={choice.typed.partition('=')[2]}")
+      continue
     owners = [name for name in outputs if set(choice.outputs) <= set(outputs[name])]
     if method in owners or not owners:
       found.append(choice.typed)

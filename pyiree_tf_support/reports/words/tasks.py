@@ -31,7 +31,7 @@ def _advice_on_requiring(fact: facts.TaskMetricNotRequired) -> str:
 
 @words_for.register
 def _classifies_at_chance(fact: facts.ClassifiesAtChance) -> Iterator[str]:
-  yield f"the accuracy of {fact.output} is {fact.accuracy:.1%}, which shuffled labels might give too"
+  yield f"accuracy of {fact.output} is {fact.accuracy:.1%}, which shuffled labels might give too"
 
 
 @advice_on.register
