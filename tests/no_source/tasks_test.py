@@ -197,3 +197,16 @@ def test_elements_give_way_to_detections_and_the_task_is_suggested():
   assert by_task["backwards"] and not by_task["lossy"] and "add --task" not in str(by_task)
   assert not run(*targets, require={"map": 0.5}, **options)["lossy"]
   assert run(*targets, require={"map": 0.5, "worst_class_agreement": 0}, **options)
+
+
+def test_each_method_has_a_task_of_its_own_though_their_outputs_have_one_name():
+  data = {"x": X, "code": X[:, :4]}
+  options = {"reference": "two.tflite", "method": ["encode", "decode"]}
+  task = {"encode/output": "embedding:queries=50", "decode/output": "regression"}
+  tasks = validate("two.tflite", data, task=task, **options)["two.tflite"].tasks
+  assert {name: each["task"] for name, each in tasks.items()} == {
+    "encode/output": "embedding",
+    "decode/output": "regression",
+  }
+  with pytest.raises(ValueError, match="no output 'encoder/output'"):
+    validate("two.tflite", data, task="encoder/output=embedding", **options)

@@ -65,7 +65,7 @@ def test_what_cannot_be_bounded_is_never_significant(values):
   ("name", "trials"),
   [
     ("classification", 300),
-    ("regression", 300),
+    ("regression", 1000),
     ("embedding", 300),
     pytest.param("segmentation", 300, marks=pytest.mark.slow),
     pytest.param("tokens", 300, marks=pytest.mark.slow),

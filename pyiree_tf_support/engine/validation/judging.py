@@ -142,8 +142,7 @@ class Judge:
       of_the_run += half_samples.far_off(score.worst)
     if score.wrong_state:
       of_the_run.append(score.wrong_state)
-    if score.basis == Basis.LABELS:
-      of_the_run += _guesses(score)
+    of_the_run += _guesses(score)
     compared = None
     weights = None
     examiner = self._reference.examiner
@@ -245,7 +244,9 @@ def _may_hide_an_overflow(score: Score, examined: Diagnosis | None) -> bool:
 
 
 def _guesses(score: Score) -> list[facts.Objection]:
-  """Objects to each output that is said to classify, and fits the labels only as chance would."""
+  """With labels alone, objects to each output that is said to classify and does so by chance."""
+  if score.basis != Basis.LABELS:
+    return []
   return [
     task_facts.ClassifiesAtChance(name, output.accuracy.results()["accuracy"])
     for name, output in score.outputs.items()
