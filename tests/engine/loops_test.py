@@ -259,6 +259,23 @@ def test_a_bad_loop_is_bad_use(gru, reference, loop, message):
     validate(gru.float, clips(4), reference=getattr(gru, reference), run=loop)
 
 
+def test_a_loop_may_keep_neither_answers_nor_a_module(talker):
+  kept = {}
+
+  def caches_the_prefill(module, prompt):
+    if prompt.tobytes() not in kept:
+      kept[prompt.tobytes()] = module.prefill(prompt)["memory"]
+    module.decode(token=[2])
+    return kept[prompt.tobytes()]
+
+  def keeps_the_module(module, prompt):
+    return generate(kept.setdefault("module", module), prompt)
+
+  for loop, message in [(caches_the_prefill, "no cache"), (keeps_the_module, "has kept")]:
+    with pytest.raises(UsageError, match=message):
+      validate(talker.stale, talker.prompts, reference=talker.sound, run=loop)
+
+
 def test_a_decision_depends_on_the_module_and_sampling_draws_alike(gru):
   def decides(module, frames):
     return {"awake": np.max(clip(module, frames)) > 0.5, "draw": np.random.randint(1000)}

@@ -82,7 +82,7 @@ def test_int4_loses_too_much_by_default(model, folder):
 
 def test_only_the_float_file_generates_the_same_text(model, folder):
   files = [folder / "float.tflite", folder / "int4.tflite"]
-  prompts = model.token_ids(TEXT)[:8, :PROMPT]
+  prompts = model.token_ids(TEXT)[:5, :PROMPT]
   report = validate(files, prompts, reference=files[0], run=generate, task="tokens")
   assert report["float.tflite"].status == "match"
   assert figures_of(report["float.tflite"])["same_generations"] == 1

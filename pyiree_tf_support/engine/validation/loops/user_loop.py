@@ -109,11 +109,17 @@ class UserLoop:
       with _seeded(self.seed + int(sample.samples.indices[0])):
         result = self.given.function(_LoopModule(calls), *sample.copied().inputs)
     except _LoopStopped:
-      pass
+      if calls.error is None:
+        raise LoopError(
+          f"{self.name} calls a module that it has kept from an earlier run, which may be another "
+          "file's. Use only the module that it is given."
+        ) from None
     except (Exception, SystemExit) as error:  # A script's own exit code must not become ours.
       if calls.error is None:
         frames = traceback.extract_tb(error.__traceback__)[1:]
         raise self.error_at(frames, sample, summarize_exception(error)) from error
+    finally:
+      calls.has_ended = True
     if calls.error:
       raise calls.error
     try:
@@ -139,6 +145,7 @@ class _LoopCalls:
 
   Attributes:
     error: What ended the run, if a call did.
+    has_ended: The run is over, so a module that the loop has kept answers no more.
     has_float64: Whether any call has returned such values.
   """
 
@@ -153,11 +160,12 @@ class _LoopCalls:
     self._max_calls = max_calls
     self._count = 0
     self.error: Exception | None = None
+    self.has_ended = False
     self.has_float64 = False
 
   def make(self, method: str, /, *args: object, **kwargs: object) -> object:
     """Returns a call's results, in arrays that are the loop's own."""
-    if self.error is None:
+    if self.error is None and not self.has_ended:
       # The loop may write to its arguments afterwards, as to a cache.
       copies = structure.snapshot(composites.taken_apart((args, kwargs)))
       variables = sys._getframe(1).f_locals

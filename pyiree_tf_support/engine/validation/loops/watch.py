@@ -53,15 +53,18 @@ class LoopRun:
   """The calls of a loop for one sample, on one side.
 
   Attributes:
+    first_method: That of its first call, if it made any.
     answers: Those of its first calls, each by `method/output`.
   """
 
   count: int = 0
+  first_method: str | None = None
   answers: list[Outputs] = dataclasses.field(default_factory=list)
   held_bytes: int = 0
 
   def add(self, step: LoopStep, outputs: Outputs) -> None:
     self.count += 1
+    self.first_method = self.first_method or step.made.method
     self.held_bytes += sum(array.nbytes for array in outputs.values())
     if self.count <= _MAX_FOLLOWED_CALLS and self.held_bytes <= _MAX_FOLLOWED_BYTES:
       self.answers.append({f"{step.made.method}/{name}": each for name, each in outputs.items()})
@@ -87,6 +90,7 @@ class LoopWatch:
       lambda: RandomDraw(most_drawn)
     )
     self._last_led = -1
+    self._led_run = LoopRun()
     self._samples_tried = 0
     self._depends_on_the_module = False
 
@@ -113,20 +117,37 @@ class LoopWatch:
     side.reset()
     outputs = self.loop.run(sample, answer, max_calls)
     if leads:
-      self._last_led = index
+      self._last_led, self._led_run = index, run
       if run.count and not self._depends_on_the_module:
         self._try_out(side, sample, outputs, run.count)
+    elif index == self._last_led and run.first_method != self._led_run.first_method:
+      # Before any answer, nothing but what the loop has kept can tell two sides apart.
+      raise self._keeps_answers(sample)
     return outputs
+
+  def _keeps_answers(self, sample: Call) -> LoopError:
+    return LoopError(
+      f"{self.loop.name} makes other calls when sample {sample.samples.name(0)} is repeated, so "
+      "one file's answers may stand in for another's. Keep no cache outside the function."
+    )
 
   def _try_out(self, side: StepSide, sample: Call, outputs: Outputs, calls: int) -> None:
     """Raises if the loop's result is a matter of chance, or has long ignored the module."""
+    repeated = LoopRun()
+
+    def answer(step: LoopStep) -> Outputs:
+      repeated.count += 1
+      return side.answer(step)
+
     side.reset()
-    if first_difference(outputs, self.loop.run(sample, side.answer), BY_DTYPE, ""):
+    if first_difference(outputs, self.loop.run(sample, answer), BY_DTYPE, ""):
       raise LoopError(
         f"{self.loop.name} gives another result when sample {sample.samples.name(0)} is repeated. "
         "Seed its random generator inside it, keep nothing from one sample to the next, and turn "
         "off any dropout."
       )
+    if repeated.count != calls:
+      raise self._keeps_answers(sample)
     self._depends_on_the_module = dependence.is_shown(self.loop, side, sample, outputs, calls)
     self._samples_tried += 1
     if self._samples_tried >= _MAX_SAMPLES_TRIED:
