@@ -180,6 +180,23 @@ def generate(module, prompt):
   return ids[0, 1:]
 
 
+def test_a_stale_float_file_gets_no_allowance_for_quantisation(files):
+  def passes(**options):
+    return bool(validate(files / "float.tflite", task="tokens", **options))
+
+  assert passes(dataset=IDS, expected=LOGITS)
+  assert not passes(dataset=IDS, expected=NOISY)
+  assert passes(dataset=IDS, expected=NOISY, require={"kl": 0.1})
+  texts = [IDS[:, 0]]
+  for _ in range(1, LENGTH):
+    texts.append(TABLE[texts[-1]].argmax(1))
+  right = np.stack(texts[1:], axis=1)
+  other = right.copy()
+  other[:4, 4:] += 1
+  assert passes(dataset=IDS[:, :1], expected=right, run=generate)
+  assert not passes(dataset=IDS[:, :1], expected=other, run=generate)
+
+
 def test_int4_is_close_at_each_token_and_equal_in_few_generations(files):
   options = {"reference": files / "float.tflite", "task": "tokens"}
   targets = [files / "int8.tflite", files / "int4.tflite"]

@@ -137,7 +137,9 @@ class Grounds:
   def is_left_to_its_task(self, name: str) -> bool:
     """Whether an output may be right in another order, so that its elements say nothing."""
     task = self.task_of(name)
-    return task is not None and task.replaces_elements
+    if task is None or (self.is_all_float32 and task.spares_only_lost_precision):
+      return False
+    return task.replaces_elements
 
 
 def objections(grounds: Grounds) -> list[Objection]:

@@ -39,6 +39,7 @@ class TaskFindings:
   lost_parts: Sequence[Objection]
   missed_floors: Sequence[Objection]
   class_table: ClassTable | None
+  spares_only_lost_precision: bool = False
 
   @property
   def lead(self) -> str:

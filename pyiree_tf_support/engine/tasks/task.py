@@ -68,6 +68,8 @@ class Task(abc.ABC):
   metrics: ClassVar[Sequence[str]]
   less_is_better: ClassVar[Sequence[str]] = ()
   replaces_elements = False
+  # Whether it replaces them only where precision was lost. Two float32 sides must then still agree.
+  spares_only_lost_precision = False
   outputs: Sequence[str]
 
   @abc.abstractmethod

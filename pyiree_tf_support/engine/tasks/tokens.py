@@ -25,6 +25,8 @@ class TokensTask(Task):
   less_is_better = ("kl", "perplexity")
   # Logits may all move together and mean the same, and an id is no quantity.
   replaces_elements = True
+  # Its limits allow for quantisation, and a stale float32 file would often meet them.
+  spares_only_lost_precision = True
 
   def __init__(self, setup: TaskSetup) -> None:
     output = _the_output(setup)

@@ -87,6 +87,7 @@ class TaskScore:
         figures=figures,
         intervals=task.intervals() if has_reference else {},
         replaces_elements=task.replaces_elements,
+        spares_only_lost_precision=task.spares_only_lost_precision,
         is_labelled=self.is_labelled,
         lost_parts=task.lost_parts(),
         missed_floors=task.missed_floors() if has_reference else (),
