@@ -61,6 +61,18 @@ def labels_file(labels: Any) -> Path | None:
   return path if path.is_file() else None
 
 
+def labels_folder(labels: Any) -> Path | None:
+  """Returns the folder of boxes or masks that `labels` names. A column may have another's name."""
+  if not isinstance(labels, (str, os.PathLike)) or not os.fspath(labels):
+    return None
+  path = Path(labels).expanduser()
+  if not path.is_dir():
+    return None
+  from pyiree_tf_support.datasets import yolo_files
+
+  return path if yolo_files.files_in(path) or masks.in_folder(path, dataset=None) else None
+
+
 def open_dataset(
   data: Any, labels: Any, wanted: Sequence[Wanted], note: Note, **options: Any
 ) -> tuple[Dataset, np.ndarray | None]:

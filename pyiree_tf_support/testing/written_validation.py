@@ -85,8 +85,8 @@ def _keywords_of(request: Request, code: CodeWriter) -> dict[str, str]:
     **dataclasses.asdict(request.tolerance),
   }
   keywords = {name: repr(value) for name, value in values.items() if value is not None}
-  if labels_file := loading.labels_file(request.labels):
-    keywords["labels"] = code.path(labels_file)
+  if labels_path := loading.labels_file(request.labels) or loading.labels_folder(request.labels):
+    keywords["labels"] = code.path(labels_path)
   for name in ("calibration", "expected", "save_expected", "run"):
     if getattr(request, name):
       keywords[name] = code.location(getattr(request, name))

@@ -7,7 +7,10 @@ from ai_edge_litert.interpreter import Interpreter
 from PIL import Image
 
 from pyiree_tf_support.cli.main import main
+from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.file_test_utils import validate
+from pyiree_tf_support.testing import written_validation
+from pyiree_tf_support.testing.written_files import CodeWriter
 from tests import stock_tools as stock
 from tests.tasks import scenes
 
@@ -114,3 +117,15 @@ def test_a_file_that_lacks_the_boxes_of_a_class_fails_whatever_its_map(labels):
   options = dict(labels=labels, task="detection", require={"map": 0.01}, batch_size=1)
   report = validate("float.tflite", IMAGES, expected=with_more, **options)
   assert not report and "misses the reference's boxes of class 7" in str(report)
+
+
+@pytest.mark.parametrize("kind", ["boxes", "masks", "column"])
+def test_a_written_test_finds_its_folder_of_labels_from_anywhere(kind, tmp_path):
+  (tmp_path / "truth").mkdir()
+  if kind == "boxes":
+    (tmp_path / "truth" / "0.txt").write_text("0 0.5 0.5 0.2 0.2")
+  if kind == "masks":
+    Image.new("L", (4, 4)).save(tmp_path / "truth" / "0.png")
+  code = CodeWriter(tmp_path.resolve() / "tests")
+  keywords = written_validation._keywords_of(Request(dataset="x.npy", labels="truth"), code)
+  assert keywords["labels"] == ("'truth'" if kind == "column" else "HERE / '../truth'")

@@ -149,6 +149,13 @@ def test_a_large_drop_is_objected_to_and_has_an_interval(labels):
   assert not scored(RIGHT, detected(noise=0.33), labels).missed_floors()
 
 
+def test_images_that_show_no_change_do_not_rule_one_out(labels):
+  interval = scored(RIGHT, RIGHT, labels).intervals()["map50_drop"]
+  reach = 3.84 / sum(map(len, OBJECTS))
+  assert (interval.low, interval.high) == pytest.approx((-reach, reach), rel=0.05)
+  assert interval.with_samples(10 * len(OBJECTS), 0).high == pytest.approx(interval.high / 10)
+
+
 def test_the_table_has_the_worst_class_first_and_what_it_is_taken_for(labels):
   confused = RIGHT | dict(classes=np.minimum(RIGHT["classes"], 1))
   table = scored(RIGHT, confused, labels).class_table()

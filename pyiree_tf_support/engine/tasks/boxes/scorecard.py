@@ -1,6 +1,9 @@
 """Everything that is worked out from a detector's boxes, once they have all been seen."""
 
+import collections
+import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,6 +21,29 @@ from pyiree_tf_support.values import intervals, task_metrics
 # Images are dealt into so many groups for an interval. Each costs a pass over the matches, and
 # with so many Student's t widens an interval by 7%. A prime keeps classes that take turns mixed.
 _GROUPS = 19
+# If no box changes in these images, so many may in the next as many. It is the bound of a 95% score
+# interval on a count of 0. A jackknife sees only the changes that happened, and they may be few.
+_UNSEEN_CHANGES = 3.84
+
+
+@dataclasses.dataclass(frozen=True)
+class _BoxesInterval(intervals.Interval):
+  """A jackknife's interval, or what a few unseen changes of boxes would do if that is more."""
+
+  jackknife: intervals.Interval
+  least_reach: float
+
+  @classmethod
+  def around(
+    cls, drop: float, jackknife: intervals.Interval, least_reach: float
+  ) -> intervals.Interval:
+    low = min(jackknife.low, drop - least_reach)
+    high = max(jackknife.high, drop + least_reach)
+    return cls(low, high, jackknife.samples, jackknife=jackknife, least_reach=least_reach)
+
+  def with_samples(self, samples: int, value: float) -> intervals.Interval:
+    least_reach = self.least_reach * self.samples / samples
+    return self.around(value, self.jackknife.with_samples(samples, value), least_reach)
 
 
 class Scorecard:
@@ -125,7 +151,17 @@ class Scorecard:
   def interval_of_drop(self, metric: str) -> intervals.Interval:
     drop = self.reference.mean(metric) - self.target.mean(metric)
     drops = self.reference.means_without_groups(metric) - self.target.means_without_groups(metric)
-    return intervals.jackknife(drop, drops.tolist(), self.samples)
+    jackknife = intervals.jackknife(drop, drops.tolist(), self.samples)
+    return _BoxesInterval.around(drop, jackknife, _UNSEEN_CHANGES * self._weight_of_a_box)
+
+  @functools.cached_property
+  def _weight_of_a_box(self) -> float:
+    """How much of mAP rests on one true box, as a root mean square. A rare class's weighs more."""
+    counts = collections.Counter[int]()
+    for true in self.truth:
+      counts.update(true.classes[~true.is_crowd].tolist())
+    squares = sum(count / (count * len(counts)) ** 2 for count in counts.values())
+    return math.sqrt(squares / counts.total())
 
   def figures(self) -> dict[str, float]:
     """Returns those that the truth has boxes for."""
