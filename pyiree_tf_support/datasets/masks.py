@@ -38,6 +38,10 @@ class MaskFile:
     return pixels[..., 0]
 
 
+def are_files(labels: np.ndarray) -> bool:
+  return labels.dtype == object and labels.size > 0 and isinstance(labels.flat[0], MaskFile)
+
+
 def in_folder(labels: object, dataset: object) -> LabelFile | None:
   """Returns the masks, each with its image's name, if `labels` is a folder with PNG files."""
   if not isinstance(labels, (str, Path)) or not str(labels):

@@ -176,3 +176,13 @@ def test_folders_that_cannot_be_read_as_masks(files, tmp_path):
   (tmp_path / "masks" / "000_mask.png").unlink()
   with pytest.raises(UsageError, match="no one file for the sample '0.png'"):
     run(files, "int8.tflite", tmp_path / "images", **options)
+
+
+def test_a_folder_of_one_tasks_labels_names_that_task(files, tmp_path):
+  options = folder_of(tmp_path, "L")
+  with pytest.raises(UsageError, match="labels are masks. Add --task segmentation"):
+    validate(files / "int8.tflite", tmp_path / "images", require={"accuracy": 0.5}, **options)
+  (tmp_path / "boxes").mkdir()
+  (tmp_path / "boxes" / "0.txt").write_text("0 0.5 0.5 0.2 0.2")
+  with pytest.raises(UsageError, match="labels are boxes. Add --task detection"):
+    run(files, "int8.tflite", tmp_path / "images", labels=tmp_path / "boxes", pixel_range=(0, 1))

@@ -133,7 +133,7 @@ class SegmentationTask(Task):
 
   @classmethod
   def labels_of(cls, given: np.ndarray, count: int) -> np.ndarray:
-    if given.size == count and isinstance(given.flat[0], masks.MaskFile):
+    if given.size == count and masks.are_files(given):
       return given.reshape(count)
     rows = given[None] if count == 1 and given.shape[:1] != (1,) else given
     is_numeric = rows.dtype.kind in "biuf"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
-from pyiree_tf_support.datasets import box_labels
+from pyiree_tf_support.datasets import box_labels, masks
 from pyiree_tf_support.diagnosis.task_facts import LabelsNotForTheTask
 from pyiree_tf_support.diagnosis.validation_facts import LabelsAreNoClasses
 from pyiree_tf_support.engine.tasks import classification, kinds
@@ -47,8 +47,11 @@ class LabelReader:
     labels = structure.as_array(given)
     if labels.ndim == 0:  # A subfolder's, for each sample of its file.
       labels = np.repeat(labels, count)
-    if box_labels.are_boxes(labels) and not self._choices:
+    tasks = [choice.name for choice in self._choices]
+    if box_labels.are_boxes(labels) and "detection" not in tasks:
       raise UsageError("The labels are boxes. Add --task detection, or task='detection'.")
+    if masks.are_files(labels) and "segmentation" not in tasks:
+      raise UsageError("The labels are masks. Add --task segmentation, or task='segmentation'.")
     if not self._has_chosen:
       self._choose_takers(labels, count)
     if self.takers:
