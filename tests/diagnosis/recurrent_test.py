@@ -15,7 +15,7 @@ from pyiree_tf_support.diagnosis.quantization.examiner import FileExaminer
 from tests import stock_tools as stock
 from tests.harness import flags_set, module_of, shipped, validate
 
-STEPS, WIDTH = 5, 32
+STEPS, WIDTH = 5, 40  # The converter leaves weights of up to 1,024 elements in float.
 RANDOM = np.random.default_rng(0)
 X = np.float32(RANDOM.uniform(-1, 1, (224, STEPS, 8)))
 KERNEL = np.float32(RANDOM.normal(0, 0.3, (8, 4 * WIDTH)))
@@ -118,7 +118,7 @@ def file_of(tmp_path_factory):
   return convert
 
 
-@pytest.fixture(params=["source", "float file"])
+@pytest.fixture(params=[pytest.param("source", marks=pytest.mark.slow), "float file"])
 def examined(request, file_of):
   def examine(model, path):
     samples, options = data_of(model)[:24], {"reset_state": model == "fused"}
@@ -151,6 +151,55 @@ def test_bad_calibration_names_the_input(file_of, examined, model):
   outcome, found, said = examined(model, file_of(model, "int8", scale=100))
   assert not outcome and found.verdict == "calibration", said
   assert "The file expects 'x' in" in said
+
+
+class Summing(tf.Module):
+  """Its state depends on the order of the samples, and on how many came since a reset."""
+
+  def __init__(self, keep):
+    self.keep, self.total = keep, tf.Variable(tf.zeros([1, WIDTH]))
+
+  @tf.function(input_signature=[tf.TensorSpec([1, 8], name="x")])
+  def f(self, x):
+    total = self.keep * self.total + x @ KERNEL[:, :WIDTH]
+    self.total.assign(total)
+    return total @ HEAD
+
+
+def against_its_float_file(module, calibration, samples, folder, **options):
+  saved = stock.saved(module, folder / "saved")
+  for scheme in ("int8", "float32"):
+    (folder / f"{scheme}.tflite").write_bytes(converter_of(saved, scheme, calibration).convert())
+  with flags_set(diagnose=True):
+    report = file_test_utils.validate(
+      str(folder / "int8.tflite"), samples, reference=str(folder / "float32.tflite"), **options
+    )
+  (outcome,) = report.outcomes.values()
+  return outcome, outcome.diagnosis, "\n".join(outcome.diagnosis.lines)
+
+
+def test_the_state_of_samples_out_of_their_order_is_no_bad_calibration(tmp_path):
+  waves = np.float32(np.sin(np.arange(600)[:, None] / 30 + np.arange(8)))
+  outcome, found, said = against_its_float_file(Summing(0.9), waves, waves, tmp_path)
+  assert outcome and found.verdict == "quantization", said
+  assert "calibrating on these samples" not in said
+
+
+def test_the_state_of_many_clips_in_a_row_is_no_bad_calibration(tmp_path):
+  def clip(module, frames):
+    return [module.f(frame[None]) for frame in frames]
+
+  clips = np.abs(X[:40].reshape(20, 10, 8))
+  calibration = np.abs(X[40:52, 0])
+  outcome, found, said = against_its_float_file(Summing(1), calibration, clips, tmp_path, run=clip)
+  assert outcome and found.verdict == "quantization", said
+
+
+def test_advice_for_a_file_with_variables_says_why_it_was_not_tried(file_of):
+  target = shipped(file_of("streaming", "int8"))
+  outcome = validate(streaming(1), X[:24, 0], target, require={"snr_db": 70})["shipped"]
+  said = "\n".join(outcome.diagnosis.lines)
+  assert not outcome and "For a file with variables, what that gains is not known." in said
 
 
 class OffInside(OpenedTflite):

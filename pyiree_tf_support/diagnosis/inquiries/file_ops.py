@@ -19,6 +19,7 @@ from pyiree_tf_support.diagnosis.quantization.file_verdict import FileVerdict
 from pyiree_tf_support.diagnosis.quantization.original import OpDifference
 from pyiree_tf_support.diagnosis.quantization.source_conversion import FreshConversion
 from pyiree_tf_support.diagnosis.result import Diagnosis, gravest_first
+from pyiree_tf_support.models.graph import Graph
 from pyiree_tf_support.models.method import BoundCall
 
 
@@ -81,22 +82,23 @@ def _examine_functions(
   calls = history.calls_in(case)
   findings = []
   for graph in dict.fromkeys(call.graph for call in calls if call.differing):
-    its_calls = [call for call in calls if call.graph is graph]
     its_draw = [call for call in drawn if call.graph is graph]
-    findings.append(_examine(case, its_calls, its_draw, fresh_build, budget))
+    findings.append(_examine(case, graph, calls, its_draw, fresh_build, budget))
   return findings
 
 
 def _examine(
   case: Case,
-  calls: Sequence[TracedCall],
+  graph: Graph,
+  traced: Sequence[TracedCall],
   drawn: Sequence[BoundCall],
   fresh_build: Backend | None,
   budget: Budget,
 ) -> FunctionFinding:
   """Examines one function, on the trace's calls and on those of a validation's fair draw."""
   runner = case.target.runner
-  examination = source_original.examination_of(runner.executable, calls, budget)
+  calls = [call for call in traced if call.graph is graph]
+  examination = source_original.examination_of(runner.executable, calls, budget, among=traced)
   examination.doubts += [finding.message for finding in case.findings_beyond_outputs]
   examination.has_lost_samples = bool(case.draw and case.draw.lost.get(runner.id))
   # None outside a validation, where nothing is required of the file's figures.

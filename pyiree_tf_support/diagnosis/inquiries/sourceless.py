@@ -62,6 +62,7 @@ class SourcelessCase:
     is_too_lossy: It fails on its figures even if it is sound, and so needs advice.
     is_made_up: The inputs were generated, and are not the user's.
     is_quantized: The target stores some of its values with less precision than float32.
+    is_whole_stream: No other function was called, which might have changed its variables.
     reproducer: None to write none.
   """
 
@@ -74,6 +75,7 @@ class SourcelessCase:
   is_too_lossy: bool = False
   is_made_up: bool = False
   is_quantized: bool = False
+  is_whole_stream: bool = True
   reproducer: ReproducerOrder | None = None
 
   @property
@@ -104,7 +106,9 @@ def _unexamined(case: SourcelessCase, error: Undecided) -> Diagnosis:
 
 def _examine(case: SourcelessCase, budget: Budget) -> Diagnosis:
   original_of = functools.partial(_original_of, case)
-  examination = Examination(case.target.calls_for, case.worst, original_of, budget)
+  examination = Examination(
+    case.target.calls_for, case.worst, original_of, budget, follows_state=case.is_whole_stream
+  )
   examination.has_lost_samples = bool(case.of_lost_classes)
   verdict = FileVerdict(examination, converter=None, is_prebuilt=True, is_made_up=case.is_made_up)
   diagnosis = verdict.reach([*case.of_lost_classes, *case.drawn], case.is_too_lossy)

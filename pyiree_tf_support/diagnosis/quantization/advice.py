@@ -98,13 +98,15 @@ def advise(
 
 
 def untried(examination: Examination, culprits: Sequence[FileOp], snr_db: float) -> Advice:
-  """Returns the least drastic way that no simulation rules out, for a file with no source."""
+  """Returns the least drastic way that no simulation rules out, where none can be tried."""
   has_integers = any(op.arithmetic != "float" for op in examination.graph.ops)
   for remedy, simulated_snr_db in _ways(examination, culprits):
     is_ruled_out = simulated_snr_db is not None and simulated_snr_db < snr_db + WORTHWHILE_DB
     may_be_no_change = remedy.scheme == "float16" and not has_integers
     if not is_ruled_out and not may_be_no_change:
-      return Advice(UntriedAdvice(remedy.scheme, tuple(remedy.in_float)), remedy.in_float)
+      has_variables = bool(examination.graph.variables)
+      fact = UntriedAdvice(remedy.scheme, tuple(remedy.in_float), has_variables)
+      return Advice(fact, remedy.in_float)
   return Advice(NoConversionAdvice())
 
 

@@ -29,7 +29,7 @@ _FEW_SAMPLES = 8
 _ENOUGH_SAMPLES = 2 * _FEW_SAMPLES
 
 
-def report(loss: Loss) -> bool:
+def report(loss: Loss, is_too_lossy: bool | None) -> bool:
   """Adds the cause `calibration` to `loss.findings` if it applies. Returns whether it does.
 
   A simulated calibration on the samples must gain enough. Then a real one must confirm the gain,
@@ -38,6 +38,10 @@ def report(loss: Loss) -> bool:
   if not loss.can_judge_ranges or not _gains_in_simulation(loss):
     return False
   examination, findings = loss.examination, loss.findings
+  # Samples out of their order give the state another range. So a simulation on those counts only
+  # if an input's own range is off, or if the file really loses too much.
+  if examination.has_made_up_state and not is_too_lossy and not _inputs_that_are_off(loss):
+    return False
   recalibrated_snr_db = None
   # A file of another model would gain from a new conversion whatever its ranges are.
   if loss.converter and not findings.causes:
@@ -134,7 +138,8 @@ def _blame_the_worst_range(loss: Loss, fact: BadCalibration, cause: Cause) -> Ba
 def _inputs_that_are_off(loss: Loss) -> dict[str, FileOp]:
   """Returns the op that quantises each input whose range is off, by the input's name."""
   found = {}
-  for index, name in loss.findings.input_names().items():
+  inputs = list(loss.findings.input_names().items())
+  for index, name in inputs[: len(inputs) - len(loss.graph.variables)]:
     for op in loss.graph.consumers[index]:
       if op.role == "converts" and _is_off(loss, op.outputs[0]):
         found[name] = op

@@ -62,6 +62,7 @@ class Examination:
     samples: The calls of the file that stood for the user's data.
     has_lost_samples: Some were chosen for being of a lost class, so they are no fair draw. The
       caller sets this.
+    has_made_up_state: The drawn samples were run as one stream, which the user's never were.
     doubts: Why a part of the file could not be examined. The original adds to the same list.
     in_half: On a runtime in half precision, what explains each call of the file that differs.
   """
@@ -77,6 +78,7 @@ class Examination:
     self.budget = budget
     self.samples: list[Arrays] = []
     self.has_lost_samples = False
+    self.has_made_up_state = False
     self.in_half: list[HalfFinding] = []
     self._work_of_a_call = 0  # In elements.
     self.file = FileUnderExamination(file_calls, calls[0].inputs, budget, follows_state)
@@ -112,6 +114,7 @@ class Examination:
     """
     self.budget.begin("measuring each op of the file on the samples")
     if self.graph.variables:
+      self.has_made_up_state = bool(draw) and not streams.stand_alone(self.calls)
       samples = self._single_samples(streams.with_the_twins_state(self.file, self.calls, draw))
     else:
       samples = self._single_samples(draw or [call.inputs for call in self.calls])

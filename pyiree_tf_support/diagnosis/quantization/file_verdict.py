@@ -266,7 +266,7 @@ class FileVerdict:
     """
     found, findings = self.found, self._findings
     loss = Loss(findings, self._converter, self._is_made_up)
-    if calibration.report(loss):
+    if calibration.report(loss, is_too_lossy):
       return
     for kernel in kernels:
       if kernel.excuse:

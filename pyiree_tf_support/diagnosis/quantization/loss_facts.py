@@ -170,7 +170,7 @@ class AdvisedFile(Fact):
 
 
 class UntriedAdvice(Fact):
-  """A way to convert that may lose less. With no source, it cannot be tried.
+  """A way to convert that may lose less. It cannot be tried with no source, or with variables.
 
   Attributes:
     scheme: That of a `Remedy`.
@@ -179,6 +179,7 @@ class UntriedAdvice(Fact):
 
   scheme: str
   in_float: tuple[str, ...]
+  has_variables: bool = False
 
 
 class NoConversionAdvice(Fact):

@@ -30,7 +30,8 @@ def report(loss: Loss, is_too_lossy: bool | None) -> None:
     original.doubt(OnlyKernelsChecked())
     return
   calls = len(loss.examination.samples)
-  fact = OrdinaryLoss(calls, were_ranges_checked=loss.can_judge_ranges, held_to=original.kind)
+  were_checked = loss.can_judge_ranges and not loss.examination.has_made_up_state
+  fact = OrdinaryLoss(calls, were_ranges_checked=were_checked, held_to=original.kind)
   cause = Cause(Verdict.QUANTIZATION, [fact, *loss.quantized_ids()])
   loss.findings.causes.append(cause)
   if is_too_lossy is None:

@@ -91,13 +91,13 @@ class FreshConversion:
 
 def _worst_snr(runner: Runner, graph: Graph, samples: Sequence[Arrays], budget: Budget) -> float:
   """Runs the samples, and returns the SNR of the worst float output against the source."""
-  session = runner.session
   signals: dict[int, float] = collections.defaultdict(float)
   errors: dict[int, float] = collections.defaultdict(float)
   for inputs in samples:
     budget.check()
     expected_outputs = [to_array(tensor) for tensor in graph.function(*inputs)]
-    outputs = session.call(graph, inputs, CallRecord())
+    runner.reinitialize()  # A fused LSTM would start from the state of the sample before.
+    outputs = runner.session.call(graph, inputs, CallRecord())
     for position, (actual, expected) in enumerate(zip(outputs, expected_outputs, strict=True)):
       if expected.dtype.kind == "f" and actual.shape == expected.shape:
         signals[position] += margins.energy(expected)

@@ -40,10 +40,15 @@ _TIMES_NEARER = 10
 
 
 def examination_of(
-  executable: Executable, calls: Sequence[TracedCall], budget: Budget
+  executable: Executable,
+  calls: Sequence[TracedCall],
+  budget: Budget,
+  among: Sequence[TracedCall] = (),
 ) -> Examination:
   """Returns the examination of a file against its source, given a trace's calls of one method."""
   first = calls[0]
+  # Another method may have changed the variables, before these calls or between them.
+  is_whole = not any(call.written and call.graph is not first.graph for call in among)
 
   def file_calls(inputs: Arrays) -> FileCalls | None:
     return executable.file_calls(first.graph, inputs)
@@ -60,7 +65,8 @@ def examination_of(
   worst = [_as_worst_call(first, follows_reset=True)]
   for earlier, call in itertools.pairwise(calls):
     worst.append(_as_worst_call(call, follows_reset=call.resets != earlier.resets))
-  return Examination(file_calls, worst, original_of, budget, follows_state=bool(first.written))
+  follows_state = bool(first.written) and is_whole
+  return Examination(file_calls, worst, original_of, budget, follows_state)
 
 
 def _as_worst_call(call: TracedCall, follows_reset: bool) -> WorstCall:

@@ -30,17 +30,21 @@ def with_the_files_state(file: FileUnderExamination, calls: Sequence[WorstCall])
   return found
 
 
+def stand_alone(calls: Sequence[WorstCall]) -> bool:
+  """Whether each call starts from the initial state."""
+  return all(call.follows_reset for call in calls)
+
+
 def with_the_twins_state(
   file: FileUnderExamination, calls: Sequence[WorstCall], draw: Sequence[Arrays]
 ) -> Iterator[Arrays]:
   """Yields the drawn samples, or else the `calls`, as a stream with the state that floats give."""
-  stand_alone = all(call.follows_reset for call in calls)
   own_inputs = len(file.graph.inputs) - len(file.initial_state)
   state = file.initial_state
   for sample in draw or [call.inputs[:own_inputs] for call in calls]:
     inputs = [*sample, *state]
     yield inputs
-    if not stand_alone:
+    if not stand_alone(calls):
       state = file.state_in(file.examiner.run_twin(file.batches_of(inputs)[0]))
 
 

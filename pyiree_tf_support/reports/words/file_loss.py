@@ -227,7 +227,8 @@ def _untried_advice(fact: UntriedAdvice) -> Iterator[str]:
   yield f"{_SCHEMES[fact.scheme]}{':' if fact.in_float else '.'}"
   for name in fact.in_float:
     yield f"  {name!r}"
-  yield "With no source to convert, what that gains is not known. Validate the new file."
+  why = "For a file with variables" if fact.has_variables else "With no source to convert"
+  yield f"{why}, what that gains is not known. Validate the new file."
 
 
 @words_for.register

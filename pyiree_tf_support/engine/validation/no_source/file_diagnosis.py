@@ -117,6 +117,7 @@ def _diagnose_function(case: FileCase, target: BoundFile) -> Diagnosis | None:
     is_too_lossy=target.file.id in calls.too_lossy,
     is_made_up=case.is_made_up,
     is_quantized=target.is_quantized,
+    is_whole_stream=all(target.for_call(call) is target for call in calls.worst),
     reproducer=ReproducerOrder(target.job, case.folder, sentences.lines_of),
   )
   with timeline.span(f"diagnose {target.file.id}", "diagnosis"):
