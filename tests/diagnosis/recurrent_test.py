@@ -15,7 +15,7 @@ from pyiree_tf_support.diagnosis.quantization.examiner import FileExaminer
 from tests import stock_tools as stock
 from tests.harness import flags_set, module_of, shipped, validate
 
-STEPS, WIDTH = 5, 40  # The converter leaves weights of up to 1,024 elements in float.
+STEPS, WIDTH = 5, 40
 RANDOM = np.random.default_rng(0)
 X = np.float32(RANDOM.uniform(-1, 1, (224, STEPS, 8)))
 KERNEL = np.float32(RANDOM.normal(0, 0.3, (8, 4 * WIDTH)))
@@ -67,6 +67,13 @@ def fused(factor):
   return model
 
 
+def hybrid(factor):
+  """The converter gives an LSTM int8 weights only if those for its input are many too."""
+  tf_keras.utils.set_random_seed(0)
+  layers = [tf_keras.layers.Dense(WIDTH), tf_keras.layers.LSTM(WIDTH)]
+  return tf_keras.Sequential([tf_keras.Input([STEPS, 8], 1, name="x"), *layers])
+
+
 def streaming(factor):
   class Streaming(tf.Module):
     def __init__(self):
@@ -87,8 +94,10 @@ MODELS = {
   "rounding": functools.partial(looping, rounding_cell),
   "unrolled": functools.partial(looping, gru_cell, unroll=True),
   "fused": fused,
+  "hybrid": hybrid,
   "streaming": streaming,
 }
+FUSED = ["fused", "hybrid"]
 # The converter crashes when it calibrates a loop, so a calibrated GRU is an unrolled one.
 CALIBRATED = ["unrolled", "fused", "streaming"]
 FILES = [(model, "int8") for model in CALIBRATED] + [("gru", "dynamic"), ("lstm", "dynamic")]
@@ -105,7 +114,7 @@ def file_of(tmp_path_factory):
   @functools.cache
   def saved(model, factor):
     source, path = MODELS[model](factor), folder / f"{model}_{factor}"
-    source.save(path) if model == "fused" else stock.saved(source(), path)
+    source.save(path) if model in FUSED else stock.saved(source(), path)
     return path
 
   @functools.cache
@@ -121,7 +130,7 @@ def file_of(tmp_path_factory):
 @pytest.fixture(params=[pytest.param("source", marks=pytest.mark.slow), "float file"])
 def examined(request, file_of):
   def examine(model, path):
-    samples, options = data_of(model)[:24], {"reset_state": model == "fused"}
+    samples, options = data_of(model)[:24], {"reset_state": model in FUSED}
     if request.param == "source":
       outcome = validate(MODELS[model](1), samples, shipped(path), **options)["shipped"]
     else:
@@ -134,7 +143,7 @@ def examined(request, file_of):
   return examine
 
 
-@pytest.mark.parametrize(("model", "scheme"), [*FILES, ("fused", "dynamic")])
+@pytest.mark.parametrize(("model", "scheme"), [*FILES, ("hybrid", "dynamic")])
 def test_a_sound_file_has_ordinary_loss(file_of, examined, model, scheme):
   outcome, found, said = examined(model, file_of(model, scheme))
   assert outcome and found.verdict == "quantization", said
@@ -215,7 +224,7 @@ class OffInside(OpenedTflite):
 
 @pytest.mark.parametrize(
   ("model", "scheme"),
-  [("gru", "dynamic"), ("rounding", "dynamic"), ("fused", "dynamic"), ("fused", "int8")],
+  [("gru", "dynamic"), ("rounding", "dynamic"), ("hybrid", "dynamic"), ("fused", "int8")],
 )
 @pytest.mark.parametrize(("opener", "is_right"), [(OpenedTflite, True), (OffInside, False)])
 def test_steps_that_rounding_does_not_explain_are_seen(file_of, model, scheme, opener, is_right):
