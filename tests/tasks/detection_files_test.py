@@ -106,6 +106,16 @@ def test_wrong_labels_are_refused(labels, task, message, tmp_path):
     validate("float.tflite", IMAGES, reference="float.tflite", labels=labels, task=task)
 
 
+@pytest.mark.parametrize(("stretch", "passes"), [(0.01, True), (0.1, False)])
+def test_a_float32_detector_is_held_to_a_higher_floor(stretch, passes):
+  expected = outputs_of("float.tflite")
+  boxes = expected["boxes"]
+  boxes[..., 2] += stretch * (boxes[..., 2] - boxes[..., 0])
+  report = validate("float.tflite", IMAGES, expected=expected, task="detection")
+  assert bool(report) == passes, report
+  assert ("below the floor of 0.98" in str(report)) != passes
+
+
 @pytest.mark.parametrize("labels", [None, "coco.json"])
 def test_a_file_that_lacks_the_boxes_of_a_class_fails_whatever_its_map(labels):
   def with_more(images):

@@ -333,6 +333,8 @@ def the_task_clears_its_floors(grounds: Grounds, task: TaskFindings) -> Sequence
   """Line 5 for a task. A requirement on its metric takes its place, as it does for an output."""
   if not grounds.weights_are_in_doubt and grounds.requirements_on_task(task):
     return ()
+  if not task.missed_floors and grounds.weights is None and grounds.is_all_float32:
+    return task.missed_float32_floors
   return [
     dataclasses.replace(each, may_be_replaced=not grounds.weights_are_in_doubt)
     if isinstance(each, facts.BelowAFloor)

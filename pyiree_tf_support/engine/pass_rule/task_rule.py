@@ -40,6 +40,7 @@ class TaskFindings:
   missed_floors: Sequence[Objection]
   class_table: ClassTable | None
   spares_only_lost_precision: bool = False
+  missed_float32_floors: Sequence[Objection] = ()
 
   @property
   def lead(self) -> str:

@@ -143,6 +143,9 @@ class DetectionTask(Task):
       return []
     return limits.drop_in_map(self.outputs[0], card) + limits.floors_missed(self.outputs[0], card)
 
+  def missed_float32_floors(self) -> Sequence[Objection]:
+    return limits.float32_floor_missed(self.outputs[0], self._card)
+
   def class_table(self) -> ClassTable:
     card = self._card
     counts = card.missed(card.actual).boxes

@@ -109,6 +109,10 @@ class Task(abc.ABC):
   def missed_floors(self) -> Sequence[Objection]:
     """Line 5: objects to each default limit that is missed, and to a large and significant drop."""
 
+  def missed_float32_floors(self) -> Sequence[Objection]:
+    """Line 5's higher limits for two float32 sides, where only answers can show a stale file."""
+    return ()
+
   def class_table(self) -> ClassTable | None:
     """Returns how each class has fared, if the task has classes."""
     return None

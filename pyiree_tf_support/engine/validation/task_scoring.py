@@ -91,6 +91,7 @@ class TaskScore:
         is_labelled=self.is_labelled,
         lost_parts=task.lost_parts(),
         missed_floors=task.missed_floors() if has_reference else (),
+        missed_float32_floors=task.missed_float32_floors() if has_reference else (),
         class_table=task.class_table(),
       )
     return self._findings

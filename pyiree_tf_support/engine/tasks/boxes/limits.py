@@ -18,6 +18,8 @@ _MAX_DIFFERING_SHARE = 0.2
 _USUAL_LOSS = 0.1
 # Boxes that all overlap the reference's by 0.75 get this, by passing six of COCO's ten overlaps.
 _LEAST_AGREEMENT = 0.6
+# Rounding in float32 moves no box, and tips a near tie only rarely. This allows one box in 50.
+_LEAST_FLOAT32_AGREEMENT = 0.98
 # A drop in mAP is large if it is this share of the reference's.
 _LARGE_DROP = 0.1
 # A class that is never found is lost if a detector that finds this share would not have done that.
@@ -70,6 +72,14 @@ def floors_missed(output: str, card: Scorecard) -> list[Objection]:
       facts.BoxesOutOfPlace(output, card.agreement, floor=_LEAST_AGREEMENT, may_be_replaced=True)
     )
   return found
+
+
+def float32_floor_missed(output: str, card: Scorecard) -> list[Objection]:
+  """Objects if the boxes differ as only a loss of precision, or other weights, would make them."""
+  floor = _LEAST_FLOAT32_AGREEMENT
+  if card.lost.boxes and card.agreement < floor:
+    return [facts.BoxesOutOfPlace(output, card.agreement, floor=floor, may_be_replaced=True)]
+  return []
 
 
 def drop_in_map(output: str, card: Scorecard) -> list[Objection]:
