@@ -156,6 +156,7 @@ def test_a_stale_file_is_of_another_model(file_of, examined, model, scheme):
 
 
 @pytest.mark.parametrize("model", CALIBRATED)
+@pytest.mark.parametrize("examined", ["source", "float file"], indirect=True)
 def test_bad_calibration_names_the_input(file_of, examined, model):
   outcome, found, said = examined(model, file_of(model, "int8", scale=100))
   assert not outcome and found.verdict == "calibration", said

@@ -13,8 +13,8 @@ from pyiree_tf_support.backends.litert.flatbuffer import LEFT_OUT
 _KERNELS = range(1, 5)
 _RECURRENT_KERNELS = range(5, 9)
 _BIASES = range(12, 16)
-_HIDDEN_STATE = 18
-_CELL_STATE = 19
+_HIDDEN_STATE = 18  # The variable tensor that holds the last step's result.
+_CELL_STATE = 19  # The one that holds the cell.
 # All that a Keras LSTM has. Any other is a peephole, a projection or a normalisation.
 _PLAIN = {0, *_KERNELS, *_RECURRENT_KERNELS, *_BIASES, _HIDDEN_STATE, _CELL_STATE}
 

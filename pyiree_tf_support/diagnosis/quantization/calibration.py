@@ -35,13 +35,9 @@ def report(loss: Loss, is_too_lossy: bool | None) -> bool:
   A simulated calibration on the samples must gain enough. Then a real one must confirm the gain,
   or, where none can be made, some tensor's range must be plainly off.
   """
-  if not loss.can_judge_ranges or not _gains_in_simulation(loss):
+  if not _can_blame_a_range(loss, is_too_lossy) or not _gains_in_simulation(loss):
     return False
   examination, findings = loss.examination, loss.findings
-  # Samples out of their order give the state another range. So a simulation on those counts only
-  # if an input's own range is off, or if the file really loses too much.
-  if examination.has_made_up_state and not is_too_lossy and not _inputs_that_are_off(loss):
-    return False
   recalibrated_snr_db = None
   # A file of another model would gain from a new conversion whatever its ranges are.
   if loss.converter and not findings.causes:
@@ -67,6 +63,17 @@ def report(loss: Loss, is_too_lossy: bool | None) -> bool:
   if loss.converter and recalibrated_snr_db is not None:
     cause.facts += loss.converter.keep()
   return True
+
+
+def _can_blame_a_range(loss: Loss, is_too_lossy: bool | None) -> bool:
+  """Whether a simulation on the samples counts.
+
+  Samples out of their order give a file's state another range. It then counts only if an input's
+  own range is off, or if the file really loses too much.
+  """
+  if not loss.can_judge_ranges:
+    return False
+  return not loss.examination.has_made_up_state or bool(is_too_lossy or _inputs_that_are_off(loss))
 
 
 def _gains_in_simulation(loss: Loss) -> bool:

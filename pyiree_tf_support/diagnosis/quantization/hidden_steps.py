@@ -32,7 +32,7 @@ _ENOUGH_STEPS = 2048
 _LSTM_STEPS = 2.0
 # An integer LSTM holds the sum of each gate in 16 bits, of which 3 are before the point.
 _GATE_LIMIT = 8.0
-_GATE_STEP = 2.0**-12
+_GATE_STEP = 2.0**-12  # With the sign, that leaves 12 bits after the point.
 # Times the largest effect of a few random roundings, which a real one may exceed.
 _TIMES_THE_EFFECT = 4.0
 
