@@ -212,11 +212,16 @@ class Score:
       setup = task_scoring.setup_of(offered, self.origins, choice.options, self.class_names)
       is_labelled = choice.wants_labels and choice.name in self._labels.takers
       self.tasks.append(TaskScore(choice, setup, is_labelled))
-    is_a_classifier = len(first) == 1 and all(
-      each.is_from_softmax and each.is_from_a_vector for each in self.origins.values()
-    )
-    if not self._choices and not (self.origins and is_a_classifier):
+    if not self._choices and not self._is_plainly_a_classifier(first):
       self.suggested_task = kinds.suggestion(task_scoring.setup_of(first, self.origins, {}))
+
+  def _is_plainly_a_classifier(self, first: Outputs) -> bool:
+    """Whether the one output is a softmax of a vector. Then no task need be loaded to suggest."""
+    if len(first) != 1:
+      return False
+    ((name, rows),) = first.items()
+    origin = self.origins.get(name, UNKNOWN)
+    return origin.is_from_softmax and (origin.is_from_a_vector or rows.ndim == 2)
 
   def task_of(self, name: str) -> TaskScore | None:
     return next((each for each in self.tasks if name in each.task.outputs), None)
