@@ -36,29 +36,26 @@ class ResultFormatError(ValueError):
 
 def to_json(report: Report) -> dict[str, Any]:
   """Returns a report as JSON values, stamped with the time."""
-  fields = dataclasses.asdict(report, dict_factory=_stored_fields)
+  fields = _without_infinities(dataclasses.asdict(report, dict_factory=_stored_fields))
   return {"format_version": FORMAT_VERSION, "passed": bool(report), "time": time.time(), **fields}
 
 
 def _stored_fields(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-  """Returns the fields of a report, an outcome or a diagnosis as they are stored in JSON."""
-  fields = _without_infinities(items)
-  fields.pop("facts", None)  # The lines that say them are stored.
-  if isinstance(fields.get("metrics"), dict):
-    by_output = fields["metrics"].items()
-    fields["metrics"] = {name: _without_infinities(values.items()) for name, values in by_output}
-  for output, steps in fields.get("steps", {}).items():
-    fields["steps"][output] = [_without_infinities(step.items()) for step in steps]
-  return fields
+  """Returns a dataclass's fields but its facts. The lines that say those are stored."""
+  return {name: value for name, value in items if name != "facts"}
 
 
-def _without_infinities(items: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-  """Returns the items as a dict, with an infinity or a NaN as text, since JSON has neither."""
-  stored = {}
-  for name, value in items:
-    is_not_finite = isinstance(value, float) and not math.isfinite(value)
-    stored[name] = str(value) if is_not_finite else value
-  return stored
+def _without_infinities(value: Any) -> Any:
+  """Returns a nested value with each infinity or NaN as text, since JSON has neither."""
+  if isinstance(value, dict):
+    return {name: _without_infinities(each) for name, each in value.items()}
+  if isinstance(value, list):
+    return [_without_infinities(each) for each in value]
+  if isinstance(value, tuple):
+    return tuple(_without_infinities(each) for each in value)
+  if isinstance(value, float) and not math.isfinite(value):
+    return str(value)
+  return value
 
 
 def save(report: Report, path: str | os.PathLike[str]) -> None:

@@ -24,7 +24,7 @@ def test_16_bit_types_match():
 
 
 def test_a_device_that_lacks_float16_refuses_only_that(monkeypatch):
-  monkeypatch.setattr(vmfb, "_missing_features", lambda device: ["shaderFloat16"])
+  monkeypatch.setattr(vmfb, "_missing_features", lambda device, launcher: ["shaderFloat16"])
   outcome = square_plus_one(tf.float16)["iree_vulkan"]
   assert outcome.status == "unsupported" and "needs shaderFloat16" in outcome.summary
   assert square_plus_one(tf.int16)

@@ -13,6 +13,8 @@ from tests.installs import ROOT
 def test_each_requirement_is_known_by_its_module():
   setup = runpy.run_path(str(ROOT / "setup.py"))
   required = setup["TO_RUN_FILES"] + setup["TO_COMPILE_MODELS"]
+  extras = setup["SHARED"]["extras_require"]
+  required += extras["detection"] + extras["sound"]
   assert {each.partition(">=")[0] for each in required} == set(installs._PACKAGE_BY_MODULE.values())
 
 
