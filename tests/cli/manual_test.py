@@ -31,6 +31,11 @@ def blocks(language, page):
 
 @pytest.mark.parametrize(("page", "least"), COMMANDS.items())
 def test_shell_examples(cli, page, least):
+  # A script has the name that the paragraph before it gives.
+  for name, code in re.findall(
+    r"`(\w+\.py)`[^\n]*\n\n```python\n(.*?)^```", PAGES[page], re.M | re.S
+  ):
+    Path(name).write_text(code)
   Path("model.py").write_text(blocks("python", page)[0])
   lines = [line for block in blocks("sh", page) for line in block.replace("\\\n", "").splitlines()]
   assert len(lines) >= least
