@@ -69,7 +69,7 @@ def test_what_cannot_be_bounded_is_never_significant(values):
     ("embedding", 300),
     pytest.param("segmentation", 300, marks=pytest.mark.slow),
     pytest.param("tokens", 300, marks=pytest.mark.slow),
-    pytest.param("detection", 200, marks=pytest.mark.slow),
+    pytest.param("detection", 300, marks=pytest.mark.slow),
   ],
 )
 def test_each_tasks_intervals_hold_the_true_drop(name, trials):
