@@ -28,7 +28,8 @@ from pyiree_tf_support.values.tolerance import FLOAT32_SNR_FLOOR_DB
 
 # An error of a tenth of the signal. Sound int8 files have 26 dB or more.
 SNR_FLOOR_DB = 20.0
-# The same with each channel's mean taken out. It is 10 dB lower, as the ordinary one is.
+# The floor for two float32 sides, with each channel's mean taken out. It is 10 dB below
+# `FLOAT32_SNR_FLOOR_DB`, as the ordinary centred floor is below `SNR_FLOOR_DB`.
 CENTRED_FLOAT32_FLOOR_DB = 40.0
 # Other weights show in a stream's first samples. After this many that agree, rounding may have
 # built up in the state.
@@ -120,9 +121,8 @@ class Grounds:
     found = []
     for each in self.requirements:
       listed_under = task.lead if task and each.is_of_a_task else name
-      if listed_under in each.outputs(self.metrics) and each.limits_the_error_of(
-        self.outputs[name]
-      ):
+      applies = listed_under in each.outputs(self.metrics)
+      if applies and each.limits_the_error_of(self.outputs[name]):
         found.append(each)
     return found
 
@@ -190,8 +190,8 @@ def _beyond_rounding_apart(grounds: Grounds, losses: Sequence[Objection]) -> lis
   """
   found: list[Objection] = []
   for loss in losses:
-    is_of_a_part = isinstance(loss, (facts.OutputLostClasses, facts.OutputLostChannels))
-    is_of_a_part |= any(loss in task.lost_parts for task in grounds.tasks)
+    is_of_an_output = isinstance(loss, (facts.OutputLostClasses, facts.OutputLostChannels))
+    is_of_a_part = is_of_an_output or any(loss in task.lost_parts for task in grounds.tasks)
     is_a_drop = any(task.is_labelled and loss in task.missed_floors for task in grounds.tasks)
     if is_a_drop or isinstance(loss, facts.AccuracyDropped):
       found.append(loss)
@@ -324,7 +324,9 @@ def no_part_of_the_task_is_lost(grounds: Grounds, task: TaskFindings) -> Sequenc
     return ()
   for each in grounds.requirements:
     is_the_tasks = each.metric in task.figures and each.may_be_for(task.lead)
-    if each.is_on_parts and is_the_tasks and each.is_upper == each.metric.endswith("_drop"):
+    # A limit that faces the wrong way is met however much is lost.
+    less_is_better = each.metric.endswith("_drop")
+    if each.is_on_parts and is_the_tasks and each.is_upper == less_is_better:
       return ()
   return task.lost_parts
 
