@@ -55,31 +55,32 @@ def read(folder: str, relative: str) -> CheckedFile:
   path = os.path.join(folder, relative)
   try:
     with open(folders.resolve(folder, relative), "rb") as file:
-      value = pickles.load(file)
-      return CheckedFile(path, value, _verified_checksum(file))
+      checksum = _matching_checksum(file)
+      if checksum is None:
+        _require_pickle_alone(file)
+      file.seek(0)
+      return CheckedFile(path, pickles.load(file), checksum)
   except FileNotFoundError:
     raise TraceFormatError(
       f"{path} is missing. Give the folder of a whole trace, or record it again."
     ) from None
   except Exception as error:  # A damaged pickle can raise nearly anything.
     cause = str(error) or type(error).__name__
-    if isinstance(error, EOFError):
-      cause = "it is truncated"
     raise TraceFormatError(f"Cannot read {path}: {cause}. Record the trace again.") from error
 
 
-def _verified_checksum(file: IO[bytes]) -> bytes | None:
-  """Returns the checksum after the pickle that was just read, or None if the file ends there."""
-  pickle_size = file.tell()
-  stored = file.read(_CHECKSUM_BYTES + 1)  # With one more, bytes after the checksum are noticed.
-  if not stored:
-    return None
-  if len(stored) < _CHECKSUM_BYTES:
-    raise EOFError
-  file.seek(0)
+def _matching_checksum(file: IO[bytes]) -> bytes | None:
+  """Returns the file's last bytes if they are the checksum of the rest."""
+  pickle_size = os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES
   crc = 0
   for start in range(0, pickle_size, _CHUNK_BYTES):
     crc = zlib.crc32(file.read(min(_CHUNK_BYTES, pickle_size - start)), crc)
-  if stored != crc.to_bytes(_CHECKSUM_BYTES):
-    raise ValueError("it is damaged, as its checksum shows")
-  return stored
+  stored = file.read()
+  return stored if stored == crc.to_bytes(_CHECKSUM_BYTES) else None
+
+
+def _require_pickle_alone(file: IO[bytes]) -> None:
+  """Raises unless the file is a whole pickle and no more, as one with no checksum is."""
+  pickles.require_well_formed(file)
+  if file.read(1):
+    raise ValueError("it is damaged or truncated, as its checksum shows")

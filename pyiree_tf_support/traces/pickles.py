@@ -9,6 +9,7 @@ import functools
 import io
 import math
 import pickle
+import pickletools
 from collections.abc import Callable, Mapping
 from typing import IO, Any
 
@@ -169,6 +170,21 @@ class _Unpickler(pickle.Unpickler):
     # Pickle's BUILD instruction sets attributes on any object that the pickle has named. With a
     # fresh partial, a forged one cannot alter a function that others use.
     return functools.partial(_STAND_INS[f"{module}.{name}"])
+
+
+def require_well_formed(file: IO[bytes]) -> None:
+  """Reads through a file's pickle and builds nothing. Use it where no checksum vouches for one.
+
+  The unpickler sets memory aside as the pickle says, so one flipped bit can take all that there is.
+  """
+  file.seek(0)
+  try:
+    for number, (opcode, argument, _) in enumerate(pickletools.genops(file)):
+      # A pickle numbers its objects as they come, and the unpickler's table grows to any number.
+      if opcode.name.endswith("PUT") and int(argument or 0) > number:
+        raise ValueError(f"object {argument} is out of turn")
+  except (ValueError, MemoryError, OverflowError) as error:
+    raise pickle.UnpicklingError("it is damaged or truncated") from error
 
 
 def load(file: io.BufferedReader) -> Any:

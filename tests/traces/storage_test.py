@@ -8,6 +8,7 @@ import pathlib
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import hypothesis
 import ml_dtypes
@@ -312,6 +313,28 @@ def test_any_flipped_bit_is_refused(record, tmp_path):
       with pytest.raises(TraceFormatError):
         Trace.load(tmp_path)
     (tmp_path / name).write_bytes(whole)
+
+
+@pytest.mark.parametrize("checksum", [b"", b"1234"])
+@pytest.mark.parametrize(
+  "content",
+  [
+    pickle.NONE + pickle.LONG_BINPUT + (20_000_000).to_bytes(4, "little"),
+    pickle.NONE + pickle.PUT + b"20000000\n",
+  ],
+)
+def test_damage_is_refused_before_it_takes_memory(echoes, tmp_path, content, checksum):
+  """Unpickled, each of these takes 300 MB, and a larger number takes 60 GB."""
+  echoes(1).serialize(tmp_path)
+  (tmp_path / "metadata.pkl").write_bytes(content + pickle.STOP + checksum)
+  tracemalloc.start()
+  try:
+    with pytest.raises(TraceFormatError, match="metadata.pkl: it is damaged"):
+      Trace.load(tmp_path)
+    _, peak = tracemalloc.get_traced_memory()
+  finally:
+    tracemalloc.stop()
+  assert peak < 10_000_000
 
 
 @pytest.mark.parametrize("name", ["call_0/output_0.pkl", "call_0"])
