@@ -7,6 +7,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from pyiree_tf_support.support import terminal
 from pyiree_tf_support.support.progress import Progress, SampleBar, heartbeat
 
 if TYPE_CHECKING:
@@ -23,9 +24,16 @@ class _StepUnderWay(NamedTuple):
 
 
 class Console(Progress):
-  """Prints results, notes and progress."""
+  """Prints results, notes and progress.
 
-  def __init__(self, as_json: bool) -> None:
+  Attributes:
+    verbose: Whether `--verbose` was given.
+    colour: Whether standard output shows colours, as `terminal.styled` needs to know.
+  """
+
+  def __init__(self, as_json: bool, verbose: bool = False) -> None:
+    self.verbose = verbose
+    self.colour = terminal.has_colour(sys.stdout)
     self._as_json = as_json
     self._out = sys.stdout
     self._err = sys.stderr

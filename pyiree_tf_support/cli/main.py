@@ -31,6 +31,7 @@ _COMMANDS = {
 }
 _EXIT_CODES = "Exit codes: 0 everything matched, 1 a backend failed, 2 bad use."
 _JSON_HELP = "Print the result as JSON."
+_VERBOSE_HELP = "Print all that was found, and not only the answer."
 _PASSED = 0  # The exit code when everything matched.
 _FAILED = 1  # The exit code when a backend failed.
 _BAD_USE = 2  # The exit code when the command could not do its job.
@@ -57,6 +58,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
   version = f"%(prog)s {pyiree_tf_support.__version__}"
   parser.add_argument("--version", action="version", version=version)
   parser.add_argument("--json", action="store_true", help=_JSON_HELP)
+  parser.add_argument("--verbose", action="store_true", help=_VERBOSE_HELP)
   options = _add_commands(parser, chosen=_command_in(words))
   arguments, unparsed = parser.parse_known_args(_with_values_joined(words, options))
   if not unparsed:
@@ -94,6 +96,9 @@ def _add_commands(parser: _Parser, chosen: str | None) -> Mapping[str, argparse.
       command.add_argument(
         "--json", action="store_true", default=argparse.SUPPRESS, help=_JSON_HELP
       )
+      command.add_argument(
+        "--verbose", action="store_true", default=argparse.SUPPRESS, help=_VERBOSE_HELP
+      )
       command.set_defaults(run=module.run)
       options = command._option_string_actions
   return options
@@ -125,7 +130,7 @@ def _with_underscores(word: str) -> str:
 
 def main(words: Sequence[str]) -> int:
   """Runs one command line, and returns its exit code."""
-  with Console(as_json="--json" in words) as console:
+  with Console(as_json="--json" in words, verbose="--verbose" in words) as console:
     try:
       arguments = _parse(words)
       # What a model prints must not end up inside the result.

@@ -4,7 +4,9 @@ import dataclasses
 from typing import Any
 
 from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.reports.answer import Answer
 from pyiree_tf_support.support.errors import Stage, Status
+from pyiree_tf_support.support.facts import Fact
 
 
 @dataclasses.dataclass
@@ -41,6 +43,8 @@ class Outcome:
     classes: By output, the `rows` of its classes, worst first, and the `confusions` that it adds.
     steps: After a validation by a loop, each output's figures by the call's number in a sample.
     methods: After a check of several methods, the outcome of each.
+    answer: After a validation, all of this in brief, and in its user's words.
+    facts: What that answer is made from: the ruling or the failure. They are not stored.
   """
 
   backend_id: str
@@ -73,6 +77,18 @@ class Outcome:
   intervals: dict[str, dict[str, dict[str, Any]]] = dataclasses.field(default_factory=dict)
   classes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
   steps: dict[str, list[dict[str, float]]] = dataclasses.field(default_factory=dict)
+  answer: Answer | None = None
+  facts: list[Fact] = dataclasses.field(default_factory=list, compare=False)
+
+  @property
+  def runtime(self) -> str | None:
+    """After a validation, the name of the runtime that it ran on, such as `cpu`."""
+    return self.vouches_for.get("runtime") if self.vouches_for else None
+
+  @property
+  def file(self) -> str:
+    """The name of the file that was validated, or of the backend that compiled one."""
+    return self.backend_id.removesuffix(f"@{self.runtime}")
 
   def __bool__(self) -> bool:
     excused = self.known_failure is not None or self.accepted

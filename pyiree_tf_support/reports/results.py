@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pyiree_tf_support.diagnosis.result import BackendPart, Diagnosis, Scope, Verdict, Weights
+from pyiree_tf_support.reports.answer import Answer, Severity
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.support import folders
@@ -27,7 +28,7 @@ _ENUM_FIELDS: dict[str, type[enum.StrEnum]] = {
   "at_fault": BackendPart,
 }
 
-_Stored = TypeVar("_Stored", Report, Outcome, Diagnosis)
+_Stored = TypeVar("_Stored", Report, Outcome, Diagnosis, Answer)
 
 
 class ResultFormatError(ValueError):
@@ -99,6 +100,9 @@ def _outcome(fields: dict[str, Any]) -> Outcome:
         values[name] = float(value)
   if fields["diagnosis"]:
     outcome.diagnosis = _diagnosis(fields["diagnosis"])
+  if stored := fields.get("answer"):
+    severity = _member_or_text(Severity, stored["severity"])
+    outcome.answer = _construct(Answer, {**stored, "severity": severity})
   return outcome
 
 

@@ -11,6 +11,7 @@ from pyiree_tf_support.engine.validation import merged_methods
 from pyiree_tf_support.engine.validation.feeder import Feed
 from pyiree_tf_support.engine.validation.recorder import Recorder
 from pyiree_tf_support.engine.validation.request import Request
+from pyiree_tf_support.reports.answer import answer_of
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.support.errors import UsageError
@@ -71,6 +72,8 @@ class WholeValidation:
       report = self._run(recorder)
       if recorder.methods_ended == max(len(self._request.methods), 1):
         report.notes.append(sentences.sentence(recorder.save()))
+    for outcome in report.values():
+      outcome.answer = answer_of(outcome)
     return report
 
   def _run(self, recorder: Recorder | None) -> Report:
