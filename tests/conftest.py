@@ -6,6 +6,8 @@ from absl import flags
 
 import pyiree_tf_support.support.flags  # noqa: F401
 from pyiree_tf_support.backends.workers import parsing_worker
+from pyiree_tf_support.engine.validation.whole_validation import WholeValidation
+from tests import screens
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +17,21 @@ def artifacts(tmp_path_factory):
   before, flag.value = flag.value, str(folder)
   yield folder
   flag.value = before
+
+
+@pytest.fixture(autouse=True, scope="session")
+def every_summary_fits():
+  """Holds each validation that any test runs to the limits of its summary."""
+  run = WholeValidation.run
+
+  def run_and_check(self):
+    report = run(self)
+    screens.check_report(report)
+    return report
+
+  with pytest.MonkeyPatch.context() as patch:
+    patch.setattr(WholeValidation, "run", run_and_check)
+    yield
 
 
 @pytest.fixture(autouse=True, scope="session")

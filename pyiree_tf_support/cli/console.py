@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 JSON_VERSION = 1
 # How often a slow step is named again. Sooner fills a log, and later looks like a hang.
 HEARTBEAT_SECONDS = 15.0
+_USUAL_COLUMNS = 80  # For a terminal that does not say how wide it is.
 
 
 class _StepUnderWay(NamedTuple):
@@ -39,6 +40,7 @@ class Console(Progress):
     self._err = sys.stderr
     self._notes: list[str] = []
     self._step: _StepUnderWay | None = None
+    self._shown_columns = 0  # Those of the progress that is on the terminal now.
     self._exits = contextlib.ExitStack()
 
   def __enter__(self) -> Self:
@@ -53,6 +55,7 @@ class Console(Progress):
     return self
 
   def __exit__(self, *_: object) -> None:
+    self._end_step()
     self._exits.close()
 
   def _repeat_slow_step(self) -> None:
@@ -62,16 +65,39 @@ class Console(Progress):
       return
     seconds = time.monotonic() - step.start
     if seconds >= HEARTBEAT_SECONDS:
-      self._say(f"{step.name}, {seconds:.0f} s so far")
+      self._show(f"{step.name}, {seconds:.0f} s so far")
 
   def _say(self, line: str) -> None:
     print(line, file=self._err, flush=True)
+
+  def _show(self, progress: str) -> None:
+    """Prints progress. On a terminal it takes the place of the last, and does not stay."""
+    line = terminal.harmless(progress)
+    if not self._err.isatty():
+      self._say(line)
+      return
+    columns = os.get_terminal_size(self._err.fileno()).columns or _USUAL_COLUMNS
+    line = terminal.shortened(line, max(columns - 1, len("...")))  # A full line would wrap.
+    self._wipe()
+    self._shown_columns = terminal.width(line)
+    print(line, end="", file=self._err, flush=True)
+
+  def _wipe(self) -> None:
+    if self._shown_columns:
+      print("\r" + " " * self._shown_columns, end="\r", file=self._err, flush=True)
+      self._shown_columns = 0
+
+  def _end_step(self) -> None:
+    self._step = None
+    self._wipe()
 
   def begin(self, step: str, announce: bool = True) -> None:
     """Names the work that begins now, and does so again for as long as it drags on."""
     self._step = _StepUnderWay(step, time.monotonic())
     if announce:
-      self._say(f"{step}...")
+      self._show(f"{step}...")
+    else:
+      self._wipe()
 
   def loading(self, step: str) -> None:
     """Like `begin`, but only on a terminal, so that a log of bad use has just the error's line."""
@@ -84,18 +110,22 @@ class Console(Progress):
       self._notes.append(note)
 
   def counting(self, total: int | None) -> SampleBar:
+    self._wipe()
     # A terminal shows a bar, and a log gets the heartbeat.
     self._step = None if self._err.isatty() else _StepUnderWay("Validating", time.monotonic())
     return super().counting(total)
 
   def result(self, message: str, fields: dict[str, Any]) -> None:
     """Prints the message, or under `--json` the fields, with the notes so far."""
-    self._step = None
     if self._as_json:
       notes = [*fields.get("notes", ()), *self._notes]
       message = json.dumps({"format_version": JSON_VERSION, **fields, "notes": notes})
     elif self._notes:
-      message += "\n\n" + "\n".join(f"Note: {note}" for note in self._notes)
+      message += "\n\n" + "\n".join(f"Note: {_harmless(note)}" for note in self._notes)
+    self._print(message)
+
+  def _print(self, message: str) -> None:
+    self._end_step()
     # A character that the stream cannot encode is printed as an escape.
     encoding = self._out.encoding or "utf-8"
     print(message.encode(encoding, "backslashreplace").decode(encoding), file=self._out, flush=True)
@@ -108,24 +138,33 @@ class Console(Progress):
     """
     # These load numpy, which must wait until `main.run` has set the process up.
     from pyiree_tf_support.reports import results
-    from pyiree_tf_support.reports.report import format_timings, has_timings
-    from pyiree_tf_support.values.text import count
+    from pyiree_tf_support.reports.report import in_full
 
-    paragraphs = [str(report)]
-    compared = max((outcome.values_compared or 0 for outcome in report.values()), default=0)
-    if report and compared:
-      paragraphs.append(f"Compared {count(compared, 'value')}.")
-    if has_timings(report):
-      paragraphs.append(format_timings(report))
-    if report and names_artifacts:
-      paragraphs.append(f"Traces and logs: {report.artifacts_dir}")
-    self.result("\n\n".join(paragraphs), results.to_json(report))
+    self.result(in_full(report, names_artifacts), results.to_json(report))
+    return bool(report)
+
+  def validation(self, report: "Report", lines_elsewhere: int = 0) -> bool:
+    """Prints a validation's summary, with the details under `--verbose`. Returns if it passed."""
+    from pyiree_tf_support.reports import results
+    from pyiree_tf_support.reports.report import DETAILS, in_full
+    from pyiree_tf_support.reports.summary import Summary
+
+    if self.verbose or self._as_json:
+      summary = Summary(report, self.colour, is_followed=True).text()
+      details = in_full(report, names_artifacts=True)
+      self.result(f"{summary}\n\n{DETAILS}\n\n{details}", results.to_json(report))
+    else:
+      self._print(Summary(report, self.colour, self._notes, lines_elsewhere).text())
     return bool(report)
 
   def error(self, message: str) -> None:
     """Prints why the command could not do its job, on one line."""
-    self._step = None
+    self._end_step()
     line = " ".join(message.splitlines())
-    self._say(f"pyiree-tf: {line}")
+    self._say(f"pyiree-tf: {_harmless(line)}")
     if self._as_json:
       print(json.dumps({"format_version": JSON_VERSION, "error": line}), file=self._out)
+
+
+def _harmless(text: str) -> str:
+  return terminal.harmless(text, keep="\n\t")

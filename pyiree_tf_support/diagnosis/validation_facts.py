@@ -394,9 +394,10 @@ class PassedBadlyCalibrated(Fact):
 
 
 class PassedUnconfirmed(Fact):
-  """A target passes, and its weights are not confirmed."""
+  """A target passes, and its weights are not confirmed. `reason` is the diagnosis's own."""
 
   target: str
+  reason: str | None = None
 
 
 class PassedUnexamined(Fact):

@@ -51,6 +51,7 @@ def add(outcome: Outcome, programs: Iterable[Program]) -> list[RuntimeInDoubt]:
       line = "\n  ".join(sentences.lines_of([note]))  # It may have lines of code.
       if line not in outcome.notes:
         outcome.notes.append(line)
+        outcome.facts.append(note)
     if remarks.figures:
       outcome.runtime_figures.append(dict(remarks.figures))
     if remarks.doubt:

@@ -4,7 +4,9 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
 from pyiree_tf_support.reports import class_tables, metrics_table
+from pyiree_tf_support.reports.answer import with_full_stop
 from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.summary import Summary
 from pyiree_tf_support.reports.text import (
   detour_note,
   explanation,
@@ -13,6 +15,12 @@ from pyiree_tf_support.reports.text import (
   table,
   where_it_ran,
 )
+from pyiree_tf_support.support import terminal
+from pyiree_tf_support.support.errors import Status
+from pyiree_tf_support.support.facts import Fact
+from pyiree_tf_support.values.text import count
+
+DETAILS = "The details:"  # It parts the summary of a validation from the full report.
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -33,6 +41,7 @@ class Report(Mapping[str, Outcome]):
     artifacts_root: The run's `--artifacts_dir`. `artifacts_dir` is the module's folder in it.
     methods: The methods of the model that were called.
     reference_kind: For a validation: `model`, `file`, `outputs`, `function` or `labels`.
+    facts: The fact behind each of a validation's warnings and notes. They are not stored.
   """
 
   test: str
@@ -55,6 +64,20 @@ class Report(Mapping[str, Outcome]):
   artifacts_root: str | None = None
   methods: list[str] = dataclasses.field(default_factory=list)
   reference_kind: str | None = None
+  facts: dict[str, Fact] = dataclasses.field(default_factory=dict)
+
+  def summary(self, colour: bool = False) -> str:
+    """Returns a validation's answer, why, and what to do, as `pyiree-tf validate` prints them.
+
+    A pass takes at most 8 lines, and a failure of one file 24. `str(report)` has all the details.
+    """
+    return Summary(self, colour).text()
+
+  def troubles(self) -> list[str]:
+    """Returns what fails the test and is no target's doing: each problem, and the reference."""
+    if self.reference:
+      return list(self.problems)
+    return [*self.problems, with_full_stop(f"The reference's error: {self.reference.summary}")]
 
   def __getitem__(self, backend_id: str) -> Outcome:
     return self.outcomes[backend_id]
@@ -82,7 +105,10 @@ class ComparisonError(AssertionError):
   def __init__(self, report: Report) -> None:
     super().__init__(report)
     self.report = report
-    self.args = (str(report),)
+    message = str(report)
+    if report.reference_kind:  # It is a validation, whose answer comes first.
+      message = f"{Summary(report, is_followed=True).text()}\n\n{DETAILS}\n\n{message}"
+    self.args = (message,)
 
   def __reduce__(self) -> tuple[type, tuple[Report]]:
     return type(self), (self.report,)
@@ -108,6 +134,23 @@ def format_report(report: Report) -> str:
   return "\n\n".join(block for block in blocks if block)
 
 
+def in_full(report: Report, names_artifacts: bool) -> str:
+  """Returns all that a command has to say, with any control character as an escape.
+
+  Args:
+    names_artifacts: Whether a pass says where its files are. A failure's own text does.
+  """
+  paragraphs = [str(report)]
+  compared = max((outcome.values_compared or 0 for outcome in report.values()), default=0)
+  if report and compared:
+    paragraphs.append(f"Compared {count(compared, 'value')}.")
+  if has_timings(report):
+    paragraphs.append(format_timings(report))
+  if report and names_artifacts:
+    paragraphs.append(f"Traces and logs: {report.artifacts_dir}")
+  return terminal.harmless("\n\n".join(paragraphs), keep="\n\t")
+
+
 def _needs_explaining(outcome: Outcome) -> bool:
   """Whether to print an outcome's details: it fails, is accepted, or shows a loss or a change."""
   has_more_to_tell = outcome.accepted or _is_lossy(outcome) or bool(outcome.changes)
@@ -126,13 +169,18 @@ def _other_method_failures(outcomes: Sequence[Outcome]) -> list[Outcome]:
 
 def _what_it_vouches_for(outcomes: Sequence[Outcome]) -> list[str]:
   """Returns a line on each runtime and machine of a validation, with the outcomes that share it."""
-  ids_by_place: dict[str, list[str]] = {}
+  ids_by_line: dict[tuple[str, bool], list[str]] = {}
   for outcome in outcomes:
     if place := where_it_ran(outcome):
-      ids_by_place.setdefault(place, []).append(outcome.backend_id)
-  return [
-    f"The result of {', '.join(ids)} holds for {place}" for place, ids in ids_by_place.items()
-  ]
+      has_a_result = bool(outcome.metrics) or outcome.status == Status.MATCH
+      ids_by_line.setdefault((place, has_a_result), []).append(outcome.backend_id)
+  lines = []
+  for (place, has_a_result), ids in ids_by_line.items():
+    if has_a_result:
+      lines.append(f"The result of {', '.join(ids)} holds for {place}")
+    else:
+      lines.append(f"{', '.join(ids)} gave no result on {place}")
+  return lines
 
 
 def _notes(report: Report, shown: Sequence[Outcome]) -> list[str]:
@@ -176,9 +224,9 @@ def format_metrics(report: Report) -> list[str]:
 def metrics_heading(report: Report) -> str:
   """Returns the line that says what a validation was measured on."""
   outputs = [figures for outcome in report.values() for figures in outcome.metrics.values()]
-  count = max(figures["samples"] for figures in outputs)
-  samples = "sample" if count == 1 else "samples"
-  return f"Against {report.module}, on {count:,} {samples} of {report.dataset}"
+  number = max(figures["samples"] for figures in outputs)
+  samples = "sample" if number == 1 else "samples"
+  return f"Against {report.module}, on {number:,} {samples} of {report.dataset}"
 
 
 def has_timings(report: Report) -> bool:

@@ -2,6 +2,7 @@
 
 import enum
 import os
+import re
 import unicodedata
 from typing import IO
 
@@ -9,6 +10,7 @@ from typing import IO
 _HARMFUL_CATEGORIES = ("Cc", "Cs", "Zl", "Zp")
 # These turn the direction of the text after them, and so can make it read as something else.
 _DIRECTION_CLASSES = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
+_UNBROKEN = re.compile(r"--require \S+=\S+|'[^']*'\S*|\S+")
 
 
 class Style(enum.StrEnum):
@@ -50,3 +52,34 @@ def _escaped(character: str) -> str:
 def width(text: str) -> int:
   """Returns the columns that a line takes. A Chinese character, for one, takes two."""
   return len(text) + sum(unicodedata.east_asian_width(each) in ("W", "F") for each in text)
+
+
+def shortened(name: str, columns: int) -> str:
+  """Returns a name in at most so many columns, with dots for its middle if it is longer."""
+  if width(name) <= columns:
+    return name
+  kept = columns - len("...")
+  while True:
+    start = kept // 3  # The end tells names apart more often.
+    short = f"{name[:start]}...{name[len(name) - kept + start :]}"
+    if width(short) <= columns:
+      return short
+    kept -= 1
+
+
+def wrapped(text: str, columns: int, first: str = "", indent: str = "") -> list[str]:
+  """Returns harmless lines of at most so many columns, which start with `first` and then `indent`.
+
+  What a reader may paste stays on one line: a requirement, and whatever is in single quotes.
+  """
+  room = columns - max(len(first), len(indent))
+  words: list[str] = []
+  for word in _UNBROKEN.findall(harmless(text)):
+    words += [word] if width(word) <= room else word.split()
+  lines: list[str] = []
+  for word in (shortened(each, room) for each in words):
+    if lines and width(f"{lines[-1]} {word}") <= columns:
+      lines[-1] += f" {word}"
+    else:
+      lines.append(f"{indent if lines else first}{word}")
+  return lines

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import uuid
 import weakref
@@ -120,9 +121,13 @@ class WorkerInstance:
     timeout = max(settings.run_timeout, min(settings.compile_timeout, START_TIMEOUT))
     log = self._log_path("load")
     path = self._worker.path_for(file, timeout, log)
-    self._worker.request(
-      "load", self._key, path, options, timeout=timeout, stage=Stage.RUN, log=log
-    )
+    try:
+      self._worker.request(
+        "load", self._key, path, options, timeout=timeout, stage=Stage.RUN, log=log
+      )
+    except BackendError as error:
+      error.failure = dataclasses.replace(error.failure, reached_program=False)
+      raise
 
   def prepare(self, function: str, inputs: Arrays) -> float:
     """Has the runtime compile for these shapes if it must, and returns the seconds that took."""

@@ -197,7 +197,7 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
       report = validation.run(settings)
     except KeyboardInterrupt as interruption:
       if hasattr(interruption, "report"):  # The figures so far.
-        console.report(interruption.report)
+        console.validation(interruption.report)
       raise
     if arguments.write_test:
       from pyiree_tf_support.testing import written_validation
@@ -205,4 +205,5 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
       given_flags = options.given_flags(arguments)
       written_validation.write(arguments.write_test, files, validation.request, given_flags)
       console.note(f"The same validation as a test: {arguments.write_test}")
-  return console.report(report, names_artifacts=True)
+  # The log has said where the page is.
+  return console.validation(report, lines_elsewhere=1 if settings.report else 0)

@@ -38,6 +38,7 @@ def record(outcome: Outcome, grounds: Grounds, remarks: Sequence[Fact] = ()) -> 
   outcome.summary = sentences.sentence(why)
   ruling = facts.Ruling(outcome.backend_id, outcome.status, why, tuple(remarks))
   outcome.details = sentences.lines_of([ruling])
+  outcome.facts.append(ruling)
   if grounds.diagnosis:
     diagnosis = dataclasses.replace(grounds.diagnosis, weights=grounds.weights)
     outcome.diagnosis = sentences.explained(diagnosis)

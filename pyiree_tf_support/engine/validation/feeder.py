@@ -136,7 +136,7 @@ class Feeder:
       given_labels = part.labels
       # Labels that were given apart from the data set replace its own.
       if data.labels is not None:
-        given_labels = _labels_from(data.labels, start, count)
+        given_labels = _labels_from(data.labels, start, count, self.labels.may_be_classes)
       if count:
         yield Samples(
           arrays,
@@ -236,13 +236,15 @@ class Feeder:
     return array
 
 
-def _labels_from(all_labels: np.ndarray, start: int, count: int) -> np.ndarray:
+def _labels_from(
+  all_labels: np.ndarray, start: int, count: int, may_be_classes: bool
+) -> np.ndarray:
   """Returns the labels of `count` samples from index `start` on, or raises if there are too few."""
   found = all_labels[start : start + count]
   if len(found) < count:
+    slip = ", and not one for each class" if may_be_classes else ""
     raise UsageError(
-      f"There are more samples than the {len(all_labels)} labels. Give one for each sample, and "
-      "not one for each class."
+      f"There are more samples than the {len(all_labels)} labels. Give one for each sample{slip}."
     )
   return found
 

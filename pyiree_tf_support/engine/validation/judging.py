@@ -5,14 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pyiree_tf_support.diagnosis import reference_facts, runtime_facts, task_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
-from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, Weights
+from pyiree_tf_support.diagnosis.result import Diagnosis, PassingTolerance, Verdict, Weights
 from pyiree_tf_support.diagnosis.validation_facts import Basis
 from pyiree_tf_support.engine import runtime_remarks
 from pyiree_tf_support.engine.call_results import CallResult
-from pyiree_tf_support.engine.pass_rule import decision, identity, rule
+from pyiree_tf_support.engine.pass_rule import decision, identity, requirements, rule
 from pyiree_tf_support.engine.pass_rule.rule import Grounds
 from pyiree_tf_support.engine.validation import examining, half_samples, outcomes, runtime_check
 from pyiree_tf_support.engine.validation.calls import Call
+from pyiree_tf_support.engine.validation.notes import worded_for
 from pyiree_tf_support.engine.validation.runtime_check import RuntimeFinding
 from pyiree_tf_support.engine.validation.scoring import Score, Stop
 from pyiree_tf_support.engine.validation.stream import Stream
@@ -62,12 +63,12 @@ class Judge:
       elif score.delegate_failure:
         outcomes.record_delegate_failure(outcome, score.delegate_failure)
       elif outcome.status in (Status.MATCH, Status.MISMATCH):
-        report.warnings += sentences.lines_of(self._decide(outcome, score, saved))
+        report.warnings += worded_for(report, self._decide(outcome, score, saved))
         judged_ids.append(target_id)
       else:  # It failed only when its worst samples were run again.
         outcome.details += sentences.lines_of(saved)
       report.warnings += self._excuse_if_known(outcome, score, report.methods[0])
-    report.notes += [sentences.sentence(note) for note in self._notes(report, judged_ids)]
+    report.notes += worded_for(report, self._notes(report, judged_ids))
     if any(each.status == Status.MATCH and not each.values_compared for each in report.values()):
       report.problems.append(sentences.sentence(facts.EveryOutputEmpty()))
 
@@ -94,7 +95,7 @@ class Judge:
     if may_round_apart and not grounds.is_wrong and rule.objections(grounds):
       are_right = of_runtime.kernels_are_right and self._right_kernels_give_the_worst(score)
       grounds = dataclasses.replace(grounds, own_kernels_are_right=are_right)
-    decision.record(outcome, grounds, [*remarks, *saved])
+    decision.record(outcome, _without_idle_tolerance(grounds), [*remarks, *saved])
     if outcome.status != Status.MATCH:
       return []
     caveats = outcomes.caveats(outcome.backend_id, grounds)
@@ -207,6 +208,15 @@ class Judge:
     return notes
 
 
+def _without_idle_tolerance(grounds: Grounds) -> Grounds:
+  """Drops the advice to raise the tolerance, unless the user's own tolerance is what was missed."""
+  missed = [each.metric for each in requirements.unmet(grounds.requirements, grounds.metrics)]
+  if not grounds.diagnosis or "samples_out_of_tolerance" in missed:
+    return grounds
+  kept = tuple(each for each in grounds.diagnosis.facts if not isinstance(each, PassingTolerance))
+  return dataclasses.replace(grounds, diagnosis=dataclasses.replace(grounds.diagnosis, facts=kept))
+
+
 def _without_a_reference(score: Score, call: Call) -> Outcome:
   """Returns the outcome of a file that `cpu` cannot run, once it was given the same call."""
   target = score.target
@@ -217,7 +227,8 @@ def _without_a_reference(score: Score, call: Call) -> Outcome:
     return outcome
   why = runtime_facts.CpuCannotRunIt(call.span, score.stop.failure if score.stop else None)
   outcome.summary = sentences.sentence(why)
-  outcome.details = sentences.lines_of([runtime_facts.LeftWithoutAReference(target.id, why)])
+  outcome.facts.append(runtime_facts.LeftWithoutAReference(target.id, why))
+  outcome.details = sentences.lines_of(outcome.facts)
   if not score.stop:
     doubts = runtime_remarks.add(outcome, target.programs())
     outcome.notes += sentences.lines_of(doubts)

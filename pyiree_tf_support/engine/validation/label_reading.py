@@ -40,6 +40,12 @@ class LabelReader:
     """Whether each is a sample's class, so that an output with no task may use them."""
     return all(name in kinds.LABELLED_BY_CLASS for name in self.takers)
 
+  @property
+  def may_be_classes(self) -> bool:
+    """The same before any are read: no task was given, or one whose labels are classes."""
+    names = [choice.name for choice in self._choices]
+    return not names or any(name in kinds.LABELLED_BY_CLASS for name in names)
+
   def rows(self, given: npt.ArrayLike | None, count: int) -> np.ndarray | None:
     """Returns the labels of `count` samples, or None if nothing can use them and none must."""
     if given is None:

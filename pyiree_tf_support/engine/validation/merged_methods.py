@@ -9,6 +9,7 @@ from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words import sentences
+from pyiree_tf_support.reports.words.brief import answers
 from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.support.facts import Statement
 
@@ -64,6 +65,7 @@ def _merged_outcome(by_method: Mapping[str, Outcome]) -> Outcome:
     classes=_by_method_and_output(methods, lambda outcome: outcome.classes),
     notes=list(dict.fromkeys(note for outcome in given for note in outcome.notes)),
     methods=methods,
+    answer=answers.of_methods(gravest, methods),
   )
 
 

@@ -149,6 +149,7 @@ def record_failure(outcome: Outcome, stop: Stop) -> None:
   _fail(outcome, stop.failure)
   failed = facts.FailedOnSamples(outcome.backend_id, stop.call.span, stop.failure)
   outcome.details = sentences.lines_of([failed])
+  outcome.facts.append(failed)
   if isinstance(stop.failure, LinkFailure):  # Nothing in the file explains that.
     outcome.diagnosis = None
   # Such a verdict means that the call ran when it was repeated, so it does not explain the
@@ -161,7 +162,9 @@ def record_failure(outcome: Outcome, stop: Stop) -> None:
 def record_delegate_failure(outcome: Outcome, failure: Failure) -> None:
   """Records that a target ran only without its delegate."""
   _fail(outcome, failure)
-  outcome.details = sentences.lines_of([facts.FailedWithDelegate(outcome.backend_id, failure)])
+  failed = facts.FailedWithDelegate(outcome.backend_id, failure)
+  outcome.details = sentences.lines_of([failed])
+  outcome.facts.append(failed)
 
 
 def _fail(outcome: Outcome, failure: Failure) -> None:
@@ -179,7 +182,7 @@ def caveats(target_id: str, grounds: Grounds) -> list[Fact]:
   if grounds.verdict == Verdict.CALIBRATION:
     return [facts.PassedBadlyCalibrated(target_id)]
   if grounds.weights_are_in_doubt and grounds.verdict != Verdict.ROUNDING:
-    return [facts.PassedUnconfirmed(target_id)]
+    return [facts.PassedUnconfirmed(target_id, diagnosis.reason if diagnosis else None)]
   if diagnosis and grounds.verdict == Verdict.UNDETERMINED:
     if any(isinstance(why, TwinIsNotReference) for why in diagnosis.reasons):
       return [facts.PassedUnexplained(target_id, diagnosis.reason)]

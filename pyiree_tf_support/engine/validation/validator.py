@@ -13,6 +13,7 @@ from pyiree_tf_support.engine.validation.examining import ExaminedSamples
 from pyiree_tf_support.engine.validation.feeder import Feed, Feeder
 from pyiree_tf_support.engine.validation.judging import Excuse, Judge
 from pyiree_tf_support.engine.validation.label_scoring import LabelScore
+from pyiree_tf_support.engine.validation.notes import worded_for
 from pyiree_tf_support.engine.validation.recorder import Recorder
 from pyiree_tf_support.engine.validation.reference import Reference
 from pyiree_tf_support.engine.validation.request import RETRAINED_NEEDS_LABELS, Request
@@ -22,6 +23,7 @@ from pyiree_tf_support.engine.validation.target import ValidationTarget
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words import sentences
+from pyiree_tf_support.reports.words.brief import answers
 from pyiree_tf_support.support.errors import Status, UsageError
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.values import own_metrics
@@ -56,7 +58,9 @@ def validate(
   validator = Validator(
     name, reference, targets, request=request, feeder=feeder, feed=feed, progress=progress
   )
-  return validator.run()
+  report = validator.run()
+  answers.add_to(report)
+  return report
 
 
 class Validator:
@@ -194,6 +198,7 @@ class Validator:
     report = self._blank_report(Status.INCONCLUSIVE, unjudged)
     report.problems.append(sentences.sentence(facts.ValidationCutShort()))
     self._add_figures(report)
+    answers.add_to(report)
     return report
 
   def _blank_report(self, status: Status, summary: str) -> Report:
@@ -212,8 +217,8 @@ class Validator:
     """Adds the notes that were gathered. Those that are warnings go among the warnings."""
     warnings = [note for note in self._notes if isinstance(note, MetadataWarning)]
     notes = [note for note in self._notes if note not in warnings]
-    report.notes = [sentences.sentence(note) for note in notes] + report.notes
-    report.warnings += [sentences.sentence(warning) for warning in warnings]
+    report.notes = worded_for(report, notes) + report.notes
+    report.warnings += worded_for(report, warnings)
 
   def _gather_last_notes(self) -> None:
     """Notes labels that went unused, and what there is to tell of tasks and requirements."""
@@ -234,13 +239,13 @@ class Validator:
     for score in self._scores:
       outcome = report[score.target.id]
       outcomes.add_figures(outcome, score)
-      report.warnings += sentences.lines_of(outcomes.warnings(outcome, score))
+      report.warnings += worded_for(report, outcomes.warnings(outcome, score))
     batch_failure = self._stream.reference_batch_failure
     if batch_failure and report.reference:
       alone = facts.GivenSingleSamples(self._reference.name, batch_failure)
-      report.warnings.append(sentences.sentence(alone))
+      report.warnings += worded_for(report, [alone])
     if self._request.is_made_up:
-      report.warnings.append(sentences.sentence(facts.NoDataSetGiven()))
+      report.warnings += worded_for(report, [facts.NoDataSetGiven()])
     report.warnings = list(dict.fromkeys(report.warnings))
 
 

@@ -9,11 +9,11 @@ from pyiree_tf_support.engine import reruns
 from pyiree_tf_support.engine.report_store import ReportStore, Test
 from pyiree_tf_support.engine.validation import merged_methods
 from pyiree_tf_support.engine.validation.feeder import Feed
+from pyiree_tf_support.engine.validation.notes import worded_for
 from pyiree_tf_support.engine.validation.recorder import Recorder
 from pyiree_tf_support.engine.validation.request import Request
-from pyiree_tf_support.reports.answer import answer_of
 from pyiree_tf_support.reports.report import Report
-from pyiree_tf_support.reports.words import sentences
+from pyiree_tf_support.reports.words.brief import answers
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import structure
@@ -71,9 +71,9 @@ class WholeValidation:
     with contextlib.closing(Recorder(self._request)) as recorder:
       report = self._run(recorder)
       if recorder.methods_ended == max(len(self._request.methods), 1):
-        report.notes.append(sentences.sentence(recorder.save()))
-    for outcome in report.values():
-      outcome.answer = answer_of(outcome)
+        recorded = recorder.save()
+        report.notes += worded_for(report, [recorded])
+        answers.add_note(report, recorded)
     return report
 
   def _run(self, recorder: Recorder | None) -> Report:
@@ -81,6 +81,7 @@ class WholeValidation:
       return self._run_each(recorder)
     validation = self._of_method(self._request, self._test, recorder)
     report = validation.run()
+    answers.add_to(report)
     self.builder = validation.builder
     return report
 
@@ -104,6 +105,7 @@ class WholeValidation:
     for name, validation in validations.items():
       try:
         reports[name] = validation.run()
+        answers.add_to(reports[name])
       except UsageError as error:
         raise UsageError(f"For {name}: {error}") from error
     # Always the first, so that a rerun's result takes the place of this one.

@@ -55,7 +55,7 @@ _SLIPS = {
     "Did the calibration data have samples of the lost class, scaled as these are?"
   ),
 }
-_SCHEMES = {
+SCHEMES = {
   "int8": "Keep these ops in float, with the ops that use them",
   "dynamic_range": "Use int8 weights, and quantise nothing else (dynamic range)",
   "float16": "Use float16 weights",
@@ -105,6 +105,11 @@ def _misfit(misfit: RangeMisfit) -> str:
     subject = f"the result of {op_words(misfit.place)}"
   else:
     subject = repr(misfit.input_name)
+  return misfit_words(misfit, subject)
+
+
+def misfit_words(misfit: RangeMisfit, subject: str) -> str:
+  """Returns the same sentence, given the words for the tensor."""
   stored, needed = _span(misfit.stored), _span(misfit.needed)
   ranges = f"The file expects {subject} in {stored}, and the samples lie in {needed}"
   if misfit.clipped >= _FEWEST_CLIPPED:
@@ -205,7 +210,7 @@ def _costly_op(op: CostlyOp) -> Iterator[str]:
 
 @words_for.register
 def _advice(fact: ConversionAdvice) -> Iterator[str]:
-  yield f"{_SCHEMES[fact.scheme]}:"
+  yield f"{SCHEMES[fact.scheme]}:"
   for line in fact.code.splitlines():
     yield f"  {line}"
   if fact.advised_snr_db is None:
@@ -224,7 +229,7 @@ def _advised_file(fact: AdvisedFile) -> Iterator[str]:
 
 @words_for.register
 def _untried_advice(fact: UntriedAdvice) -> Iterator[str]:
-  yield f"{_SCHEMES[fact.scheme]}{':' if fact.in_float else '.'}"
+  yield f"{SCHEMES[fact.scheme]}{':' if fact.in_float else '.'}"
   for name in fact.in_float:
     yield f"  {name!r}"
   why = "For a file with variables" if fact.has_variables else "With no source to convert"

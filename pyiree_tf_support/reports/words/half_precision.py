@@ -37,13 +37,17 @@ def _spoiled(fact: SpoiledByRange) -> Iterator[str]:
   what = fact.what
   kind = "An overflow" if what.is_too_large else "An underflow"
   yield f"{kind} in half precision, first at {placed_words(fact.op)}"
-  yield f"  {_value(what)}"
+  yield f"  {value_words(what)}"
   if fact.is_simulated:
     yield "  That is from simulating float16: this runtime hides the op, or keeps it in float32."
-  yield f"  {_remedy(what)}. Or {_IN_FLOAT32}."
+  yield f"  {remedies(what)}"
 
 
-def _value(what: OutOfRange) -> str:
+def remedies(what: OutOfRange) -> str:
+  return f"{_remedy(what)}. Or {_IN_FLOAT32}."
+
+
+def value_words(what: OutOfRange) -> str:
   if what.value is None:
     return "It gives NaN or an infinity, so a value inside it seems to pass float16's 65504."
   if what.is_too_large:

@@ -205,7 +205,7 @@ def _advice_on_floors(fact: facts.BelowAFloor) -> str:
 
 @words_for.register
 def _below_float32_floor(fact: facts.BelowFloat32Floor) -> Iterator[str]:
-  yield f"it is below the floor for float32: {_missed_limit(fact.missed)}"
+  yield f"it is below the floor for float32: {missed_limit(fact.missed)}"
 
 
 @advice_on.register
@@ -221,7 +221,7 @@ def _advice_on_float32(fact: facts.BelowFloat32Floor) -> str:
 def _few_samples_far_off(fact: facts.FewSamplesFarOff) -> Iterator[str]:
   yield (
     f"it differs in only {fact.differing:,} of {fact.samples:,} samples, but those take it below "
-    f"the floor for float32: {_missed_limit(fact.missed)}"
+    f"the floor for float32: {missed_limit(fact.missed)}"
   )
 
 
@@ -237,7 +237,7 @@ def _advice_on_few_samples(fact: facts.FewSamplesFarOff) -> str:
 def _drifts_apart(fact: facts.DriftsApart) -> Iterator[str]:
   yield (
     f"it agrees on the first {fact.agreeing:,} samples, and then drifts below the floor for "
-    f"float32: {_missed_limit(fact.missed)}"
+    f"float32: {missed_limit(fact.missed)}"
   )
 
 
@@ -261,7 +261,7 @@ def _offset_hides_a_loss(fact: facts.OffsetHidesALoss) -> Iterator[str]:
 def _loss_on_other_pixels(fact: facts.LossOnOtherPixels) -> Iterator[str]:
   yield (
     "on other pixels than the recorded ones, it is below the floor for float32: "
-    f"{_missed_limit(fact.missed)}"
+    f"{missed_limit(fact.missed)}"
   )
 
 
@@ -296,17 +296,21 @@ def _needs_real_samples(fact: facts.NeedsRealSamples) -> Iterator[str]:
 
 
 def _missed_limits(missed: Iterable[facts.MissedLimit]) -> str:
-  return "; ".join(_missed_limit(each) for each in missed)
+  return "; ".join(missed_limit(each) for each in missed)
 
 
-def _missed_limit(missed: facts.MissedLimit) -> str:
-  """Words a missed limit, with more digits if the value would otherwise look like the limit."""
+def missed_limit(missed: facts.MissedLimit) -> str:
+  value, limit = value_and_limit(missed)
+  side = "most" if missed.is_upper else "least"
+  return f"{missed.metric} of {missed.output} is {value}, and must be at {side} {limit}"
+
+
+def value_and_limit(missed: facts.MissedLimit) -> tuple[str, str]:
+  """Returns both as text, with more digits if the value would otherwise look like the limit."""
   metric = missed.metric
   looks_like_the_limit = formatted(metric, missed.value) == formatted(metric, missed.limit)
   value = formatted(metric, missed.value, precise=looks_like_the_limit)
-  limit = formatted(metric, missed.limit, precise=True)
-  side = "most" if missed.is_upper else "least"
-  return f"{metric} of {missed.output} is {value}, and must be at {side} {limit}"
+  return value, formatted(metric, missed.limit, precise=True)
 
 
 def first_few(items: Sequence[str]) -> str:

@@ -56,7 +56,7 @@ def _advice_on_never_right(fact: facts.ClassesNeverRight) -> str:
 
 @words_for.register
 def _worse_than_before(fact: facts.WorseThanBefore) -> Iterator[str]:
-  drops = first_few([_fall(drop) for drop in fact.drops])
+  drops = first_few([fall(drop) for drop in fact.drops])
   yield f"it is worse than the old model: the accuracy of {fact.output} drops significantly {drops}"
 
 
@@ -65,7 +65,7 @@ def _advice_on_drops(fact: facts.WorseThanBefore) -> str:
   return "To accept such a drop, require accuracy_drop or worst_class_accuracy_drop."
 
 
-def _fall(change: AccuracyChange) -> str:
+def fall(change: AccuracyChange) -> str:
   where = "overall" if change.label is None else f"in class {change.label}"
   return (
     f"{where} (from {change.reference_accuracy:.1%} to {change.accuracy:.1%} of "
@@ -90,7 +90,7 @@ def _what_changed(fact: facts.WhatChanged) -> Iterator[str]:
   if worst.now_wrong <= worst.now_right:
     yield "No class has fallen."
   elif not worst.has_dropped:
-    yield f"It falls most {_fall(worst)}, which may be chance."
+    yield f"It falls most {fall(worst)}, which may be chance."
 
 
 def _samples(changed: Sequence[ChangedSample], total: int) -> str:

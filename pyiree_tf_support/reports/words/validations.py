@@ -147,6 +147,8 @@ def _passed_unconfirmed(fact: facts.PassedUnconfirmed) -> Iterator[str]:
     f"{fact.target} is near enough on these samples, but nothing confirms that it is this very "
     "model."
   )
+  if fact.reason:
+    yield f"That is because {fact.reason}."
 
 
 @words_for.register

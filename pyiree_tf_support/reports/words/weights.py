@@ -20,6 +20,11 @@ from pyiree_tf_support.reports.words.file_differences import SHOWN_PLACES, place
 from pyiree_tf_support.reports.words.table import sentence, words_for
 from pyiree_tf_support.values import text
 
+HOW_TO_EXPORT = (
+  "The converter loses the weights of Keras 3 layers in a tf.Module that was saved with "
+  "tf.saved_model.save. Export the model with keras.export.ExportArchive, or with model.export, "
+  "and convert that."
+)
 _UNASSIGNED = "its variables are read and never assigned"
 _INNOCENT_CAUSES = {
   InnocentCause.UNKNOWN_QUANTISER: "which a quantiser that is not known here may have done",
@@ -46,11 +51,7 @@ def _lost(fact: WeightsLost) -> Iterator[str]:
   yield f"The file has lost its weights: {_UNASSIGNED}."
   count = text.count(len(fact.variables), "variable")
   yield f"  It reads {count} with no value: {some_of(fact.variables)}."
-  yield (
-    "  The converter loses the weights of Keras 3 layers in a tf.Module that was saved with "
-    "tf.saved_model.save. Export the model with keras.export.ExportArchive, or with model.export, "
-    "and convert that."
-  )
+  yield f"  {HOW_TO_EXPORT}"
 
 
 # The rest are clauses, which other facts and `Diagnosis.reason` put into their sentences.

@@ -38,6 +38,7 @@ from pyiree_tf_support.engine.validation.no_source.given_outputs import (
   GivenOutputs,
 )
 from pyiree_tf_support.engine.validation.no_source.recorded_reference import RecordedReference
+from pyiree_tf_support.engine.validation.notes import worded_for
 from pyiree_tf_support.engine.validation.recorder import Recorder
 from pyiree_tf_support.engine.validation.reference import Reference
 from pyiree_tf_support.engine.validation.request import Request
@@ -48,7 +49,6 @@ from pyiree_tf_support.engine.validation.validator import Validator
 from pyiree_tf_support.engine.validation.whole_validation import WholeValidation, rerun_identity
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
-from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.support.errors import BackendError, Status, UsageError
 from pyiree_tf_support.support.facts import Fact, Statement
 from pyiree_tf_support.support.progress import Progress
@@ -207,7 +207,7 @@ class FilesValidation:
       report = validator.run_without_scoring() if settings.compile_only else validator.run()
       for name, reason in self._files.skipped.items():
         report.outcomes[name] = Outcome(name, Status.SKIPPED, summary=reason)
-      report.warnings += [sentences.sentence(each) for each in self._warnings(reference)]
+      report.warnings += worded_for(report, self._warnings(reference))
       return report
 
   def _sides(

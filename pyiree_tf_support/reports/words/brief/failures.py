@@ -1,0 +1,103 @@
+"""The answer for a file that gave no figures: it did not load, crashed, or was never judged."""
+
+from collections.abc import Sequence
+
+from pyiree_tf_support.diagnosis import runtime_facts
+from pyiree_tf_support.diagnosis import validation_facts as facts
+from pyiree_tf_support.reports.answer import BY_STATUS, Answer, Severity, headline, with_full_stop
+from pyiree_tf_support.reports.outcome import Outcome
+from pyiree_tf_support.reports.words.brief import names
+from pyiree_tf_support.reports.words.brief.findings import findings_of
+from pyiree_tf_support.reports.words.brief.shortfalls import Shortfall
+from pyiree_tf_support.reports.words.sentences import sentence
+from pyiree_tf_support.support.errors import Failure, Stage, Status
+from pyiree_tf_support.support.facts import Fact
+
+_NOT_RUN = Shortfall("could not be run", "it could not be run here, which says nothing of the file")
+_NOT_LOADED = Shortfall("does not load", "it does not load")
+_NOT_COMPILED = Shortfall("does not compile", "the model does not compile for it")
+_OTHER_OUTPUTS = Shortfall("wrong outputs", "its outputs are not those that were expected")
+_BEFORE_ANY_SAMPLE = (_NOT_RUN.label, _NOT_LOADED.label, _NOT_COMPILED.label)
+_CAUSES = {
+  Status.UNSUPPORTED: "the runtime does not support it",
+  Status.ERROR: "it stops with an error",
+  Status.CRASH: "it crashes the runtime",
+  Status.TIMEOUT: "it does not answer in time",
+}
+
+
+def answer_to_failure(outcome: Outcome, failure: Failure, known: Sequence[Fact]) -> Answer:
+  """Returns the answer for a failure. `known` has the fact that says when it came, if one does."""
+  lead = _shortfall(failure)
+  verb, severity = "fails", Severity.BROKEN
+  if failure.setup_error:
+    verb, severity = "is inconclusive", Severity.INCONCLUSIVE
+  why = [with_full_stop(f"What went wrong: {failure.summary}")]
+  advice = []
+  for fact in known:
+    if isinstance(fact, facts.FailedWithDelegate):
+      lead = Shortfall(lead.label, f"with the delegate, {lead.cause}")
+      advice.append("Run it without the delegate. The figures here are of such a run.")
+    elif isinstance(fact, facts.FailedOnSamples) and lead.label not in _BEFORE_ANY_SAMPLE:
+      first, last = (names.short(name) for name in fact.samples)
+      where = f"sample {first}" if first == last else f"the batch of samples {first} to {last}"
+      why.append(f"That was on {where}.")
+  found = findings_of(outcome.diagnosis.facts if outcome.diagnosis else ())
+  advice += found.advice or [_advice(outcome, failure, lead)]
+  if log := failure.log and names.pasteable(failure.log):
+    advice.append(f"Read {log} for all that was printed.")
+  return Answer(
+    label=lead.label,
+    severity=severity,
+    headline=headline(outcome.backend_id, verb, lead.cause),
+    why=[*why, *found.why],
+    advice=advice,
+    verb=verb,
+    cause=lead.cause,
+    shortfalls=[lead.label],
+  )
+
+
+def _shortfall(failure: Failure) -> Shortfall:
+  if failure.setup_error:
+    return _NOT_RUN
+  if failure.stage != Stage.RUN:
+    return _NOT_COMPILED
+  if failure.status == Status.MISMATCH:
+    return _OTHER_OUTPUTS
+  if not failure.reached_program and failure.status in (Status.ERROR, Status.UNSUPPORTED):
+    return _NOT_LOADED
+  label, _ = BY_STATUS[failure.status]
+  return Shortfall(label, _CAUSES[failure.status])
+
+
+def _advice(outcome: Outcome, failure: Failure, lead: Shortfall) -> str:
+  if failure.setup_error:
+    return "Mend the setup, and run it again."
+  if failure.status == Status.TIMEOUT:
+    flag = "--run_timeout" if failure.stage == Stage.RUN else "--compile_timeout"
+    return f"If it is only slow, raise {flag}."
+  if failure.status == Status.CRASH:
+    return "Report the crash to the runtime's makers, and try another runtime or release."
+  if lead == _NOT_COMPILED:
+    return "Write the op that is refused in another way, or use another backend."
+  if lead == _OTHER_OUTPUTS:
+    return "Check that the file was made from this model, with the same signature."
+  if lead == _NOT_LOADED or failure.status == Status.UNSUPPORTED:
+    oldest = (outcome.vouches_for or {}).get("oldest_release")
+    needs = f" It needs TensorFlow Lite {oldest} or later." if oldest else ""
+    return f"Use a runtime that has all it needs, or convert it again for this one.{needs}"
+  return "Check that the samples are of the kind that the file takes."
+
+
+def answer_without_a_reference(fact: runtime_facts.LeftWithoutAReference) -> Answer:
+  cause = "cpu cannot run it, so there is nothing to compare it with"
+  return Answer(
+    label="nothing to compare",
+    severity=Severity.INCONCLUSIVE,
+    headline=headline(fact.target, "is inconclusive", cause),
+    why=[with_full_stop(f"What happened: {sentence(fact.why)}")],
+    advice=["Put its source before it, or give --expected, or --labels with --require."],
+    verb="is inconclusive",
+    cause=cause,
+  )
