@@ -27,5 +27,7 @@ def check_report(report):
       said = " ".join(text.split())
       named = answer.shortfalls if len(answer.shortfalls) > 1 and not report else []
       assert [label for label in named if label not in said] == [], text
-  is_told_as_a_pass = re.match(r"All \d+ pass|.* passes: ", text) and not re.match(r"\d+ of ", text)
+  is_told_as_a_pass = re.match(r"(All \d+|Both) pass|.* passes: ", text) and not re.match(
+    r"\d+ of ", text
+  )
   assert report or not is_told_as_a_pass, text

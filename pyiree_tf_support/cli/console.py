@@ -5,10 +5,11 @@ import json
 import os
 import sys
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pyiree_tf_support.support import terminal
-from pyiree_tf_support.support.progress import Progress, SampleBar, heartbeat
+from pyiree_tf_support.support.progress import Progress, SampleBar, heartbeat, shown_by
 
 if TYPE_CHECKING:
   from pyiree_tf_support.reports.report import Report
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 JSON_VERSION = 1
 # How often a slow step is named again. Sooner fills a log, and later looks like a hang.
 HEARTBEAT_SECONDS = 15.0
+# In the log of a validation, whose result is a few lines, a step is named only this often.
+_SPARING_SECONDS = 60.0
 _USUAL_COLUMNS = 80  # For a terminal that does not say how wide it is.
 
 
@@ -40,6 +43,7 @@ class Console(Progress):
     self._err = sys.stderr
     self._notes: list[str] = []
     self._step: _StepUnderWay | None = None
+    self._quiet_until: float | None = None  # By `time.monotonic()`, within `sparingly`.
     self._shown_columns = 0  # Those of the progress that is on the terminal now.
     self._exits = contextlib.ExitStack()
 
@@ -63,9 +67,27 @@ class Console(Progress):
     step = self._step  # Another thread may change it.
     if step is None:
       return
-    seconds = time.monotonic() - step.start
-    if seconds >= HEARTBEAT_SECONDS:
-      self._show(f"{step.name}, {seconds:.0f} s so far")
+    now = time.monotonic()
+    if now - step.start < HEARTBEAT_SECONDS:
+      return
+    if self._quiet_until is not None:
+      if now < self._quiet_until:
+        return
+      self._quiet_until = now + _SPARING_SECONDS
+    self._show(f"{step.name}, {now - step.start:.0f} s so far")
+
+  @contextlib.contextmanager
+  def sparingly(self) -> Iterator[None]:
+    """On a terminal, a diagnosis's progress does not stay. A log gets only a rare heartbeat."""
+    is_terminal = self._err.isatty()
+    if not is_terminal:
+      self._quiet_until = time.monotonic() + _SPARING_SECONDS
+    try:
+      with shown_by(self._show if is_terminal else lambda line: None):
+        yield
+    finally:
+      self._end_step()
+      self._quiet_until = None
 
   def _say(self, line: str) -> None:
     print(line, file=self._err, flush=True)

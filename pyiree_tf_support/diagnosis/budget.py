@@ -1,7 +1,6 @@
 """The time and memory that one diagnosis may use, and telling the user how it is going."""
 
 import contextlib
-import sys
 import time
 from typing import NamedTuple
 
@@ -115,11 +114,11 @@ class Budget:
 
   def showing_progress(self) -> contextlib.AbstractContextManager[None]:
     """Returns a context in which the current activity is printed every few seconds."""
-    stream = sys.stderr  # Taken now, since an export redirects `sys.stderr` to its log.
+    show = progress.line_printer()  # Taken now, since an export redirects `sys.stderr` to its log.
 
     def report() -> None:
       spent = f"{self.elapsed:.0f} s of {self.seconds:g}"
-      print(f"Diagnosing {self._subject}: {self._activity} ({spent})", file=stream, flush=True)
+      show(f"Diagnosing {self._subject}: {self._activity} ({spent})")
 
     return progress.heartbeat(report, _QUIET_SECONDS, _PROGRESS_INTERVAL)
 

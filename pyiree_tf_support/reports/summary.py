@@ -19,8 +19,8 @@ from pyiree_tf_support.values.text import count
 
 LINES_OF_A_PASS = 8  # It is read at a glance, among the rest of a build's log.
 LINES_OF_A_FAILURE = 24  # The height of a terminal as it opens.
-# Beside a table, these are left for its heading, its runtimes, a warning and the last line.
-_LINES_AROUND_A_TABLE = 5
+# Below a table of passes, at least these are left for the warnings and the last line.
+_LINES_BELOW_A_TABLE = 3
 # Below a table, each cause gets this many, so that two causes and the table fill about two screens.
 _LINES_OF_A_CAUSE = 16
 # In columns. A longer name would push its verb onto the next line.
@@ -74,9 +74,9 @@ class Summary:
     most_lines = LINES_OF_A_PASS if self.report else LINES_OF_A_FAILURE
     if len(self._outcomes) > 1:
       body = self._of_several()
-      most_lines = max(LINES_OF_A_PASS, _count_lines(body) + _LINES_AROUND_A_TABLE - 2)
+      most_lines = max(most_lines, _count_lines(body) + _LINES_BELOW_A_TABLE)
     elif self._outcomes:
-      body = self._of_one(self._outcomes[0], most_lines)
+      body = self._of_one(self._outcomes[0])
     else:
       body = self._of_none()
     warnings = self._warnings()
@@ -102,7 +102,7 @@ class Summary:
       return []
     return [Passage(["No file was given, so nothing was judged."], Need.ALWAYS)]
 
-  def _of_one(self, outcome: Outcome, most_lines: int) -> list[Passage]:
+  def _of_one(self, outcome: Outcome) -> list[Passage]:
     answer = answer_of(outcome)
     opening = [_headline(outcome)]
     if figures := self._figures(outcome):
@@ -110,10 +110,9 @@ class Summary:
     if against := self._against():
       opening.append(Passage(prose(f"Against {against}.", "  "), Need.ALWAYS))
     opening += self._runtimes()
-    if most_lines == LINES_OF_A_FAILURE:
+    if not self.report:
       return opening + self._explanation(answer, answer.why, "What to do")
-    # A known failure leaves a pass's few lines too.
-    why = [Passage(prose(each, "  "), Need.THIRD) for each in answer.why[:1]]
+    why = [Passage(prose(each, "  "), Need.SECOND) for each in answer.why[:1]]
     return opening + why + [Passage(prose(each, "  "), Need.SECOND) for each in answer.advice[:1]]
 
   def _of_several(self) -> list[Passage]:
@@ -136,7 +135,7 @@ class Summary:
     total = len(self._outcomes)
     tally = f"{passed} of {total} {'passes' if passed == 1 else 'pass'}"
     if passed == total:
-      tally = f"All {total} pass"
+      tally = "Both pass" if total == 2 else f"All {total} pass"
     against = self._against()
     line = f"{tally}, against {against}." if against else f"{tally}."
     return Passage(prose(line), Need.ALWAYS, Style.GREEN if self.report else Style.RED)
@@ -228,7 +227,7 @@ class Summary:
     for machine, runtimes in by_machine.items():
       where = f" on {_name(machine, _LONGEST_PLACE)}" if machine else ""
       lines = prose(f"{start} {', '.join(runtimes)}{where}.", "  ")
-      found.append(Passage(lines, Need.ALWAYS if has_passed else Need.SECOND))
+      found.append(Passage(lines, Need.ALWAYS if has_passed else Need.LAST))
     return found
 
   def _warnings(self) -> list[Passage]:

@@ -1,6 +1,7 @@
 """Telling the user how slow work is going, and keeping the tools' own output out of the way."""
 
 import contextlib
+import functools
 import logging as std_logging
 import os
 import sys
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 # A run that is over within this many seconds shows no bar, which would only flicker.
 _SECONDS_BEFORE_A_BAR = 1
+# What shows lines of progress in place of standard error. The last one is in force.
+_DISPLAYS: list[Callable[[str], None]] = []
 
 
 class SampleBar:
@@ -60,12 +63,33 @@ class Progress:
     It is for a terminal only, so that a log has nothing but that error's one line.
     """
 
+  def sparingly(self) -> contextlib.AbstractContextManager[None]:
+    """Returns a context for work whose result is short, and must not be buried in progress."""
+    return contextlib.nullcontext()
+
   def note(self, note: str) -> None:
     """Adds something to say with the result."""
 
   def counting(self, total: int | None) -> SampleBar:
     """Returns a bar for this many samples, which shows only on a terminal and for a long run."""
     return SampleBar(total)
+
+
+@contextlib.contextmanager
+def shown_by(show: Callable[[str], None]) -> Iterator[None]:
+  """Gives `show` the lines of progress of work that has no `Progress`, such as a diagnosis."""
+  _DISPLAYS.append(show)
+  try:
+    yield
+  finally:
+    _DISPLAYS.pop()
+
+
+def line_printer() -> Callable[[str], None]:
+  """Returns what shows a line of progress: that of `shown_by`, or standard error as it is now."""
+  if _DISPLAYS:
+    return _DISPLAYS[-1]
+  return functools.partial(print, file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

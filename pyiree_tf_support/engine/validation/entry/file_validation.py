@@ -66,7 +66,8 @@ class FileValidation:
     name = f"validate {self._name} {' '.join(self.request.methods)}"
     # A stored result is replaced only by a later run on the same files.
     validation = self.prepared(settings, Test(name, self._origin, files=self._given.identity))
-    report = validation.run()
+    with self._progress.sparingly():
+      report = validation.run()
     validation.builder.publish(quietly=True)
     return report
 

@@ -20,7 +20,7 @@ def answer_to(ruling: facts.Ruling, diagnosed: Sequence[Statement], other: str) 
   rejection = ruling.why
   assert isinstance(rejection, facts.Rejection)
   causes = sorted(rejection.causes, key=lambda each: each.is_doubt)
-  objections = [*causes, *rejection.consequences]
+  objections = [*causes, *map(_unwrapped, rejection.consequences)]
   lead = shortfalls.leading(causes, rejection.verdict, other)
   is_broken = any(isinstance(each, facts.WrongModel) for each in causes)
   found = findings_of(diagnosed)
@@ -46,6 +46,13 @@ def answer_to(ruling: facts.Ruling, diagnosed: Sequence[Statement], other: str) 
       dict.fromkeys(shortfalls.shortfall_of(each, other).label for each in objections)
     ),
   )
+
+
+def _unwrapped(consequence: facts.Objection) -> facts.Objection:
+  """Returns the loss itself. Real samples would not help a wrong model."""
+  if isinstance(consequence, facts.LossOnGeneratedInputs):
+    return consequence.loss
+  return consequence
 
 
 def _severity(status: Status, is_broken: bool) -> Severity:
