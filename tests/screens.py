@@ -21,7 +21,9 @@ def check_report(report):
   for outcome in report.values():
     answer = outcome.answer
     assert answer.headline.startswith(f"{outcome.backend_id} {answer.verb}")
-    if outcome.status in ("match", "mismatch") and outcome.metrics:
+    if outcome.status in ("match", "mismatch") and not any(
+      each.known_failure for each in report.values()
+    ):
       assert not OUR_OWN_TERMS.search(text), text
     if len(report) == 1:
       said = " ".join(text.split())

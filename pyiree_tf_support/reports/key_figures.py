@@ -70,7 +70,7 @@ def relative_error(snr_db: float) -> str:
 def _scores(outcome: Outcome) -> list[tuple[str, str]]:
   """Returns the outputs and names of the tasks' metrics, and then of the user's own.
 
-  Each task's first metric leads, and of those the one that has dropped most.
+  Each task's first metric leads, and of those the one that has dropped most, or is least accurate.
   """
   leading, further, own = [], [], []
   for output, values in outcome.metrics.items():
@@ -81,9 +81,10 @@ def _scores(outcome: Outcome) -> list[tuple[str, str]]:
     further += scored[1:]
     own += [(output, name) for name in values if name not in known]
 
-  def drop(score: tuple[str, str]) -> float:
+  def drop(score: tuple[str, str]) -> tuple[float, float]:
     output, name = score
-    return outcome.metrics[output].get(task_metrics.drop_of(name), 0.0)
+    values = outcome.metrics[output]
+    return values.get(task_metrics.drop_of(name), 0.0), -values.get("accuracy", 0.0)
 
   return sorted(leading, key=drop, reverse=True) + own + further
 

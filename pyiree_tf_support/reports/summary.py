@@ -191,9 +191,9 @@ class Summary:
     kind = self.report.reference_kind
     parts = []
     for figure in key_figures(outcome, kind):
-      of_output = f" of {_name(figure.output, _LONGEST_SOURCE)}" if figure.output else ""
+      of_output = f" in '{_name(figure.output, _LONGEST_SOURCE)}'" if figure.output else ""
       name = _name(figure.name, _LONGEST_SOURCE)
-      parts.append(f"{name}{of_output} {outcome_table.figure_text(figure, kind)}")
+      parts.append(f"{name} {outcome_table.figure_text(figure, kind)}{of_output}")
     if parts and outcome.file_bytes:
       parts.append(f"size {metrics_table.file_size(outcome.file_bytes)}")
     if parts and outcome.timings:
@@ -215,19 +215,19 @@ class Summary:
   def _runtimes(self) -> list[Passage]:
     """Returns where the files ran, which is all that a pass holds for."""
     by_machine: dict[str | None, dict[str, None]] = {}
-    for outcome in self._outcomes:
+    passed = [outcome for outcome in self._outcomes if outcome.status == Status.MATCH]
+    for outcome in passed or self._outcomes:
       if stated := outcome.vouches_for:
         runtime = _name(str(outcome.runtime), _LONGEST_SOURCE)
         if version := stated.get("version"):
           runtime += f" ({_name(version, _LONGEST_PLACE)})"
         by_machine.setdefault(stated.get("machine"), {})[runtime] = None
-    has_passed = any(outcome.status == Status.MATCH for outcome in self._outcomes)
-    start = "This holds for" if has_passed else "It was tried on"
+    start = "The pass holds for" if passed else "It was tried on"
     found = []
     for machine, runtimes in by_machine.items():
       where = f" on {_name(machine, _LONGEST_PLACE)}" if machine else ""
       lines = prose(f"{start} {', '.join(runtimes)}{where}.", "  ")
-      found.append(Passage(lines, Need.ALWAYS if has_passed else Need.LAST))
+      found.append(Passage(lines, Need.ALWAYS if passed else Need.LAST))
     return found
 
   def _warnings(self) -> list[Passage]:
@@ -267,6 +267,9 @@ class Summary:
     more = []
     if warnings_left_out:
       more.append(count(warnings_left_out, "more warning"))
+    notes = {*self.report.notes, *(note for each in self._outcomes for note in each.notes)}
+    if notes:
+      more.append(count(len(notes), "note"))
     if has_code:
       more.append("the converter code")
     line = f"--verbose has {', '.join(more)} and the details." if more else "--verbose has more."

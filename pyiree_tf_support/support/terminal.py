@@ -10,7 +10,7 @@ from typing import IO
 _HARMFUL_CATEGORIES = ("Cc", "Cs", "Zl", "Zp")
 # These turn the direction of the text after them, and so can make it read as something else.
 _DIRECTION_CLASSES = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
-_UNBROKEN = re.compile(r"--require \S+=\S+|'[^']*'\S*|\S+")
+_UNBROKEN = re.compile(r"--require \S+=\S+|\S+ (?:dB|kB|MB|ms)\b\S*|'[^']*'\S*|\S+")
 
 
 class Style(enum.StrEnum):
@@ -70,7 +70,7 @@ def shortened(name: str, columns: int) -> str:
 def wrapped(text: str, columns: int, first: str = "", indent: str = "") -> list[str]:
   """Returns harmless lines of at most so many columns, which start with `first` and then `indent`.
 
-  What a reader may paste stays on one line: a requirement, and whatever is in single quotes.
+  A requirement, a figure with its unit, and whatever is in single quotes each stay on one line.
   """
   room = columns - max(len(first), len(indent))
   words: list[str] = []

@@ -91,7 +91,15 @@ def test_a_file_is_validated_and_examined_through_ssh(cli, small, board, bare):
   shutil.copy(small / "int8.tflite", f"{AWKWARD}.tflite")
   python = shlex.join([*board.ssh, *bare])
   files = [small / "float.tflite", f"{AWKWARD}.tflite"]
-  ran = cli("validate", *files, "--dataset=x.npy", "--python", python, "--write_test=far_test.py")
+  ran = cli(
+    "validate",
+    *files,
+    "--dataset=x.npy",
+    "--python",
+    python,
+    "--write_test=far_test.py",
+    "--verbose",
+  )
   assert ran.code == 0, ran
   assert "every op is right" in ran.out and "ai-edge-litert" in ran.out
   written = Path("far_test.py").read_text()
@@ -104,14 +112,14 @@ def test_a_file_is_validated_and_examined_through_ssh(cli, small, board, bare):
 def test_python_3_9_with_numpy_1_and_tflite_runtime_will_do(cli, small, board):
   python = shlex.join([*board.ssh, str(OLD_PYTHON)])
   Path("model.cc").write_text(shipped_forms.as_xxd((small / "float.tflite").read_bytes()))
-  ran = cli("validate", "model.cc", "--dataset=x.npy", "--python", python)
+  ran = cli("validate", "model.cc", "--dataset=x.npy", "--python", python, "--verbose")
   assert ran.code == 0, ran
   assert "tflite-runtime 2.14.0" in ran.out and f"host {platform.node()}" in ran.out
 
 
 def test_the_examination_has_the_packages_of_the_commands_python(cli, small, board):
   files = [small / "float.tflite", small / "int8.tflite"]
-  ran = cli("validate", *files, "--dataset=x.npy", "--python", OLD_PYTHON)
+  ran = cli("validate", *files, "--dataset=x.npy", "--python", OLD_PYTHON, "--verbose")
   assert ran.code == 0 and "every op is right" in ran.out, ran
 
 
@@ -238,7 +246,14 @@ def test_a_runtime_that_pip_did_not_install_keeps_its_name(cli, small, tmp_path)
   for path in RuntimeRelease.named(OLD).installed().iterdir():
     if path.suffix != ".dist-info":
       (tmp_path / "image" / path.name).symlink_to(path)
-  ran = cli("validate", small / "float.tflite", "--dataset=x.npy", "--python", shlex.join(python))
+  ran = cli(
+    "validate",
+    small / "float.tflite",
+    "--dataset=x.npy",
+    "--python",
+    shlex.join(python),
+    "--verbose",
+  )
   assert ran.code == 0 and "(tflite-runtime of an unknown version)" in ran.out, ran
 
 
@@ -257,7 +272,7 @@ def test_a_tflite_and_a_cross_compiled_vmfb_run_on_arm(cli, small):
   stock_tools.vmfb(small / "saved_single", Path("arm.vmfb"), target="llvm-cpu", flags=arm)
   python = other_machines.arm_python()
   words = ["validate", small / "float.tflite", small / "int8.tflite", "arm.vmfb", "--dataset=x.npy"]
-  ran = cli(*words, "--python", shlex.join(python))
+  ran = cli(*words, "--python", shlex.join(python), "--verbose")
   assert ran.code == 0, ran
   assert "aarch64" in ran.out and "every op is right" in ran.out
   assert cli(*words).code != 0  # The `.vmfb` cannot run here.

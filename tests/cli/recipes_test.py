@@ -59,6 +59,8 @@ class Recipe:
   def run(self, line):
     """Runs a line, which must exit as its comment says. Returns what it printed."""
     program, *words = shlex.split(line, comments=True)
+    if program == "pyiree-tf":
+      words.append("--verbose")
     ours = {
       "python": [sys.executable],
       "pyiree-tf": [sys.executable, "-m", "pyiree_tf_support.cli"],

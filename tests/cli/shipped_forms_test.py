@@ -112,7 +112,7 @@ def test_parameters_are_validated_and_counted_and_stale_ones_fail(cli, files):
   assert ran.json["outcomes"]["m.vmfb"]["file_bytes"] == size
   assert "parameters=[HERE / '../weights.irpa']" in Path("t/p_test.py").read_text()
   assert written_test_passes("t/p_test.py")
-  ran = cli("validate", "saved", "m.vmfb", "--parameters", "model=stale.irpa", DATA)
+  ran = cli("validate", "saved", "m.vmfb", "--parameters", "model=stale.irpa", DATA, "--verbose")
   assert ran.code == 1 and "different_model" in ran.out
 
 
@@ -223,7 +223,7 @@ def test_an_archive_that_was_found_is_named_on_both_sides(cli, files):
   for name in ("m", "new"):
     shutil.copy("weights.irpa", f"{name}.irpa")
   shutil.copy("m.vmfb", "new.vmfb")
-  ran = cli("validate", "m.vmfb", "new.vmfb", DATA)
+  ran = cli("validate", "m.vmfb", "new.vmfb", DATA, "--verbose")
   assert "m.irpa, which lies beside it" in ran.out and "new.irpa, which lies beside it" in ran.out
 
 
@@ -232,8 +232,17 @@ def test_two_arrays_of_one_source_are_two_files(cli, files):
   report = validate(["both.h:stale", "both.h:whole"], X, reference="both.h:m")
   assert statuses(report) == {"both.h:stale": "mismatch", "both.h:whole": "match"}
   assert "Against both.h:m," in str(report) and "own file" not in str(report)
-  ran = cli("validate", "both.h:whole", "both.h:m", "both.h:whole", DATA, "--write_test=a_test.py")
-  assert ran.out.count("is the reference's own file") == 1 and written_test_passes("a_test.py")
+  ran = cli(
+    "validate",
+    "both.h:whole",
+    "both.h:m",
+    "both.h:whole",
+    DATA,
+    "--write_test=a_test.py",
+    "--verbose",
+  )
+  details = ran.out.partition("The details:")[2]
+  assert details.count("is the reference's own file") == 1 and written_test_passes("a_test.py")
 
 
 def test_a_file_is_judged_as_it_is_alone(files):

@@ -78,8 +78,16 @@ def test_each_form_of_data_and_the_test_that_is_written(cli, data, worst):
 
 def test_files_and_backends_are_shown_side_by_side_and_on_the_page(cli):
   words = ["saved", "Float.tflite", "my int8.tflite", "--dataset=val.npz", "--labels=y"]
-  ran = cli("validate", *words, OUT, "--target_backends=tflite", "--benchmark", "--report=r.html")
-  heading, _, names, *rows = ran.out.splitlines()
+  ran = cli(
+    "validate",
+    *words,
+    OUT,
+    "--target_backends=tflite",
+    "--benchmark",
+    "--report=r.html",
+    "--verbose",
+  )
+  heading, _, names, *rows = ran.out.partition("The details:\n\n")[2].splitlines()
   assert ran.code == 0 and heading == "Against saved, on 12 samples of val.npz"
   columns = "output top-1 agreement accuracy SNR drop (95% interval) worst sample size latency"
   assert " ".join(names.split()) == columns

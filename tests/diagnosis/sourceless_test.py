@@ -252,7 +252,7 @@ def test_a_validation_of_two_files_gives_each_verdict(file_of, tmp_path, capsys)
 
   def validated(*files):
     data = ["--dataset", str(tmp_path / "x.npy"), "--artifacts_dir", str(tmp_path / "logs")]
-    code = main.main(["validate", *map(str, files), *data, "--require", "cosine=-1"])
+    code = main.main(["validate", *map(str, files), *data, "--require", "cosine=-1", "--verbose"])
     return code, capsys.readouterr().out
 
   code, said = validated(file_of("float32"), file_of("int8"))

@@ -259,7 +259,8 @@ def test_each_signature_is_compared(tmp_path, capsys):
   def printed(name):
     np.save(tmp_path / "x.npy", X)
     files = [str(reference), str(tmp_path / f"{name}.tflite")]
-    main.main(["validate", *files, f"--dataset={tmp_path / 'x.npy'}", "--method=encode"])
+    options = [f"--dataset={tmp_path / 'x.npy'}", "--method=encode", "--verbose"]
+    main.main(["validate", *files, *options])
     return " ".join(capsys.readouterr().out.split())
 
   assert "its weights are not the reference's" in printed("stale")

@@ -156,7 +156,7 @@ def test_where_cpu_cannot_run_it_labels_and_a_requirement_decide(files):
 def test_the_command_and_the_test_that_it_writes_need_no_reference(files, tmp_path, capsys):
   written = tmp_path / "written_test.py"
   options = ["--runtime=fp16", f"--artifacts_dir={tmp_path}", f"--write_test={written}"]
-  assert main(["validate", str(files["int8"]), *options]) == 0
+  assert main(["validate", str(files["int8"]), *options, "--verbose"]) == 0
   assert "The result of int8.tflite@fp16 holds for fp16 (ai-edge-litert " in capsys.readouterr().out
   result = unittest.TestResult()
   runpy.run_path(str(written))["ModelTest"]("test_backends_agree").run(result)

@@ -39,7 +39,7 @@ def in_the_folder(made, tmp_path, monkeypatch):
 
 
 def run(capsys, line):
-  code = main(["validate", *line.split()])
+  code = main(["validate", *line.split(), "--verbose"])
   printed = capsys.readouterr()
   return code, " ".join((printed.out + printed.err).split())
 

@@ -61,7 +61,10 @@ def _answer(outcome: Outcome, report: Report) -> Answer:
       return _unjudged(outcome, report, "nothing was compared")
     return _pass(outcome, ruling, ruling.why, other)
   if outcome.status in _NO_FAILURES and not outcome.facts:
-    return _unjudged(outcome, report, outcome.summary)
+    has_no_reference = outcome.status == Status.INCONCLUSIVE and not report.reference
+    return _unjudged(
+      outcome, report, "the reference failed" if has_no_reference else outcome.summary
+    )
   # A pass needs none of these words, whose facts are slow to import.
   from pyiree_tf_support.reports.words.brief import failures, rejections
 

@@ -21,6 +21,9 @@ from pyiree_tf_support.values.classes import LostClass
 
 # Each missed requirement takes about a line, and the headline's cause must stay in sight.
 _MOST_REQUIREMENTS = 3
+# No limit is offered to accept an error of over half the signal, or answers that mostly differ.
+_RUINED_DB = 6.0
+_RUINED_SHARE = 0.5  # Of the answers, that still agree.
 
 
 @functools.singledispatch
@@ -53,9 +56,14 @@ def _missed(missed: facts.MissedLimit, other: str) -> str:
   return f"{value} of the values of {output} equal the {other}'s, and {limit} must"
 
 
+def _is_ruined(missed: facts.MissedLimit) -> bool:
+  least = _RUINED_DB if missed.metric == "snr_db" else _RUINED_SHARE
+  return math.isnan(missed.value) or missed.value < least
+
+
 def _accepting(missed: facts.MissedLimit) -> str:
   """Returns the option that would accept a missed limit. It is never a sentence's last word."""
-  if not math.isfinite(missed.value) or missed.value <= 0:
+  if _is_ruined(missed):
     return "a limit of your own with --require"
   if missed.metric == "snr_db":
     return f"--require snr_db={math.floor(missed.value)}"
@@ -115,6 +123,8 @@ def _own_limit(fact: facts.BelowAFloor) -> str:
     return "Convert it again: no --require lifts these limits while its weights are not confirmed."
   option = "a limit of your own with --require"
   if isinstance(fact, facts.BelowMetricFloors):
+    if any(_is_ruined(each) for each in fact.missed):
+      return "Check that the samples are scaled as in training, and the file is of this model."
     option = _accepting(fact.missed[-1])
   return f"If this loss is acceptable, add {option} to say so."
 

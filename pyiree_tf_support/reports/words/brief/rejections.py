@@ -19,8 +19,8 @@ def answer_to(ruling: facts.Ruling, diagnosed: Sequence[Statement], other: str) 
   """Returns the answer, given the facts of the diagnosis and the word for the reference."""
   rejection = ruling.why
   assert isinstance(rejection, facts.Rejection)
-  causes = sorted(rejection.causes, key=lambda each: each.is_doubt)
-  objections = [*causes, *map(_unwrapped, rejection.consequences)]
+  causes = _weightiest_first(rejection.causes)
+  objections = [*causes, *_weightiest_first([_unwrapped(each) for each in rejection.consequences])]
   lead = shortfalls.leading(causes, rejection.verdict, other)
   is_broken = any(isinstance(each, facts.WrongModel) for each in causes)
   found = findings_of(diagnosed)
@@ -46,6 +46,19 @@ def answer_to(ruling: facts.Ruling, diagnosed: Sequence[Statement], other: str) 
       dict.fromkeys(shortfalls.shortfall_of(each, other).label for each in objections)
     ),
   )
+
+
+def _weightiest_first(objections: Sequence[facts.Objection]) -> list[facts.Objection]:
+  """Puts the doubts last, and before those what says little beside the other objections."""
+  of_the_whole = (facts.BelowMetricFloors, facts.BelowFloat32Floor)
+  is_all_far_off = any(isinstance(each, of_the_whole) for each in objections)
+
+  def says_little(objection: facts.Objection) -> bool:
+    if isinstance(objection, facts.OutputLostChannels):
+      return is_all_far_off and objection.lost.cause not in ("drowned", "offset")
+    return isinstance(objection, facts.NeedsRequirement) and len(objections) > 1
+
+  return sorted(objections, key=lambda each: (each.is_doubt, says_little(each)))
 
 
 def _unwrapped(consequence: facts.Objection) -> facts.Objection:
