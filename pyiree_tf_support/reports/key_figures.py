@@ -11,8 +11,8 @@ from pyiree_tf_support.values import metrics, task_metrics
 _MOST_FIGURES = 3
 # The scores leave a place for how near the answers are, which a score can hide.
 _MOST_SCORES = 2
-# From this share of the signal on, an error is told as a multiple of that.
-_LARGE_ERROR = 10
+# An error above this many times the signal is only said to be above it.
+_HUGE_ERROR = 10
 # An error below this share of the signal is only said to be below it.
 _TINY_ERROR = 1e-6
 
@@ -57,11 +57,11 @@ def key_figures(outcome: Outcome, reference_kind: str | None = None) -> list[Key
 
 def relative_error(snr_db: float) -> str:
   """Returns the error's size as a share of the signal's, so 20 dB is `10%`."""
-  if math.isnan(snr_db) or snr_db == -math.inf:
-    return "unbounded"
+  if math.isnan(snr_db):
+    return "unknown"
+  if snr_db < -20 * math.log10(_HUGE_ERROR):
+    return f"over {_HUGE_ERROR:.0%}"
   share = 10 ** (-snr_db / 20)
-  if share >= _LARGE_ERROR:
-    return f"{share:.3g}x"
   if 0 < share < _TINY_ERROR:
     return f"under {_TINY_ERROR:.4%}"
   return f"{float(f'{100 * share:.2g}'):g}%"
@@ -96,7 +96,7 @@ def _nearness(outcome: Outcome) -> list[tuple[str, str]]:
     values = {
       output: figures[metric]
       for output, figures in outcome.metrics.items()
-      if metric in figures and not _may_be_in_any_order(outcome, output)
+      if not math.isnan(figures.get(metric, math.nan)) and not _may_be_in_any_order(outcome, output)
     }
     if values:
       found.append((min(values, key=values.__getitem__), metric))

@@ -80,7 +80,7 @@ class Summary:
     else:
       body = self._of_none()
     warnings = self._warnings()
-    passages = [*self._troubles(), *body, *warnings, *self._notes()]
+    passages = [*self._troubles(), *body, *warnings, *self._remarks_on_a_pass(), *self._notes()]
     shown = screen.fitted(passages, most_lines - self.lines_elsewhere - 1)
     if not self.is_followed:
       unsaid = len([each for each in warnings if each not in shown])
@@ -110,10 +110,16 @@ class Summary:
     if against := self._against():
       opening.append(Passage(prose(f"Against {against}.", "  "), Need.ALWAYS))
     opening += self._runtimes()
-    if not self.report:
-      return opening + self._explanation(answer, answer.why, "What to do")
-    why = [Passage(prose(each, "  "), Need.SECOND) for each in answer.why[:1]]
-    return opening + why + [Passage(prose(each, "  "), Need.SECOND) for each in answer.advice[:1]]
+    if self.report:
+      return opening
+    return opening + self._explanation(answer, answer.why, "What to do")
+
+  def _remarks_on_a_pass(self) -> list[Passage]:
+    """Returns the weightiest reason and advice of one file that passes, or is known to fail."""
+    if not self.report or len(self._outcomes) != 1:
+      return []
+    answer = answer_of(self._outcomes[0])
+    return [Passage(prose(each, "  "), Need.SECOND) for each in answer.why[:1] + answer.advice[:1]]
 
   def _of_several(self) -> list[Passage]:
     table = outcome_table.lines(self._outcomes, self.report.reference_kind, self.colour)

@@ -171,8 +171,9 @@ FAILURES = {
   ),
   "unsupported": (
     f"angles.tflite {DATA} --runtime=micro",
-    ("does not load", "broken"),
-    "angles.tflite@micro fails: ",
+    ("not supported", "broken"),
+    "angles.tflite@micro fails: the runtime does not support it.",
+    "ATAN2",
   ),
   "labels alone": (
     f"blind.tflite {DATA} --labels=y.npy --require accuracy=0.9",
@@ -220,7 +221,7 @@ def test_long_names_and_many_outputs_still_fit(validate):
   options = f"--dataset={data} --artifacts_dir=out"
   ran = validate(f"{reference} {stale} {options} --require max_error=0.001")
   assert "many_stale.tflite fails: its weights" in ran.said
-  assert "Why (wrong weights, missed requirement, lost channel):" in ran.said
+  assert "Why (wrong weights, missed requirement, too much loss, lost channel):" in ran.said
   assert validate(f"{reference} many.tflite {options}").code == 0
 
 

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from pyiree_tf_support.diagnosis import detection_facts as boxes
 from pyiree_tf_support.diagnosis import embedding_facts as embeddings
 from pyiree_tf_support.diagnosis import mask_and_token_facts as masks
-from pyiree_tf_support.diagnosis import reference_facts, regression_facts, runtime_facts
+from pyiree_tf_support.diagnosis import reference_facts, regression_facts, runtime_facts, task_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.reports.key_figures import relative_error
+from pyiree_tf_support.reports.metrics_table import formatted
 from pyiree_tf_support.reports.words import objections, references
 from pyiree_tf_support.reports.words.brief.names import listed, quoted, short
 from pyiree_tf_support.reports.words.sentences import sentence
@@ -220,6 +221,15 @@ def _worse_than_before(fact: reference_facts.WorseThanBefore, other: str) -> str
 
 
 # The tasks.
+
+
+@evidence_for.register
+def _metric_fell(fact: task_facts.TaskMetricFell, other: str) -> str:
+  before, after = formatted(fact.metric, fact.before), formatted(fact.metric, fact.after)
+  return (
+    f"{fact.metric} of {quoted(fact.output)} goes from {before} to {after}, which is more than "
+    "chance"
+  )
 
 
 @evidence_for.register

@@ -43,7 +43,7 @@ def answer_to_failure(outcome: Outcome, failure: Failure, known: Sequence[Fact])
       where = f"sample {first}" if first == last else f"the batch of samples {first} to {last}"
       why.append(f"That was on {where}.")
   found = findings_of(outcome.diagnosis.facts if outcome.diagnosis else ())
-  advice += found.advice or [_advice(outcome, failure, lead)]
+  advice = [*advice, *found.advice] or [_advice(outcome, failure, lead)]
   if log := failure.log and names.pasteable(failure.log):
     advice.append(f"Read {log} for all that was printed.")
   return Answer(

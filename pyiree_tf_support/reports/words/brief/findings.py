@@ -26,6 +26,7 @@ _DETAILS = (
   Because,
   NoReproducer,
   examined.KernelsAreRight,
+  file_facts.ExaminedWithoutDelegate,
   file_facts.FreshBuildExamined,
   loss_facts.NoConversionAdvice,
   model_facts.Float64Errors,
@@ -230,6 +231,12 @@ def _bad_calibration(fact: loss_facts.BadCalibration, found: Findings) -> None:
 
 
 @_add.register
+def _quantized_ids(fact: loss_facts.QuantizedIds, found: Findings) -> None:
+  found.why.append(f"The ids that {names.place(fact.place)} looks up are themselves quantised.")
+  found.advice.append("Give the model an integer input, as keras.Input(..., dtype='int32') does.")
+
+
+@_add.register
 def _ordinary_loss(fact: loss_facts.OrdinaryLoss, found: Findings) -> None:
   ranges = ", and calibrating again would gain little" if fact.were_ranges_checked else ""
   found.why.append(f"No bug was found: every op is right for its precision{ranges}.")
@@ -270,5 +277,5 @@ def _advised_file(fact: loss_facts.AdvisedFile, found: Findings) -> None:
 def _untried_advice(fact: loss_facts.UntriedAdvice, found: Findings) -> None:
   scheme = file_loss.SCHEMES[fact.scheme]
   if fact.in_float:
-    scheme = f"Keep the costliest ops in float (--verbose names all {len(fact.in_float)})"
+    scheme = f"Keep {text.count(len(fact.in_float), 'op')} in float (--verbose says which)"
   found.advice.append(f"{scheme}, and validate the new file.")

@@ -47,7 +47,7 @@ def place(op: SourceOp | CompiledOp | None) -> str:
 
 def pasteable(path: str) -> str | None:
   """Returns a path as a shell takes it, or None if it would not fit on one line."""
-  for form in (path, os.path.join(os.curdir, os.path.relpath(path))):
+  for form in (path, os.path.relpath(path)):
     word = shlex.quote(form)
     if terminal.width(word) <= _LONGEST_PASTED and terminal.harmless(word) == word:
       return word

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pyiree_tf_support.diagnosis import task_facts
+from pyiree_tf_support.diagnosis import reference_facts, task_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.result import Verdict
 from pyiree_tf_support.reports.answer import Answer, Severity, headline, verb_for, with_full_stop
@@ -12,7 +12,14 @@ from pyiree_tf_support.reports.words.brief.findings import findings_of
 from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.support.facts import Statement
 
-_ANOTHER_WAY = "Until that is mended, use another runtime, or write that op in another way."
+_ANOTHER_WAY = "Until that is mended, use another runtime, or change the model to avoid it."
+# With one of these as the cause, a diagnosis has nothing to add.
+_NEED_NO_DIAGNOSIS = (
+  facts.ExaminationUnfinished,
+  facts.NeedsRealSamples,
+  reference_facts.AccuracyNotRequired,
+  task_facts.TaskMetricNotRequired,
+)
 
 
 def answer_to(ruling: facts.Ruling, diagnosed: Sequence[Statement], other: str) -> Answer:
@@ -23,15 +30,15 @@ def answer_to(ruling: facts.Ruling, diagnosed: Sequence[Statement], other: str) 
   objections = [*causes, *_weightiest_first([_unwrapped(each) for each in rejection.consequences])]
   lead = shortfalls.leading(causes, rejection.verdict, other)
   is_broken = any(isinstance(each, facts.WrongModel) for each in causes)
-  found = findings_of(diagnosed)
+  found = findings_of(() if isinstance(causes[0], _NEED_NO_DIAGNOSIS) else diagnosed)
   reasons = _reasons(objections, other)
   if is_broken or lead == shortfalls.BADLY_CALIBRATED:  # The rest follows from what was found.
     why = [*found.why[:2], *reasons, *found.why[2:]]
   else:
     why = [*reasons, *found.why]
-  advice = [*found.advice, *_ways_out(causes)]
-  if is_broken and rejection.verdict == Verdict.FAULT:
-    advice.append(_ANOTHER_WAY)
+  advice = list(found.advice)
+  if lead != shortfalls.BADLY_CALIBRATED or not advice:  # Calibrating well would mend them all.
+    advice += _ways_out(causes)
   verb = verb_for(ruling.status)
   return Answer(
     label=lead.label,
@@ -107,6 +114,8 @@ def _ways_out(causes: Sequence[facts.Objection]) -> list[str]:
   ways = [way_out_of(group[0]) for group in _by_kind(causes)]
   if any(isinstance(each, facts.UnmetRequirements) for each in causes):
     ways.append("Mend the file, or change the limit if it asks for more than you need.")
+  if any(isinstance(each, facts.WrongModel) and each.verdict == Verdict.FAULT for each in causes):
+    ways.append(_ANOTHER_WAY)
   return [with_full_stop(way) for way in ways if way]
 
 
