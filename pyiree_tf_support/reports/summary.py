@@ -25,8 +25,9 @@ _LINES_BELOW_A_TABLE = 3
 _LINES_OF_A_CAUSE = 16
 # In columns. A longer name would push its verb onto the next line.
 _LONGEST_FILE = 82
-# In columns. With these, what it was compared with takes one line, and where it ran at most two.
+# In columns. Two such names, of the source and of the data set, still fit on one line.
 _LONGEST_SOURCE = 34
+# In columns. With this for a version and for a machine, where it ran takes at most two lines.
 _LONGEST_PLACE = 60
 # A headline has room for a long name and a cause. More is an error's text, which is a reason.
 _HEADLINE_LINES = 2
@@ -240,7 +241,9 @@ class Summary:
     """Returns each warning once, with the names of its files if it is not about them all."""
     ids_by_warning: dict[str, list[str]] = {}
     for outcome in self._outcomes:
-      for warning in outcome.answer.warnings if outcome.answer else self.report.warnings:
+      # An earlier release stored no answer, and so no brief warnings.
+      warnings = outcome.answer.warnings if outcome.answer else self.report.warnings
+      for warning in warnings:
         ids_by_warning.setdefault(warning, []).append(outcome.backend_id)
     if not self._outcomes:
       ids_by_warning = {warning: [] for warning in self.report.warnings}

@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Self
 
+from pyiree_tf_support.support.run import RUN
+
 if TYPE_CHECKING:
   import tqdm
 
 # A run that is over within this many seconds shows no bar, which would only flicker.
 _SECONDS_BEFORE_A_BAR = 1
-# What shows lines of progress in place of standard error. The last one is in force.
-_DISPLAYS: list[Callable[[str], None]] = []
 
 
 class SampleBar:
@@ -75,21 +75,26 @@ class Progress:
     return SampleBar(total)
 
 
+class _ProgressDisplay:
+  """What shows lines of progress in place of standard error, if anything does."""
+
+  show: Callable[[str], None] | None = None
+
+
 @contextlib.contextmanager
 def shown_by(show: Callable[[str], None]) -> Iterator[None]:
   """Gives `show` the lines of progress of work that has no `Progress`, such as a diagnosis."""
-  _DISPLAYS.append(show)
+  display = RUN.part(_ProgressDisplay)
+  display.show = show
   try:
     yield
   finally:
-    _DISPLAYS.pop()
+    display.show = None
 
 
 def line_printer() -> Callable[[str], None]:
   """Returns what shows a line of progress: that of `shown_by`, or standard error as it is now."""
-  if _DISPLAYS:
-    return _DISPLAYS[-1]
-  return functools.partial(print, file=sys.stderr, flush=True)
+  return RUN.part(_ProgressDisplay).show or functools.partial(print, file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

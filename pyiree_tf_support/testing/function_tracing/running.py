@@ -17,7 +17,7 @@ from pyiree_tf_support.reports.report import ComparisonError, Report
 from pyiree_tf_support.support.errors import BackendError, Failure, Status
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.testing.function_tracing.specialization import (
-  Answer,
+  BackendAnswer,
   OneCall,
   Specialization,
 )
@@ -61,7 +61,7 @@ class CompiledCall:
       return error.failure if error.failure.status == Status.UNSUPPORTED else None
     return None
 
-  def run(self, named: NamedBackend) -> Answer:
+  def run(self, named: NamedBackend) -> BackendAnswer:
     """Makes the call on one backend, and compares nothing."""
     call = self._trace_function()
     runner = self.runner(named)
@@ -73,7 +73,9 @@ class CompiledCall:
         raise
     return call.answers[named.id]  # A trace function returns nothing, so `OneCall` keeps it there.
 
-  def check(self, named: NamedBackend, reference: NamedBackend, name: str) -> tuple[Report, Answer]:
+  def check(
+    self, named: NamedBackend, reference: NamedBackend, name: str
+  ) -> tuple[Report, BackendAnswer]:
     """Makes the call on both backends, and raises `ComparisonError` unless they agree."""
     call = self._trace_function()
     runners = Runners(self.runner(reference), [self.runner(named)], self.folder)

@@ -120,7 +120,7 @@ class Specialization:
 
 
 @dataclasses.dataclass(frozen=True)
-class Answer:
+class BackendAnswer:
   """One backend's result for a call. `written` has the new value of each assigned variable."""
 
   result: Any
@@ -142,7 +142,7 @@ class OneCall:
     tolerance: Tolerance,
   ) -> None:
     self.__name__ = specialization.name
-    self.answers: dict[str, Answer] = {}
+    self.answers: dict[str, BackendAnswer] = {}
     self._specialization = specialization
     self._inputs = inputs
     self._tolerance = dataclasses.asdict(tolerance)
@@ -157,4 +157,4 @@ class OneCall:
     # This read is compared, so that a wrong update of a variable fails now. The next call would
     # hide it, since the reference would then start from the wrong value too.
     written = module._call(_GET, **self._tolerance) if self._specialization.written else []
-    self.answers[module._module.id] = Answer(result, written, seconds)
+    self.answers[module._module.id] = BackendAnswer(result, written, seconds)

@@ -25,7 +25,7 @@ from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.testing.function_tracing import dumping, exclusion, flat_call, keys
 from pyiree_tf_support.testing.function_tracing.flat_call import FlatCall
 from pyiree_tf_support.testing.function_tracing.running import CompiledCall
-from pyiree_tf_support.testing.function_tracing.specialization import Answer, Specialization
+from pyiree_tf_support.testing.function_tracing.specialization import BackendAnswer, Specialization
 from pyiree_tf_support.values import structure, text
 from pyiree_tf_support.values.tolerance import Tolerance
 
@@ -184,7 +184,7 @@ class TracedFunction:
   def _folder(self, settings: Settings) -> Path:
     return artifacts.claim(artifacts.root(settings), self._name, self._title, holder=id(self))
 
-  def _run_compiled(self, compiled: CompiledCall, has_excluded_block: bool) -> Answer:
+  def _run_compiled(self, compiled: CompiledCall, has_excluded_block: bool) -> BackendAnswer:
     """Runs a call on the chosen backend, checks it if that was asked for, and adds to the profile.
 
     If the function has an excluded block and the backend cannot compile it, the call runs on
@@ -214,7 +214,7 @@ class TracedFunction:
     self._note_call(named.id, answer.seconds)
     return answer
 
-  def _check(self, compiled: CompiledCall, named: NamedBackend, reference: str) -> Answer:
+  def _check(self, compiled: CompiledCall, named: NamedBackend, reference: str) -> BackendAnswer:
     """Compares a call with the `reference` backend, and sets `report` whether or not it passes."""
     # The report page keeps one entry for each name. So that a failure is not replaced there, the
     # name differs for another function of the same name, and after each failure.

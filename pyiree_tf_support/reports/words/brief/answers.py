@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Mapping
 
-from pyiree_tf_support.diagnosis import reference_facts, runtime_facts
+from pyiree_tf_support.diagnosis import reference_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.result import Verdict, Weights
 from pyiree_tf_support.reports.answer import (
@@ -19,7 +19,7 @@ from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words.brief import cautions, names
 from pyiree_tf_support.reports.words.sentences import lines_of
-from pyiree_tf_support.support.errors import Failure, Stage, Status
+from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.support.facts import Fact
 
 # The statuses that only the pass rule gives, or that mean that it was never applied.
@@ -70,16 +70,7 @@ def _answer(outcome: Outcome, report: Report) -> Answer:
 
   if ruling:
     return rejections.answer_to(ruling, outcome.diagnosis.facts if outcome.diagnosis else (), other)
-  for fact in outcome.facts:
-    if isinstance(fact, runtime_facts.LeftWithoutAReference):
-      return failures.answer_without_a_reference(fact)
-    if isinstance(fact, (facts.FailedOnSamples, facts.FailedWithDelegate)):
-      return failures.answer_to_failure(outcome, fact.failure, [fact])
-  if outcome.status in _NO_FAILURES or not outcome.summary:
-    return answer_of(outcome)
-  # It failed only when its worst samples were run again, or under --compile_only.
-  failure = Failure(outcome.status, outcome.stage or Stage.RUN, outcome.summary)
-  return failures.answer_to_failure(outcome, failure, [])
+  return failures.answer_to(outcome)
 
 
 def _unjudged(outcome: Outcome, report: Report, cause: str) -> Answer:

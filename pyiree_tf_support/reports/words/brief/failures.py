@@ -1,10 +1,15 @@
 """The answer for a file that gave no figures: it did not load, crashed, or was never judged."""
 
-from collections.abc import Sequence
-
 from pyiree_tf_support.diagnosis import runtime_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
-from pyiree_tf_support.reports.answer import BY_STATUS, Answer, Severity, headline, with_full_stop
+from pyiree_tf_support.reports.answer import (
+  BY_STATUS,
+  Answer,
+  Severity,
+  answer_of,
+  headline,
+  with_full_stop,
+)
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.words.brief import names
 from pyiree_tf_support.reports.words.brief.findings import findings_of
@@ -17,31 +22,45 @@ _NOT_RUN = Shortfall("could not be run", "it could not be run here, which says n
 _NOT_LOADED = Shortfall("does not load", "it does not load")
 _NOT_COMPILED = Shortfall("does not compile", "the model does not compile for it")
 _OTHER_OUTPUTS = Shortfall("wrong outputs", "its outputs are not those that were expected")
-_BEFORE_ANY_SAMPLE = (_NOT_RUN.label, _NOT_LOADED.label, _NOT_COMPILED.label)
+_NOT_SUPPORTED = Shortfall("not supported", "the runtime does not support it")
+_OF_ANY_SAMPLE = (_NOT_RUN, _NOT_LOADED, _NOT_COMPILED, _NOT_SUPPORTED)
 _CAUSES = {
-  Status.UNSUPPORTED: "the runtime does not support it",
+  Status.UNSUPPORTED: _NOT_SUPPORTED.cause,
   Status.ERROR: "it stops with an error",
   Status.CRASH: "it crashes the runtime",
   Status.TIMEOUT: "it does not answer in time",
 }
 
 
-def answer_to_failure(outcome: Outcome, failure: Failure, known: Sequence[Fact]) -> Answer:
-  """Returns the answer for a failure. `known` has the fact that says when it came, if one does."""
+def answer_to(outcome: Outcome) -> Answer:
+  """Returns the answer for an outcome that the pass rule has not decided on."""
+  for fact in outcome.facts:
+    if isinstance(fact, runtime_facts.LeftWithoutAReference):
+      return _without_a_reference(fact)
+    if isinstance(fact, (facts.FailedOnSamples, facts.FailedWithDelegate)):
+      return _to_failure(outcome, fact.failure, fact)
+  if outcome.status not in _CAUSES:
+    return answer_of(outcome)
+  # It failed only when its worst samples were run again, or under --compile_only.
+  failure = Failure(outcome.status, outcome.stage or Stage.RUN, outcome.summary)
+  return _to_failure(outcome, failure, when=None)
+
+
+def _to_failure(outcome: Outcome, failure: Failure, when: Fact | None) -> Answer:
+  """Returns the answer for a failure. `when` is the fact that says when it came, if one does."""
   lead = _shortfall(failure)
   verb, severity = "fails", Severity.BROKEN
   if failure.setup_error:
     verb, severity = "is inconclusive", Severity.INCONCLUSIVE
   why = [with_full_stop(f"What went wrong: {failure.summary}")]
   advice = []
-  for fact in known:
-    if isinstance(fact, facts.FailedWithDelegate):
-      lead = Shortfall(lead.label, f"with the delegate, {lead.cause}")
-      advice.append("Run it without the delegate. The figures here are of such a run.")
-    elif isinstance(fact, facts.FailedOnSamples) and lead.label not in _BEFORE_ANY_SAMPLE:
-      first, last = (names.short(name) for name in fact.samples)
-      where = f"sample {first}" if first == last else f"the batch of samples {first} to {last}"
-      why.append(f"That was on {where}.")
+  if isinstance(when, facts.FailedWithDelegate):
+    lead = Shortfall(lead.label, f"with the delegate, {lead.cause}")
+    advice.append("Run it without the delegate. The figures here are of such a run.")
+  elif isinstance(when, facts.FailedOnSamples) and lead not in _OF_ANY_SAMPLE:
+    first, last = (names.short(name) for name in when.samples)
+    where = f"sample {first}" if first == last else f"the batch of samples {first} to {last}"
+    why.append(f"That was on {where}.")
   found = findings_of(outcome.diagnosis.facts if outcome.diagnosis else ())
   advice = [*advice, *found.advice] or [_advice(outcome, failure, lead)]
   if log := failure.log and names.pasteable(failure.log):
@@ -85,12 +104,12 @@ def _advice(outcome: Outcome, failure: Failure, lead: Shortfall) -> str:
     return "Check that the file was made from this model, with the same signature."
   if lead == _NOT_LOADED or failure.status == Status.UNSUPPORTED:
     oldest = (outcome.vouches_for or {}).get("oldest_release")
-    needs = f" It needs TensorFlow Lite {oldest} or later." if oldest else ""
+    needs = f" In TensorFlow Lite, that is {oldest} or later." if oldest else ""
     return f"Use a runtime that has all it needs, or convert it again for this one.{needs}"
   return "Check that the samples are of the kind that the file takes."
 
 
-def answer_without_a_reference(fact: runtime_facts.LeftWithoutAReference) -> Answer:
+def _without_a_reference(fact: runtime_facts.LeftWithoutAReference) -> Answer:
   cause = "cpu cannot run it, so there is nothing to compare it with"
   return Answer(
     label="nothing to compare",
