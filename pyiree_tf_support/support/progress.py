@@ -1,6 +1,7 @@
 """Telling the user how slow work is going, and keeping the tools' own output out of the way."""
 
 import contextlib
+import functools
 import logging as std_logging
 import os
 import sys
@@ -10,6 +11,8 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Self
+
+from pyiree_tf_support.support.run import RUN
 
 if TYPE_CHECKING:
   import tqdm
@@ -60,12 +63,38 @@ class Progress:
     It is for a terminal only, so that a log has nothing but that error's one line.
     """
 
+  def sparingly(self) -> contextlib.AbstractContextManager[None]:
+    """Returns a context for work whose result is short, and must not be buried in progress."""
+    return contextlib.nullcontext()
+
   def note(self, note: str) -> None:
     """Adds something to say with the result."""
 
   def counting(self, total: int | None) -> SampleBar:
     """Returns a bar for this many samples, which shows only on a terminal and for a long run."""
     return SampleBar(total)
+
+
+class _ProgressDisplay:
+  """What shows lines of progress in place of standard error, if anything does."""
+
+  show: Callable[[str], None] | None = None
+
+
+@contextlib.contextmanager
+def shown_by(show: Callable[[str], None]) -> Iterator[None]:
+  """Gives `show` the lines of progress of work that has no `Progress`, such as a diagnosis."""
+  display = RUN.part(_ProgressDisplay)
+  display.show = show
+  try:
+    yield
+  finally:
+    display.show = None
+
+
+def line_printer() -> Callable[[str], None]:
+  """Returns what shows a line of progress: that of `shown_by`, or standard error as it is now."""
+  return RUN.part(_ProgressDisplay).show or functools.partial(print, file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
