@@ -15,6 +15,12 @@ function isNoBug(cell) {
   return ["match", "mismatch"].includes(cell.status) && NO_BUG.has(cell.diagnosis?.verdict);
 }
 
+// The file or the backend is wrong, where the others only lose some precision.
+function isGrave(cell) {
+  const verdicts = ["fault", "different_model", "overflow", "underflow"];
+  return Boolean(cell.failed) && verdicts.includes(cell.diagnosis?.verdict);
+}
+
 function causeOf(cell) {
   const verdict = cell.diagnosis?.verdict;
   if (verdict === "fault") return "bug";

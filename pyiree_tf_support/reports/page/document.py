@@ -22,7 +22,15 @@ _MARK = b'<meta name="generator" content="pyiree-tf report">'
 _HEAD_BYTES = 512  # `page.html` has that mark within so many of its start.
 _DATA_START = '<script id="data" type="application/json">'
 _DATA_END = "</script>"
-_SCRIPTS = ("elements.js", "charts.js", "details.js", "view.js", "page.js")
+_SCRIPTS = (
+  "elements.js",
+  "charts.js",
+  "details.js",
+  "validations.js",
+  "view.js",
+  "page.js",
+)
+_STYLES = ("page.css", "validations.css")
 
 
 class PageError(ValueError):
@@ -115,7 +123,7 @@ def _resource(name: str) -> str:
 def _render(data: object) -> str:
   script = "".join(_resource(name) for name in _SCRIPTS)
   return string.Template(_resource("page.html")).substitute(
-    style=_resource("page.css"),
+    style="".join(_resource(name) for name in _STYLES),
     script=script,
     # The page's content security policy lets only the script with this hash run.
     script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

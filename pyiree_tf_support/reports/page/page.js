@@ -54,7 +54,8 @@ function statusCell(backend, cell) {
   const remark = remarkOn(cell);
   const tag = remark && [" ", element("span", "tag", remark)];
   const node = element("td", tone(cell), cell.status, tag);
-  node.classList.toggle("no-bug", Boolean(cell.failed) && isNoBug(cell));
+  node.classList.toggle("no-bug", Boolean(cell.failed) && isNoBug(cell) && !isGrave(cell));
+  node.classList.toggle("grave", isGrave(cell));
   node.title = cell.line;
   node.dataset.column = backend;
   return node;
@@ -81,23 +82,29 @@ function testRows(test, shown, opensItself, toggled) {
   );
   const cells = shown.map((name) => statusCell(name, test.cells.get(name)));
   const row = element("tr", "test", heading, cells);
+  return openable(row, test, opensItself, toggled, () => detailsRow(test, shown));
+}
+
+// Makes a row open and close on a click. Returns it, with its details if it is open now.
+function openable(row, test, opensItself, toggled, details) {
+  const button = row.querySelector("button");
   let open = opensItself !== toggled.includes(test.id);
   button.ariaExpanded = String(open);
   row.addEventListener("click", () => {
     open = !open;
     button.ariaExpanded = String(open);
-    if (open) row.after(detailsRow(test, shown));
+    if (open) row.after(details());
     else row.nextSibling.remove();
     const view = currentView();
     const others = view.toggled.filter((id) => id !== test.id);
     view.toggled = open === opensItself ? others : [...others, test.id];
     history.replaceState(null, "", addressOf(view));
   });
-  return open ? [row, detailsRow(test, shown)] : [row];
+  return open ? [row, details()] : [row];
 }
 
 function columnHeading(backend) {
-  const cells = tests.map((test) => test.cells.get(backend)).filter(Boolean);
+  const cells = suite.map((test) => test.cells.get(backend)).filter(Boolean);
   const causes = cells.filter((cell) => cell.failed).map(causeOf);
   const count = (cause) => causes.filter((each) => each === cause).length;
   const kinds = [...new Set(causes)].map(
@@ -135,7 +142,7 @@ function showControls(view, first, count, total) {
 
 function show() {
   const view = currentView();
-  const shown = view.backend ? [view.backend] : backends;
+  const shown = view.backend ? [view.backend] : backendsOf(suite);
   const matching = testsIn(view, tests);
   const first = view.from < matching.length ? view.from - (view.from % PAGE_SIZE) : 0;
   const page = matching.slice(first, first + PAGE_SIZE);
@@ -145,7 +152,11 @@ function show() {
   const table = byId("tests");
   const names = element("tr", "", element("th", "", "Test"), shown.map(columnHeading));
   table.tHead.replaceChildren(names);
-  const rows = page.flatMap((test) => testRows(test, shown, test === opened, view.toggled));
+  const files = page.filter((test) => test.file);
+  showValidations(files, matching.length === 1, view.toggled);
+  const others = page.filter((test) => !test.file);
+  const rows = others.flatMap((test) => testRows(test, shown, test === opened, view.toggled));
+  table.hidden = suite.length < tests.length && !others.length;
   table.tBodies[0].replaceChildren(...rows);
   table.classList.remove("stacked");
   const fits = innerWidth >= 600 && table.offsetWidth <= table.parentNode.offsetWidth;
@@ -192,8 +203,11 @@ function showHeadline() {
 }
 
 const data = JSON.parse(byId("data").textContent);
-const tests = readTests();
-const backends = [...new Set(tests.flatMap((test) => [...test.cells.keys()]))];
+// Each file of a validation counts as a test, and has a view of its own. `suite` has the others.
+const tests = readTests().flatMap(splitByFile);
+const suite = tests.filter((test) => !test.file);
+const backendsOf = (some) => [...new Set(some.flatMap((test) => [...test.cells.keys()]))];
+const backends = backendsOf(tests);
 const statuses = new Set(tests.flatMap((test) => [...test.cells.values()].map((c) => c.status)));
 byId("backend").append(...backends.map((name) => new Option(name, name)));
 byId("status").append(...[...statuses].sort().map((name) => new Option(name, name)));
