@@ -14,6 +14,7 @@ Row = Mapping[str, Any]  # One of `Diagnosis.layers`.
 _SHOWN = 5  # Rows in a failure's message. The report page has the rest.
 _HEADER = ("layer", "op", "own SNR", "SNR so far")
 _RANGE_HEADER = ("range in the file", "of the samples", "clipped")
+_SHARE_COLUMN = 2  # It follows the names.
 
 
 def worst_rows(layers: Sequence[Row]) -> list[Row]:
@@ -33,10 +34,22 @@ def _rank(row: Row) -> tuple[bool, float, bool, float]:
 
 
 def cells(layers: Sequence[Row]) -> list[Sequence[str]]:
-  """Returns a header and the rows. A file with no ranges has no columns for them."""
+  """Returns a header and the rows. A file with no ranges or shares has no columns for them."""
+  table = [list(_HEADER), *(list(_cells(row)) for row in layers)]
+  header, *rows = table
   if any(row["range"] for row in layers):
-    return [_HEADER + _RANGE_HEADER, *(_cells(row) + _range_cells(row) for row in layers)]
-  return [_HEADER, *(_cells(row) for row in layers)]
+    header += _RANGE_HEADER
+    for shown, row in zip(rows, layers, strict=True):
+      shown += _range_cells(row)
+  if any(row["share_of_loss"] for row in layers):
+    header.insert(_SHARE_COLUMN, "share of loss")
+    for shown, row in zip(rows, layers, strict=True):
+      shown.insert(_SHARE_COLUMN, _share(row["share_of_loss"]))
+  return list(table)
+
+
+def _share(share: float | None) -> str:
+  return "-" if share is None else f"{share:.0%}"
 
 
 def _cells(row: Row) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from pyiree_tf_support.diagnosis.quantization.loss_facts import (
   CalibrationSlip,
   LikelySlip,
   RangeMisfit,
+  SourcesOfLoss,
 )
 from pyiree_tf_support.diagnosis.quantization.slips import RangePair
 from pyiree_tf_support.diagnosis.result import Verdict
@@ -60,6 +61,10 @@ def report(loss: Loss, is_too_lossy: bool | None) -> bool:
   cause = Cause(Verdict.CALIBRATION, [fact])
   findings.causes.append(cause)  # It stands even if the search for the range cannot be finished.
   cause.facts = [_blame_the_worst_range(loss, fact, cause), *loss.quantized_ids()]
+  culprits = loss.costliest_ops()
+  # The range that is blamed is the first to be off, and another op may cost more.
+  if culprits and findings.marks.get(culprits[0].index) != "range":
+    cause.facts.append(SourcesOfLoss(loss.named(culprits), ranges_only=True))
   if loss.converter and recalibrated_snr_db is not None:
     cause.facts += loss.converter.keep()
   return True
@@ -114,8 +119,10 @@ def _blame_the_worst_range(loss: Loss, fact: BadCalibration, cause: Cause) -> Ba
     input_name, *_ = inputs
     op = inputs[input_name]
     likely_cause = slips.at_inputs({name: _ranges(loss, each) for name, each in inputs.items()})
+    loss.find_shares_if_quick(ranges_only=True)
   else:
-    culprits = loss.costliest_ops(ranges_only=True)
+    loss.find_shares(ranges_only=True)
+    culprits = loss.costliest_ops()
     if not culprits:
       return dataclasses.replace(fact, is_spread=True)
     # A wrong range spoils the values of all later ops, so the earliest that is off is blamed.

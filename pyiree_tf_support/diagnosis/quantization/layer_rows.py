@@ -25,14 +25,14 @@ def table_of(findings: FileFindings) -> tuple[LayerRow, ...]:
   kept = []
   for row, next_row in itertools.zip_longest(rows, rows[1:]):
     ends_its_layer = next_row is None or next_row["layer"] != row["layer"]
-    if row["quantized"] or row["finding"] or ends_its_layer:
+    if row["quantized"] or row["finding"] or row["share_of_loss"] or ends_its_layer:
       kept.append(row)
   return tuple(kept)
 
 
 def _has_a_row(findings: FileFindings, op: FileOp, result: int) -> bool:
-  """Whether an op computes, has a finding, or converts values to a quantised tensor."""
-  if op.computes or op.index in findings.marks:
+  """Whether an op computes, has a finding or a share, or converts values to a quantised tensor."""
+  if op.computes or op.index in findings.marks or findings.shares.get(op.index):
     return True
   return op.role == "converts" and bool(findings.examination.graph.tensors[result].range)
 

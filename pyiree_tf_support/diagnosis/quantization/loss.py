@@ -1,14 +1,23 @@
 """What is known of a quantised file's loss, whether that is from its calibration or is ordinary."""
 
+import contextlib
+import math
+from collections.abc import Sequence
+
 from pyiree_tf_support.backends.core.opened_file import FileOp
+from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.quantization.advice import SourceConverter
 from pyiree_tf_support.diagnosis.quantization.file_findings import FileFindings
-from pyiree_tf_support.diagnosis.quantization.loss_facts import InheritedRange, QuantizedIds
+from pyiree_tf_support.diagnosis.quantization.loss_facts import CostlyOp, InheritedRange, QuantizedIds
 
 # The samples on which each op's share of the loss is found. Each costs a run for every op.
 _PRICED_SAMPLES = 8
 # That search may take a third of the time that is left, so that some remains to try the advice.
 _SHARE_OF_TIME = 1 / 3
+# Shares that only inform the reader are worth a wait of so many seconds. The largest come first.
+_QUICK_SECONDS = 2.0
+# Of the budget. Later than this they are not looked for, since the model is slow to simulate.
+_EARLY = 1 / 4
 # The most ops that are named. More would be no short list to keep in float.
 _MAX_CULPRITS = 5
 # Of the loss. An op with less is not worth naming.
@@ -46,19 +55,28 @@ class Loss:
     """Whether the file was calibrated, and there are real samples to hold its ranges against."""
     return self.graph.has_ranges and not self.is_made_up
 
-  def costliest_ops(self, ranges_only: bool) -> list[FileOp]:
-    """Returns the few ops that cause most of the loss, the costliest first.
-
-    This runs a search, and stores every op's share of the loss in `findings.shares`.
+  def find_shares(self, ranges_only: bool, most_seconds: float = math.inf) -> None:
+    """Searches for each op's share of the loss, and stores those in `findings.shares`.
 
     Args:
       ranges_only: The rounding of weights is left out.
     """
     examination = self.examination
     examination.budget.begin("finding the ops that cause the loss")
-    seconds = examination.budget.remaining * _SHARE_OF_TIME
-    shares = examination.examiner.shares_of_loss(self._samples_to_price(), seconds, ranges_only)
-    self.findings.shares = shares
+    seconds = min(most_seconds, examination.budget.remaining * _SHARE_OF_TIME)
+    count = self._samples_to_price()
+    self.findings.shares = examination.examiner.shares_of_loss(count, seconds, ranges_only)
+
+  def find_shares_if_quick(self, ranges_only: bool) -> None:
+    """The same where the verdict does not need them, so that no doubt may come of the search."""
+    budget = self.examination.budget
+    if budget.elapsed < _EARLY * budget.seconds:
+      with contextlib.suppress(Undecided):
+        self.find_shares(ranges_only, most_seconds=_QUICK_SECONDS)
+
+  def costliest_ops(self) -> list[FileOp]:
+    """Returns the few ops that cause most of the loss by the shares found, the costliest first."""
+    shares = self.findings.shares
     by_share = sorted(shares, key=lambda index: shares[index], reverse=True)
     culprits = []
     total = 0.0
@@ -67,6 +85,21 @@ class Loss:
         culprits.append(self.graph.ops[index])
         total += shares[index]
     return culprits
+
+  def named(self, culprits: Sequence[FileOp]) -> tuple[CostlyOp, ...]:
+    """Returns these ops as a fact names them, and marks those that have no other finding."""
+    found = []
+    for op in culprits:
+      self.findings.marks.setdefault(op.index, "loss")
+      costly = CostlyOp(
+        share=self.findings.shares[op.index],
+        place=self.findings.place(op),
+        is_at_input=op.role == "converts",
+        span=self.graph.tensors[op.outputs[0]].range,
+        inherited=self.inherited_range(op),
+      )
+      found.append(costly)
+    return tuple(found)
 
   def _samples_to_price(self) -> int:
     """Returns on how many samples the shares are found: more if the model is quick to simulate."""

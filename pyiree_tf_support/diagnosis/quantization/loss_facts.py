@@ -138,9 +138,14 @@ class CostlyOp:
 
 
 class SourcesOfLoss(Fact):
-  """The ops that cause the most loss, the costliest first. There are none if it is spread out."""
+  """The ops that cause the most loss, the costliest first. There are none if it is spread out.
+
+  Attributes:
+    ranges_only: The shares are of the loss that a calibration can change.
+  """
 
   ops: tuple[CostlyOp, ...]
+  ranges_only: bool = False
 
 
 class ConversionAdvice(Fact):

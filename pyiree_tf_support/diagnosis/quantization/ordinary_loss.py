@@ -1,13 +1,11 @@
 """The finding on a quantised file with nothing wrong: where its loss comes from, and what helps."""
 
-from pyiree_tf_support.backends.core.opened_file import FileOp
 from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.quantization import advice
 from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo, OnlyKernelsChecked
 from pyiree_tf_support.diagnosis.quantization.file_findings import Cause
 from pyiree_tf_support.diagnosis.quantization.loss import Loss
 from pyiree_tf_support.diagnosis.quantization.loss_facts import (
-  CostlyOp,
   NoConversionAdvice,
   OrdinaryLoss,
   SourcesOfLoss,
@@ -41,16 +39,17 @@ def report(loss: Loss, is_too_lossy: bool | None) -> None:
       _add_advice(loss, cause)
     except Undecided as error:
       cause.facts.append(NoConversionAdvice(str(error)))
+  elif not loss.is_made_up:
+    loss.find_shares_if_quick(ranges_only=False)
 
 
 def _add_advice(loss: Loss, cause: Cause) -> None:
   """Adds the costliest ops to a cause, and a better way to convert."""
-  culprits = loss.costliest_ops(ranges_only=False)
+  loss.find_shares(ranges_only=False)
+  culprits = loss.costliest_ops()
   if culprits:
     cause.place = loss.examination.original.place_of(culprits[0].index)
-  for op in culprits:
-    loss.findings.marks[op.index] = "loss"
-  cause.facts.append(SourcesOfLoss(tuple(_costly_op(loss, op) for op in culprits)))
+  cause.facts.append(SourcesOfLoss(loss.named(culprits)))
   if loss.converter:
     given = advice.advise(loss.examination, culprits, loss.converter, loss.simulated.snr_db)
   elif loss.examination.original.kind != HeldTo.SOURCE:
@@ -59,13 +58,3 @@ def _add_advice(loss: Loss, cause: Cause) -> None:
     return
   cause.facts += [given.fact, *given.kept]
   loss.findings.in_float = tuple(given.in_float)
-
-
-def _costly_op(loss: Loss, op: FileOp) -> CostlyOp:
-  return CostlyOp(
-    share=loss.findings.shares[op.index],
-    place=loss.findings.place(op),
-    is_at_input=op.role == "converts",
-    span=loss.graph.tensors[op.outputs[0]].range,
-    inherited=loss.inherited_range(op),
-  )

@@ -185,6 +185,8 @@ def _ordinary_loss(fact: OrdinaryLoss) -> Iterator[str]:
 def _sources_of_loss(fact: SourcesOfLoss) -> Iterator[str]:
   if not fact.ops:
     yield "The loss is spread over many ops."
+  elif fact.ranges_only:
+    yield "The ranges that cost most are those of:"
   elif sum(op.share for op in fact.ops) > _MOST:
     yield "Most of it comes from:"
   else:
