@@ -94,10 +94,14 @@ function errorPanels(errors) {
   ];
 }
 
+// A float tolerance says nothing of a quantised file, whose layers tell the story.
+function hasErrorsToDraw({ errors, diagnosis }) {
+  const isLossy = diagnosis?.layers && ["quantization", "calibration"].includes(diagnosis.verdict);
+  return Boolean(errors) && !isLossy;
+}
+
 function outcomeSection(backend, cell) {
   const { diagnosis } = cell;
-  // A float tolerance says nothing of a quantised file, whose layers tell the story.
-  const isLossy = diagnosis?.layers && ["quantization", "calibration"].includes(diagnosis.verdict);
   const isRepeated = cell.message?.includes(cell.line.replace(`${cell.status}: `, ""));
   const heading = element("span", tone(cell), isRepeated && !cell.excuse ? cell.status : cell.line);
   return element(
@@ -107,7 +111,7 @@ function outcomeSection(backend, cell) {
     cell.message && element("pre", "message", cell.message),
     element("div", "columns", diagnosis && diagnosisPanel(cell), reproducerPanel(backend, cell)),
     diagnosis?.layers && layersPanel(diagnosis.layers),
-    cell.errors && !isLossy && element("div", "columns", errorPanels(cell.errors)),
+    hasErrorsToDraw(cell) && element("div", "columns", errorPanels(cell.errors)),
     cell.trace && element("p", "faint trace", `Trace: ${cell.trace}`),
   );
 }

@@ -25,7 +25,9 @@ _DATA_END = "</script>"
 _SCRIPTS = (
   "elements.js",
   "charts.js",
+  "layers.js",
   "details.js",
+  "figures.js",
   "validations.js",
   "view.js",
   "page.js",

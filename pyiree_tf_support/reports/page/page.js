@@ -30,7 +30,7 @@ function readTests() {
       problems: entries.flatMap((entry) => entry.problems ?? []),
       warnings: [...new Set(entries.flatMap((entry) => entry.warnings ?? []))],
       referenceFailed: entries.some((entry) => entry.reference.failed),
-      hasBug: [...cells.values()].some((cell) => cell.failed && causeOf(cell) === "bug"),
+      hasBug: [...cells.values()].some(isGrave),
       words: wordsOf(entries, cells),
     };
     namesakes.get(name).push(test);
