@@ -72,7 +72,7 @@ def check_destination(path: Path) -> None:
 def write(
   path: Path, found: Iterable[Entry], unfinished: Sequence[dict[str, Any]] = ()
 ) -> collections.Counter[str]:
-  """Writes a page of exactly these entries, and returns how many tests have each result."""
+  """Writes a page of exactly these entries, and counts its tests and files by their result."""
   check_destination(path)
   rows = entries.merge(found)
   if len(rows) > MAX_TESTS:
@@ -80,7 +80,7 @@ def write(
   tests = [{"verdict": entries.result_of(row), "entries": row} for row in rows]
   data = {"format_version": FORMAT_VERSION, "tests": tests, "unfinished": list(unfinished)}
   folders.write_text(path, _render(data))
-  return collections.Counter(str(test["verdict"]) for test in tests)
+  return collections.Counter(str(result) for row in rows for result in entries.results_of(row))
 
 
 def add(path: Path, found: Iterable[Entry], run: Writer | None = None) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.reports import layer_table, metrics_table, text
 from pyiree_tf_support.reports.outcome import Outcome
-from pyiree_tf_support.reports.page import paths
+from pyiree_tf_support.reports.page import paths, validations
 from pyiree_tf_support.reports.report import Report, metrics_heading
 from pyiree_tf_support.support.errors import Status
 
@@ -61,11 +61,15 @@ def of_report(report: Report, time: float, read: BugReportReader = bug_report_in
   """
   short = paths.ShortPaths(report)
   reference = _cell(report.reference, time, short, read)
+  cells = {name: _cell(outcome, time, short, read) for name, outcome in report.items()}
+  if report.dataset:
+    for name, outcome in report.items():
+      cells[name]["validation"] = validations.of_outcome(outcome, report, short)
   return {
     "key": [str(report.test), str(report.module), str(report.function), paths.place(report)],
     "time": float(time),
     "reference": {"backend": report.reference.backend_id, **reference},
-    "cells": {name: _cell(outcome, time, short, read) for name, outcome in report.items()},
+    "cells": cells,
     **_optional_fields(report, short),
   }
 
@@ -81,6 +85,7 @@ def _optional_fields(report: Report, short: paths.ShortPaths) -> dict[str, Any]:
     problems=[short(problem) for problem in report.problems],
     warnings=[short(warning) for warning in report.warnings],
     metrics={"heading": metrics_heading(report), "rows": rows} if rows else None,
+    validation=validations.of_report(report, short) if report.dataset else None,
     seed=report.seed,
     request=report.request,
     model=report.model,
@@ -151,7 +156,8 @@ def _diagnosis(
 
 
 def _layers(rows: Sequence[layer_table.Row]) -> dict[str, Any]:
-  points = [[row["own_snr_db"], row["snr_db"], row["clipped"], row["finding"]] for row in rows]
+  drawn = ("own_snr_db", "snr_db", "clipped", "finding", "share_of_loss")
+  points = [[row[key] for key in drawn] for row in rows]
   return {"points": points, "cells": layer_table.cells(rows)}
 
 
@@ -256,6 +262,16 @@ def result_of(row: list[Entry]) -> RowResult:
   if any(_backends_that_ran(entry) for entry in row):
     return RowResult.PASSED
   return RowResult.SKIPPED
+
+
+def results_of(row: list[Entry]) -> list[RowResult]:
+  """Returns what a row adds to the counts: one result, or for a validation one for each file."""
+  cells = [cell for entry in row for cell in entry["cells"].values()]
+  if not cells or not all(entry.get("validation") for entry in row):
+    return [result_of(row)]
+  # Each file shares the faults of the whole validation.
+  shared = [{**entry, "cells": {}} for entry in row]
+  return [result_of([*shared, {**row[0], "cells": {"": cell}}]) for cell in cells]
 
 
 def _has_failure(entry: Entry) -> bool:
