@@ -65,7 +65,7 @@ def _cells(outcome: Outcome, output: str, reference: str) -> dict[str, str]:
     error = f", off by {values['max_error']:.2g}" if has_an_error else ""
     cells["worst sample"] = sample + error
   if outcome.file_bytes:
-    cells["size"] = _file_size(outcome.file_bytes)
+    cells["size"] = file_size(outcome.file_bytes)
   if outcome.timings:
     cells["latency"] = milliseconds(outcome.timings[0]["median"])
   return cells
@@ -93,7 +93,7 @@ def _score(metric: str, value: float) -> str:
   return f"{value:z.1%}" if metric == "accuracy" else formatted(metric, value)
 
 
-def _file_size(size: int) -> str:
+def file_size(size: int) -> str:
   return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
 
 

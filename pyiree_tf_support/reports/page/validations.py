@@ -7,8 +7,7 @@ from pyiree_tf_support.reports.answer import answer_of
 from pyiree_tf_support.reports.key_figures import KeyFigure, key_figures
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.page import figure_tables
-from pyiree_tf_support.reports.report import Report, sample_count
-from pyiree_tf_support.values.text import count
+from pyiree_tf_support.reports.report import Report
 
 # Shortens the paths in a text.
 Shortener = Callable[[str], str]
@@ -19,8 +18,9 @@ _COMMAND = "validate "  # The command names its test so. The rest of that name i
 def of_report(report: Report, short: Shortener) -> dict[str, object]:
   """Returns what all the files of a validation share."""
   samples = report.dataset or ""
-  if any(outcome.metrics for outcome in report.values()):
-    samples = f"{count(sample_count(report), 'sample')} of {samples}"
+  counts = [each["samples"] for outcome in report.values() for each in outcome.metrics.values()]
+  if counts:
+    samples = f"{max(counts):,} {'sample' if max(counts) == 1 else 'samples'} of {samples}"
   is_command = report.test.startswith(_COMMAND)
   return {
     "source": report.module,
