@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict
 from pyiree_tf_support.reports import layer_table, metrics_table, text
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.page import paths, validations
@@ -151,14 +151,16 @@ def _diagnosis(
     command=command,
     report=bug_report,
     reason=short(found.reason or ""),
-    layers=_layers(found.layers[:_MAX_LAYERS]) if found.layers else None,
+    layers=_layers(found) if found.layers else None,
   )
 
 
-def _layers(rows: Sequence[layer_table.Row]) -> dict[str, Any]:
+def _layers(found: Diagnosis) -> dict[str, Any]:
+  rows = found.layers[:_MAX_LAYERS]
   drawn = ("own_snr_db", "snr_db", "clipped", "finding", "share_of_loss")
   points = [[row[key] for key in drawn] for row in rows]
-  return {"points": points, "cells": layer_table.cells(rows)}
+  ranges_only = Verdict.CALIBRATION in found.causes  # Its shares leave out the weights' rounding.
+  return {"points": points, "cells": layer_table.cells(rows), "ranges_only": ranges_only}
 
 
 def _without_blanks(**fields: Any) -> dict[str, Any]:

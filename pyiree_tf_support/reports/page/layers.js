@@ -6,6 +6,7 @@ const FINDINGS = new Map([
   ["range", "its range does not suit the samples"],
 ]);
 const LEAST_LISTED_SHARE = 0.02; // Smaller ones would lengthen the list, and are in the table.
+const LEAST_DRAWN_CLIPPING = 0.0005; // The table gives less as 0.0%.
 const MOST_LISTED = 6;
 const EXACT_DB = 200; // From here on there is no error to draw, so the mark is at the top.
 const LINE_HEIGHT = 14;
@@ -32,7 +33,8 @@ function opsOf({ points, cells: [columns, ...rows] }) {
     const told = [...figures, FINDINGS.get(finding)].filter(Boolean).join(", ");
     const description = `Op ${index + 1} of ${points.length}, ${name} (${type}): ${told}`;
     const [ownDb, soFarDb] = [own, soFar].map((value) => Number(value) || 0);
-    return { index, name, type, ownDb, soFarDb, clipped, finding, share: share ?? 0, description };
+    const drawn = { ownDb, soFarDb, clipped: clipped >= LEAST_DRAWN_CLIPPING ? clipped : 0 };
+    return { index, name, type, ...drawn, finding, share: share ?? 0, description };
   });
 }
 
@@ -44,14 +46,18 @@ function culpritsOf(ops) {
 }
 
 function culpritList(culprits) {
-  const items = culprits.slice(0, MOST_LISTED).map((op) => {
+  const listed = culprits.slice(0, MOST_LISTED);
+  const items = listed.map((op) => {
     const remark = [`op ${op.index + 1}`, op.type, FINDINGS.get(op.finding)].filter(Boolean);
     const sign = isWrongOp(op) ? element("span", "bad", "✕") : op.share && percent(op.share);
     const name = element("span", "", nameOf(op.name), element("small", "", remark.join(" · ")));
     return element("li", "", element("span", "percent", sign), name, op.share && meter(op.share));
   });
   const more = culprits.length - items.length;
-  const rest = more && element("li", "faint", element("span"), `and ${more} more`);
+  const share = listed.reduce((sum, op) => sum + op.share, 0);
+  const isSpread = share > 0 && 1 - share >= LEAST_LISTED_SHARE;
+  const others = isSpread ? "The rest is spread over other ops." : more && `And ${more} more.`;
+  const rest = others && element("li", "faint", element("span"), others);
   return element("ol", "culprits", items, rest);
 }
 
@@ -73,7 +79,7 @@ function fittedLabel(text, centre, width) {
 
 // Where things lie in the chart. From the top: a label, the shares, the ratios, and the clipping.
 function layerFrame(ops, named) {
-  const [width, left, right] = [roomFor(760), 44, 14];
+  const [width, left, right] = [roomFor(760), 48, 14];
   const step = (width - left - right) / ops.length;
   const x = (index) => left + (index + 0.5) * step;
   const remark = named?.share ? percent(named.share) : named?.finding;
@@ -116,16 +122,18 @@ function layerBars(ops, { width, height, left, right, step, top, sharesBase, x }
   };
   const clipping = ops.filter((op) => op.clipped);
   const shapes = clipping.map((op) => bar("clipped", op, height - 2, 30 * Math.sqrt(op.clipped)));
+  const caption = (text, y) => shape("text", { x: left - 4, y, "text-anchor": "end" }, text);
+  if (clipping.length) shapes.push(caption("clipped", height - 4));
   const costly = ops.filter((op) => op.share).sort((a, b) => b.share - a.share);
   if (!costly.length) return shapes;
   const baseLine = { x1: left, x2: width - right, y1: sharesBase, y2: sharesBase };
-  shapes.push(shape("line", { class: "grid", ...baseLine }));
+  shapes.push(shape("line", { class: "grid", ...baseLine }), caption("share", sharesBase - 8));
   costly.forEach((op, rank) => {
     const tall = ((sharesBase - top - 18) * op.share) / costly[0].share;
     shapes.push(bar(rank ? "share" : "share largest", op, sharesBase, tall));
     // A figure that a larger bar would cover is left to the list.
-    const isFree = costly.slice(0, rank).every((other) => Math.abs(other.index - op.index) * step > 24);
-    if (isFree && op.share >= LEAST_LISTED_SHARE) {
+    const isFar = (other) => Math.abs(other.index - op.index) * step > 26;
+    if (costly.slice(0, rank).every(isFar) && op.share >= LEAST_LISTED_SHARE) {
       const place = { x: x(op.index), y: sharesBase - tall - 4, "text-anchor": "middle" };
       shapes.push(shape("text", { class: "percent", ...place }, percent(op.share)));
     }
@@ -140,12 +148,13 @@ function steepestOf(ops) {
   return ops.slice(1).sort((a, b) => drop(b) - drop(a))[0];
 }
 
-function layerLegend(ops) {
+function layerLegend(ops, { ranges_only: isOfRanges }) {
+  const loss = isOfRanges ? "the loss from ranges" : "the loss";
   const key = (mark, name, text) => element("span", "", element("span", name, mark), ` ${text}`);
   return element(
     "p",
     "legend",
-    ops.some((op) => op.share) && key("■", "share", "share of the loss"),
+    ops.some((op) => op.share) && key("■", "share", `share of ${loss}`),
     key("━", "so-far", "signal-to-noise ratio so far"),
     key("●", "faint", "of the op alone"),
     ops.some((op) => op.clipped) && key("■", "clipped", "values clipped"),
@@ -208,6 +217,7 @@ function layerChart(layers) {
     event.preventDefault();
     select(ops[index]);
   };
-  const parts = [drawn, layerLegend(ops), readout, element("p", "faint keys", keys)];
-  return element("div", "by-layer", culprits.length && culpritList(culprits), element("div", "", parts));
+  const parts = [drawn, layerLegend(ops, layers), readout, element("p", "faint keys", keys)];
+  const list = culprits.length && culpritList(culprits);
+  return element("div", "by-layer", list, element("div", "", parts));
 }

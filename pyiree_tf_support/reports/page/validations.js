@@ -1,13 +1,15 @@
 // The view of validations: a row for each file and runtime, below the source that it is held to.
 
-// Gravest first. Each has a sign of its own, so that no colour is needed to tell them apart.
-const SEVERITIES = new Map([
-  ["broken", { sign: "✕", counted: "broken" }],
-  ["fail", { sign: "▼", counted: "not accurate enough" }],
-  ["inconclusive", { sign: "?", counted: "inconclusive" }],
-  ["caution", { sign: "!", counted: "passed with advice" }],
-  ["pass", { sign: "✓", counted: "passed" }],
-]);
+// Each severity has a sign of its own, so that no colour is needed to tell them apart.
+const SIGNS = { broken: "✕", fail: "▼", inconclusive: "?", caution: "!", pass: "✓", excused: "–" };
+// What the files are counted as, gravest first.
+const TALLIED = {
+  broken: "broken",
+  fail: "not good enough",
+  inconclusive: "inconclusive",
+  excused: "known or accepted",
+  pass: "passed",
+};
 const FILE_COLUMNS = ["File", "Runtime", "Verdict", "Size", "Figures"];
 
 function fileOf(test, entry, id, cell) {
@@ -45,7 +47,7 @@ function splitByFile(test) {
 }
 
 function badge(severity, text) {
-  const sign = element("span", "sign", SEVERITIES.get(severity)?.sign ?? "?");
+  const sign = element("span", "sign", SIGNS[severity] ?? "?");
   sign.ariaHidden = "true";
   return element("span", `badge ${severity}`, sign, element("span", "", text));
 }
@@ -133,7 +135,7 @@ function folded(title, ...content) {
   return element("details", "", element("summary", "", title), ...content);
 }
 
-function recordSection({ id, file: { cell, entry, vouches } }) {
+function recordSection({ id, file: { cell, entry, vouches, why, advice } }) {
   const link = element("a", "link", "Link to this file");
   link.href = addressOf({ test: id });
   const message = [
@@ -142,20 +144,23 @@ function recordSection({ id, file: { cell, entry, vouches } }) {
     ...entry.validation.notes.map((note) => `Note: ${note}`),
   ];
   const run = `Validated on ${when(entry.time)}, with --seed=${entry.seed ?? 0}`;
+  const whole = folded(
+    "The full message",
+    element("pre", "message", message.join("\n\n")),
+    element("p", "faint", `${run}${entry.file ? `, from ${entry.file}` : ""}`),
+    cell.trace && element("p", "faint trace", `Trace: ${cell.trace}`),
+    entry.artifacts &&
+      element("p", "faint artifacts", `The run's artifacts folder was ${entry.artifacts}`),
+  );
+  // In a result that an earlier release stored, only the message gives the reasons.
+  whole.open = Boolean(cell.failed) && !why.length && !advice.length;
   return element(
     "section",
     "record",
     vouches && element("p", "vouches", `This result holds for ${vouches}`),
     hasErrorsToDraw(cell) &&
       folded("The errors in the worst sample", element("div", "columns", errorPanels(cell.errors))),
-    folded(
-      "The full message",
-      element("pre", "message", message.join("\n\n")),
-      element("p", "faint", `${run}${entry.file ? `, from ${entry.file}` : ""}`),
-      cell.trace && element("p", "faint trace", `Trace: ${cell.trace}`),
-      entry.artifacts &&
-        element("p", "faint artifacts", `The run's artifacts folder was ${entry.artifacts}`),
-    ),
+    whole,
     element("p", "", link),
   );
 }
@@ -180,10 +185,13 @@ function fileDetails(test) {
 
 // Counts all the files that fit the filters, on this page and the others.
 function tallyOf(files) {
-  const judged = files.filter((test) => test.verdict !== "skipped");
-  const badges = [...SEVERITIES].map(([severity, { counted }]) => {
-    const count = judged.filter((test) => test.file.severity === severity).length;
-    return count && badge(severity, `${count} ${counted}`);
+  const kindOf = ({ verdict, file }) => {
+    if (verdict === "failed") return file.severity in TALLIED ? file.severity : "inconclusive";
+    return verdict === "passed" && (file.cell.excuse ? "excused" : "pass");
+  };
+  const badges = Object.entries(TALLIED).map(([kind, words]) => {
+    const count = files.filter((test) => kindOf(test) === kind).length;
+    return count && badge(kind, `${count} ${words}`);
   });
   return element("p", "tally", badges);
 }
