@@ -72,7 +72,8 @@ def validate_gestures(folder):
   kernel = model.get_layer("block_3").kernel
   kernel.assign(kernel * np.linspace(0.5, 1.5, 24))
   files.append(stock.tflite(_saved(model, folder / "older"), folder / "gestures_last_week.tflite"))
-  return _validate(folder, f"{saved}.keras", *files, f"--dataset={folder / 'test_set.npz'}")
+  samples = [f"--dataset={folder / 'test_set.npz'}", "--labels=labels"]
+  return _validate(folder, f"{saved}.keras", *files, *samples)
 
 
 def validate_totals(folder):

@@ -172,7 +172,7 @@ def test_the_message_names_the_largest_share_though_an_earlier_range_is_off(visi
   assert (outcome.diagnosis.layer, row["layer"]) == ("Dense 'pairs'", "Dense 'total'")
   open_row(page, CLIPPED)
   assert f"{row['share_of_loss']:.0%}  layer Dense 'total'" in page.texts(".message")[0]
-  assert "'total'" in page.find(".answer").text
+  assert "'total'" in page.find(".answer").text and "will not help" not in page.texts(".message")[0]
   assert page.texts(".culprits .name") == ["Dense 'total'", "Dense 'pairs'"]
 
 

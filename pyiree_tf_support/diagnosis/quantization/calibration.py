@@ -64,7 +64,10 @@ def report(loss: Loss, is_too_lossy: bool | None) -> bool:
   culprits = loss.costliest_ops()
   # The range that is blamed is the first to be off, and another op may cost more.
   if culprits and findings.marks.get(culprits[0].index) != "range":
-    cause.facts.append(SourcesOfLoss(loss.named(culprits), ranges_only=True))
+    named = loss.named(culprits)
+    if recalibrated_snr_db is not None:  # Calibrating again was seen to help, whatever is inherited.
+      named = tuple(dataclasses.replace(each, inherited=None) for each in named)
+    cause.facts.append(SourcesOfLoss(named, ranges_only=True))
   if loss.converter and recalibrated_snr_db is not None:
     cause.facts += loss.converter.keep()
   return True
