@@ -65,7 +65,9 @@ def report(loss: Loss, is_too_lossy: bool | None) -> bool:
   # The range that is blamed is the first to be off, and another op may cost more.
   if culprits and findings.marks.get(culprits[0].index) != "range":
     named = loss.named(culprits)
-    if recalibrated_snr_db is not None:  # Calibrating again was seen to help, whatever is inherited.
+    if (
+      recalibrated_snr_db is not None
+    ):  # Calibrating again was seen to help, whatever is inherited.
       named = tuple(dataclasses.replace(each, inherited=None) for each in named)
     cause.facts.append(SourcesOfLoss(named, ranges_only=True))
   if loss.converter and recalibrated_snr_db is not None:

@@ -55,7 +55,9 @@ def of(outcome: Outcome, reference_kind: str | None) -> list[FigureTable]:
     found.append(FigureTable("all-metrics", f"All metrics{of_output(output)}", rows, (), remark))
   for figures in outcome.runtime_figures:
     rows = [[name.replace("_", " "), _plain(value)] for name, value in figures.items()]
-    found.append(FigureTable("of-runtime", "What the runtime measured", [["figure", "value"], *rows]))
+    found.append(
+      FigureTable("of-runtime", "What the runtime measured", [["figure", "value"], *rows])
+    )
   return [_bounded(table) for table in found if len(table.rows) > 1]
 
 
