@@ -208,10 +208,11 @@ def test_classes_confusions_and_intervals(visit, folder):
   scores = [f"{worst[key]:.1%}" for key in ("score", "reference")]
   assert table(page, "classes")[1] == [worst["name"], str(worst["count"]), *scores]
   assert table(page, "confusions")[1] == [str(value) for value in confusion.values()]
-  by_metric = {name: cells for name, *cells in table(page, "all-metrics")}
   interval = outcome.intervals["output"]["accuracy_drop"]
-  assert by_metric["accuracy_drop"][-1] == f"{interval['low']:.1%} to {interval['high']:.1%}"
-  assert by_metric["accuracy"][1] == "96.0%"
+  assert page.texts(".all-metrics .name")[:2] == ["accuracy", "accuracy_drop"]
+  of_accuracy, of_drop = page.texts(".all-metrics small")
+  assert of_accuracy.startswith("source 96.0%, 95% interval ")
+  assert of_drop == f"95% interval {interval['low']:.1%} to {interval['high']:.1%}"
   assert "cpu (ai-edge-litert" in page.find(".vouches").text
 
 

@@ -22,12 +22,14 @@ class FigureTable(NamedTuple):
     kind: Its class in the style sheet.
     rows: The headings, and then the rows.
     bars: For each row a length from 0 to 1, if the table has bars.
+    asides: For each row a line in small print, if the table has any.
   """
 
   kind: str
   title: str
   rows: Sequence[Sequence[str]]
   bars: Sequence[float | None] = ()
+  asides: Sequence[str] = ()
   remark: str | None = None
 
 
@@ -49,10 +51,7 @@ def of(outcome: Outcome, reference_kind: str | None) -> list[FigureTable]:
   for output, steps in outcome.steps.items():
     found.append(_step_table(steps, output))
   for output in outcome.metrics:
-    rows = _metric_rows(outcome, output, reference)
-    worst = outcome.worst_samples.get(output)
-    remark = f"The worst sample is {worst}." if worst else None
-    found.append(FigureTable("all-metrics", f"All metrics{of_output(output)}", rows, (), remark))
+    found.append(_metric_table(outcome, output, of_output(output), reference))
   for figures in outcome.runtime_figures:
     rows = [[name.replace("_", " "), _plain(value)] for name, value in figures.items()]
     found.append(
@@ -86,7 +85,7 @@ def _class_tables(classes: _Fields, subject: str, reference: str) -> Iterator[Fi
     rows.append([row["name"], f"{row['count']:,}", *scores])
   bars = [row["score"] for row in classes["rows"]]
   yield FigureTable("classes", f"Classes{subject}, the worst first", rows, bars)
-  rows = [["class", "is taken for", "more often by"]]
+  rows = [["class", "is taken for", "added"]]
   for each in classes["confusions"]:
     rows.append([each["truth"], each["taken_for"], f"{each['count']:,}"])
   yield FigureTable("confusions", f"Confusions{subject} that the file adds", rows)
@@ -113,19 +112,25 @@ def _step_table(steps: Sequence[Mapping[str, float]], output: str) -> FigureTabl
   return FigureTable("steps", f"Steps of {output}", [["step", *names], *rows])
 
 
-def _metric_rows(outcome: Outcome, output: str, reference: str) -> list[list[str]]:
-  """Returns each metric under the name that a requirement gives it, beside the reference's."""
-  values = outcome.metrics[output]
-  beside = {task_metrics.reference_of(name) for name in values}
-  rows = [["metric", "file", reference, "95% interval"]]
-  for name, value in values.items():
-    if name in beside:
-      continue
-    interval = outcome.intervals.get(output, {}).get(name)
-    ends = [_text(name, interval[end]) or _UNKNOWN for end in ("low", "high")] if interval else []
-    of_reference = _text(name, values.get(task_metrics.reference_of(name)))
-    rows.append([name, _text(name, value), of_reference, " to ".join(ends)])
-  return rows
+def _metric_table(outcome: Outcome, output: str, subject: str, reference: str) -> FigureTable:
+  """Returns each metric under the name that a requirement gives it, those with intervals first."""
+  values, intervals = outcome.metrics[output], outcome.intervals.get(output, {})
+  of_reference = {task_metrics.reference_of(name) for name in values}
+  names = [name for name in values if name not in of_reference]
+  names.sort(key=lambda name: name not in intervals)
+  asides = []
+  for name in names:
+    parts = []
+    if task_metrics.reference_of(name) in values:
+      parts.append(f"{reference} {_text(name, values[task_metrics.reference_of(name)])}")
+    if name in intervals:
+      low, high = (_text(name, intervals[name][end]) or "unknown" for end in ("low", "high"))
+      parts.append(f"95% interval {low} to {high}")
+    asides.append(", ".join(parts))
+  rows = [["metric", "value"], *([name, _text(name, values[name])] for name in names)]
+  worst = outcome.worst_samples.get(output)
+  remark = f"The worst sample is {worst}." if worst else None
+  return FigureTable("all-metrics", f"All metrics{subject}", rows, asides=asides, remark=remark)
 
 
 def _plain(value: object) -> str:

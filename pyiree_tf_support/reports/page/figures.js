@@ -2,17 +2,19 @@
 
 const ROWS_UNFOLDED = 8; // A longer table would push the others out of sight.
 
-function figureRow(texts, bar) {
+function figureRow(texts, bar, aside) {
   const [first, ...others] = texts;
-  const heading = element("th", "", nameOf(first), typeof bar === "number" && meter(bar));
+  const below = [typeof bar === "number" && meter(bar), aside && element("small", "", aside)];
+  const heading = element("th", "", nameOf(first), below);
   heading.scope = "row";
   const cells = others.map((text) => element("td", "", text));
   return element("tr", "", heading, cells);
 }
 
-function figureTable({ kind, title, rows: [names, ...rows], bars = [], remark }) {
+function figureTable({ kind, title, rows: [names, ...rows], bars, asides, remark }) {
   const header = element("tr", "", names.map((name) => element("th", "", name)));
-  const body = element("tbody", "", rows.map((texts, at) => figureRow(texts, bars[at])));
+  const body = element("tbody");
+  rows.forEach((texts, at) => body.append(figureRow(texts, bars[at], asides[at])));
   const table = element("table", `figures ${kind}`, element("thead", "", header), body);
   const isLong = kind !== "all-metrics" && rows.length > ROWS_UNFOLDED + 2;
   const folded = isLong ? [...body.children].slice(ROWS_UNFOLDED) : [];

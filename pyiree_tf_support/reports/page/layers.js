@@ -79,7 +79,7 @@ function fittedLabel(text, centre, width) {
 
 // Where things lie in the chart. From the top: a label, the shares, the ratios, and the clipping.
 function layerFrame(ops, named) {
-  const [width, left, right] = [roomFor(760), 48, 14];
+  const [width, left, right] = [roomFor(760), 48, 20];
   const step = (width - left - right) / ops.length;
   const x = (index) => left + (index + 0.5) * step;
   const remark = named?.share ? percent(named.share) : named?.finding;

@@ -89,8 +89,14 @@ function sourceRow({ file: { entry }, problems, referenceFailed }) {
   return element("tr", "source", heading);
 }
 
+// A line must not end within the name of an option.
+function sentenceIn(tag, sentence) {
+  const pieces = sentence.split(/(?<=\s)(--\w+)/);
+  return element(tag, "", pieces.map((text, at) => (at % 2 ? element("code", "", text) : text)));
+}
+
 function sentenceList(sentences) {
-  return element("ul", "", sentences.map((sentence) => element("li", "", sentence)));
+  return element("ul", "", sentences.map((sentence) => sentenceIn("li", sentence)));
 }
 
 function advicePanel({ advice, code }) {
@@ -99,10 +105,10 @@ function advicePanel({ advice, code }) {
   if (shown) shown.tabIndex = 0; // It may scroll.
   const panel = titled(
     "What to do",
-    first && element("p", "", first),
+    first && sentenceIn("p", first),
     shown,
     code && copyButton("Copy the code", code),
-    others.map((sentence) => element("p", "", sentence)),
+    others.map((sentence) => sentenceIn("p", sentence)),
   );
   panel.className = "advice";
   return panel;
