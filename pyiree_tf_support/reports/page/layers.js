@@ -15,8 +15,8 @@ const percent = (share) => (share < 0.005 ? "<1%" : `${Math.round(100 * share)}%
 const isWrongOp = (op) => op.finding === "fault" || op.finding === "differs";
 
 // A name may break after a separator, and elsewhere only if a piece is longer than its line.
-function nameOf(text) {
-  const pieces = text.split(/(?<=[_/;@])/).flatMap((piece) => [piece, element("wbr")]);
+function nameOf(text, breaks = /(?<=[_/;@])/) {
+  const pieces = text.split(breaks).flatMap((piece) => [piece, element("wbr")]);
   return element("span", "name", pieces.slice(0, -1));
 }
 
@@ -90,7 +90,9 @@ function layerFrame(ops, named) {
   const [ratiosTop, base] = [sharesBase + 14, sharesBase + 144];
   const height = base + (ops.some((op) => op.clipped) ? 54 : 24);
   const finite = ops.flatMap((op) => [op.ownDb, op.soFarDb]).filter((value) => value < EXACT_DB);
-  const most = Math.ceil(Math.max(10, ...finite) / 10) * 10;
+  // A few ops that are all but exact must not flatten the line of the others.
+  const usual = finite.sort((a, b) => a - b)[Math.floor(0.9 * finite.length)] ?? 0;
+  const most = Math.ceil(Math.max(10, Math.min(finite.at(-1) ?? 0, usual + 15)) / 10) * 10;
   const least = Math.max(-20, Math.floor(Math.min(0, ...finite) / 10) * 10);
   const within = (value) => Math.min(most, Math.max(least, value));
   const y = (value) => base - ((base - ratiosTop) * (within(value) - least)) / (most - least);

@@ -61,7 +61,9 @@ function keyFigure({ name, value, reference }, against) {
 function fileRow({ file }) {
   const { against } = file.entry.validation;
   const figures = file.figures.map((figure) => keyFigure(figure, against));
-  const excuse = file.cell.excuse && element("span", "tag warn", file.cell.excuse);
+  const caution = file.advice.length ? "with advice" : "with a warning";
+  const remark = file.cell.excuse ?? (file.severity === "caution" && caution);
+  const tag = remark && [" ", element("span", "tag warn", remark)];
   const heading = element("th", "", element("button", "", nameOf(file.name)));
   heading.scope = "row";
   return element(
@@ -69,7 +71,7 @@ function fileRow({ file }) {
     `file ${file.severity}`,
     heading,
     element("td", "runtime", file.runtime && nameOf(file.runtime)),
-    element("td", "verdict", badge(file.severity, file.label), excuse),
+    element("td", "verdict", badge(file.severity, file.label), tag),
     element("td", "size", file.size),
     element("td", "key-figures", element("div", "", figures)),
   );
@@ -89,10 +91,11 @@ function sourceRow({ file: { entry }, problems, referenceFailed }) {
   return element("tr", "source", heading);
 }
 
-// A line must not end within the name of an option.
+// A line may end after a folder of a path, and not within the name of an option.
 function sentenceIn(tag, sentence) {
   const pieces = sentence.split(/(?<=\s)(--\w+)/);
-  return element(tag, "", pieces.map((text, at) => (at % 2 ? element("code", "", text) : text)));
+  const shown = (text, at) => (at % 2 ? element("code", "", text) : nameOf(text, /(?<=\/)/));
+  return element(tag, "", pieces.map(shown));
 }
 
 function sentenceList(sentences) {
