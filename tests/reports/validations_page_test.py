@@ -82,9 +82,8 @@ def test_each_file_has_a_row_with_its_verdict_size_and_accuracy(visit, folder, w
   accuracy = report[LOSSY].metrics["output"]["accuracy"]
   assert page.texts(".key-figure:first-child")[2] == f"accuracy {accuracy:.1%} source 96.0%"
   assert all(0 < box["right"] <= width for box in page.boxes(".badge, .size, .key-figure"))
-  assert set(page.each("tr.file .name", "node.getClientRects()[0].top")) == set(
-    page.each("tr.file .name", "[...node.getClientRects()].at(-1).top")
-  )
+  heights = [box["height"] for box in page.boxes("tr.file button")]
+  assert max(heights) < 1.5 * min(heights)  # No name takes a second line.
   assert not page.find("#tests").is_displayed()
 
 

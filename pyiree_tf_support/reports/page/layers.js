@@ -14,10 +14,13 @@ const LINE_HEIGHT = 14;
 const percent = (share) => (share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
 const isWrongOp = (op) => op.finding === "fault" || op.finding === "differs";
 
-// A name may break after a separator, and elsewhere only if a piece is longer than its line.
-function nameOf(text, breaks = /(?<=[_/;@])/) {
-  const pieces = text.split(breaks).flatMap((piece) => [piece, element("wbr")]);
-  return element("span", "name", pieces.slice(0, -1));
+// A name stays whole if it fits on a line. Otherwise it breaks after a separator, if it can.
+function nameOf(text) {
+  const words = text.split(/( )/).map((word) => {
+    const pieces = word.split(/(?<=[_/;@-])/).flatMap((piece) => [piece, element("wbr")]);
+    return pieces.length > 2 ? element("span", "word", pieces.slice(0, -1)) : word;
+  });
+  return element("span", "name", words);
 }
 
 function meter(share) {
@@ -47,6 +50,8 @@ function culpritsOf(ops) {
 
 function culpritList(culprits) {
   const listed = culprits.slice(0, MOST_LISTED);
+  const largest = culprits.reduce((most, op) => (op.share > most.share ? op : most));
+  if (!listed.includes(largest)) listed.push(largest);
   const items = listed.map((op) => {
     const remark = [`op ${op.index + 1}`, op.type, FINDINGS.get(op.finding)].filter(Boolean);
     const sign = isWrongOp(op) ? element("span", "bad", "✕") : op.share && percent(op.share);

@@ -91,15 +91,8 @@ function sourceRow({ file: { entry }, problems, referenceFailed }) {
   return element("tr", "source", heading);
 }
 
-// A line may end after a folder of a path, and not within the name of an option.
-function sentenceIn(tag, sentence) {
-  const pieces = sentence.split(/(?<=\s)(--\w+)/);
-  const shown = (text, at) => (at % 2 ? element("code", "", text) : nameOf(text, /(?<=\/)/));
-  return element(tag, "", pieces.map(shown));
-}
-
 function sentenceList(sentences) {
-  return element("ul", "", sentences.map((sentence) => sentenceIn("li", sentence)));
+  return element("ul", "", sentences.map((sentence) => element("li", "", nameOf(sentence))));
 }
 
 function advicePanel({ advice, code }) {
@@ -108,10 +101,10 @@ function advicePanel({ advice, code }) {
   if (shown) shown.tabIndex = 0; // It may scroll.
   const panel = titled(
     "What to do",
-    first && sentenceIn("p", first),
+    first && element("p", "", nameOf(first)),
     shown,
     code && copyButton("Copy the code", code),
-    others.map((sentence) => sentenceIn("p", sentence)),
+    others.map((sentence) => element("p", "", nameOf(sentence))),
   );
   panel.className = "advice";
   return panel;
