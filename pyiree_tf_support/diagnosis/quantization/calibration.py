@@ -61,15 +61,7 @@ def report(loss: Loss, is_too_lossy: bool | None) -> bool:
   cause = Cause(Verdict.CALIBRATION, [fact])
   findings.causes.append(cause)  # It stands even if the search for the range cannot be finished.
   cause.facts = [_blame_the_worst_range(loss, fact, cause), *loss.quantized_ids()]
-  culprits = loss.costliest_ops()
-  # The range that is blamed is the first to be off, and another op may cost more.
-  if culprits and findings.marks.get(culprits[0].index) != "range":
-    named = loss.named(culprits)
-    if (
-      recalibrated_snr_db is not None
-    ):  # Calibrating again was seen to help, whatever is inherited.
-      named = tuple(dataclasses.replace(each, inherited=None) for each in named)
-    cause.facts.append(SourcesOfLoss(named, ranges_only=True))
+  cause.facts += _costlier_ranges(loss, fact)
   if loss.converter and recalibrated_snr_db is not None:
     cause.facts += loss.converter.keep()
   return True
@@ -152,6 +144,17 @@ def _blame_the_worst_range(loss: Loss, fact: BadCalibration, cause: Cause) -> Ba
     likely_cause=likely_cause,
   )
   return dataclasses.replace(fact, misfit=misfit)
+
+
+def _costlier_ranges(loss: Loss, fact: BadCalibration) -> list[Fact]:
+  """Returns the costliest ops, if the range that was blamed for being off first is not the top."""
+  culprits = loss.costliest_ops()
+  if not culprits or loss.findings.marks.get(culprits[0].index) == "range":
+    return []
+  named = loss.named(culprits)
+  if fact.recalibrated_snr_db is not None:  # Calibrating again helps, whatever is inherited.
+    named = tuple(dataclasses.replace(each, inherited=None) for each in named)
+  return [SourcesOfLoss(named, ranges_only=True)]
 
 
 def _inputs_that_are_off(loss: Loss) -> dict[str, FileOp]:
