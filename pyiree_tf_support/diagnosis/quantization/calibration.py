@@ -12,6 +12,7 @@ from pyiree_tf_support.diagnosis.quantization.loss_facts import (
   CalibrationSlip,
   LikelySlip,
   RangeMisfit,
+  SourcesOfLoss,
 )
 from pyiree_tf_support.diagnosis.quantization.slips import RangePair
 from pyiree_tf_support.diagnosis.result import Verdict
@@ -60,6 +61,7 @@ def report(loss: Loss, is_too_lossy: bool | None) -> bool:
   cause = Cause(Verdict.CALIBRATION, [fact])
   findings.causes.append(cause)  # It stands even if the search for the range cannot be finished.
   cause.facts = [_blame_the_worst_range(loss, fact, cause), *loss.quantized_ids()]
+  cause.facts += _costlier_ranges(loss, fact)
   if loss.converter and recalibrated_snr_db is not None:
     cause.facts += loss.converter.keep()
   return True
@@ -114,8 +116,10 @@ def _blame_the_worst_range(loss: Loss, fact: BadCalibration, cause: Cause) -> Ba
     input_name, *_ = inputs
     op = inputs[input_name]
     likely_cause = slips.at_inputs({name: _ranges(loss, each) for name, each in inputs.items()})
+    loss.find_shares_if_quick(ranges_only=True)
   else:
-    culprits = loss.costliest_ops(ranges_only=True)
+    loss.find_shares(ranges_only=True)
+    culprits = loss.costliest_ops()
     if not culprits:
       return dataclasses.replace(fact, is_spread=True)
     # A wrong range spoils the values of all later ops, so the earliest that is off is blamed.
@@ -140,6 +144,17 @@ def _blame_the_worst_range(loss: Loss, fact: BadCalibration, cause: Cause) -> Ba
     likely_cause=likely_cause,
   )
   return dataclasses.replace(fact, misfit=misfit)
+
+
+def _costlier_ranges(loss: Loss, fact: BadCalibration) -> list[Fact]:
+  """Returns the costliest ops, if the range that was blamed for being off first is not the top."""
+  culprits = loss.costliest_ops()
+  if not culprits or loss.findings.marks.get(culprits[0].index) == "range":
+    return []
+  named = loss.named(culprits)
+  if fact.recalibrated_snr_db is not None:  # Calibrating again helps, whatever is inherited.
+    named = tuple(dataclasses.replace(each, inherited=None) for each in named)
+  return [SourcesOfLoss(named, ranges_only=True)]
 
 
 def _inputs_that_are_off(loss: Loss) -> dict[str, FileOp]:

@@ -15,6 +15,12 @@ function isNoBug(cell) {
   return ["match", "mismatch"].includes(cell.status) && NO_BUG.has(cell.diagnosis?.verdict);
 }
 
+// The file or the backend is wrong, where the others only lose some precision.
+function isGrave(cell) {
+  const verdicts = ["fault", "different_model", "overflow", "underflow"];
+  return Boolean(cell.failed) && verdicts.includes(cell.diagnosis?.verdict);
+}
+
 function causeOf(cell) {
   const verdict = cell.diagnosis?.verdict;
   if (verdict === "fault") return "bug";
@@ -88,10 +94,14 @@ function errorPanels(errors) {
   ];
 }
 
+// A float tolerance says nothing of a quantised file, whose layers tell the story.
+function hasErrorsToDraw({ errors, diagnosis }) {
+  const isLossy = diagnosis?.layers && ["quantization", "calibration"].includes(diagnosis.verdict);
+  return Boolean(errors) && !isLossy;
+}
+
 function outcomeSection(backend, cell) {
   const { diagnosis } = cell;
-  // A float tolerance says nothing of a quantised file, whose layers tell the story.
-  const isLossy = diagnosis?.layers && ["quantization", "calibration"].includes(diagnosis.verdict);
   const isRepeated = cell.message?.includes(cell.line.replace(`${cell.status}: `, ""));
   const heading = element("span", tone(cell), isRepeated && !cell.excuse ? cell.status : cell.line);
   return element(
@@ -101,7 +111,7 @@ function outcomeSection(backend, cell) {
     cell.message && element("pre", "message", cell.message),
     element("div", "columns", diagnosis && diagnosisPanel(cell), reproducerPanel(backend, cell)),
     diagnosis?.layers && layersPanel(diagnosis.layers),
-    cell.errors && !isLossy && element("div", "columns", errorPanels(cell.errors)),
+    hasErrorsToDraw(cell) && element("div", "columns", errorPanels(cell.errors)),
     cell.trace && element("p", "faint trace", `Trace: ${cell.trace}`),
   );
 }
