@@ -53,6 +53,8 @@ CI_TIER = (
   "tests/engine/reruns_test.py",
   "tests/hunting/hunt_test.py",
   "tests/op_dumps/",
+  "tests/reports/hunt_page_test.py",
+  "tests/reports/keyboard_test.py",
   "tests/reports/merging_test.py",
   "tests/reports/page_test.py",
   "tests/testing/function_tracing_test.py",

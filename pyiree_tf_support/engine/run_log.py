@@ -13,6 +13,7 @@ from pyiree_tf_support.reports import text
 from pyiree_tf_support.reports.comparison_facts import RunCutShort, RunLostComparison, RunStillGoing
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.run_summary import labels_of, text_of_a_pass
+from pyiree_tf_support.reports.stored_hunts import StoredHunt
 from pyiree_tf_support.reports.words.sentences import sentence
 from pyiree_tf_support.support import tf_release, timeline
 from pyiree_tf_support.support.facts import Fact
@@ -34,6 +35,7 @@ class _Page:
   Attributes:
     reports: Each with the time at which it ended. They are kept whole, since the end of a test can
       still add a problem to its last one.
+    hunts: Each as it was last saved, by its folder.
     began: When the first comparison began.
     next_write: The earliest `time.monotonic()` at which a failure is written.
     lost: The first comparison that raised, and so has no row.
@@ -41,6 +43,7 @@ class _Page:
 
   path: Path
   reports: list[tuple[Report, float]] = dataclasses.field(default_factory=list)
+  hunts: dict[Path, list[StoredHunt]] = dataclasses.field(default_factory=dict)
   began: float | None = None
   next_write: float = 0.0
   lost: RunLostComparison | None = None
@@ -55,7 +58,8 @@ class _Page:
     start = time.monotonic()
     run = document.Writer(_this_command(), self.began, sentence(ending) if ending else None)
     found = [entries.of_report(report, ended) for report, ended in self.reports]
-    document.add(self.path, found, run)
+    hunts = [hunt for in_folder in self.hunts.values() for hunt in in_folder]
+    document.add(self.path, found, run, hunts)
     seconds = time.monotonic() - start
     self.next_write = start + seconds / _SHARE_OF_TIME
 
@@ -144,6 +148,18 @@ class RunLog:
       listener(report)
     if not self.listeners:
       self._labels += labels_of(report)
+
+  def add_hunt(self, folder: Path, settings: Settings) -> None:
+    """Takes a hunt as its folder now has it, in place of what that had before."""
+    self.begin(settings)
+    page = self._page_of(settings)
+    if not page:
+      return
+    from pyiree_tf_support.reports.page import collect
+
+    page.hunts[folder] = collect.results_below(folder).hunts
+    if page.began:
+      self.flush()
 
   def flush(self) -> None:
     """Writes each page now, unless it was written too recently.

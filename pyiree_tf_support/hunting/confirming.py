@@ -43,7 +43,7 @@ class Examined:
   """The result of comparing and diagnosing a miss.
 
   Attributes:
-    builder: It holds the comparison's report, which is not yet published.
+    builder: It holds the comparison's report, which is not yet saved.
     bug: The bug that the miss shows, or None.
     is_explained: There is no bug, and rounding or a refusal accounts for the miss.
     passes: There is no bug, and the program did not go wrong this time.

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from pyiree_tf_support.reports.stored_hunts import FILE, FORMAT_VERSION
 from pyiree_tf_support.support import folders
 from pyiree_tf_support.support.errors import Status, UsageError
 
-FORMAT_VERSION = 1
-FILE = "findings.json"
 # A compiler tends to fuse all ops of such a group by one rule, so `Pad + Relu` and `Pad + Tanh`
 # most likely show one bug. The first of a group stands for them all.
 _FUSED_ALIKE = (

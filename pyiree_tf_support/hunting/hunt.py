@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.diagnosis.inquiries import refusal
-from pyiree_tf_support.engine import artifacts, run_log, selection
+from pyiree_tf_support.engine import artifacts, reruns, run_log, selection
 from pyiree_tf_support.engine.report_builder import ReportBuilder
 from pyiree_tf_support.hunting import confirming, findings, smallest_parts
 from pyiree_tf_support.hunting.deviation import DeviationSymptom, is_beyond_rounding
@@ -31,6 +31,7 @@ from pyiree_tf_support.hunting.miss import Miss
 from pyiree_tf_support.hunting.program import RandomProgram, joined
 from pyiree_tf_support.hunting.screening import Screen
 from pyiree_tf_support.op_dumps import instrumentation
+from pyiree_tf_support.reports import stored_hunts
 from pyiree_tf_support.support.errors import BackendError, Status, UsageError
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
@@ -118,7 +119,17 @@ class Hunt:
     self._known = findings.load(options.known)
     targets, _ = selection.targets(settings)
     self._screens = [Screen(named, settings) for named in targets]
-    self.result = HuntResult(_new_folder(options, settings))
+    self.result = HuntResult(
+      _new_folder(options, settings),
+      seed=options.seed,
+      shard=options.shard,
+      edge_values=options.edge_values,
+      backends=[named.id for named in targets],
+      request=reruns.request_of(
+        "hunt", repr((options.seed, *options.shard, options.edge_values)), settings
+      ),
+    )
+    self._start = time.monotonic()
     self._bug_by_group: dict[_MissGroup, FoundBug] = {}
     # The size of each deviation that was examined, and was no bug.
     self._harmless_sizes = collections.defaultdict[_MissGroup, list[float]](list)
@@ -126,14 +137,16 @@ class Hunt:
 
   @instrumentation.paused()
   def run(self) -> HuntResult:
-    start = time.monotonic()
+    self._start = time.monotonic()
+    self.result.began = time.time()
     seeds = self._options.seeds()
     self.result.interrupted = True  # Until the very end, since a signal leaves no time to say so.
     self._save()
     try:
       with _gc_skipping_existing_objects(), run_log.current().under_way(self._settings):
-        while batch := list(itertools.islice(seeds, self._batch_size(start))):
+        while batch := list(itertools.islice(seeds, self._batch_size())):
           self._run_batch(batch)
+          self._save()
       self.result.interrupted = False
     except SystemExit as error:
       if error.code:
@@ -147,15 +160,17 @@ class Hunt:
     return self.result
 
   def _save(self) -> None:
+    self.result.seconds = time.monotonic() - self._start
     findings.save(self.result.to_json(), self.result.folder)
+    run_log.current().add_hunt(self.result.folder, self._settings)
 
-  def _batch_size(self, start: float) -> int:
+  def _batch_size(self) -> int:
     """Returns how many programs to try next: under `--minutes`, no more than there is time for."""
     done = self.result.programs
     size = min(max(done, _FIRST_BATCH), _LARGEST_BATCH)
     if not self._options.minutes or not done:
       return size
-    elapsed = time.monotonic() - start
+    elapsed = time.monotonic() - self._start
     seconds_left = 60 * self._options.minutes - elapsed
     affordable = math.ceil(seconds_left * done / elapsed)
     return max(0, min(size, affordable))
@@ -241,7 +256,7 @@ class Hunt:
       listed.variants = list(dict.fromkeys([*listed.variants, *bug.variants]))
     else:
       listed = bug
-      builder.publish(quietly=True)
+      builder.save()
       self.result.findings.append(bug)
       self._progress.begin(bug.title)
     listed.known = listed.is_among(self._known)
@@ -253,7 +268,7 @@ def _new_folder(options: HuntOptions, settings: Settings) -> Path:
   """Returns a folder for a hunt. It is never an earlier one's, whose findings would be lost."""
   root = artifacts.root(settings)
   index, shard_count = options.shard
-  name = f"hunt_{options.seed}"
+  name = f"{stored_hunts.FOLDER_PREFIX}{options.seed}"
   if shard_count > 1:
     name += f"_{index}_of_{shard_count}"
 

@@ -22,6 +22,10 @@ class HuntResult:
     refused: For each backend, how many kinds of op it has refused on their own.
     undetermined: Folders with the test of a program that differs, and is not shown to be a bug.
     interrupted: The hunt has not reached its end, whatever has stopped it.
+    seed, shard, edge_values: The options of those names.
+    backends: The id of each that it was to try.
+    request: A hash of those options and the flags. Only a rerun has the same.
+    began, seconds: When it began, as `time.time()`, and how long it has taken.
   """
 
   folder: Path
@@ -31,6 +35,13 @@ class HuntResult:
   refused: dict[str, int] = dataclasses.field(default_factory=dict)
   undetermined: list[str] = dataclasses.field(default_factory=list)
   interrupted: bool = False
+  seed: int = 0
+  shard: tuple[int, int] = (0, 1)
+  edge_values: bool = False
+  backends: list[str] = dataclasses.field(default_factory=list)
+  request: str | None = None
+  began: float | None = None
+  seconds: float = 0.0
 
   def __bool__(self) -> bool:
     has_each_backend_run = bool(self.checked) and all(self.checked.values())

@@ -1,10 +1,11 @@
 """`pyiree-tf report`."""
 
 import argparse
+import dataclasses
 from pathlib import Path
 
 from pyiree_tf_support.cli.console import Console
-from pyiree_tf_support.reports.page import collect, document
+from pyiree_tf_support.reports.page import collect, document, hunts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,10 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, console: Console) -> bool:
   page = arguments.output.absolute()
   console.begin("Reading results", announce=False)
-  tests_by_ending = document.write(page, collect.entries_of_runs(arguments.folders))
+  found = collect.results_of_runs(arguments.folders)
+  tests_by_ending = document.write(page, found.entries, hunts=found.hunts)
+  hunted = hunts.totals(hunts.merge(found.hunts))
   counts = {ending: tests_by_ending[ending] for ending in ("failed", "passed", "skipped")}
   summary = ", ".join(f"{count} {ending}" for ending, count in counts.items() if count)
-  if not counts["failed"] and not counts["passed"]:
+  if hunted.hunts:
+    summary = f"{summary}; {hunted}" if summary else str(hunted)
+  elif not counts["failed"] and not counts["passed"]:
     console.note("Nothing was compared: these tests were only compiled.")
-  console.result(f"{summary}: {page}", {"page": str(page), "tests": counts})
-  return not counts["failed"] and counts["passed"] > 0
+  fields = {"page": str(page), "tests": counts, "hunts": dataclasses.asdict(hunted)}
+  console.result(f"{summary}: {page}", fields)
+  return not counts["failed"] and not hunted.failed and counts["passed"] + hunted.hunts > 0

@@ -215,6 +215,7 @@ class Inquiry(abc.ABC):
       expected=evidence.expected,
       script=bug_script.script_of(attempt, self._target, evidence.wrong),
       op_types=[node.type for node in evidence.nodes or () if node.type != "Const"],
+      faulty_op_type=self._diagnosis.op_type,
       explains_the_value=any(_shows_a_wrong_value(fact) for fact in facts),
     )
     self._add_facts(folder.write(standalone, bug, self._trial, self._budget, self._case.folder))

@@ -22,8 +22,8 @@ from pyiree_tf_support.support.errors import Failure, Stage, Status
 from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import dtypes, npy
 
-# A title names the ops of a program that has no more than this many.
-_TITLED_OPS = 4
+# A title names so many kinds of op and counts the rest, which keeps it to about a line.
+_TITLED_OPS = 8
 # `check.py` knows an error by this many of its first words. Another error is another bug.
 _WORDS_OF_AN_ERROR = 3
 # The folders of an absolute path, which would mean nothing to a reader on another machine.
@@ -85,6 +85,7 @@ class Bug:
     expected: TensorFlow's outputs, where the backend gives none.
     script: Shows it too, with no file beside it.
     op_types: The ops that it takes, for the title.
+    faulty_op_type: The one that is blamed, which the title names however many there are.
     explains_the_value: The explanation already shows a wrong value, so the report need not.
   """
 
@@ -96,14 +97,20 @@ class Bug:
   expected: Sequence[np.ndarray] = ()
   script: str | None = None
   op_types: Sequence[str] = ()
+  faulty_op_type: str | None = None
   explains_the_value: bool = False
 
   @property
   def title(self) -> str:
     what = f"{self.failure.status} at {self.failure.stage}" if self.failure else "wrong values"
+    kinds = list(dict.fromkeys(self.op_types))
+    if self.faulty_op_type and self.faulty_op_type not in kinds[:_TITLED_OPS]:
+      kinds = list(dict.fromkeys([self.faulty_op_type, *kinds]))
     title = f"{self.backend_id}: {what}"
-    if 0 < len(self.op_types) <= _TITLED_OPS:
-      title += f" for {' + '.join(dict.fromkeys(self.op_types))}"
+    if kinds:
+      title += f" for {' + '.join(kinds[:_TITLED_OPS])}"
+    if len(kinds) > _TITLED_OPS:
+      title += f" and {len(kinds) - _TITLED_OPS} more"
     return title
 
 

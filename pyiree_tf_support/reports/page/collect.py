@@ -6,10 +6,11 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
-from pyiree_tf_support.reports import results
-from pyiree_tf_support.reports.page import entries
+from pyiree_tf_support.reports import results, stored_hunts
+from pyiree_tf_support.reports.page import entries, hunts
+from pyiree_tf_support.reports.stored_hunts import StoredHunt
 from pyiree_tf_support.support.errors import UsageError
 
 MAX_RESULT_BYTES = 64 << 20  # Far more than any result has. A zip file could unpack to any size.
@@ -18,33 +19,75 @@ _ARCHIVE = ".zip"
 _BAZEL_OUTPUTS = "outputs.zip"  # It must be a zip file, so it is an error if it is not one.
 
 
-def entries_of_runs(folders: Iterable[Path]) -> list[entries.Entry]:
-  """Returns an entry for each result below these folders, each of which must hold one."""
-  found = []
+class RunResults(NamedTuple):
+  """What some folders hold. The result of a hunt's bug is in that hunt, and not in `entries`."""
+
+  entries: list[entries.Entry]
+  hunts: list[StoredHunt]
+
+
+class _StoredFile(NamedTuple):
+  """A result or a hunt's findings. In a zip file, its `path` begins with that file's."""
+
+  path: Path
+  content: entries.Entry | StoredHunt | None
+
+
+def results_of_runs(folders: Iterable[Path]) -> RunResults:
+  """Returns the results and the hunts below these folders, each of which must hold one."""
+  found = RunResults(entries=[], hunts=[])
   for folder in folders:
     if not folder.is_dir():
       raise UsageError(f"{folder} is not a folder. Give the --artifacts_dir of a run.")
-    here = list(entries_below(folder))
-    if not here:  # A shard that left nothing must not pass for one that went well.
+    here = results_below(folder)
+    if not any(here):  # A shard that left nothing must not pass for one that went well.
       raise UsageError(
-        f"{folder} holds no *{results.SUFFIX} file. Give the --artifacts_dir of a run."
+        f"{folder} holds no *{results.SUFFIX} file and no hunt. Give the --artifacts_dir of a run."
       )
-    found += here
+    found.entries.extend(here.entries)
+    found.hunts.extend(here.hunts)
   return found
 
 
 def entries_below(folder: Path) -> Iterator[entries.Entry]:
-  """Yields an entry for each result below a folder, through links and in zip files too."""
+  """Yields an entry for each result below a folder that is no hunt's."""
+  yield from results_below(folder).entries
+
+
+def results_below(folder: Path) -> RunResults:
+  """Returns the results and the hunts below a folder, through links and in zip files too."""
+  found = RunResults(entries=[], hunts=[])
+  files = list(_stored_files(folder))
+  bugs_by_folder = {}
+  for path, content in files:
+    if isinstance(content, StoredHunt):
+      found.hunts.append(content)
+      bugs_by_folder.update({path.parent / bug.folder: bug for bug in content.bugs if bug.folder})
+  for path, content in files:
+    if not isinstance(content, dict):
+      continue
+    if bug := bugs_by_folder.get(path.parent.parent):
+      hunts.attach(bug, content)
+    else:
+      found.entries.append(content)
+  return found
+
+
+def _stored_files(folder: Path) -> Iterator[_StoredFile]:
   for file in _files(folder):
-    if file.name.endswith(results.SUFFIX):
+    if _is_stored_file(file.name):
       with open(file, "rb") as stream:
-        yield _entry(stream, str(file), file, entries.bug_report_in)
+        yield _stored_file(stream, str(file), file, entries.bug_report_in)
     elif file.name == _BAZEL_OUTPUTS or zipfile.is_zipfile(file):
-      yield from _entries_in_zip(file)
+      yield from _stored_files_in_zip(file)
+
+
+def _is_stored_file(name: str) -> bool:
+  return name.endswith(results.SUFFIX) or os.path.basename(name) == stored_hunts.FILE
 
 
 def _files(root: Path) -> Iterator[Path]:
-  """Yields the results and the zip files below a folder."""
+  """Yields the results, the findings and the zip files below a folder."""
 
   def refuse(error: OSError) -> None:  # A folder that was passed over could hold a failure.
     raise error
@@ -57,18 +100,18 @@ def _files(root: Path) -> Iterator[Path]:
       continue
     seen.add(real)
     for name in sorted(names):
-      if name.endswith((results.SUFFIX, _ARCHIVE)):
+      if _is_stored_file(name) or name.endswith(_ARCHIVE):
         yield Path(folder, name)
 
 
-def _entries_in_zip(path: Path) -> Iterator[entries.Entry]:
+def _stored_files_in_zip(path: Path) -> Iterator[_StoredFile]:
   try:
     with zipfile.ZipFile(path) as archive:
       read = functools.partial(_bug_report_in_zip, archive)
       for name in archive.namelist():
-        if name.endswith(results.SUFFIX):
+        if _is_stored_file(name):
           with archive.open(name) as stream:
-            yield _entry(stream, f"{path}/{name}", Path(name), read)
+            yield _stored_file(stream, f"{path}/{name}", Path(name), read)
   except (zipfile.BadZipFile, zlib.error, EOFError) as error:
     raise results.ResultFormatError(f"{path} is damaged ({error}). Copy it again.") from None
 
@@ -81,11 +124,17 @@ def _bug_report_in_zip(archive: zipfile.ZipFile, reproducer: Path) -> bytes:
     return b""
 
 
-def _entry(
+def _stored_file(
   stream: IO[bytes], name: str, file: Path, read: entries.BugReportReader
-) -> entries.Entry:
-  """Reads one result. `name` is for messages, and `file` is its path as `read` takes paths."""
+) -> _StoredFile:
+  """Reads one file. `name` is for messages, and `file` is its path as `read` takes paths."""
   content = stream.read(MAX_RESULT_BYTES + 1)
+  if file.name == stored_hunts.FILE:
+    return _StoredFile(Path(name), stored_hunts.parse(content, name))
+  return _StoredFile(Path(name), _entry(content, name, file, read))
+
+
+def _entry(content: bytes, name: str, file: Path, read: entries.BugReportReader) -> entries.Entry:
   if len(content) > MAX_RESULT_BYTES:
     raise results.ResultFormatError(
       f"{name} is over {MAX_RESULT_BYTES >> 20} MiB, too large for a result. Remove it."

@@ -50,10 +50,22 @@ function diagnosisPanel(cell) {
   return titled("Diagnosis", line, excerpt && sourceExcerpt(excerpt));
 }
 
+// As in a reproducer's own report, a title names so many ops, with the faulty one among them.
+const TITLED_OPS = 8;
+
+function namesOf(ops, faulty) {
+  const isLeftOut = ops.indexOf(faulty) >= TITLED_OPS;
+  const ordered = isLeftOut ? [...new Set([faulty, ...ops])] : ops;
+  const rest = ordered.length - TITLED_OPS;
+  return ordered.slice(0, TITLED_OPS).join(" + ") + (rest > 0 ? ` and ${rest} more` : "");
+}
+
 function bugReport(backend, cell) {
   if (cell.diagnosis?.report) return cell.diagnosis.report;
-  if (!cell.failed || !cell.message || isNoBug(cell)) return null;
-  return `# ${backend}: ${cell.line}\n\n${cell.message.replace(/^/gm, "    ")}\n`;
+  if (!(cell.failed || cell.excuse === "known") || !cell.message || isNoBug(cell)) return null;
+  const { op_type: op, ops = op ? [op] : [] } = cell.diagnosis ?? {};
+  const what = ops.length ? `${cell.status} in ${namesOf(ops, op)}` : cell.line;
+  return `# ${backend}: ${what}\n\n${cell.message.replace(/^/gm, "    ")}\n`;
 }
 
 function reproducerPanel(backend, cell) {

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pyiree_tf_support.reports.page import entries
+from pyiree_tf_support.reports.page import hunts as hunts_view
 from pyiree_tf_support.reports.page.entries import Entry
+from pyiree_tf_support.reports.stored_hunts import StoredHunt
 from pyiree_tf_support.support import folders
 
 FORMAT_VERSION = 1
@@ -27,10 +29,12 @@ _SCRIPTS = (
   "charts.js",
   "details.js",
   "validations.js",
+  "hunts.js",
   "view.js",
+  "keyboard.js",
   "page.js",
 )
-_STYLES = ("page.css", "validations.css")
+_STYLES = ("page.css", "validations.css", "hunts.css")
 
 
 class PageError(ValueError):
@@ -51,6 +55,7 @@ class _PageContents(NamedTuple):
 
   entries: list[Entry]
   unfinished: list[dict[str, Any]]
+  hunts: list[StoredHunt]
 
 
 def check_destination(path: Path) -> None:
@@ -68,32 +73,37 @@ def check_destination(path: Path) -> None:
 
 
 def write(
-  path: Path, found: Iterable[Entry], unfinished: Sequence[dict[str, Any]] = ()
+  path: Path,
+  found: Iterable[Entry],
+  unfinished: Sequence[dict[str, Any]] = (),
+  hunts: Iterable[StoredHunt] = (),
 ) -> collections.Counter[str]:
-  """Writes a page of exactly these entries, and returns how many tests have each result."""
+  """Writes a page of exactly these entries and hunts, and returns how many tests have each result."""
   check_destination(path)
   rows = entries.merge(found)
   if len(rows) > MAX_TESTS:
     raise PageError(f"A page holds {MAX_TESTS} tests, not {len(rows)}. Make one for each suite.")
   tests = [{"verdict": entries.result_of(row), "entries": row} for row in rows]
   data = {"format_version": FORMAT_VERSION, "tests": tests, "unfinished": list(unfinished)}
-  folders.write_text(path, _render(data))
+  folders.write_text(path, _render({**data, "hunts": hunts_view.page_data(hunts)}))
   return collections.Counter(str(test["verdict"]) for test in tests)
 
 
-def add(path: Path, found: Iterable[Entry], run: Writer | None = None) -> None:
-  """Merges entries into the page, taking turns with the other shards and workers.
+def add(
+  path: Path, found: Iterable[Entry], run: Writer | None = None, hunts: Iterable[StoredHunt] = ()
+) -> None:
+  """Merges entries and hunts into the page, taking turns with the other shards and workers.
 
   A run that did not finish stays on the page until the same command has run to its end.
   """
   check_destination(path)
   with folders.locked(path.parent):
-    old, unfinished = _read(path)
+    old, unfinished, old_hunts = _read(path)
     if run:
       unfinished = [other for other in unfinished if other["command"] != run.command]
       if run.ending:
         unfinished.append(dataclasses.asdict(run))
-    write(path, [*old, *found], unfinished)
+    write(path, [*old, *found], unfinished, [*old_hunts, *hunts])
 
 
 def read(path: Path) -> list[Entry]:
@@ -103,7 +113,7 @@ def read(path: Path) -> list[Entry]:
 
 def _read(path: Path) -> _PageContents:
   if not path.exists() or not path.stat().st_size:
-    return _PageContents(entries=[], unfinished=[])
+    return _PageContents(entries=[], unfinished=[], hunts=[])
   try:
     content = path.read_text(encoding="utf-8")
     _, _, from_data_on = content.partition(_DATA_START)
@@ -111,7 +121,7 @@ def _read(path: Path) -> _PageContents:
     if data["format_version"] != FORMAT_VERSION:
       raise ValueError("another release wrote it")
     found = [entry for test in data["tests"] for entry in test["entries"]]
-    return _PageContents(found, data.get("unfinished", []))
+    return _PageContents(found, data.get("unfinished", []), hunts_view.of_page(data.get("hunts")))
   except (ValueError, KeyError, TypeError) as error:
     raise PageError(f"Cannot add to {path} ({error}). Remove it, or name another file.") from None
 

@@ -141,6 +141,7 @@ def _diagnosis(
     verdict=found.verdict,
     op=f"{found.op_type} {found.op_name!r}" if found.op_type else None,
     op_type=found.op_type,
+    ops=list(dict.fromkeys([*found.op_types, *found.refused])),
     source=short(found.source or ""),
     excerpt=_excerpt(found.source, time) if found.source else None,
     command=command,

@@ -10,7 +10,7 @@ function wordsOf(entries, cells) {
   const own = entries.flatMap((e) => [e.key, e.methods, e.problems, e.warnings]);
   const told = [...cells.values(), ...entries.map((entry) => entry.reference)].map((cell) => {
     const cause = cell.failed ? causeOf(cell) : "";
-    return [cell.line, cell.message, cell.diagnosis?.op, cause];
+    return [cell.line, cell.message, cell.diagnosis?.op, ...(cell.diagnosis?.ops ?? []), cause];
   });
   return [byPytest, ...own, ...told].flat().join(" ").toLowerCase();
 }
@@ -88,6 +88,7 @@ function testRows(test, shown, opensItself, toggled) {
 // Makes a row open and close on a click. Returns it, with its details if it is open now.
 function openable(row, test, opensItself, toggled, details) {
   const button = row.querySelector("button");
+  row.dataset.test = test.id;
   let open = opensItself !== toggled.includes(test.id);
   button.ariaExpanded = String(open);
   row.addEventListener("click", () => {
@@ -132,7 +133,7 @@ function showControls(view, first, count, total) {
   byId("all").hidden = ![...FILTERS, "test"].some((key) => view[key]);
   byId("shown").textContent = count
     ? `${first + 1}–${first + count} of ${total}`
-    : "No test fits these filters";
+    : `No ${hasOnlyHunts ? "bug" : "test"} fits these filters`;
   for (const [id, from] of [["previous", first - PAGE_SIZE], ["next", first + PAGE_SIZE]]) {
     byId(id).hidden = total <= PAGE_SIZE;
     byId(id).disabled = from < 0 || from >= total;
@@ -140,7 +141,7 @@ function showControls(view, first, count, total) {
   }
 }
 
-function show() {
+function draw() {
   const view = currentView();
   const shown = view.backend ? [view.backend] : backendsOf(suite);
   const matching = testsIn(view, tests);
@@ -154,14 +155,19 @@ function show() {
   table.tHead.replaceChildren(names);
   const files = page.filter((test) => test.file);
   showValidations(files, matching.length === 1, view.toggled);
-  const others = page.filter((test) => !test.file);
+  showBugs(page.filter((test) => test.bug), opened, view.toggled);
+  const others = page.filter((test) => !test.file && !test.bug);
   const rows = others.flatMap((test) => testRows(test, shown, test === opened, view.toggled));
-  table.hidden = suite.length < tests.length && !others.length;
+  table.hidden = (hasOnlyHunts || suite.length < tests.length) && !others.length;
   table.tBodies[0].replaceChildren(...rows);
   table.classList.remove("stacked");
   const fits = innerWidth >= 600 && table.offsetWidth <= table.parentNode.offsetWidth;
   table.classList.toggle("stacked", !fits);
   showControls(view, first, page.length, matching.length);
+}
+
+function show() {
+  keepingFocus(draw);
 }
 
 function go(view, replaces = false) {
@@ -171,13 +177,13 @@ function go(view, replaces = false) {
 
 function filterBy(id) {
   const [view, { value }] = [currentView(), byId(id)];
-  // Back undoes a whole search, and not its last letter.
-  const isTyping = id === "search" && Boolean(view.search);
-  go({ ...view, [id]: value, test: "", from: 0, toggled: [] }, isTyping);
+  if (id !== "search") endSearch();
+  const replaces = id === "search" && continuesSearch(view.search, value);
+  go({ ...view, [id]: value, test: "", from: 0, toggled: [] }, replaces);
 }
 
 function showHeadline() {
-  const count = (verdict) => tests.filter((test) => test.verdict === verdict).length;
+  const count = (verdict) => tests.filter((test) => !test.bug && test.verdict === verdict).length;
   const [failed, passed, skipped] = VERDICT_ORDER.map(count);
   const unfinished = data.unfinished ?? [];
   const counts = [
@@ -187,15 +193,21 @@ function showHeadline() {
   ]
     .filter(Boolean)
     .join(", ");
-  document.title = `Backend report: ${counts}`;
   const colour = failed || unfinished.length ? "bad" : passed ? "good" : "";
-  byId("headline").append(": ", element("span", colour, counts));
+  const headline = byId("headline");
+  if (hasOnlyHunts) headline.textContent = "Hunt report: ";
+  else headline.append(": ", element("span", colour, counts), data.hunts ? "; " : "");
+  if (data.hunts) {
+    const isBad = data.hunts.failed || unfinished.length;
+    headline.append(element("span", isBad ? "bad" : "good", data.hunts.headline));
+  }
+  document.title = headline.textContent;
   for (const { command, began, ending } of unfinished) {
     const rest = "The tests that it did not reach are missing, or show an earlier result.";
     const run = `The run of ${when(began)} (${command}) ${ending}.`;
-    byId("period").after(element("p", "bad unfinished", `${run} ${rest}`));
+    byId("period").after(element("p", "bad unfinished", hasOnlyHunts ? run : `${run} ${rest}`));
   }
-  if (!tests.length) return;
+  if (hasOnlyHunts || !tests.length) return;
   const times = tests.flatMap((test) => test.entries.map((entry) => entry.time));
   times.sort((a, b) => a - b);
   const period = new Set([times[0], times.at(-1)].map(when));
@@ -204,20 +216,30 @@ function showHeadline() {
 
 const data = JSON.parse(byId("data").textContent);
 // Each file of a validation counts as a test, and has a view of its own. `suite` has the others.
-const tests = readTests().flatMap(splitByFile);
-const suite = tests.filter((test) => !test.file);
+// So it is with each bug of a hunt.
+const tests = [...readBugs(data.hunts), ...readTests().flatMap(splitByFile)];
+const suite = tests.filter((test) => !test.file && !test.bug);
+const hasOnlyHunts = Boolean(data.hunts) && !data.tests.length;
 const backendsOf = (some) => [...new Set(some.flatMap((test) => [...test.cells.keys()]))];
 const backends = backendsOf(tests);
 const statuses = new Set(tests.flatMap((test) => [...test.cells.values()].map((c) => c.status)));
 byId("backend").append(...backends.map((name) => new Option(name, name)));
 byId("status").append(...[...statuses].sort().map((name) => new Option(name, name)));
 for (const id of FILTERS) byId(id)[id === "search" ? "oninput" : "onchange"] = () => filterBy(id);
-addEventListener("popstate", show);
+// A search that was only erased is not one to go back to, so the next still takes its place.
+byId("search").onblur = () => byId("search").value && endSearch();
+byId("search").onkeydown = (event) => event.key === "Enter" && endSearch();
+addEventListener("popstate", () => {
+  endSearch();
+  show();
+});
 // A phone's keyboard changes only the height, and redrawing then would lose the reader's place.
 let drawnWidth = innerWidth;
 addEventListener("resize", () => {
   if (drawnWidth !== innerWidth) show();
   drawnWidth = innerWidth;
 });
+byId("filters").hidden = hasOnlyHunts && !tests.length;
+if (data.hunts) showHunts(data.hunts, !hasOnlyHunts);
 showHeadline();
 show();

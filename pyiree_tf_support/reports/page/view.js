@@ -15,9 +15,31 @@ function addressOf(view) {
   return `#${new URLSearchParams(pairs.filter(([, value]) => value))}`;
 }
 
+// Back undoes a whole search, and not its last letter. So the edits of one search share an entry of
+// the history: it is typed on, or it follows the erasing of another, which has begun that entry.
+let searchEdit = null; // "typing", "erasing", or null once the search has been left as it is.
+
+// Whether one insertion, at any place, makes `longer` of `shorter`.
+function growsInto(shorter, longer) {
+  let same = 0;
+  while (same < shorter.length && shorter[same] === longer[same]) same += 1;
+  return shorter.length < longer.length && longer.endsWith(shorter.slice(same));
+}
+
+function continuesSearch(before, after) {
+  const isTypedOn = searchEdit === "typing" && growsInto(before, after);
+  const continues = isTypedOn || searchEdit === "erasing";
+  searchEdit = growsInto(after, before) ? "erasing" : "typing";
+  return continues;
+}
+
+function endSearch() {
+  searchEdit = null;
+}
+
 // With a backend chosen, the verdict is that backend's. A fault of no backend's is every one's.
 function verdictOn(test, backend) {
-  if (!backend) return test.verdict;
+  if (!backend || test.bug) return test.verdict;
   const cell = test.cells.get(backend);
   if (cell.failed || test.problems.length || test.referenceFailed) return "failed";
   return cell.status === "skipped" ? "skipped" : "passed";
