@@ -27,7 +27,9 @@ _DATA_END = "</script>"
 _SCRIPTS = (
   "elements.js",
   "charts.js",
+  "layers.js",
   "details.js",
+  "figures.js",
   "validations.js",
   "hunts.js",
   "view.js",
