@@ -1,5 +1,13 @@
 """A report page that is open in the browser."""
 
+from selenium.webdriver import Keys
+
+_FOCUS_IS_IN_SIGHT = """
+const node = document.activeElement;
+const [{ left, top }] = node.getClientRects();
+return node.contains(document.elementFromPoint(left + 3, top + 3));
+"""
+
 
 class Page:
   def __init__(self, browser, url, width=1280, scheme="light"):
@@ -41,3 +49,17 @@ class Page:
   @property
   def width(self):
     return self.browser.execute_script("return document.documentElement.scrollWidth")
+
+  def hidden_stops_of_tab(self):
+    """Goes from the last stop to the search by Shift+Tab, and lists those that are out of sight."""
+    self.browser.execute_script(
+      "[...document.querySelectorAll('main :is(a, button)')].at(-1).focus()"
+    )
+    hidden = []
+    for _ in range(200):
+      self.press(Keys.SHIFT, Keys.TAB)
+      if self.texts("#search:focus"):
+        return hidden
+      if not self.browser.execute_script(_FOCUS_IS_IN_SIGHT):
+        hidden += self.texts(":focus")
+    raise AssertionError("Shift+Tab never reaches the search.")

@@ -206,6 +206,10 @@ class Inquiry(abc.ABC):
       if not is_converter_cleared:  # A fix in the converter shows only if each run converts afresh.
         standalone = backend.with_source(standalone, attempt.steps, self._trial.folder)
     facts = self._diagnosis.facts
+    nodes = evidence.nodes
+    if nodes is None:  # It takes the whole module, so the title names the ops of the last call.
+      graph = attempt.steps[-1].graph
+      nodes = history.program_of(graph, set(graph.written)).nodes
     bug = folder.Bug(
       self._target.backend_id,
       self._target.settings,
@@ -214,7 +218,7 @@ class Inquiry(abc.ABC):
       wrong=evidence.wrong,
       expected=evidence.expected,
       script=bug_script.script_of(attempt, self._target, evidence.wrong),
-      op_types=[node.type for node in evidence.nodes or () if node.type != "Const"],
+      op_types=[node.type for node in nodes if node.type != "Const"],
       faulty_op_type=self._diagnosis.op_type,
       explains_the_value=any(_shows_a_wrong_value(fact) for fact in facts),
     )

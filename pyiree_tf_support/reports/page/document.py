@@ -80,7 +80,7 @@ def write(
   unfinished: Sequence[dict[str, Any]] = (),
   hunts: Iterable[StoredHunt] = (),
 ) -> collections.Counter[str]:
-  """Writes a page of exactly these entries and hunts, and returns how many tests have each result."""
+  """Writes a page of exactly these entries and hunts. Returns how many tests have each result."""
   check_destination(path)
   rows = entries.merge(found)
   if len(rows) > MAX_TESTS:

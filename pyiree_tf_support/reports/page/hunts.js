@@ -120,11 +120,11 @@ function bugDetails({ bug, hunt, id, entries, warnings }) {
 function bugRows(test, opensItself, toggled) {
   const { bug } = test;
   const button = element("button", bug.known ? "" : "bad", test.name);
-  const badge = element("span", bug.known ? "badge" : "badge new", bug.known ? "Known" : "New");
+  const novelty = element("span", "", bug.known ? "Known" : "New");
   const row = element(
     "tr",
     `test bug${bug.known ? " known" : ""}`,
-    element("td", "novelty", badge),
+    element("td", "novelty", novelty),
     element("th", "", button, bug.summary && element("span", "summary faint", bug.summary)),
     element("td", "seen", counted(bug.count, "time")),
     element("td", "seed", String(bug.seed)),

@@ -227,8 +227,8 @@ byId("backend").append(...backends.map((name) => new Option(name, name)));
 byId("status").append(...[...statuses].sort().map((name) => new Option(name, name)));
 for (const id of FILTERS) byId(id)[id === "search" ? "oninput" : "onchange"] = () => filterBy(id);
 // A search that was only erased is not one to go back to, so the next still takes its place.
-byId("search").onblur = () => byId("search").value && endSearch();
-byId("search").onkeydown = (event) => event.key === "Enter" && endSearch();
+byId("search").addEventListener("blur", ({ target }) => target.value && endSearch());
+byId("search").addEventListener("keydown", ({ key }) => key === "Enter" && endSearch());
 addEventListener("popstate", () => {
   endSearch();
   show();
