@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pyiree_tf_support.reports.page import entries
-from pyiree_tf_support.reports.page import hunts as hunts_view
 from pyiree_tf_support.reports.page.entries import Entry
+from pyiree_tf_support.reports.page.hunts import hunts_data, hunts_in
 from pyiree_tf_support.reports.stored_hunts import StoredHunt
 from pyiree_tf_support.support import folders
 
@@ -80,15 +80,15 @@ def write(
   unfinished: Sequence[dict[str, Any]] = (),
   hunts: Iterable[StoredHunt] = (),
 ) -> collections.Counter[str]:
-  """Writes a page of exactly these entries and hunts. Returns how many tests have each result."""
+  """Writes a page of exactly these entries and hunts, and counts its tests and files by result."""
   check_destination(path)
   rows = entries.merge(found)
   if len(rows) > MAX_TESTS:
     raise PageError(f"A page holds {MAX_TESTS} tests, not {len(rows)}. Make one for each suite.")
   tests = [{"verdict": entries.result_of(row), "entries": row} for row in rows]
   data = {"format_version": FORMAT_VERSION, "tests": tests, "unfinished": list(unfinished)}
-  folders.write_text(path, _render({**data, "hunts": hunts_view.page_data(hunts)}))
-  return collections.Counter(str(test["verdict"]) for test in tests)
+  folders.write_text(path, _render({**data, "hunts": hunts_data(hunts)}))
+  return collections.Counter(str(result) for row in rows for result in entries.results_of(row))
 
 
 def add(
@@ -123,7 +123,7 @@ def _read(path: Path) -> _PageContents:
     if data["format_version"] != FORMAT_VERSION:
       raise ValueError("another release wrote it")
     found = [entry for test in data["tests"] for entry in test["entries"]]
-    return _PageContents(found, data.get("unfinished", []), hunts_view.of_page(data.get("hunts")))
+    return _PageContents(found, data.get("unfinished", []), hunts_in(data.get("hunts")))
   except (ValueError, KeyError, TypeError) as error:
     raise PageError(f"Cannot add to {path} ({error}). Remove it, or name another file.") from None
 

@@ -111,7 +111,7 @@ def totals(hunts: Sequence[StoredHunt]) -> HuntTotals:
   )
 
 
-def page_data(hunts: Iterable[StoredHunt]) -> dict[str, Any] | None:
+def hunts_data(hunts: Iterable[StoredHunt]) -> dict[str, Any] | None:
   """Returns what `hunts.js` draws, or None if there is no hunt."""
   merged = merge(hunts)
   if not merged:
@@ -124,6 +124,6 @@ def page_data(hunts: Iterable[StoredHunt]) -> dict[str, Any] | None:
   return {"headline": str(total), "failed": total.failed, "each": each}
 
 
-def of_page(data: dict[str, Any] | None) -> list[StoredHunt]:
-  """Returns the hunts that `page_data` has put on a page."""
+def hunts_in(data: dict[str, Any] | None) -> list[StoredHunt]:
+  """Returns the hunts that `hunts_data` has put on a page."""
   return [StoredHunt.from_dict(each["hunt"]) for each in data["each"]] if data else []
