@@ -212,6 +212,18 @@ def test_a_hunt_is_added_to_an_earlier_page_and_stays_there(browser, make_report
   assert len(page.tests) == 2 and browser.get_log("browser") == []
 
 
+def test_the_hunts_of_a_stored_page_stay_when_it_is_added_to(browser, tmp_path):
+  path = Path(shutil.copy(SAMPLES / "page_format_1" / "hunt.html", tmp_path))
+  document.add(path, [])
+  assert Page(browser, path.as_uri()).tests[0] == "tflite_int8: mismatch in MatrixDiagV3"
+
+
+def test_a_copy_of_the_findings_hides_no_details(hunts, report, tmp_path):
+  shutil.copy(hunts["new"] / "hunt_104" / "findings.json", tmp_path)
+  page = report(hunts["new"], tmp_path, exits=1)
+  assert len(page.texts(".hunt")) == len(page.texts(".message")) == 1
+
+
 def test_damaged_findings_are_refused_and_another_tools_are_passed_over(hunts, tmp_path, capsys):
   run = shutil.copytree(hunts["clean"], tmp_path / "run")
   command = ["report", str(run), "-o", str(tmp_path / "page.html")]

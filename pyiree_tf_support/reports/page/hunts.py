@@ -54,8 +54,8 @@ def attach(bug: StoredBug, entry: Entry) -> None:
 
 
 def merge(hunts: Iterable[StoredHunt]) -> list[StoredHunt]:
-  """Returns each hunt as it was last given, newest first, less those that another has repeated."""
-  by_id = {hunt.id: hunt for hunt in hunts}
+  """Returns each hunt once, newest first, less those that another has repeated."""
+  by_id = {hunt.id: hunt for hunt in sorted(hunts, key=_completeness)}
   kept: list[StoredHunt] = []
   newer_by_request = collections.defaultdict[str, list[StoredHunt]](list)
   for hunt in sorted(by_id.values(), key=lambda hunt: hunt.began or 0, reverse=True):
@@ -64,6 +64,11 @@ def merge(hunts: Iterable[StoredHunt]) -> list[StoredHunt]:
       kept.append(hunt)
       newer.append(hunt)
   return kept
+
+
+def _completeness(hunt: StoredHunt) -> tuple[float, int]:
+  """Orders the copies of one hunt: one may be from its middle, or have only its `findings.json`."""
+  return hunt.seconds or 0, sum(bug.entry is not None for bug in hunt.bugs)
 
 
 def _repeats(later: StoredHunt, earlier: StoredHunt) -> bool:
