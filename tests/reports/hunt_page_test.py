@@ -94,7 +94,7 @@ def red_texts(page):
 
 def test_a_clean_hunt_says_what_it_ran(visit):
   page = visit("clean", exits=0)
-  assert page.find("h1").text == page.browser.title == "Hunt report: no new bug in 4 programs"
+  assert page.find("h1").text == page.browser.title == "Hunt report: no bug in 4 programs"
   heading, asked, backend, time = page.find(".hunt").text.splitlines()
   assert (heading, asked) == ("hunt_104: no bug", "4 programs from seed 104")
   assert backend == "tf ran 4 programs" and time.startswith("Began ") and ", and took " in time
@@ -208,7 +208,7 @@ def test_a_hunt_is_added_to_an_earlier_page_and_stays_there(browser, make_report
   hunt(tmp_path, "tf", programs=1)
   document.add(path, [entries.of_report(make_report("new", tflite="match"), 1.0)])
   page = Page(browser, path.as_uri())
-  assert page.find("h1").text == "Backend report: 1 failed, 1 passed; no new bug in 1 program"
+  assert page.find("h1").text == "Backend report: 1 failed, 1 passed; no bug in 1 program"
   assert len(page.tests) == 2 and browser.get_log("browser") == []
 
 

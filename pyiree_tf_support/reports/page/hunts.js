@@ -6,8 +6,9 @@ const HUNT_ENDINGS = ["new_bugs", "interrupted", "idle_backend", "passed"];
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 function duration(seconds) {
-  if (seconds < 120) return `${Math.max(1, Math.round(seconds))} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+  if (seconds < 120) return `${Math.max(1, Math.round(seconds))}\u00a0s`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)}\u00a0min`;
+  return `${(seconds / 3600).toFixed(1)}\u00a0h`;
 }
 
 // Returns each bug in the shape of a test, with `bug` set, so that the filters apply to it.
@@ -56,17 +57,19 @@ function huntCard({ ending, hunt }) {
   const ran = `${hunt.interrupted ? "ran for at least" : "took"} ${duration(hunt.seconds)}`;
   const backends = Object.entries(hunt.checked).map(([backend, count]) => {
     const refused = hunt.refused[backend];
+    const programs = count ? counted(count, "program") : "no program";
     return element(
       "li",
       "",
       element("b", "", backend),
-      element("span", count ? "" : "warn", ` ran ${count ? counted(count, "program") : "no program"}`),
+      element("span", count ? "" : "warn", ` ran ${programs}`),
       refused && element("span", "faint", `, and refused ${counted(refused, "kind")} of op`),
     );
   });
+  const folders = hunt.undetermined.map((name) => `${hunt.name}/${name}`);
   const unsettled =
     `In ${counted(hunt.undetermined.length, "program")} more, a difference is neither shown to ` +
-    `be a bug nor explained. See ${hunt.undetermined.map((name) => `${hunt.name}/${name}`).join(", ")}.`;
+    `be a bug nor explained. See ${folders.join(", ")}.`;
   const colour = ending === "passed" ? "good" : "bad";
   return element(
     "section",
@@ -107,7 +110,7 @@ function bugDetails({ bug, hunt, id, entries, warnings }) {
     "td",
     "",
     warnings.map((warning) => element("p", "warn", `Warning: ${warning}`)),
-    bug.known && element("p", "", "An earlier hunt has found this too, so it does not fail this one."),
+    bug.known && element("p", "", "An earlier hunt found this too, so it does not fail this one."),
     others.length && element("p", "variants", `Also as: ${others.join("; ")}`),
     entries.flatMap((entry) => entryDetails(entry, [bug.backend])),
     !bug.entry && element("p", "faint", `Its result was not found in ${hunt.name}/${bug.folder}.`),
@@ -118,14 +121,15 @@ function bugDetails({ bug, hunt, id, entries, warnings }) {
 }
 
 function bugRows(test, opensItself, toggled) {
-  const { bug } = test;
+  const { bug, hunt } = test;
+  const summary = [data.hunts.each.length > 1 && hunt.name, bug.summary].filter(Boolean);
   const button = element("button", bug.known ? "" : "bad", test.name);
   const novelty = element("span", "", bug.known ? "Known" : "New");
   const row = element(
     "tr",
     `test bug${bug.known ? " known" : ""}`,
     element("td", "novelty", novelty),
-    element("th", "", button, bug.summary && element("span", "summary faint", bug.summary)),
+    element("th", "", button, element("span", "summary faint", summary.join(" · "))),
     element("td", "seen", counted(bug.count, "time")),
     element("td", "seed", String(bug.seed)),
   );

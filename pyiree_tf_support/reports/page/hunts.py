@@ -32,7 +32,8 @@ class HuntTotals:
   known_bugs: int
 
   def __str__(self) -> str:
-    bugs = text.count(self.new_bugs, "new bug") if self.new_bugs else "no new bug"
+    none = "no new bug" if self.known_bugs else "no bug"
+    bugs = text.count(self.new_bugs, "new bug") if self.new_bugs else none
     known = f" and {self.known_bugs} known" if self.known_bugs else ""
     words = f"{bugs}{known} in {text.count(self.programs, 'program')}"
     if self.interrupted:
@@ -46,6 +47,7 @@ def attach(bug: StoredBug, entry: Entry) -> None:
   """Gives a bug the entry of its comparison, in which a known bug is no failure."""
   # The trace function is our own, and tells nothing of the bug.
   bug.entry = {name: value for name, value in entry.items() if name not in ("source", "location")}
+  bug.entry["seed"] = bug.seed  # That of the hunt's first program would not show the bug again.
   for cell in entry["cells"].values():
     if "diagnosis" in cell:
       cell["diagnosis"]["ops"] = bug.op_types
