@@ -128,7 +128,9 @@ def test_a_fault_of_the_whole_module_blames_no_op(call_once):
 
   found = call_once(multiply_add, [X], WrongForOneMethod()).diagnosis
   assert (found.verdict, found.op_type, found.scope) == ("fault", None, "module")
-  assert found.reproducer
+  with open(f"{found.reproducer}/report.md") as report:
+    title = report.readline()
+  assert "wrong values for " in title and "Mul + AddV2" in title
 
 
 def test_no_op_is_blamed_for_a_backend_that_spoils_every_result(call_once):
