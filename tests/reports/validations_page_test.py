@@ -82,9 +82,8 @@ def test_each_file_has_a_row_with_its_verdict_size_and_accuracy(visit, folder, w
   accuracy = report[LOSSY].metrics["output"]["accuracy"]
   assert page.texts(".key-figure:first-child")[2] == f"accuracy {accuracy:.1%} source 96.0%"
   assert all(0 < box["right"] <= width for box in page.boxes(".badge, .size, .key-figure"))
-  assert set(page.each("tr.file .name", "node.getClientRects()[0].top")) == set(
-    page.each("tr.file .name", "[...node.getClientRects()].at(-1).top")
-  )
+  heights = [box["height"] for box in page.boxes("tr.file button")]
+  assert max(heights) < 1.5 * min(heights)  # No name takes a second line.
   assert not page.find("#tests").is_displayed()
 
 
@@ -208,10 +207,11 @@ def test_classes_confusions_and_intervals(visit, folder):
   scores = [f"{worst[key]:.1%}" for key in ("score", "reference")]
   assert table(page, "classes")[1] == [worst["name"], str(worst["count"]), *scores]
   assert table(page, "confusions")[1] == [str(value) for value in confusion.values()]
-  by_metric = {name: cells for name, *cells in table(page, "all-metrics")}
   interval = outcome.intervals["output"]["accuracy_drop"]
-  assert by_metric["accuracy_drop"][-1] == f"{interval['low']:.1%} to {interval['high']:.1%}"
-  assert by_metric["accuracy"][1] == "96.0%"
+  assert page.texts(".all-metrics .name")[:2] == ["accuracy", "accuracy_drop"]
+  of_accuracy, of_drop = page.texts(".all-metrics small")
+  assert of_accuracy.startswith("source 96.0%, 95% interval ")
+  assert of_drop == f"95% interval {interval['low']:.1%} to {interval['high']:.1%}"
   assert "cpu (ai-edge-litert" in page.find(".vouches").text
 
 

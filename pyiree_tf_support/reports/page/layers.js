@@ -14,10 +14,13 @@ const LINE_HEIGHT = 14;
 const percent = (share) => (share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
 const isWrongOp = (op) => op.finding === "fault" || op.finding === "differs";
 
-// A name may break after a separator, and elsewhere only if a piece is longer than its line.
+// A name stays whole if it fits on a line. Otherwise it breaks after a separator, if it can.
 function nameOf(text) {
-  const pieces = text.split(/(?<=[_/;@])/).flatMap((piece) => [piece, element("wbr")]);
-  return element("span", "name", pieces.slice(0, -1));
+  const words = text.split(/( )/).map((word) => {
+    const pieces = word.split(/(?<=[_/;@-])/).flatMap((piece) => [piece, element("wbr")]);
+    return pieces.length > 2 ? element("span", "word", pieces.slice(0, -1)) : word;
+  });
+  return element("span", "name", words);
 }
 
 function meter(share) {
@@ -47,6 +50,8 @@ function culpritsOf(ops) {
 
 function culpritList(culprits) {
   const listed = culprits.slice(0, MOST_LISTED);
+  const largest = culprits.reduce((most, op) => (op.share > most.share ? op : most));
+  if (!listed.includes(largest)) listed.push(largest);
   const items = listed.map((op) => {
     const remark = [`op ${op.index + 1}`, op.type, FINDINGS.get(op.finding)].filter(Boolean);
     const sign = isWrongOp(op) ? element("span", "bad", "✕") : op.share && percent(op.share);
@@ -79,7 +84,7 @@ function fittedLabel(text, centre, width) {
 
 // Where things lie in the chart. From the top: a label, the shares, the ratios, and the clipping.
 function layerFrame(ops, named) {
-  const [width, left, right] = [roomFor(760), 48, 14];
+  const [width, left, right] = [roomFor(760), 48, 20];
   const step = (width - left - right) / ops.length;
   const x = (index) => left + (index + 0.5) * step;
   const remark = named?.share ? percent(named.share) : named?.finding;
@@ -90,7 +95,9 @@ function layerFrame(ops, named) {
   const [ratiosTop, base] = [sharesBase + 14, sharesBase + 144];
   const height = base + (ops.some((op) => op.clipped) ? 54 : 24);
   const finite = ops.flatMap((op) => [op.ownDb, op.soFarDb]).filter((value) => value < EXACT_DB);
-  const most = Math.ceil(Math.max(10, ...finite) / 10) * 10;
+  // A few ops that are all but exact must not flatten the line of the others.
+  const usual = finite.sort((a, b) => a - b)[Math.floor(0.9 * finite.length)] ?? 0;
+  const most = Math.ceil(Math.max(10, Math.min(finite.at(-1) ?? 0, usual + 15)) / 10) * 10;
   const least = Math.max(-20, Math.floor(Math.min(0, ...finite) / 10) * 10);
   const within = (value) => Math.min(most, Math.max(least, value));
   const y = (value) => base - ((base - ratiosTop) * (within(value) - least)) / (most - least);

@@ -61,7 +61,9 @@ function keyFigure({ name, value, reference }, against) {
 function fileRow({ file }) {
   const { against } = file.entry.validation;
   const figures = file.figures.map((figure) => keyFigure(figure, against));
-  const excuse = file.cell.excuse && element("span", "tag warn", file.cell.excuse);
+  const caution = file.advice.length ? "with advice" : "with a warning";
+  const remark = file.cell.excuse ?? (file.severity === "caution" && caution);
+  const tag = remark && [" ", element("span", "tag warn", remark)];
   const heading = element("th", "", element("button", "", nameOf(file.name)));
   heading.scope = "row";
   return element(
@@ -69,7 +71,7 @@ function fileRow({ file }) {
     `file ${file.severity}`,
     heading,
     element("td", "runtime", file.runtime && nameOf(file.runtime)),
-    element("td", "verdict", badge(file.severity, file.label), excuse),
+    element("td", "verdict", badge(file.severity, file.label), tag),
     element("td", "size", file.size),
     element("td", "key-figures", element("div", "", figures)),
   );
@@ -90,7 +92,7 @@ function sourceRow({ file: { entry }, problems, referenceFailed }) {
 }
 
 function sentenceList(sentences) {
-  return element("ul", "", sentences.map((sentence) => element("li", "", sentence)));
+  return element("ul", "", sentences.map((sentence) => element("li", "", nameOf(sentence))));
 }
 
 function advicePanel({ advice, code }) {
@@ -99,10 +101,10 @@ function advicePanel({ advice, code }) {
   if (shown) shown.tabIndex = 0; // It may scroll.
   const panel = titled(
     "What to do",
-    first && element("p", "", first),
+    first && element("p", "", nameOf(first)),
     shown,
     code && copyButton("Copy the code", code),
-    others.map((sentence) => element("p", "", sentence)),
+    others.map((sentence) => element("p", "", nameOf(sentence))),
   );
   panel.className = "advice";
   return panel;
