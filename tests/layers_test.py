@@ -19,7 +19,7 @@ from pyiree_tf_support.support import tf_internals
 
 PACKAGE = pathlib.Path(__file__).parent.parent / "pyiree_tf_support"
 LAYERS = ["support", "values", "traces", "op_dumps", "datasets", "models", "backends", "diagnosis"]
-LAYERS += ["reports", "engine", "bundles", "hunting", "testing", "compat", "cli"]
+LAYERS += ["reports", "engine", "bundles", "hunting", "testing", "compat", "usage", "cli"]
 # A folder of backends/ imports only those before it. Its own files are on top.
 BACKEND_LAYERS = ["core", "building", "workers", "runtimes", "compiling"]
 BACKEND_LAYERS += ["tensorflow", "iree", "litert", "litert_runtimes", "prebuilt", ""]
@@ -138,6 +138,11 @@ def test_only_the_backends_know_which_family_one_is():
 
 def test_the_command_line_stays_thin():
   assert sum(len(path.read_text().splitlines()) for path in PACKAGE.glob("cli/**/*.py")) < 1300
+
+
+def test_the_help_and_the_corrections_do_none_of_the_work():
+  used = {name for module in GRAPH if module.startswith("usage.") for name in GRAPH[module]}
+  assert {name.partition(".")[0] for name in used} == {"support", "usage"}
 
 
 def test_a_class_name_has_one_meaning():

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import difflib
 import importlib.metadata
 import re
 import sys
@@ -19,12 +18,12 @@ from pyiree_tf_support.backends.litert_runtimes import names as runtime_names
 from pyiree_tf_support.backends.prebuilt import runtime_registry
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
+from pyiree_tf_support.support import corrections
+from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.run import RUN
 from pyiree_tf_support.values.tolerance import Tolerance
 
 ENTRY_POINT_GROUP = "pyiree_tf_support.backends"
-# How alike a name must be to be suggested, from 0 to 1. Lower gives more hints, and worse ones.
-_LIKENESS_FOR_HINT = 0.5
 OLD_NAMES = {
   "tf_also": "tf",
   "iree_vmla": "iree_vmvx",
@@ -35,7 +34,7 @@ OLD_NAMES = {
 }
 
 
-class UnknownBackendError(KeyError, ValueError):
+class UnknownBackendError(KeyError, UsageError):
   """No backend has the name that was asked for."""
 
   def __str__(self) -> str:
@@ -154,13 +153,11 @@ def canonical_name(name: str) -> str:
   if name in known or runtime_names.is_built_in(name):
     return name
   known_names = dict.fromkeys([*known, *runtime_names.NAMES])
-  nearest = difflib.get_close_matches(
-    name, [*known_names, *OLD_NAMES], n=1, cutoff=_LIKENESS_FOR_HINT
-  )
-  hint = f" Did you mean {nearest[0]}?" if nearest else ""
+  nearest = corrections.nearest(name, known_names)
   raise UnknownBackendError(
-    f"There is no backend {name!r}.{hint} The backends are {', '.join(known_names)}."
-  )
+    f"There is no backend {name!r}.{corrections.hint(nearest)} The backends are "
+    f"{', '.join(known_names)}."
+  ).fixed_by(corrections.respelt(name, nearest))
 
 
 def lookup(name: str) -> Backend:

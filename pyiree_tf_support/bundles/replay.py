@@ -22,6 +22,7 @@ from pyiree_tf_support.engine.shipped_files import FileOptions
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words.sentences import sentence
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import Status, UsageError
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.support.settings import Settings
@@ -136,7 +137,10 @@ def _bundled_scripts(
   scripts, skipped = [], {}
   for name in dict.fromkeys(asked_backends or bundle.versions):
     if name not in bundle.versions:
-      raise UsageError(f"The bundle has no {name}. Choose from: {', '.join(bundle.versions)}.")
+      meant = corrections.nearest(name, bundle.versions)
+      raise UsageError(
+        f"The bundle has no {name}. Choose from: {', '.join(bundle.versions)}."
+      ).fixed_by(corrections.respelt(name, meant, "target_backends"))
     script = bundle.script(name, reference, device)
     if reason := script.runtime.unavailable_reason():
       skipped[name] = reason
@@ -168,7 +172,7 @@ def _check_named_code(script: Script, folder: Path, allow_code: bool, progress: 
       raise UsageError(
         f"{folder} names the delegate {delegate}, which is code that replaying would run. If you "
         "trust the bundle, pass --allow_code."
-      )
+      ).fixed_by(corrections.Addition("allow_code"))
 
 
 def _drop_variables(trace: Trace, progress: Progress) -> None:
@@ -237,7 +241,9 @@ def _default_runtime(file: Path, trace_of_file: Trace | None, allow_code: bool) 
     runtime = _described_runtime(file, described, allow_code)
   if runtime is None or not file.is_file():
     problem = "is not a compiled program" if file.exists() else "does not exist"
-    raise UsageError(f"{file} {problem}. Give --program a .vmfb or a .tflite file.")
+    raise UsageError(f"{file} {problem}. Give --program a .vmfb or a .tflite file.").fixed_by(
+      corrections.for_path(file)
+    )
   return runtime
 
 
@@ -250,7 +256,7 @@ def _described_runtime(
     raise UsageError(
       f"{path} names the runtime {runtime}, which is code that replaying would run. If you trust "
       "the file, pass --allow_code."
-    )
+    ).fixed_by(corrections.Addition("allow_code"))
   try:
     return registry.stored_runtime(**described.runtime)
   except (LookupError, ValueError) as error:

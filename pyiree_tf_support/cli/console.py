@@ -114,10 +114,14 @@ class Console(Progress):
     self.result("\n\n".join(paragraphs), results.to_json(report))
     return bool(report)
 
-  def error(self, message: str) -> None:
-    """Prints why the command could not do its job, on one line."""
+  def error(self, message: str, command: str | None = None) -> None:
+    """Prints why the command could not do its job on one line, and any corrected one below it."""
     self._step = None
     line = " ".join(message.splitlines())
     self._say(f"pyiree-tf: {line}")
+    fields = {"format_version": JSON_VERSION, "error": line}
+    if command:
+      self._say(f"Try: {command}")
+      fields["corrected_command"] = command
     if self._as_json:
-      print(json.dumps({"format_version": JSON_VERSION, "error": line}), file=self._out)
+      print(json.dumps(fields), file=self._out)

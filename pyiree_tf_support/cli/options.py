@@ -44,12 +44,23 @@ _TURNED_OFF = {
   "compile_cache": "Compile everything afresh, and keep nothing on disk for later runs.",
   "diagnose": "After a failure, do not look for its cause or write a reproducer.",
 }
+# What the help calls a flag's value, by the last word of its name.
+_VALUE_NAMES = {
+  "backends": "NAMES",
+  "backend": "NAME",
+  "dir": "DIR",
+  "timeout": "SECONDS",
+  "report": "FILE.html",
+  "timeline": "FILE.json",
+  "seed": "N",
+  "mb": "N",
+}
 # Flags are kept apart from a command's own options by this prefix of their attributes.
 _FLAG_PREFIX = "flag_"
 
 
 def add_model_file_arguments(parser: argparse.ArgumentParser) -> None:
-  parser.add_argument("model", help=MODEL_HELP)
+  parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
   parser.add_argument(
     "--custom_objects",
     action="append",
@@ -66,44 +77,48 @@ def add_model_file_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
   add_model_file_arguments(parser)
-  calls = parser.add_argument_group("what to call")
   repeatable: dict[str, Any] = {"action": "append", "default": []}
-  calls.add_argument(
-    "--method", **repeatable, help="A method or signature. By default, all with a signature."
+  parser.add_argument(
+    "--method",
+    **repeatable,
+    metavar="NAME",
+    help="A method or signature. By default, all with a signature.",
   )
-  calls.add_argument(
+  parser.add_argument(
     "--input",
     **repeatable,
     metavar="[NAME=]FILE",
     help="A .npy file for one input, or a .npz file for several. By default, inputs are generated.",
   )
-  calls.add_argument("--trace", type=Path, help="Make the calls of this saved trace.")
-  calls.add_argument(
+  parser.add_argument("--trace", type=Path, help="Make the calls of this saved trace.")
+  parser.add_argument(
     "--shape",
     **repeatable,
     metavar="[NAME=]2,3",
     help="The shape of a generated input. Write 1,8/16/32 for a call with each length.",
   )
-  calls.add_argument(
+  parser.add_argument(
     "--range",
     **repeatable,
     metavar="[NAME=]LOW,HIGH",
     help="The range of a generated input. By default, one that suits its use in the model.",
   )
-  calls.add_argument(
+  parser.add_argument(
     "--edge_values",
     action="store_true",
     help="Also call with NaN, infinities, zeros, halves and the limits of each dtype.",
   )
-  calls.add_argument(
-    "--rounds", type=int, help="How often to make the calls. By default twice, and a trace's once."
+  parser.add_argument(
+    "--rounds",
+    type=int,
+    metavar="N",
+    help="How often to make the calls. By default twice, and a trace's once.",
   )
   add_tolerance_arguments(parser)
 
 
 def add_file_arguments(parser: argparse.ArgumentParser) -> None:
-  group = parser.add_argument_group("how to run a compiled file")
-  group.add_argument(
+  parser.add_argument(
     "--runtime",
     action="append",
     default=[],
@@ -111,8 +126,8 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
     help="What runs the files: cpu, the default; fp16, gpu or micro; a release, such as "
     "tflite-runtime==2.14.0; or one that a package adds. Repeat it for several.",
   )
-  group.add_argument("--device", help="IREE's device, such as local-task or cuda://1.")
-  group.add_argument(
+  parser.add_argument("--device", help="IREE's device, such as local-task or cuda://1.")
+  parser.add_argument(
     "--parameters",
     action="append",
     default=[],
@@ -120,15 +135,15 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
     help="An .irpa archive of a .vmfb's parameters. Write NAME.vmfb: first for only that file. By "
     "default, the one of the same name beside it.",
   )
-  group.add_argument("--delegate", metavar="LIBRARY", help="A LiteRT delegate's shared library.")
-  group.add_argument(
+  parser.add_argument("--delegate", metavar="LIBRARY", help="A LiteRT delegate's shared library.")
+  parser.add_argument(
     "--python",
     metavar="COMMAND",
     help='Run the files in the Python that this starts, as in "ssh pi@board python3". It needs '
     "only numpy and the runtime.",
   )
   for what in ("function", "input", "output"):
-    group.add_argument(
+    parser.add_argument(
       f"--map_{what}",
       action="append",
       default=[],
@@ -183,7 +198,10 @@ def pairs_of(flag: str, given: Sequence[str], example: str) -> dict[str, str]:
 
 def add_write_test_argument(parser: argparse.ArgumentParser) -> None:
   parser.add_argument(
-    "--write_test", type=Path, metavar="FILE.py", help="Also write this as a test."
+    "--write_test",
+    type=Path,
+    metavar="FILE.py",
+    help="Also write this as a test file, which must be new.",
   )
 
 
@@ -195,7 +213,9 @@ def require_new_test(path: Path | None) -> None:
 
 def add_tolerance_arguments(parser: argparse.ArgumentParser) -> None:
   for name, kind in (("rtol", "relative"), ("atol", "absolute")):
-    parser.add_argument(f"--{name}", type=float, help=f"The {kind} tolerance for every call.")
+    parser.add_argument(
+      f"--{name}", type=float, metavar="NUMBER", help=f"The {kind} tolerance for every call."
+    )
 
 
 def tolerance_of(arguments: argparse.Namespace) -> Tolerance:
@@ -216,19 +236,23 @@ def check_options_of(arguments: argparse.Namespace) -> CheckOptions:
 
 def add_flags(parser: argparse.ArgumentParser, names: Sequence[str]) -> None:
   """Adds test flags, with the meaning and the help that they have in a test."""
-  group = parser.add_argument_group("as in a test")
   for name in names:
     kind, help_text = FLAGS[name]
     options: dict[str, Any] = {"dest": _FLAG_PREFIX + name, "default": argparse.SUPPRESS}
     default = getattr(Settings, name)
     if kind == "bool" and default:
-      group.add_argument(f"--no{name}", action="store_false", help=_TURNED_OFF[name], **options)
+      parser.add_argument(f"--no{name}", action="store_false", help=_TURNED_OFF[name], **options)
     elif kind == "bool":
-      group.add_argument(f"--{name}", action="store_true", help=help_text, **options)
+      parser.add_argument(f"--{name}", action="store_true", help=help_text, **options)
     else:
       options["action"] = "append" if kind == "multi_string" else "store"
       parse = {"integer": int, "float": float}.get(kind, str)
-      group.add_argument(f"--{name}", type=parse, metavar="VALUE", help=help_text, **options)
+      if default and kind != "multi_string" and "By default" not in help_text:
+        help_text += (
+          f" By default, {default:g}." if kind != "string" else f" By default, {default}."
+        )
+      metavar = _VALUE_NAMES.get(name.rpartition("_")[2], "VALUE")
+      parser.add_argument(f"--{name}", type=parse, metavar=metavar, help=help_text, **options)
 
 
 def given_flags(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -125,9 +125,9 @@ def _number_by_sorting(names: Collection[str], reading: Reading, what: str) -> N
   if order_matters and reading.class_order is None:
     name = differing[0]
     raise UsageError(
-      f"The {what} can be numbered in two ways: {name!r} is class {as_text.numbers[name]} in text "
-      f"order, and class {as_numbers.numbers[name]} by number. Give --class_order text if the "
-      "model was trained with Keras's image_dataset_from_directory, or else --class_order number."
+      f"The {what} sort in two ways: {name!r} is class {as_text.numbers[name]} in text "
+      f"order, and class {as_numbers.numbers[name]} by number. Give --class_order text, as "
+      "Keras's loader has it, or --class_order number."
     )
   chosen = as_text if order_matters and reading.class_order == "text" else as_numbers
   _note_numbering(chosen, reading, what)

@@ -9,8 +9,16 @@ import numpy as np
 
 from pyiree_tf_support.datasets import class_numbers, notes
 from pyiree_tf_support.datasets.csv_table import Table
-from pyiree_tf_support.datasets.dataset import Dataset, Part, Wanted, some_of
+from pyiree_tf_support.datasets.dataset import (
+  Dataset,
+  Part,
+  Wanted,
+  labels_meant,
+  likely_labels,
+  some_of,
+)
 from pyiree_tf_support.datasets.reading import Reading
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import UsageError
 
 
@@ -64,7 +72,7 @@ def _label_columns(table: Table, key: str | None) -> list[int]:
       raise UsageError(
         f"The labels {word!r} are neither a file nor a column of {table.path}, "
         f"{_describe_columns(table)}"
-      )
+      ).fixed_by(labels_meant(word, table.header))
     columns += found
   return columns
 
@@ -105,7 +113,10 @@ def _listed_columns(
   for word in _split_column_list(given, table):
     found = table.find(word)
     if not found:
-      raise UsageError(f"There is no column {word!r} in {table.path}, {_describe_columns(table)}")
+      meant = corrections.misspelt(word, table.header)
+      raise UsageError(
+        f"There is no column {word!r} in {table.path}, {_describe_columns(table)}"
+      ).fixed_by(corrections.respelt(word, meant, "columns"))
     columns += found
   both = [column for column in columns if column in label_columns]
   if both:
@@ -216,8 +227,11 @@ def _require_width(item: Wanted, columns: Sequence[int], table: Table) -> None:
   with_first_axis = math.prod(size or 1 for size in item.shape)
   if len(columns) not in (width, with_first_axis):
     takes = width if len(item.shape) > 1 else with_first_axis
-    raise UsageError(
+    error = UsageError(
       f"{table.path} has {len(columns)} columns for {item.names[0]}, which takes {takes} values: "
       f"{table.listed(columns)}. If one holds the labels, name it with --labels. Choose the "
       "inputs with --columns."
     )
+    if len(columns) == takes + 1:
+      error.fixed_by(likely_labels(table.header[column] for column in columns))
+    raise error

@@ -2,12 +2,16 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pyiree_tf_support.datasets.pixel_scaling import PixelScaling
+from pyiree_tf_support.support import corrections
+from pyiree_tf_support.support.corrections import Addition, Correction
 from pyiree_tf_support.support.facts import Fact
 
 # Tells the user of a choice that was made for them.
@@ -15,6 +19,7 @@ Note = Callable[[Fact], None]
 
 # A message lists up to this many names. Of more, it shows the first and the last few.
 _MAX_LISTED = 8
+_NAME_OF_LABELS = re.compile(r"(?i)(y|labels?|targets?|class|classes)(_(test|val|true))?")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +100,21 @@ def find_name(name: str, among: Iterable[Any]) -> str | None:
     return name
   alike = [key for key in keys if key.strip().casefold() == name.strip().casefold()]
   return alike[0] if len(alike) == 1 else None
+
+
+def likely_labels(names: Iterable[object]) -> Addition | None:
+  """Returns the `--labels` for the one array or column that is named as labels usually are."""
+  found = [str(name) for name in names if _NAME_OF_LABELS.fullmatch(str(name))]
+  return Addition("labels", found[0]) if len(found) == 1 else None
+
+
+def labels_meant(given: str, names: Iterable[object]) -> Correction | None:
+  """Returns the correction of a `--labels` that is neither a file nor one of these names."""
+  name = corrections.misspelt(given, [str(name) for name in names])
+  file = corrections.for_path(Path(given))
+  if name and file:
+    return None
+  return corrections.respelt(given, name, "labels") or file
 
 
 def some_of(names: Sequence[str]) -> str:

@@ -13,6 +13,7 @@ from pyiree_tf_support.datasets import class_numbers, images, in_memory, input_f
 from pyiree_tf_support.datasets.class_numbers import Numbering
 from pyiree_tf_support.datasets.dataset import Dataset, Part, Wanted
 from pyiree_tf_support.datasets.reading import Reading
+from pyiree_tf_support.support.corrections import Addition, OtherPath
 from pyiree_tf_support.support.errors import UsageError
 
 _ARRAYS = (".npy", ".npz")
@@ -198,7 +199,7 @@ def _refuse_masks(root: Path, names: Sequence[str]) -> None:
       f"{root / masks[0]} seems to hold labels, and not samples. Give --dataset "
       f"{root / pictures[0]} and --labels {root / masks[0]}. If they are classes, say so with "
       "--class_order text."
-    )
+    ).fixed_by(OtherPath(root, root / pictures[0]), Addition("labels", str(root / masks[0])))
 
 
 def _refuse_splits(root: Path, names: Sequence[str], places: Sequence[Sequence[str]]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyiree_tf_support.datasets.dataset import Dataset, Part, Wanted, find_name
+from pyiree_tf_support.datasets.dataset import Dataset, Part, Wanted, find_name, labels_meant
 from pyiree_tf_support.datasets.reading import Reading
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values import structure, text
@@ -123,7 +123,7 @@ def _key_of_labels(given: str, values: Mapping[Any, Any]) -> str | int:
   raise UsageError(
     f"The labels {given!r} are neither a file nor in the data set, which has: "
     f"{', '.join(map(str, values))}."
-  )
+  ).fixed_by(labels_meant(given, values))
 
 
 def _is_container(value: Any, wanted: Sequence[Wanted]) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import UsageError
 
 # The most that is read into memory from one file: 2 GiB. A small archive may unpack to far more.
@@ -121,7 +122,9 @@ def reading(path: Path) -> Iterator[None]:
 def _first_bytes(path: Path) -> bytes:
   if path.is_dir() or not path.exists():
     problem = "is a folder" if path.is_dir() else "does not exist"
-    raise UsageError(f"{path} {problem}. Give --input a .npy or a .npz file.")
+    raise UsageError(f"{path} {problem}. Give --input a .npy or a .npz file.").fixed_by(
+      corrections.for_path(path)
+    )
   with open(path, "rb") as file:
     return file.read(len(_NPY_MAGIC))
 

@@ -23,12 +23,12 @@ from pyiree_tf_support.datasets.dataset import Dataset, Note, Part, Wanted
 from pyiree_tf_support.datasets.folders import ImageFolder
 from pyiree_tf_support.datasets.label_files import LabelFile
 from pyiree_tf_support.datasets.reading import Reading
-from pyiree_tf_support.support import python_files
+from pyiree_tf_support.support import corrections, python_files
 from pyiree_tf_support.support.errors import UsageError, summarize_exception
 from pyiree_tf_support.values import structure
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-_SUFFIXES = (".npy", ".npz", *_TABLE_SUFFIXES)
+SUFFIXES = (".npy", ".npz", *_TABLE_SUFFIXES)
 _FORMS = "Give a .npy, .npz or .csv file, a folder of arrays, images or sounds, or file.py:name."
 
 
@@ -38,8 +38,8 @@ def locate(given: str | os.PathLike[str]) -> tuple[Path, str]:
   if not str(given):
     raise UsageError(f"The data set does not exist. {_FORMS}")
   if not path.exists():
-    raise UsageError(f"{path} does not exist. {_FORMS}")
-  if not name and not path.is_dir() and path.suffix.lower() not in _SUFFIXES:
+    raise UsageError(f"{path} does not exist. {_FORMS}").fixed_by(corrections.for_path(path))
+  if not name and not path.is_dir() and path.suffix.lower() not in SUFFIXES:
     raise UsageError(f"{path} is not a data set. {_FORMS}")
   return path, name
 

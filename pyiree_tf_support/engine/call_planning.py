@@ -46,7 +46,7 @@ def from_trace(trace: Trace, options: CheckOptions, model: Model, note: Note) ->
     note(facts.FailedCallsLeftOut(str(options.trace)))
   for planned in calls:
     if planned.method != READ_VARIABLES:
-      _require_method(planned.method, model)
+      model.require_method(planned.method)
       model.bind(planned.method, planned.args, planned.kwargs)  # Raises if they do not fit.
   return CallPlan(calls, _rounds(options, default=1), options.trace)
 
@@ -182,7 +182,7 @@ def _methods_to_call(
   `needs_signature`, choosing a method that lacks one is an error.
   """
   for name in options.method:
-    _require_method(name, model)
+    model.require_method(name)
   names = list(options.method) or model.distinct_methods()
   declared = [name for name in names if model.methods[name].parameters is not None]
   lacking = [name for name in names if name not in declared]
@@ -195,11 +195,6 @@ def _methods_to_call(
       f"There is no input signature for {', '.join(lacking)}. Give --input or --shape."
     )
   return names
-
-
-def _require_method(name: str, model: Model) -> None:
-  if name not in model.methods:
-    raise UsageError(model.no_such_method(name, list(model.methods)))
 
 
 def _plan_of(calls: Sequence[PlannedCall], options: CheckOptions, model: Model) -> CallPlan:

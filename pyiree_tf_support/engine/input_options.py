@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 
 from pyiree_tf_support.models import inputs
 from pyiree_tf_support.models.inputs import Input
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import UsageError
 
 Shape = list[int]
@@ -37,7 +38,10 @@ class ShapesAndRanges:
     names = [option.name for option in self.shapes] + [option.name for option in self.ranges]
     for name in names:
       if name and not inputs.named(name, all_inputs):
-        raise UsageError(f"No input is named {name!r}. There are: {inputs.listed(all_inputs)}.")
+        meant = corrections.misspelt(name, [item.names[0] for item in all_inputs])
+        raise UsageError(
+          f"No input is named {name!r}. There are: {inputs.listed(all_inputs)}."
+        ).fixed_by(corrections.respelt(name, meant))
 
   def bounds_of(self, method_inputs: Sequence[Input]) -> list[Bounds]:
     """Returns the range of each input. Of several for one input, the last counts."""

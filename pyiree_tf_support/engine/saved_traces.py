@@ -7,6 +7,7 @@ from pyiree_tf_support.engine import judge
 from pyiree_tf_support.reports.comparison_facts import SavedTolerancesDiffer
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words.sentences import sentence
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.traces import compare
@@ -26,7 +27,9 @@ _PLACES_OF_TRACES = ("*", "traces/*", "*/traces/*", "*/*/traces/*")
 def load(path: Path, override: Tolerance = BY_DTYPE) -> Trace:
   """Returns the trace in a folder or a bundle, with `override` as each call's tolerance."""
   if not path.exists():
-    raise UsageError(f"{path} does not exist. Give the folder of a saved trace.")
+    raise UsageError(f"{path} does not exist. Give the folder of a saved trace.").fixed_by(
+      corrections.for_path(path)
+    )
   if not (path / _TRACE_FILE).exists() and not (path / MANIFEST).is_file():
     inner = _some_trace_below(path)
     if inner:

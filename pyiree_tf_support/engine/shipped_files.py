@@ -14,6 +14,7 @@ from pyiree_tf_support.backends.prebuilt.shipped import FORMS, ShippedFile
 from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.backends.runtimes import elsewhere
 from pyiree_tf_support.engine.given_parameters import GivenArchive
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import BackendError, UsageError
 
 
@@ -131,7 +132,7 @@ def _started_backend(path: Path, runtime: str, options: FileOptions) -> Prebuilt
   """Returns a file's backend on a runtime, with its worker started. Raises if it cannot run."""
   backend = PrebuiltBackend(path, **options.arguments(path, runtime))
   if not backend.path.is_file():
-    raise UsageError(f"{path} does not exist. Give {FORMS}.")
+    raise UsageError(f"{path} does not exist. Give {FORMS}.").fixed_by(corrections.for_path(path))
   link_failure = elsewhere.link_failure(backend.runtime)
   reason = link_failure.summary if link_failure else backend.unavailable_reason()
   if reason:

@@ -13,6 +13,7 @@ import tensorflow as tf
 from pyiree_tf_support.models import keras_2, keras_code, keras_config, keras_toolkit
 from pyiree_tf_support.models.keras_config import KerasConfig, SavedObject
 from pyiree_tf_support.support import python_files
+from pyiree_tf_support.support.corrections import Addition
 from pyiree_tf_support.support.errors import UsageError
 
 # Keras's own classes that a file may name, though `keras.layers` does not have them.
@@ -76,7 +77,7 @@ def _refuse_bytecode(path: Path, config: KerasConfig) -> None:
     if keras_code.holds_bytecode(saved):
       raise UsageError(
         f"In {path}, {saved.layer} holds Python code, which loading would run. {_ALLOW_CODE}"
-      )
+      ).fixed_by(Addition("allow_code"))
 
 
 def _refuse_foreign_names(

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import difflib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -22,8 +21,8 @@ from pyiree_tf_support.models.graph import Graph, trace
 from pyiree_tf_support.models.method import BoundCall, Method
 from pyiree_tf_support.models.tracking import Tracked
 from pyiree_tf_support.models.variables import Variable
-from pyiree_tf_support.support import tf_internals, timeline
-from pyiree_tf_support.support.errors import CallError
+from pyiree_tf_support.support import corrections, tf_internals, timeline
+from pyiree_tf_support.support.errors import CallError, UsageError
 from pyiree_tf_support.traces.call import READ_VARIABLES
 
 # A trace keeps this many hex digits of its model's hash. 64 bits do not meet by chance.
@@ -130,9 +129,14 @@ class Model:
 
   def no_such_method(self, name: str, known: Sequence[str]) -> str:
     """Returns the message for a method that is not among the `known`."""
-    nearest = difflib.get_close_matches(name, known, n=1)
-    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    hint = corrections.hint(corrections.nearest(name, known))
     return f"{self.name} has no exported tf.function {name}.{hint} It has: {', '.join(known)}."
+
+  def require_method(self, name: str) -> None:
+    """Raises unless the user has named one of its methods."""
+    if name not in self.methods:
+      meant = corrections.respelt(name, corrections.nearest(name, self.methods), "method")
+      raise UsageError(self.no_such_method(name, list(self.methods))).fixed_by(meant)
 
   def bind(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundCall:
     """Returns the graph that a call runs and its flat inputs."""

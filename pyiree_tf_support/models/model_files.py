@@ -9,7 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pyiree_tf_support.support import installs, large_imports, progress, python_files, scratch
+from pyiree_tf_support.support import (
+  corrections,
+  installs,
+  large_imports,
+  progress,
+  python_files,
+  scratch,
+)
 from pyiree_tf_support.support.errors import UsageError, summarize_exception
 
 _FORMS = "Give a SavedModel folder, a .keras or .h5 file, a frozen graph, or file.py:Class."
@@ -96,7 +103,9 @@ def locate(
   files = tuple(Path(each).expanduser() for each in custom_objects)
   for file in files:
     if not file.is_file() or file.suffix != ".py":
-      raise UsageError(f"{file} is no Python file. Give the one that defines the custom layers.")
+      raise UsageError(
+        f"{file} is no Python file. Give the one that defines the custom layers."
+      ).fixed_by(corrections.for_path(file))
   if files and found.kind != "keras":
     raise UsageError(f"Custom objects are for a .keras or .h5 file. Leave them out for {found}.")
   return dataclasses.replace(found, custom_objects=files, allow_code=allow_code)
@@ -113,26 +122,29 @@ def _path_and_name(given: str) -> tuple[Path, str]:
     path = Path(parts["file"]).expanduser()
     name = parts["name"]
   if not path.exists():
-    raise UsageError(f"{path} does not exist. {_FORMS}")
+    raise UsageError(f"{path} does not exist. {_FORMS}").fixed_by(corrections.for_path(path))
   if path.is_file() and not path.stat().st_size:
     raise UsageError(f"{path} is empty. Save it again.")
   return path, name
 
 
-def _is_saved_model(folder: Path) -> bool:
+def is_saved_model(folder: Path) -> bool:
   return any((folder / file).is_file() for file in _SAVED_MODEL_FILES)
 
 
 def _model_in_folder(folder: Path) -> ModelFile:
-  if _is_saved_model(folder):
+  if is_saved_model(folder):
     return ModelFile("saved_model", folder)
   one_level_down = list(folder.glob("*/saved_model.pb"))
   hint = f"Did you mean {one_level_down[0].parent}?" if one_level_down else _FORMS
-  raise UsageError(f"{folder} is not a SavedModel: it has no saved_model.pb. {hint}")
+  error = UsageError(f"{folder} is not a SavedModel: it has no saved_model.pb. {hint}")
+  if len(one_level_down) == 1:
+    error.fixed_by(corrections.OtherPath(folder, one_level_down[0].parent))
+  raise error
 
 
 def _model_in_file(path: Path, name: str) -> ModelFile:
-  if path.name in _SAVED_MODEL_FILES and _is_saved_model(path.parent):
+  if path.name in _SAVED_MODEL_FILES and is_saved_model(path.parent):
     return ModelFile("saved_model", path.parent)
   if path.suffix == ".py" and path.is_file():
     if not name:

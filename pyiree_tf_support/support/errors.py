@@ -3,7 +3,9 @@
 import dataclasses
 import enum
 import re
-from typing import Any
+from typing import Any, Self
+
+from pyiree_tf_support.support.corrections import Correction
 
 _MACHINE_TROUBLE = re.compile(
   "No space left|Disk quota exceeded|File too large|Cannot allocate memory|out of memory|bad_alloc"
@@ -130,7 +132,18 @@ def is_machine_trouble(message: str) -> bool:
 
 
 class UsageError(ValueError):
-  """The job cannot go on as it was asked for. The message is one line, with the cause and fix."""
+  """The job cannot go on as it was asked for. The message is one line, with the cause and fix.
+
+  Attributes:
+    corrections: The changes to the request that together put it right, if those are known.
+  """
+
+  corrections: tuple[Correction, ...] = ()
+
+  def fixed_by(self, *corrections: Correction | None) -> Self:
+    """Returns this error with its corrections. None stands for one that is not known."""
+    self.corrections = tuple(each for each in corrections if each)
+    return self
 
 
 class CallError(TypeError, ValueError):

@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import UsageError
 
 
@@ -46,8 +47,11 @@ def take(path: Path, name: str) -> Any:
   """Runs the file, and returns the object that has this name in it."""
   module = run(path)
   if not hasattr(module, name):
-    defined = ", ".join(_names_defined_in(module)) or "nothing"
-    raise UsageError(f"{path} has no {name}. It defines: {defined}.")
+    defined = _names_defined_in(module)
+    error = UsageError(f"{path} has no {name}. It defines: {', '.join(defined) or 'nothing'}.")
+    if meant := corrections.misspelt(name, defined):
+      error.fixed_by(corrections.Respelling(f"{path.name}:{name}", f"{path.name}:{meant}"))
+    raise error
   return getattr(module, name)
 
 

@@ -5,6 +5,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from pyiree_tf_support.support import corrections
+from pyiree_tf_support.support.errors import UsageError
+
 IREE_IMPORTS = ("auto", "saved_model", "xla")
 # The flags that can change whether a backend passes, other than the timeouts.
 VERDICT_FLAGS = (
@@ -44,7 +47,7 @@ class Settings:
     "CPU:0", "Where tf and tf_eager run, such as GPU:0. By default, the CPU."
   )
   target_backends: tuple[str, ...] | None = _flag(
-    None, "The backends to check. By default, all that can run here."
+    None, "The backends to check, with commas between them. By default, all that can run here."
   )
   artifacts_dir: str | None = _flag(None, "Where to save traces, programs and logs.")
   summarize: bool = _flag(True, "Show only the edges of large arrays in log.txt.")
@@ -73,7 +76,7 @@ class Settings:
   compile_cache_dir: str | None = _flag(
     None, "The cache's folder. By default, $PYIREE_TF_CACHE_DIR."
   )
-  compile_cache_mb: int = _flag(4096, "The most that the cache may hold.")
+  compile_cache_mb: int = _flag(4096, "The megabytes that the cache may hold.")
 
   known_failures: str | None = _flag(
     None, "A file to use in place of the test's own known_failures.txt."
@@ -107,7 +110,10 @@ class Settings:
     if not 0 <= self.seed < _SEED_LIMIT:
       raise ValueError(f"--seed must be from 0 to {_SEED_LIMIT - 1}, not {self.seed}.")
     if self.iree_import not in IREE_IMPORTS:
-      raise ValueError(f"--iree_import must be one of {IREE_IMPORTS}, not {self.iree_import!r}.")
+      route = corrections.nearest(str(self.iree_import), IREE_IMPORTS)
+      raise UsageError(
+        f"--iree_import must be one of {', '.join(IREE_IMPORTS)}, not {self.iree_import!r}."
+      ).fixed_by(corrections.respelt(self.iree_import, route, "iree_import"))
 
   def compile_key(self) -> tuple[object, ...]:
     """The settings that a compiled module cannot change without compiling again."""

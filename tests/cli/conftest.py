@@ -79,9 +79,17 @@ class Ran:
   def statuses(self):
     return {name: outcome["status"] for name, outcome in self.json["outcomes"].items()}
 
+  @property
+  def corrected(self):
+    """The corrected command that ends an error of use, or None."""
+    last = self.err.splitlines()[-1] if self.err else ""
+    return last.removeprefix("Try: ") if last.startswith("Try: pyiree-tf") else None
+
   def refused(self, *phrases):
-    """Checks for bad use, told in one line that has each phrase."""
+    """Checks for bad use, told in one line that has each phrase, and any corrected command."""
     lines = [line for line in self.err.splitlines() if line != "loading the models"]
+    if self.corrected:
+      lines.pop()
     assert (self.code, self.out, len(lines)) == (2, "", 1), self
     assert [phrase for phrase in phrases if phrase not in lines[0]] == [], lines[0]
 

@@ -25,6 +25,7 @@ from pyiree_tf_support.backends.runtimes.file_reader import CompiledFileReader
 from pyiree_tf_support.backends.runtimes.runtime import Runtime, RuntimeProgram
 from pyiree_tf_support.backends.workers.launchers import LOCAL, PythonCommand
 from pyiree_tf_support.datasets.file_metadata import FileMetadata
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.facts import Statement
 from pyiree_tf_support.support.settings import Settings
@@ -82,7 +83,9 @@ class PrebuiltBackend(
     users_runtime = runtime_registry.chosen(runtime)
     suffix = self._suffix(users_runtime, has_iree_options=bool(device or parameters))
     if suffix not in readers.BY_SUFFIX:
-      raise UsageError(f"{path} is not a compiled program. Give {FORMS}.")
+      raise UsageError(f"{path} is not a compiled program. Give {FORMS}.").fixed_by(
+        corrections.for_path(self.path)
+      )
     self.reader = readers.BY_SUFFIX[suffix]
     self.is_on_cpu = users_runtime is None and python is None
     self.runtime_name = _name_of(runtime, device, delegate)

@@ -1,11 +1,11 @@
 """The runtimes that a user's file can be run on, by name."""
 
-import difflib
 import importlib.metadata
 import re
 
 from pyiree_tf_support.backends.litert_runtimes import names
 from pyiree_tf_support.backends.runtimes.runtime import Runtime, pickled
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.run import RUN
 
@@ -72,12 +72,12 @@ def _loaded(name: str) -> Runtime:
     return names.built_in(name)
   if name not in entry_points:
     known = list(dict.fromkeys([DEFAULT, *names.NAMES, *RUN.part(_Runtimes), *entry_points]))
-    nearest = difflib.get_close_matches(name, known, n=1)
-    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    nearest = corrections.nearest(name, known)
+    hint = corrections.hint(nearest)
     raise UsageError(
       f"There is no runtime {name!r}.{hint} The runtimes are {', '.join(known)}, and releases, "
       "such as tflite-runtime==2.14.0."
-    )
+    ).fixed_by(corrections.respelt(name, nearest, "runtime"))
   try:
     loaded = entry_points[name].load()
     return _checked(loaded if isinstance(loaded, Runtime) else loaded())

@@ -8,7 +8,9 @@ from pyiree_tf_support.hunting import bisection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-  parser.add_argument("reproducer", help="The folder that a diagnosis wrote, or its run.sh.")
+  parser.add_argument(
+    "reproducer", metavar="REPRODUCER", help="The folder that a diagnosis wrote, or its run.sh."
+  )
   parser.add_argument("--good", metavar="VERSION", help="The oldest release to consider.")
   parser.add_argument("--bad", metavar="VERSION", help="The newest release to consider.")
   parser.add_argument("--releases_dir", metavar="DIR", help="Where to keep the installed releases.")

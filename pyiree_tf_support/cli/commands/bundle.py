@@ -15,7 +15,9 @@ from pyiree_tf_support.support.errors import UsageError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
   options.add_model_arguments(parser)
-  parser.add_argument("-o", "--output", type=Path, required=True, help="A new folder to write.")
+  parser.add_argument(
+    "-o", "--output", type=Path, required=True, metavar="DIR", help="A new folder to write."
+  )
   options.add_flags(parser, options.COMPILE_FLAGS)
 
 

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   options.add_model_arguments(parser)
   parser.add_argument(
     "--program",
+    metavar="FILE",
     type=Path,
     action="append",
     default=[],

@@ -9,8 +9,10 @@ from pyiree_tf_support.engine import saved_traces
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-  parser.add_argument("reference", type=Path, help="The trace whose answers count as right.")
-  parser.add_argument("target", type=Path, help="The trace to check.")
+  parser.add_argument(
+    "reference", type=Path, metavar="REFERENCE", help="The trace whose answers count as right."
+  )
+  parser.add_argument("target", type=Path, metavar="TARGET", help="The trace to check.")
   options.add_tolerance_arguments(parser)
 
 

@@ -23,8 +23,10 @@ def shard(word: str) -> tuple[int, int]:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
   length = parser.add_mutually_exclusive_group()
-  length.add_argument("--programs", type=int, help="How many programs to try. By default, 100.")
-  length.add_argument("--minutes", type=float, help="How long to go on for.")
+  length.add_argument(
+    "--programs", type=int, metavar="N", help="How many programs to try. By default, 100."
+  )
+  length.add_argument("--minutes", type=float, metavar="N", help="How long to go on for.")
   parser.add_argument(
     "--shard",
     type=shard,

@@ -10,21 +10,27 @@ from pyiree_tf_support.support.settings import Settings, backend_names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-  parser.add_argument("trace", type=Path, help="A bundle, or the folder of a saved trace.")
+  parser.add_argument(
+    "trace", type=Path, metavar="TRACE", help="A bundle, or the folder of a saved trace."
+  )
   parser.add_argument(
     "--program",
+    metavar="FILE",
     type=Path,
     help="The .vmfb or .tflite file to run, or a C array of one. By default, the trace's own.",
   )
   options.add_file_arguments(parser)
   parser.add_argument(
-    "--target_backends", help="Which of a bundle's backends to run. By default, all that can run."
+    "--target_backends",
+    metavar="NAMES",
+    help="Which of a bundle's backends to run. By default, all that can run.",
   )
   parser.add_argument(
     "--run_timeout",
     type=float,
     default=Settings.run_timeout,
-    help="The seconds that one call may take.",
+    metavar="SECONDS",
+    help=f"The seconds that one call may take in a worker. By default, {Settings.run_timeout:g}.",
   )
   parser.add_argument(
     "--allow_code",

@@ -12,7 +12,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     "folders", nargs="+", type=Path, metavar="DIR", help="The --artifacts_dir of a run or a shard."
   )
   parser.add_argument(
-    "-o", "--output", type=Path, default=Path("report.html"), help="By default, report.html."
+    "-o",
+    "--output",
+    type=Path,
+    default=Path("report.html"),
+    metavar="FILE.html",
+    help="The page to write. By default, report.html.",
   )
 
 

@@ -15,7 +15,9 @@ _MAX_LISTED = 1000  # Elements of one array. numpy's own printing cuts an array 
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-  parser.add_argument("trace", type=Path, help="The folder of a saved trace, or a bundle.")
+  parser.add_argument(
+    "trace", type=Path, metavar="TRACE", help="The folder of a saved trace, or a bundle."
+  )
   parser.add_argument(
     "--full", action="store_true", help=f"Print arrays of over {_MAX_LISTED} elements in full."
   )

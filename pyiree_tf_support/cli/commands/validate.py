@@ -82,72 +82,80 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_sample_arguments(parser: argparse.ArgumentParser) -> None:
-  data = parser.add_argument_group("the samples")
-  data.add_argument(
+  parser.add_argument(
     "--dataset",
     metavar="PATH",
-    help="A .npy, .npz or .csv file, a folder of arrays or images, or file.py:name.",
+    help="A .npy, .npz or .csv file, a folder of arrays, images or sounds, or file.py:name.",
   )
-  data.add_argument(
+  parser.add_argument(
     "--labels",
     metavar="NAME_OR_FILE",
     help="The data set's array or column that holds the labels, or a file of them.",
   )
-  data.add_argument(
+  parser.add_argument(
     "--columns",
     metavar="A,B",
     help="The columns of a CSV file that are inputs: names, numbers from 1, or a range like 2-33.",
   )
-  data.add_argument(
+  parser.add_argument(
     "--class_order",
     choices=class_numbers.ORDERS,
     help="How subfolders are numbered. Keras's loader goes by text, with 10 before 2.",
   )
-  data.add_argument("--batch_size", type=int, help="The samples in one call. By default, up to 32.")
-  data.add_argument(
+  parser.add_argument(
+    "--batch_size", type=int, metavar="N", help="The samples in one call. By default, up to 32."
+  )
+  parser.add_argument(
     "--method",
     action="append",
     default=[],
-    help="Repeat it to run several. By default, the only one, or serving_default.",
+    metavar="NAME",
+    help="The method or signature to run. Repeat it for several. "
+    "By default, the only one, or serving_default.",
   )
-  data.add_argument(
+  parser.add_argument(
     "--run",
     dest="loop",  # `run` is the subcommand's own function.
     metavar="file.py:function",
     help="Your own loop: function(module, *sample) makes one sample's calls, and returns what to "
     "score.",
   )
-  data.add_argument(
+  parser.add_argument(
     "--calibration", metavar="PATH", help="The samples to calibrate tflite_int8 on."
   )
-  data.add_argument(
+  parser.add_argument(
     "--reset_state", action="store_true", help="The app resets the file's state before each sample."
   )
-  data.add_argument(
+  parser.add_argument(
     "--pixel_range",
     type=numbers,
     metavar="LOW,HIGH",
     help="What black and white become, in images and in uint8 arrays.",
   )
-  data.add_argument(
-    "--mean", type=numbers, help="Subtract this from each channel of an image, after --pixel_range."
+  parser.add_argument(
+    "--mean",
+    type=numbers,
+    metavar="R,G,B",
+    help="Subtract this from each channel of an image, after --pixel_range.",
   )
-  data.add_argument(
-    "--std", type=numbers, help="Divide each channel of an image by this, after --mean."
+  parser.add_argument(
+    "--std",
+    type=numbers,
+    metavar="R,G,B",
+    help="Divide each channel of an image by this, after --mean.",
   )
 
 
 def _add_reference_arguments(parser: argparse.ArgumentParser) -> None:
-  reference = parser.add_argument_group("the right answers")
-  reference.add_argument(
+  parser.add_argument(
     "--expected",
     metavar="PATH",
     help="The right outputs, in place of a model: a .npy or .npz file, or file.py:function.",
   )
-  reference.add_argument(
+  parser.add_argument(
     "--save_expected", metavar="FILE.npz", help="Record the reference's outputs, for --expected."
   )
-  reference.add_argument(
+  parser.add_argument(
     "--retrained",
     action="store_true",
     help="The files have other weights, and must be as accurate as the reference on the labels.",

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from pyiree_tf_support.diagnosis.validation_facts import MissedLimit
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values import metrics, task_metrics
 from pyiree_tf_support.values.metrics import OutputMetrics
@@ -24,6 +25,9 @@ _UPPER_LIMITS = (
 _NOT_ABOUT_THE_ERROR = ("samples", "reference_accuracy", "size_bytes")
 # A metric of the user's own may have one of these names, and then replaces the built-in one.
 _REPLACEABLE = (*metrics.OF_PARTS, "size_bytes")
+# In percent, the limits that a user may well have meant for a drop, and for any other share.
+_LIKELY_DROP = (1, 10)
+_LIKELY_SHARE = (50, 100)
 # It matches any text, and leaves it to `float` to tell whether the middle is a number.
 _LIMIT = re.compile(r"\s*(?P<side>[<>]=)?(?P<number>.*?)(?P<percent>%?)\s*", re.DOTALL)
 
@@ -136,12 +140,23 @@ def _requirement(
     )
   of_a_task = [form for name in task_metrics.WITHIN_UNIT for form in task_metrics.forms_of(name)]
   if not is_own and metric in (*metrics.SHARES, "cosine", *of_a_task) and abs(limit) > 1:
-    raise UsageError(f"{metric} is at most 1, so {value} is no limit. Write 0.99, or 99%.")
+    raise UsageError(
+      f"{metric} is at most 1, so {value} is no limit. Write 0.99, or 99%."
+    ).fixed_by(_as_percentage(metric, value, limit))
   task_wants_less = None if is_own else of_tasks.get(metric)
   is_upper = side == "<=" if side else task_wants_less or metric in _UPPER_LIMITS
   return Requirement(
     metric, limit, is_upper=is_upper, output=output, is_own=is_own, task_wants_less=task_wants_less
   )
+
+
+def _as_percentage(metric: str, value: object, limit: float) -> corrections.Respelling | None:
+  """Returns the correction of `accuracy=90`. It gives none that nearly any file would meet."""
+  least, most = _LIKELY_DROP if metric.endswith("_drop") else _LIKELY_SHARE
+  if not least <= limit <= most:
+    return None
+  typed = str(value).lstrip("<>= ")
+  return corrections.Respelling(typed, f"{typed}%", "require")
 
 
 def _output_and_metric(
@@ -150,15 +165,27 @@ def _output_and_metric(
   """Splits a key such as `logits.snr_db`. The output is None if the key names only a metric."""
   if key in own_metrics:  # Its name may have a dot in it.
     return None, key
-  output, _, metric = key.strip().rpartition(".")
-  if metric not in own_metrics:
-    metric = metric.lower().replace("-", "_")
+  output, _, typed = key.strip().rpartition(".")
+  metric = typed if typed in own_metrics else typed.lower().replace("-", "_")
   known = list(dict.fromkeys([*metrics.NAMES, *of_tasks, *own_metrics]))
   if metric not in known:
     if task := task_metrics.task_of(metric):
-      raise UsageError(f"{metric} is a metric of {task}. Add --task {task}, or task={task!r}.")
-    raise UsageError(f"There is no metric {metric!r}. Choose from: {', '.join(known)}.")
+      raise UsageError(
+        f"{metric} is a metric of {task}. Add --task {task}, or task={task!r}."
+      ).fixed_by(corrections.Addition("task", task))
+    raise _no_such_metric(typed, known, own_metrics)
   return output or None, metric
+
+
+def _no_such_metric(typed: str, known: Sequence[str], own_metrics: Collection[str]) -> UsageError:
+  of_any_task = [name for names in task_metrics.BY_TASK.values() for name in names]
+  near = corrections.candidates(typed, [*known, *of_any_task])
+  usual = ", ".join([*own_metrics, "snr_db", "top1_agreement", "accuracy_drop"])
+  advice = corrections.hint(" or ".join(near)) or f" Choose one such as {usual}."
+  error = UsageError(f"There is no metric {typed!r}.{advice} pyiree-tf validate --help lists them.")
+  if len(near) == 1:
+    error.fixed_by(corrections.Respelling(typed, near[0], "require"))
+  return error
 
 
 def _side_and_limit(key: str, value: object) -> tuple[str | None, float]:
@@ -177,16 +204,29 @@ def _side_and_limit(key: str, value: object) -> tuple[str | None, float]:
   return parts["side"], limit
 
 
-def require_computable(stated: Sequence[Requirement], figures: Figures) -> None:
-  """Refuses a requirement that applies to no output, since it would hold whatever the file did."""
+def require_computable(
+  stated: Sequence[Requirement], figures: Figures, labels: corrections.Addition | None = None
+) -> None:
+  """Refuses a requirement that applies to no output, since it would hold whatever the file did.
+
+  Args:
+    labels: The option that names what seem to be labels, if the data set has such, unused.
+  """
   for each in stated:
     if each.output is not None and each.output not in figures:
-      raise UsageError(f"There is no output {each.output!r}. There are: {', '.join(figures)}.")
+      meant = corrections.misspelt(each.output, figures)
+      raise UsageError(
+        f"There is no output {each.output!r}. There are: {', '.join(figures)}."
+      ).fixed_by(corrections.respelt(each.output, meant, "require"))
     if not each.outputs(figures):
       have = "; ".join(f"{name} has {', '.join(values)}" for name, values in figures.items())
       has_labels = any("accuracy" in values for values in figures.values())
       needs_labels = each.metric in metrics.ACCURACIES and not (has_labels and not each.output)
-      fix = "Give labels that fit an output" if needs_labels else "Require one of those"
+      if needs_labels:
+        raise UsageError(
+          f"{each.metric} cannot be computed. Give labels that fit an output, with --labels."
+        ).fixed_by(labels)
+      fix = "Require one of those"
       if each.is_of_a_task:
         fix += ". Some of a task's figures need labels, and a drop needs a reference too"
       raise UsageError(f"{each.metric} cannot be computed: {have}. {fix}.")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from pyiree_tf_support.engine.tasks.task import Task, TaskSetup
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values import task_metrics
 
@@ -75,9 +76,10 @@ def parse(given: GivenTasks) -> list[TaskChoice]:
 def _choice(typed: str) -> TaskChoice:
   parts = _CHOICE.fullmatch(typed.strip())
   if not parts:
+    word = typed.partition(":")[0].rpartition("=")[2].strip()
     raise UsageError(
       f"{typed!r:.80} names no task. Write TASK or OUTPUT=TASK, with one of: {', '.join(NAMES)}."
-    )
+    ).fixed_by(corrections.respelt(word, corrections.nearest(word, NAMES), "task"))
   options = _options(parts["options"]) if parts["options"] else {}
   labels = options.pop("labels", "yes").lower()
   if labels not in ("yes", "no"):

@@ -51,11 +51,9 @@ def require_plain_meaning(name: str, dtype: np.dtype, taken: InputScale) -> None
     return
   limits = np.iinfo(dtype)
   raise UsageError(
-    f"{name} is given as {dtype.name}, but the source takes floats, and a file takes {taken.dtype} "
-    f"with a scale of {taken.scale:.6g} and a zero point of {taken.zero_point}. Say what "
-    f"{limits.min} and {limits.max} were to the source in training: --pixel_range "
-    f"{limits.min},{limits.max} if it took them as they are, or else a range such as 0,1 or -1,1. "
-    "In a test, give pixel_range=(low, high). Or give floats."
+    f"{name} is given as {dtype.name} for floats, and a file has a scale of {taken.scale:.6g}. "
+    f"Give the source's range in training: --pixel_range {limits.min},{limits.max} if it took them "
+    "as they are, or one such as 0,1."
   )
 
 

@@ -11,6 +11,7 @@ from pyiree_tf_support.diagnosis.validation_facts import LabelsAreNoClasses
 from pyiree_tf_support.engine.tasks import classification, kinds
 from pyiree_tf_support.engine.validation.notes import NoteList
 from pyiree_tf_support.engine.validation.request import Request
+from pyiree_tf_support.support.corrections import Addition
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values import structure
 
@@ -49,9 +50,13 @@ class LabelReader:
       labels = np.repeat(labels, count)
     tasks = [choice.name for choice in self._choices]
     if box_labels.are_boxes(labels) and "detection" not in tasks:
-      raise UsageError("The labels are boxes. Add --task detection, or task='detection'.")
+      raise UsageError("The labels are boxes. Add --task detection, or task='detection'.").fixed_by(
+        Addition("task", "detection")
+      )
     if masks.are_files(labels) and "segmentation" not in tasks:
-      raise UsageError("The labels are masks. Add --task segmentation, or task='segmentation'.")
+      raise UsageError(
+        "The labels are masks. Add --task segmentation, or task='segmentation'."
+      ).fixed_by(Addition("task", "segmentation"))
     if not self._has_chosen:
       self._choose_takers(labels, count)
     if self.takers:

@@ -10,6 +10,7 @@ from pyiree_tf_support.engine.tasks.kinds import TaskChoice
 from pyiree_tf_support.engine.tasks.task import TaskBatch, TaskSetup
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.worst import WorstSamples
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values.origin import UNKNOWN, Origin
 from pyiree_tf_support.values.output_batch import SampleErrors
@@ -111,7 +112,10 @@ def offered_to(choice: TaskChoice, among: Sequence[TaskChoice], outputs: Outputs
   """Returns the outputs that a choice names, or else those that no other does."""
   for name in choice.outputs:
     if name not in outputs:
-      raise UsageError(f"There is no output {name!r} for --task. There are: {', '.join(outputs)}.")
+      meant = corrections.misspelt(name, outputs)
+      raise UsageError(
+        f"There is no output {name!r} for --task. There are: {', '.join(outputs)}."
+      ).fixed_by(corrections.respelt(name, meant, "task"))
   named = [name for each in among for name in each.outputs]
   names = choice.outputs or [name for name in outputs if name not in named]
   if not names:

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from pyiree_tf_support.datasets.dataset import likely_labels
 from pyiree_tf_support.datasets.metadata_facts import MetadataWarning
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
-from pyiree_tf_support.diagnosis.validation_facts import Basis
+from pyiree_tf_support.diagnosis.validation_facts import ArraysNotUsed, Basis
 from pyiree_tf_support.engine.pass_rule import requirements
 from pyiree_tf_support.engine.validation import examining, labels, outcomes
 from pyiree_tf_support.engine.validation.batches import Samples
@@ -174,7 +175,10 @@ class Validator:
       # A task may need more than one batch for a figure, as neighbours do.
       is_whole = has_ended and not score.stop and not self._stream.reference_stop
       due = [each for each in self._stated if is_whole or not each.is_of_a_task]
-      requirements.require_computable(due, figures)
+      spare = [note for note in self._notes if isinstance(note, ArraysNotUsed)]
+      requirements.require_computable(
+        due, figures, likely_labels(spare[0].names) if spare else None
+      )
 
   def _examine(self) -> ExaminedSamples:
     examiner = self._reference.examiner

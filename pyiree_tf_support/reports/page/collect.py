@@ -10,6 +10,7 @@ from typing import IO
 
 from pyiree_tf_support.reports import results
 from pyiree_tf_support.reports.page import entries
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import UsageError
 
 MAX_RESULT_BYTES = 64 << 20  # Far more than any result has. A zip file could unpack to any size.
@@ -23,7 +24,9 @@ def entries_of_runs(folders: Iterable[Path]) -> list[entries.Entry]:
   found = []
   for folder in folders:
     if not folder.is_dir():
-      raise UsageError(f"{folder} is not a folder. Give the --artifacts_dir of a run.")
+      raise UsageError(f"{folder} is not a folder. Give the --artifacts_dir of a run.").fixed_by(
+        corrections.for_path(folder)
+      )
     here = list(entries_below(folder))
     if not here:  # A shard that left nothing must not pass for one that went well.
       raise UsageError(

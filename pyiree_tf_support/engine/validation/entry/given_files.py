@@ -14,11 +14,13 @@ from pyiree_tf_support.backends.prebuilt import archives, readers
 from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend, on_default_runtime
 from pyiree_tf_support.backends.prebuilt.runtime_registry import DEFAULT as DEFAULT_RUNTIME
 from pyiree_tf_support.backends.registry import NamedBackend
+from pyiree_tf_support.datasets import loading
 from pyiree_tf_support.engine import selection, shipped_files
 from pyiree_tf_support.engine.shipped_files import FileOptions
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.models import model_files
 from pyiree_tf_support.models.model_files import ModelFile
+from pyiree_tf_support.support.corrections import Misplaced
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.settings import Settings
 
@@ -85,6 +87,7 @@ class CommandFiles:
     allow_code: bool = False,
   ) -> "CommandFiles":
     """The first is the reference, unless there is `--expected`, or it is a file on its own."""
+    _refuse_samples(Path(first), others)
     others = shipped_files.programs(others)
     if not readers.is_compiled_file(first):
       return cls(model_files.locate(first, custom_objects, allow_code), None, others, options)
@@ -117,6 +120,24 @@ class CommandFiles:
     return GivenFiles(
       self.model, reference, targets, shipped_files.identity(self.targets, self.options)
     )
+
+
+def _refuse_samples(first: Path, others: Sequence[Path]) -> None:
+  """Raises if a data set stands where a model or a compiled file should."""
+  paths = [first, *others]
+  found = [path for path in paths if path.suffix.lower() in loading.SUFFIXES and path.is_file()]
+  found += [path for path in others if path.is_dir() and not model_files.is_saved_model(path)]
+  if found:
+    error = UsageError(
+      f"{found[0]} is not a compiled program or a model. Give samples with --dataset, and labels "
+      "with --labels."
+    )
+    raise error.fixed_by(Misplaced(found[0], "dataset") if len(found) == 1 else None)
+  for path in others:
+    if model_files.is_saved_model(path) or path.suffix.lower() in (".keras", ".h5"):
+      raise UsageError(
+        f"{path} is not a compiled program. Give the model first, and then its files."
+      )
 
 
 def of_arguments(

@@ -20,7 +20,7 @@ from pyiree_tf_support.engine.validation.calls import Call, LoopStep, Outputs, S
 from pyiree_tf_support.engine.validation.loops import returned
 from pyiree_tf_support.engine.validation.reference import BadReferenceError
 from pyiree_tf_support.engine.validation.specs import MethodSpecs, OutputSpec
-from pyiree_tf_support.support import python_files
+from pyiree_tf_support.support import corrections, python_files
 from pyiree_tf_support.support.errors import CallError, UsageError, summarize_exception
 from pyiree_tf_support.values import composites, structure
 
@@ -55,7 +55,9 @@ def open_function(given: object) -> LoopFunction:
   if isinstance(given, (str, os.PathLike)):
     path, attribute = loading.path_and_name(given)
     if not path.is_file():
-      raise UsageError(f"{path} does not exist. Give --run as file.py:function.")
+      raise UsageError(f"{path} does not exist. Give --run as file.py:function.").fixed_by(
+        corrections.for_path(path)
+      )
     if not attribute:
       raise UsageError(f"Say which function of {path} is the loop: --run {path}:name")
     with loading.running_users_code(path, attribute):

@@ -10,6 +10,7 @@ from pyiree_tf_support.backends.prebuilt.matching import NameOrPosition
 from pyiree_tf_support.backends.runtimes.file_reader import DeclaredFunction, Tensor
 from pyiree_tf_support.datasets.dataset import Wanted
 from pyiree_tf_support.engine.validation.specs import Interface, MethodSpecs, OutputSpec, Sizes
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import UsageError
 
 # What stands for the one graph of a `.tflite` that has no signatures.
@@ -43,7 +44,7 @@ def choose_method(file: CompiledFile, file_name: str, asked: str | None) -> str:
       raise UsageError(
         f"{file_name} has no function {mapped.get(asked, asked)}. Choose from: "
         f"{', '.join(functions)}."
-      )
+      ).fixed_by(corrections.respelt(asked, corrections.nearest(asked, functions), "method"))
     return asked
   if "serving_default" in functions:
     return "serving_default"

@@ -15,7 +15,7 @@ from pyiree_tf_support.datasets.stored_rows import StoredRows
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
 from pyiree_tf_support.engine.validation.calls import Call, Key
 from pyiree_tf_support.engine.validation.reference import BadReferenceError
-from pyiree_tf_support.support import python_files
+from pyiree_tf_support.support import corrections, python_files
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values import conversion, dtypes, structure, text
 
@@ -53,7 +53,9 @@ def open_expected(given: object) -> Expected:
     return found
   path, name = loading.path_and_name(given)
   if not path.is_file():
-    raise UsageError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. {_FORMS}")
+    raise UsageError(
+      f"{path} {'is a folder' if path.is_dir() else 'does not exist'}. {_FORMS}"
+    ).fixed_by(corrections.for_path(path))
   if name:
     with loading.running_users_code(path, name):
       return Expected(f"{path.name}:{name}", python_files.take(path.absolute(), name), path)

@@ -74,8 +74,7 @@ class ValidatedMethod:
 def choose_method(model: Model, name: str | None) -> str:
   """Checks a method's name. With none, returns that of the only or the usual method."""
   if name is not None:
-    if name not in model.methods:
-      raise UsageError(model.no_such_method(name, list(model.methods)))
+    model.require_method(name)
     return name
   distinct = model.distinct_methods()
   if "serving_default" in distinct:

@@ -1,0 +1,1 @@
+"""How `pyiree-tf` is used: its help, reading a command line, and correcting one."""
