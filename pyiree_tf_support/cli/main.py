@@ -26,6 +26,9 @@ def parser_of(command: str) -> CommandParser:
   module = large_imports.load(f"{__package__}.commands.{command}")
   parser = CommandParser(command)
   module.add_arguments(parser)
+  parser.add_argument(
+    "--verbose", action="store_true", help="Print all that was found, and not only the answer."
+  )
   parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
   parser.set_defaults(run=module.run)
   return parser
@@ -34,7 +37,7 @@ def parser_of(command: str) -> CommandParser:
 def main(words: Sequence[str]) -> int:
   """Runs one command line, and returns its exit code."""
   line = CommandLine(words, parser_of)
-  with Console(as_json="--json" in words) as console:
+  with Console(as_json="--json" in words, verbose="--verbose" in words) as console:
     try:
       arguments = line.parse()
       # What a model prints must not end up inside the result.
