@@ -5,6 +5,7 @@ import dataclasses
 import importlib.metadata
 import re
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -24,6 +25,8 @@ from pyiree_tf_support.support.run import RUN
 from pyiree_tf_support.values.tolerance import Tolerance
 
 ENTRY_POINT_GROUP = "pyiree_tf_support.backends"
+# In characters. With a list of names that is no longer, an error fits two lines.
+_LONGEST_LIST = 95
 OLD_NAMES = {
   "tf_also": "tf",
   "iree_vmla": "iree_vmvx",
@@ -154,9 +157,10 @@ def canonical_name(name: str) -> str:
     return name
   known_names = dict.fromkeys([*known, *runtime_names.NAMES])
   nearest = corrections.nearest(name, known_names)
+  listed = textwrap.shorten(", ".join(known_names), _LONGEST_LIST, placeholder=" ...")
   raise UnknownBackendError(
-    f"There is no backend {name!r}.{corrections.hint(nearest)} The backends are "
-    f"{', '.join(known_names)}."
+    f"There is no backend {name!r}.{corrections.hint(nearest)} The backends are {listed} "
+    "See: pyiree-tf backends"
   ).fixed_by(corrections.respelt(name, nearest))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pyiree_tf_support.backends import registry
-from pyiree_tf_support.backends.prebuilt import readers
+from pyiree_tf_support.backends.prebuilt import provenance, readers
 from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
 from pyiree_tf_support.backends.prebuilt.shipped import ShippedFile
 from pyiree_tf_support.backends.runtimes import elsewhere, file_description
@@ -68,6 +68,9 @@ def replay(
     scripts = [_script_on_file(reference, file, runtime, options, progress)]
     skipped = {}
   report = _run(scripts, reference, settings, progress, may_be_swapped=bool(program))
+  if options.python is not None:
+    (script,) = scripts
+    report[script.backend_id].vouches_for = provenance.place_of(script.runtime, options.runtimes[0])
   for name, reason in skipped.items():
     report.outcomes[name] = Outcome(name, Status.SKIPPED, summary=reason)
   return report

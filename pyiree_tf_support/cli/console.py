@@ -70,7 +70,7 @@ class Console(Progress):
   def begin(self, step: str, announce: bool = True) -> None:
     """Names the work that begins now, and does so again for as long as it drags on."""
     self._step = _StepUnderWay(step, time.monotonic())
-    if announce:
+    if announce and (self.verbose or self._err.isatty()):
       self._say(f"{step}...")
 
   def loading(self, step: str) -> None:
@@ -120,6 +120,18 @@ class Console(Progress):
     if report and names_artifacts:
       paragraphs.append(f"Traces and logs: {report.artifacts_dir}")
     self.result("\n\n".join(paragraphs), results.to_json(report))
+    return bool(report)
+
+  def comparison(self, report: "Report", names_artifacts: bool = False) -> bool:
+    """Like `report`, but in a few lines, for a comparison that is no validation."""
+    if self.verbose or self._as_json:
+      return self.report(report, names_artifacts)
+    from pyiree_tf_support.reports import comparison_answer
+    from pyiree_tf_support.reports.report import format_timings, has_timings
+
+    notes, self._notes = self._notes, []
+    message = comparison_answer.text_of(report, notes, self.colour, names_artifacts)
+    self.result(f"{message}\n\n{format_timings(report)}" if has_timings(report) else message, {})
     return bool(report)
 
   def error(self, message: str, command: str | None = None) -> None:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from pyiree_tf_support.backends.prebuilt import provenance
 from pyiree_tf_support.datasets import input_files
 from pyiree_tf_support.engine import method_outcomes, saved_traces, selection, shipped_files
 from pyiree_tf_support.engine.check_options import CheckOptions
@@ -130,6 +131,9 @@ class Check:
       for outcome in report.values():
         if outcome.status != Status.SKIPPED:
           outcome.methods = self._judge_each_method(outcome, comparison)
+    if self.options.file_options.python is not None:
+      for file in self._subject.files:
+        report[file.id].vouches_for = provenance.place_of(file.backend, file.name)
     comparison.builder.publish(quietly=True)
     if not report.reference and not (self.options.input or self.options.trace):
       self._note(InputsMayBeRejected())

@@ -54,6 +54,15 @@ class HuntResult:
     lines.append(f"Findings: {self.folder / findings.FILE}")
     return "\n".join(lines)
 
+  def in_brief(self) -> str:
+    """Returns the text without the known bugs and the figures of each backend."""
+    lines = [f"{self._heading()}, on {', '.join(self.checked)}"]
+    for bug in self.findings:
+      if not bug.known:
+        lines += ["", *_lines_of_bug(bug)]
+    lines += [sentence(note) for note in self._notes()]
+    return "\n".join([*lines, f"Findings: {self.folder / findings.FILE}"])
+
   def _heading(self) -> str:
     new = [bug for bug in self.findings if not bug.known]
     bugs = text.count(len(self.findings), "bug")

@@ -51,7 +51,7 @@ COMMANDS = {
       ),
       Example(
         "A quantised file against the float one, losing at most a point of accuracy",
-        "validate float.tflite int8.tflite --dataset val.npz --labels y --require accuracy_drop=1%",
+        "validate float.tflite int8.tflite --dataset d.npz --labels y --require accuracy_drop=1%",
       ),
       Example(
         "On a microcontroller's kernels, with a folder of images",

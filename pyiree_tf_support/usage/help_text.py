@@ -30,7 +30,7 @@ GROUPS = {
   ),
   "Time and memory": "jobs compile_timeout run_timeout benchmark timeline",
   "Finding the cause": "nodiagnose diagnosis_timeout diagnosis_memory_mb",
-  "The results": "output report artifacts_dir write_test full verbose json",
+  "The results": "output report show_samples artifacts_dir write_test full verbose json",
 }
 _HEADING_OF = {f"--{name}": heading for heading, names in GROUPS.items() for name in names.split()}
 

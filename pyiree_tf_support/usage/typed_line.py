@@ -130,7 +130,8 @@ class TypedLine:
       if any(_is_path(piece, correction.right) for piece in [*pieces, term.value or ""]):
         return None
       pieces = [
-        str(correction.right) if _is_path(piece, correction.wrong) else piece for piece in pieces
+        _written_like(piece, correction.right) if _is_path(piece, correction.wrong) else piece
+        for piece in pieces
       ]
       terms.append(term._replace(value="".join(pieces)) if term.value else term)
     return TypedLine(tuple(terms))
@@ -156,6 +157,11 @@ def _term_of(word: str) -> Term:
 def _pieces_of(value: str, path: Path) -> list[str]:
   """Splits a value into what could be paths, and the signs between them."""
   return [value] if _is_path(value, path) else _AROUND_A_PATH.split(value)
+
+
+def _written_like(word: str, path: Path) -> str:
+  """Returns a path from the working folder, if the word that it replaces was written so."""
+  return str(path) if word.startswith(("/", "~")) else os.path.relpath(path)
 
 
 def _is_path(word: str, path: Path) -> bool:

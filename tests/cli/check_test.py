@@ -29,7 +29,8 @@ def two_input_model():
 
 def test_names_the_pow_bug(cli):
   np.savez("in.npz", base=[-2.0, -2.0, 0.0], exponent=[3.0, 2.0, 0.0])
-  ran = cli("check", "models.py:Power", "--input=in.npz", "--target-backends=iree_llvmcpu,tflite")
+  targets = "--target-backends=iree_llvmcpu,tflite"
+  ran = cli("check", "models.py:Power", "--input=in.npz", targets, "--verbose")
   assert ran.code == 1
   assert "nan, expected -16.0" in ran.out and "Pow" in ran.out and "models.py:11" in ran.out
   assert "iree_llvmcpu  mismatch" in ran.out and "tflite        match" in ran.out

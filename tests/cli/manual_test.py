@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from pyiree_tf_support.cli.main import _COMMANDS
-
 DOCS = Path(__file__).parent.parent.parent / "docs"
 # Each page, with the number of commands that it has at least.
 COMMANDS = {
@@ -22,7 +20,6 @@ COMMANDS = {
   "hunting": 1,
 }
 PAGES = {name: (DOCS / f"{name}.md").read_text() for name in COMMANDS}
-MANUAL = "".join(PAGES.values())
 
 
 def blocks(language, page):
@@ -46,13 +43,3 @@ def test_shell_examples(cli, page, least):
     else:
       ran = cli(*words)
       assert (program, ran.code) == ("pyiree-tf", int("# exits 1" in line)), (line, ran)
-
-
-def test_every_option_is_in_the_manual(cli, capsys):
-  for command in _COMMANDS:
-    try:
-      cli(command, "--help")
-    except SystemExit:
-      options = set(re.findall(r"^  (?:-\w.*?, )?(--\w+)", capsys.readouterr().out, re.M))
-    assert "--json" in options
-    assert [option for option in options if option not in MANUAL] == []

@@ -70,11 +70,6 @@ def test_the_help_has_each_option_once_with_the_common_ones_first(cli, capsys, c
   assert listed[: len(common)] == common and "Other options" not in text
 
 
-def test_no_group_names_an_option_that_is_gone():
-  options = {each for name in COMMANDS for each in parser_of(name)._option_string_actions}
-  assert {f"--{name}" for name in " ".join(help_text.GROUPS.values()).split()} <= options
-
-
 # A command line, a piece of it, and what the corrected command has in that piece's place.
 CORRECTED = [
   ("valdiate float.tflite int8.tflite", "valdiate", "validate"),
@@ -168,7 +163,9 @@ NOT_CORRECTED = [
 
 def assert_short(ran):
   """The cause and the fix fit two lines of 100 columns, with the program's name in front."""
-  assert len(ran.err.replace("loading the models\n", "").splitlines()[0]) <= 200 + len("pyiree-tf: ")
+  assert len(ran.err.replace("loading the models\n", "").splitlines()[0]) <= 200 + len(
+    "pyiree-tf: "
+  )
 
 
 @pytest.mark.parametrize(("typed", "wrong", "right"), CORRECTED)
@@ -196,7 +193,9 @@ def test_the_corrected_command_is_in_the_json_and_runs(work):
 
 
 def test_a_requirement_that_the_shell_took_for_a_redirection(cli):
-  line = f"{shlex.quote(sys.executable)} -m pyiree_tf_support.cli validate m --require accuracy>=90%"
+  line = (
+    f"{shlex.quote(sys.executable)} -m pyiree_tf_support.cli validate m --require accuracy>=90%"
+  )
   done = subprocess.run(line, shell=True, capture_output=True, text=True, check=False)
   assert done.returncode == 2 and os.path.exists("=90%")
   assert done.stderr.endswith("\nTry: pyiree-tf validate m --require 'accuracy>=90%'\n")

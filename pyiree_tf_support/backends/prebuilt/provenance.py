@@ -8,7 +8,7 @@ from pyiree_tf_support.backends.litert import tflite
 from pyiree_tf_support.backends.litert_runtimes.oldest_release import oldest_release
 from pyiree_tf_support.backends.litert_runtimes.op_releases import as_numbers
 from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend
-from pyiree_tf_support.backends.runtimes.runtime import RuntimeProgram
+from pyiree_tf_support.backends.runtimes.runtime import Runtime, RuntimeProgram
 from pyiree_tf_support.backends.workers import machine
 from pyiree_tf_support.support.errors import BackendError
 
@@ -22,20 +22,25 @@ def of(backend: Backend, name: str, programs: Sequence[Program]) -> dict[str, st
     name: The backend's, which stands for its runtime unless it is a user's file.
     programs: Those that the backend has been called on.
   """
-  runtime = backend.runtime
+  stated = place_of(backend, name)
+  if backend.runtime and backend.runtime.suffix == tflite.SUFFIX:
+    stated["oldest_release"] = _oldest_release(programs)
+  return stated
+
+
+def place_of(runner: Backend | Runtime, name: str) -> dict[str, str | None]:
+  """Returns the `runtime`, its `version` and the `machine`, of a backend or of a runtime."""
+  runtime = runner.runtime if isinstance(runner, Backend) else runner
   try:
-    version = runtime.version() if runtime else backend.version()
+    version = runtime.version() if runtime else runner.version()
     where = runtime.machine() if runtime else machine.describe()
   except BackendError:  # Another machine is asked, and the way to it may be cut.
     version, where = None, None
-  stated = {
-    "runtime": backend.runtime_name if isinstance(backend, PrebuiltBackend) else name,
+  return {
+    "runtime": runner.runtime_name if isinstance(runner, PrebuiltBackend) else name,
     "version": version or None,
     "machine": where,
   }
-  if runtime and runtime.suffix == tflite.SUFFIX:
-    stated["oldest_release"] = _oldest_release(programs)
-  return stated
 
 
 def _oldest_release(programs: Sequence[Program]) -> str | None:

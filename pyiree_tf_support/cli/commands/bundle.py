@@ -9,7 +9,7 @@ from pyiree_tf_support.cli import options
 from pyiree_tf_support.cli.console import Console
 from pyiree_tf_support.engine.check import Check
 from pyiree_tf_support.reports import text
-from pyiree_tf_support.support import flags
+from pyiree_tf_support.support import flags, terminal
 from pyiree_tf_support.support.errors import UsageError
 
 
@@ -34,16 +34,18 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
   report = bundling.bundle(check, settings, folder, console)
   if not report:
     console.note("No bundle was written.")
-    return console.report(report)
+    return console.comparison(report)
   for warning in report.warnings:
     console.note(warning)
-  rows = []
-  backends = {}
-  for name, outcome in report.items():
-    status = f"compiled {text.XLA_ROUTE}" if outcome.route == "xla" else "compiled"
-    rows.append(("", name, status))
-    backends[name] = {"route": outcome.route}
+  backends = {name: {"route": outcome.route} for name, outcome in report.items()}
+  names = [
+    f"{name} ({text.XLA_ROUTE})" if outcome.route == "xla" else name
+    for name, outcome in report.items()
+  ]
+  answer = terminal.styled(
+    f"The bundle is compiled for {', '.join(names)}.", terminal.Style.GREEN, console.colour
+  )
   command = f"On the device, run: pyiree-tf replay {shlex.quote(str(folder))}"
   fields = {"bundle": str(folder), "calls": len(check.calls.in_order()), "backends": backends}
-  console.result(f"{text.table(rows)}\n\n{command}", fields)
+  console.result(f"{answer}\n{command}", fields)
   return True

@@ -50,7 +50,7 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
     report = check.run(settings)
     if not report:
       _note_layers_in_training_mode(models, console)
-  return console.report(report, names_artifacts=True)
+  return console.comparison(report, names_artifacts=True)
 
 
 def _note_layers_in_training_mode(models: Iterable["Model"], console: Console) -> None:

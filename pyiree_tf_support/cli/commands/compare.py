@@ -19,4 +19,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, console: Console) -> bool:
   tolerance = options.tolerance_of(arguments)
   report = saved_traces.compare_folders(arguments.reference, arguments.target, tolerance, console)
-  return console.report(report)
+  return console.comparison(report)

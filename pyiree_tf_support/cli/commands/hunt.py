@@ -79,5 +79,6 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
     except KeyboardInterrupt:
       console.result(str(hunt.result), hunt.result.to_json())
       raise
-  console.result(str(hunt.result), hunt.result.to_json())
+  message = str(hunt.result) if console.verbose else hunt.result.in_brief()
+  console.result(message, hunt.result.to_json())
   return bool(hunt.result)

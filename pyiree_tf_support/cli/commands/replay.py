@@ -53,4 +53,4 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
     progress=console,
     allow_code=arguments.allow_code,
   )
-  return console.report(report)
+  return console.comparison(report)
