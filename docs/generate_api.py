@@ -15,8 +15,8 @@ REFERENCE = PAGE.with_name("reference.md")
 _HEAD = """\
 # Public names
 
-`docs/generate_api.py` writes this page from the code. `help(name)` gives a name's arguments. The flags
-of a test are in [the reference](reference.md#options)."""
+`docs/generate_api.py` writes this page from the code. `help(name)` gives a name's arguments.
+The flags of a test are in [the reference](reference.md#options)."""
 _BEGIN = "<!-- docs/generate_api.py writes what follows. -->\n"
 _END = "<!-- It writes up to here. -->\n"
 _OPTIONS = """

@@ -126,8 +126,8 @@ class Console(Progress):
     """Like `report`, but in a few lines, for a comparison that is no validation."""
     if self.verbose or self._as_json:
       return self.report(report, names_artifacts)
-    from pyiree_tf_support.reports import comparison_answer
     from pyiree_tf_support.reports.report import format_timings, has_timings
+    from pyiree_tf_support.reports.words import comparison_answer
 
     notes, self._notes = self._notes, []
     message = comparison_answer.text_of(report, notes, self.colour, names_artifacts)

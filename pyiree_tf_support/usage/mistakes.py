@@ -59,7 +59,8 @@ def require_command(line: TypedLine) -> None:
     meant = TypedLine((*line.replaced(place).terms, Term(f"--{word}")))
     raise LineError(f"--{word} is an option, and not a command.", meant)
   if name := corrections.nearest(word, COMMANDS):
-    raise LineError(f"There is no command {word!r}.", line.replaced(place, Term(None, name)))
+    meant = line.replaced(place, Term(None, name))
+    raise LineError(f"There is no command {word!r}.{corrections.hint(name)}", meant)
   if os.path.exists(word) and _has_compiled_file(line):
     meant = line.replaced(place, Term(None, "validate"), count=0)
     raise LineError("Give a command before the files.", meant)

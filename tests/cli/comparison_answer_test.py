@@ -6,9 +6,9 @@ import numpy as np
 
 from pyiree_tf_support.diagnosis.reproducers.reproducer_facts import ReproducerOffer
 from pyiree_tf_support.diagnosis.result import Diagnosis, PassingTolerance, Verdict
-from pyiree_tf_support.reports import comparison_answer
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
+from pyiree_tf_support.reports.words import comparison_answer
 from pyiree_tf_support.support.errors import Stage, Status
 
 WORDY = "many words " * 60

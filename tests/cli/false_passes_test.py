@@ -86,7 +86,7 @@ def test_a_trace_is_not_compared_with_a_copy_of_itself(cli):
   trace_utils.Trace.load(trace).serialize("saved again")
   for copy in ("copy", "saved again"):
     cli("compare", trace, copy).refused("copies of one recording")
-  ran = cli("compare", trace, "out/Difference/tf/traces/check")
+  ran = cli("compare", trace, "out/Difference/tf/traces/check", "--verbose")
   assert ran.code == 0 and "Compared 14 values." in ran.out
 
 

@@ -173,14 +173,15 @@ def test_each_method_has_its_own_verdict(cli):
   methods = cli("check", "m.py:M", ON_LITERT, "--json").json["outcomes"]["tflite"]["methods"]
   verdicts = {n: (m["status"], (m["diagnosis"] or {}).get("verdict")) for n, m in methods.items()}
   assert verdicts == {"a": ("unsupported",) * 2, "b": ("match", None), "c": ("mismatch", "fault")}
-  ran = cli("check", "m.py:M", ON_LITERT, "--nodiagnose")
+  ran = cli("check", "m.py:M", ON_LITERT, "--nodiagnose", "--verbose")
   assert ran.code == 1 and re.search(r"\n    b +match\n    c +mismatch", ran.out)
 
 
 def test_a_match_by_the_xla_route_says_that_the_stock_tools_fail(cli):
   keras.Sequential([keras.Input([3]), layers.Dense(2, "softmax")]).save("m.keras")
   words = ("check", "m.keras", "--target_backends=iree_vmvx")
-  ran = cli(*words)
+  assert "Warning: On iree_vmvx, the stock tools" in cli(*words).out
+  ran = cli(*words, "--verbose")
   assert ran.code == 0 and "the stock tools" in ran.out and "stablehlo.dynamic_" in ran.out
   assert "would ship" in ran.out
   fixed = cli(*words, "--static_shapes", "--json").json["outcomes"]["iree_vmvx"]

@@ -23,6 +23,7 @@ from pyiree_tf_support.engine.validation.target import ValidationTarget
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words import sentences
+from pyiree_tf_support.support.corrections import Addition
 from pyiree_tf_support.support.errors import Status, UsageError
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.values import own_metrics
@@ -175,10 +176,12 @@ class Validator:
       # A task may need more than one batch for a figure, as neighbours do.
       is_whole = has_ended and not score.stop and not self._stream.reference_stop
       due = [each for each in self._stated if is_whole or not each.is_of_a_task]
-      spare = [note for note in self._notes if isinstance(note, ArraysNotUsed)]
-      requirements.require_computable(
-        due, figures, likely_labels(spare[0].names) if spare else None
-      )
+      requirements.require_computable(due, figures, self._unused_labels())
+
+  def _unused_labels(self) -> Addition | None:
+    """Returns the option that would name what seem to be labels among the unused arrays."""
+    unused = [note for note in self._notes if isinstance(note, ArraysNotUsed)]
+    return likely_labels(name for note in unused for name in note.names)
 
   def _examine(self) -> ExaminedSamples:
     examiner = self._reference.examiner

@@ -20,15 +20,13 @@ from pyiree_tf_support.support.errors import Stage, Status
 from pyiree_tf_support.support.terminal import Style
 from pyiree_tf_support.values.text import count
 
-# In lines. With the one that names a `--report` page, a pass takes 8, and a failure a screen of 24.
-_PASS_LINES = 7
-_FAILURE_LINES = 23
+_PASS_LINES = 7  # With the line that names a `--report` page, a pass takes 8.
+_FAILURE_LINES = 23  # With that line, a failure fits a screen of 24.
 # How many ways of failing are explained. With more, each would have too few lines to say anything.
 _MOST_EXPLAINED = 3
-# In lines, what each part of a failure may take. The rest are for saying why.
-_SUMMARY_LINES = 6
-_ADVICE_LINES = 5
-_REMARK_LINES = 3
+_SUMMARY_LINES = 6  # A row for each way of failing, and one each for what passed or was skipped.
+_ADVICE_LINES = 5  # Two reproducers with their paths, and one more sentence.
+_REMARK_LINES = 3  # With more warnings and notes, too few lines would be left to say why.
 # In lines. One sentence, such as a compiler's own message, must leave room for the diagnosis.
 _LONGEST_SENTENCE = 2
 _INDENT = "  "
