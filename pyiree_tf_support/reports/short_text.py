@@ -1,37 +1,30 @@
-"""Fitting sentences into a few lines of a terminal."""
+"""Fitting sentences that have no short form into a few lines, by cutting their ends."""
 
-import textwrap
 from collections.abc import Sequence
 
+from pyiree_tf_support.reports import screen
 from pyiree_tf_support.support import terminal
 
-# In columns. A line of this length is still easy to read, and fits most terminals.
-WIDTH = 100
 # In lines. A remark that needs more is cut, so that it leaves room for the others.
 _LONGEST_REMARK = 3
 _MORE = " ..."
 
 
-def wrapped(text: str, indent: str = "", most: int | None = None) -> list[str]:
-  """Returns one sentence as lines, of which there are `most` at most. A path stays whole."""
+def wrapped(text: str, indent: str = "", most: int = 1) -> list[str]:
+  """Returns one sentence as lines, of which there are `most` at most."""
   own_indent = text[: len(text) - len(text.lstrip(" "))]
-  return textwrap.wrap(
-    terminal.harmless(" ".join(part.strip() for part in text.splitlines())),
-    WIDTH,
-    initial_indent=indent + own_indent,
-    subsequent_indent=f"{indent}{own_indent}  ",
-    break_long_words=False,
-    break_on_hyphens=False,
-    max_lines=most,
-    placeholder=_MORE,
-  )
+  first = indent + own_indent
+  lines = screen.prose(" ".join(text.split()), first, f"{first}  ")
+  return cut(lines, most)
 
 
 def with_path(label: str, path: str, indent: str = "") -> list[str]:
   """Returns a label and a path, which is never broken, and has a line of its own if it is long."""
   path = terminal.harmless(path)
   line = f"{indent}{label} {path}"
-  return [line] if terminal.width(line) <= WIDTH else [f"{indent}{label}", f"{indent}  {path}"]
+  return (
+    [line] if terminal.width(line) <= screen.COLUMNS else [f"{indent}{label}", f"{indent}  {path}"]
+  )
 
 
 def cut(lines: Sequence[str], room: int) -> list[str]:
@@ -42,8 +35,8 @@ def cut(lines: Sequence[str], room: int) -> list[str]:
     return []
   *kept, last = lines[:room]
   last = last.removesuffix(_MORE)
-  if len(last + _MORE) > WIDTH:
-    last, _, _ = last[: WIDTH - len(_MORE)].rpartition(" ")
+  while terminal.width(last + _MORE) > screen.COLUMNS:
+    last, _, _ = last.rpartition(" ")
   return [*kept, last + _MORE]
 
 

@@ -47,7 +47,8 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
     # The check builds the model itself, so this callback collects it for the notes below.
     models: set[Model] = set()
     check.after_call = lambda runner: models.add(runner.executable.model)
-    report = check.run(settings)
+    with console.sparingly():
+      report = check.run(settings)
     if not report:
       _note_layers_in_training_mode(models, console)
   return console.comparison(report, names_artifacts=True)

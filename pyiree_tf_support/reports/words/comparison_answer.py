@@ -12,7 +12,7 @@ from pyiree_tf_support.diagnosis.reproducers.reproducer_facts import ReproducerO
 from pyiree_tf_support.diagnosis.result import PassingTolerance, Verdict
 from pyiree_tf_support.reports import answer, short_text, text
 from pyiree_tf_support.reports.outcome import Outcome
-from pyiree_tf_support.reports.report import Report
+from pyiree_tf_support.reports.report import Report, format_timings, has_timings
 from pyiree_tf_support.reports.short_text import wrapped
 from pyiree_tf_support.reports.words.sentences import lines_of, sentence
 from pyiree_tf_support.support import terminal
@@ -89,9 +89,11 @@ def text_of(report: Report, notes: Sequence[str], colour: bool, names_artifacts:
     failing = _failing(report)
     verb, style = ("fails", Style.RED) if failing else ("is inconclusive", Style.YELLOW)
     where = f"on {', '.join(failing)}." if failing else f"since {_hindrance(report)}."
-    lines = wrapped(f"{report.module} {verb} {where}", most=1)
+    lines = wrapped(f"{report.module} {verb} {where}")
     ending = [*short_text.remarks(remarks, _REMARK_LINES), *ending, "--verbose has the rest."]
     lines += [*_failure(report, room=_FAILURE_LINES - len(lines) - len(ending)), *ending]
+  if has_timings(report):  # They were asked for, so no limit holds for them.
+    lines += ["", format_timings(report)]
   return "\n".join([terminal.styled(lines[0], style, colour), *lines[1:]])
 
 
@@ -217,7 +219,7 @@ def _summary(report: Report, troubles: Sequence[_Trouble]) -> list[str]:
   room = _SUMMARY_LINES - len(rest)
   if len(rows) > room:
     rows[room - 1 :] = [f"and {len(rows) - room + 1} more failures"]
-  return [line for row in (*rows, *rest) for line in wrapped(row, _INDENT, most=1)]
+  return [line for row in (*rows, *rest) for line in wrapped(row, _INDENT)]
 
 
 def _reasons(outcome: Outcome) -> list[str]:
