@@ -16,6 +16,9 @@ _HEAD = """\
 # Public names
 
 `docs/generate_api.py` writes this page from the code. `help(name)` gives a name's arguments.
+
+## Flags
+
 The flags of a test are in [the reference](reference.md#options)."""
 _BEGIN = "<!-- docs/generate_api.py writes what follows. -->\n"
 _END = "<!-- It writes up to here. -->\n"

@@ -26,7 +26,7 @@ _FAILURE_LINES = 23  # With that line, a failure fits a screen of 24.
 _MOST_EXPLAINED = 3
 _SUMMARY_LINES = 6  # A row for each way of failing, and one each for what passed or was skipped.
 _ADVICE_LINES = 5  # Two reproducers with their paths, and one more sentence.
-_REMARK_LINES = 3  # With more warnings and notes, too few lines would be left to say why.
+_REMARK_LINES = 3  # Warnings and notes are sure of these, and also get any that are left.
 # In lines. One sentence, such as a compiler's own message, must leave room for the diagnosis.
 _LONGEST_SENTENCE = 2
 _INDENT = "  "
@@ -90,8 +90,10 @@ def text_of(report: Report, notes: Sequence[str], colour: bool, names_artifacts:
     verb, style = ("fails", Style.RED) if failing else ("is inconclusive", Style.YELLOW)
     where = f"on {', '.join(failing)}." if failing else f"since {_hindrance(report)}."
     lines = wrapped(f"{report.module} {verb} {where}")
-    ending = [*short_text.remarks(remarks, _REMARK_LINES), *ending, "--verbose has the rest."]
-    lines += [*_failure(report, room=_FAILURE_LINES - len(lines) - len(ending)), *ending]
+    ending.append("--verbose has the rest.")
+    kept_free = len(short_text.remarks(remarks, _REMARK_LINES))
+    lines += _failure(report, room=_FAILURE_LINES - len(lines) - kept_free - len(ending))
+    lines += [*short_text.remarks(remarks, _FAILURE_LINES - len(lines) - len(ending)), *ending]
   if has_timings(report):  # They were asked for, so no limit holds for them.
     lines += ["", format_timings(report)]
   return "\n".join([terminal.styled(lines[0], style, colour), *lines[1:]])
