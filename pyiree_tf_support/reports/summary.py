@@ -80,7 +80,7 @@ class Summary:
     else:
       body = self._of_none()
     warnings = self._warnings()
-    passages = [*self._troubles(), *body, *warnings, *self._notes()]
+    passages = [*self._troubles(), *body, *warnings, *self._remarks_on_a_pass(), *self._notes()]
     shown = screen.fitted(passages, most_lines - self.lines_elsewhere - 1)
     if not self.is_followed:
       unsaid = len([each for each in warnings if each not in shown])
@@ -110,10 +110,16 @@ class Summary:
     if against := self._against():
       opening.append(Passage(prose(f"Against {against}.", "  "), Need.ALWAYS))
     opening += self._runtimes()
-    if not self.report:
-      return opening + self._explanation(answer, answer.why, "What to do")
-    why = [Passage(prose(each, "  "), Need.SECOND) for each in answer.why[:1]]
-    return opening + why + [Passage(prose(each, "  "), Need.SECOND) for each in answer.advice[:1]]
+    if self.report:
+      return opening
+    return opening + self._explanation(answer, answer.why, "What to do")
+
+  def _remarks_on_a_pass(self) -> list[Passage]:
+    """Returns the weightiest reason and advice of one file that passes, or is known to fail."""
+    if not self.report or len(self._outcomes) != 1:
+      return []
+    answer = answer_of(self._outcomes[0])
+    return [Passage(prose(each, "  "), Need.SECOND) for each in answer.why[:1] + answer.advice[:1]]
 
   def _of_several(self) -> list[Passage]:
     table = outcome_table.lines(self._outcomes, self.report.reference_kind, self.colour)
@@ -191,9 +197,9 @@ class Summary:
     kind = self.report.reference_kind
     parts = []
     for figure in key_figures(outcome, kind):
-      of_output = f" of {_name(figure.output, _LONGEST_SOURCE)}" if figure.output else ""
+      of_output = f" in '{_name(figure.output, _LONGEST_SOURCE)}'" if figure.output else ""
       name = _name(figure.name, _LONGEST_SOURCE)
-      parts.append(f"{name}{of_output} {outcome_table.figure_text(figure, kind)}")
+      parts.append(f"{name} {outcome_table.figure_text(figure, kind)}{of_output}")
     if parts and outcome.file_bytes:
       parts.append(f"size {metrics_table.file_size(outcome.file_bytes)}")
     if parts and outcome.timings:
@@ -215,19 +221,19 @@ class Summary:
   def _runtimes(self) -> list[Passage]:
     """Returns where the files ran, which is all that a pass holds for."""
     by_machine: dict[str | None, dict[str, None]] = {}
-    for outcome in self._outcomes:
+    passed = [outcome for outcome in self._outcomes if outcome.status == Status.MATCH]
+    for outcome in passed or self._outcomes:
       if stated := outcome.vouches_for:
         runtime = _name(str(outcome.runtime), _LONGEST_SOURCE)
         if version := stated.get("version"):
           runtime += f" ({_name(version, _LONGEST_PLACE)})"
         by_machine.setdefault(stated.get("machine"), {})[runtime] = None
-    has_passed = any(outcome.status == Status.MATCH for outcome in self._outcomes)
-    start = "This holds for" if has_passed else "It was tried on"
+    start = "The pass holds for" if passed else "It was tried on"
     found = []
     for machine, runtimes in by_machine.items():
       where = f" on {_name(machine, _LONGEST_PLACE)}" if machine else ""
       lines = prose(f"{start} {', '.join(runtimes)}{where}.", "  ")
-      found.append(Passage(lines, Need.ALWAYS if has_passed else Need.LAST))
+      found.append(Passage(lines, Need.ALWAYS if passed else Need.LAST))
     return found
 
   def _warnings(self) -> list[Passage]:
@@ -267,6 +273,9 @@ class Summary:
     more = []
     if warnings_left_out:
       more.append(count(warnings_left_out, "more warning"))
+    notes = {*self.report.notes, *(note for each in self._outcomes for note in each.notes)}
+    if notes:
+      more.append(count(len(notes), "note"))
     if has_code:
       more.append("the converter code")
     line = f"--verbose has {', '.join(more)} and the details." if more else "--verbose has more."

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pyiree_tf_support.diagnosis import task_facts
+from pyiree_tf_support.diagnosis import reference_facts, task_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.result import Verdict
 from pyiree_tf_support.reports.answer import Answer, Severity, headline, verb_for, with_full_stop
@@ -12,26 +12,33 @@ from pyiree_tf_support.reports.words.brief.findings import findings_of
 from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.support.facts import Statement
 
-_ANOTHER_WAY = "Until that is mended, use another runtime, or write that op in another way."
+_ANOTHER_WAY = "Until that is mended, use another runtime, or change the model to avoid it."
+# With one of these as the cause, a diagnosis has nothing to add.
+_NEED_NO_DIAGNOSIS = (
+  facts.ExaminationUnfinished,
+  facts.NeedsRealSamples,
+  reference_facts.AccuracyNotRequired,
+  task_facts.TaskMetricNotRequired,
+)
 
 
 def answer_to(ruling: facts.Ruling, diagnosed: Sequence[Statement], other: str) -> Answer:
   """Returns the answer, given the facts of the diagnosis and the word for the reference."""
   rejection = ruling.why
   assert isinstance(rejection, facts.Rejection)
-  causes = sorted(rejection.causes, key=lambda each: each.is_doubt)
-  objections = [*causes, *map(_unwrapped, rejection.consequences)]
+  causes = _weightiest_first(rejection.causes)
+  objections = [*causes, *_weightiest_first([_unwrapped(each) for each in rejection.consequences])]
   lead = shortfalls.leading(causes, rejection.verdict, other)
   is_broken = any(isinstance(each, facts.WrongModel) for each in causes)
-  found = findings_of(diagnosed)
+  found = findings_of(() if isinstance(causes[0], _NEED_NO_DIAGNOSIS) else diagnosed)
   reasons = _reasons(objections, other)
   if is_broken or lead == shortfalls.BADLY_CALIBRATED:  # The rest follows from what was found.
     why = [*found.why[:2], *reasons, *found.why[2:]]
   else:
     why = [*reasons, *found.why]
-  advice = [*found.advice, *_ways_out(causes)]
-  if is_broken and rejection.verdict == Verdict.FAULT:
-    advice.append(_ANOTHER_WAY)
+  advice = list(found.advice)
+  if lead != shortfalls.BADLY_CALIBRATED or not advice:  # Calibrating well would mend them all.
+    advice += _ways_out(causes)
   verb = verb_for(ruling.status)
   return Answer(
     label=lead.label,
@@ -46,6 +53,19 @@ def answer_to(ruling: facts.Ruling, diagnosed: Sequence[Statement], other: str) 
       dict.fromkeys(shortfalls.shortfall_of(each, other).label for each in objections)
     ),
   )
+
+
+def _weightiest_first(objections: Sequence[facts.Objection]) -> list[facts.Objection]:
+  """Puts the doubts last, and before those what says little beside the other objections."""
+  of_the_whole = (facts.BelowMetricFloors, facts.BelowFloat32Floor)
+  is_all_far_off = any(isinstance(each, of_the_whole) for each in objections)
+
+  def says_little(objection: facts.Objection) -> bool:
+    if isinstance(objection, facts.OutputLostChannels):
+      return is_all_far_off and objection.lost.cause not in ("drowned", "offset")
+    return isinstance(objection, facts.NeedsRequirement) and len(objections) > 1
+
+  return sorted(objections, key=lambda each: (each.is_doubt, says_little(each)))
 
 
 def _unwrapped(consequence: facts.Objection) -> facts.Objection:
@@ -94,6 +114,8 @@ def _ways_out(causes: Sequence[facts.Objection]) -> list[str]:
   ways = [way_out_of(group[0]) for group in _by_kind(causes)]
   if any(isinstance(each, facts.UnmetRequirements) for each in causes):
     ways.append("Mend the file, or change the limit if it asks for more than you need.")
+  if any(isinstance(each, facts.WrongModel) and each.verdict == Verdict.FAULT for each in causes):
+    ways.append(_ANOTHER_WAY)
   return [with_full_stop(way) for way in ways if way]
 
 
