@@ -2,10 +2,10 @@
 
 import copy
 import dataclasses
-import difflib
 import importlib.metadata
 import re
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,12 +19,14 @@ from pyiree_tf_support.backends.litert_runtimes import names as runtime_names
 from pyiree_tf_support.backends.prebuilt import runtime_registry
 from pyiree_tf_support.backends.runtimes.storable import StorableRuntime
 from pyiree_tf_support.backends.tensorflow.backend import TensorFlowBackend, XlaBackend
+from pyiree_tf_support.support import corrections
+from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.run import RUN
 from pyiree_tf_support.values.tolerance import Tolerance
 
 ENTRY_POINT_GROUP = "pyiree_tf_support.backends"
-# How alike a name must be to be suggested, from 0 to 1. Lower gives more hints, and worse ones.
-_LIKENESS_FOR_HINT = 0.5
+# In characters. With a list of names that is no longer, an error fits two lines.
+_LONGEST_LIST = 95
 OLD_NAMES = {
   "tf_also": "tf",
   "iree_vmla": "iree_vmvx",
@@ -35,7 +37,7 @@ OLD_NAMES = {
 }
 
 
-class UnknownBackendError(KeyError, ValueError):
+class UnknownBackendError(KeyError, UsageError):
   """No backend has the name that was asked for."""
 
   def __str__(self) -> str:
@@ -154,13 +156,12 @@ def canonical_name(name: str) -> str:
   if name in known or runtime_names.is_built_in(name):
     return name
   known_names = dict.fromkeys([*known, *runtime_names.NAMES])
-  nearest = difflib.get_close_matches(
-    name, [*known_names, *OLD_NAMES], n=1, cutoff=_LIKENESS_FOR_HINT
-  )
-  hint = f" Did you mean {nearest[0]}?" if nearest else ""
+  nearest = corrections.nearest(name, known_names)
+  listed = textwrap.shorten(", ".join(known_names), _LONGEST_LIST, placeholder=" ...")
   raise UnknownBackendError(
-    f"There is no backend {name!r}.{hint} The backends are {', '.join(known_names)}."
-  )
+    f"There is no backend {name!r}.{corrections.hint(nearest)} The backends are {listed} "
+    "See: pyiree-tf backends"
+  ).fixed_by(corrections.respelt(name, nearest))
 
 
 def lookup(name: str) -> Backend:

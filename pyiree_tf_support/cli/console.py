@@ -116,7 +116,7 @@ class Console(Progress):
   def begin(self, step: str, announce: bool = True) -> None:
     """Names the work that begins now, and does so again for as long as it drags on."""
     self._step = _StepUnderWay(step, time.monotonic())
-    if announce:
+    if announce and (self.verbose or self._err.isatty()):
       self._show(f"{step}...")
     else:
       self._wipe()
@@ -179,13 +179,26 @@ class Console(Progress):
       self._print(Summary(report, self.colour, self._notes, lines_elsewhere).text())
     return bool(report)
 
-  def error(self, message: str) -> None:
-    """Prints why the command could not do its job, on one line."""
+  def comparison(self, report: "Report", names_artifacts: bool = False) -> bool:
+    """Like `report`, but in a few lines unless `--verbose` is given. It is not for a validation."""
+    from pyiree_tf_support.reports.words import comparison_answer
+
+    if self.verbose or self._as_json:
+      return self.report(report, names_artifacts)
+    self._print(comparison_answer.text_of(report, self._notes, self.colour, names_artifacts))
+    return bool(report)
+
+  def error(self, message: str, command: str | None = None) -> None:
+    """Prints why the command could not do its job on one line, and any corrected one below it."""
     self._end_step()
     line = " ".join(message.splitlines())
     self._say(f"pyiree-tf: {_harmless(line)}")
+    fields = {"format_version": JSON_VERSION, "error": line}
+    if command:
+      self._say(f"Try: {command}")
+      fields["corrected_command"] = command
     if self._as_json:
-      print(json.dumps({"format_version": JSON_VERSION, "error": line}), file=self._out)
+      print(json.dumps(fields), file=self._out)
 
 
 def _harmless(text: str) -> str:

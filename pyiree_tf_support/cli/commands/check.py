@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   options.add_model_arguments(parser)
   parser.add_argument(
     "--program",
+    metavar="FILE",
     type=Path,
     action="append",
     default=[],
@@ -46,10 +47,11 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
     # The check builds the model itself, so this callback collects it for the notes below.
     models: set[Model] = set()
     check.after_call = lambda runner: models.add(runner.executable.model)
-    report = check.run(settings)
+    with console.sparingly():
+      report = check.run(settings)
     if not report:
       _note_layers_in_training_mode(models, console)
-  return console.report(report, names_artifacts=True)
+  return console.comparison(report, names_artifacts=True)
 
 
 def _note_layers_in_training_mode(models: Iterable["Model"], console: Console) -> None:

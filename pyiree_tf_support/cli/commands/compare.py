@@ -9,12 +9,14 @@ from pyiree_tf_support.engine import saved_traces
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-  parser.add_argument("reference", type=Path, help="The trace whose answers count as right.")
-  parser.add_argument("target", type=Path, help="The trace to check.")
+  parser.add_argument(
+    "reference", type=Path, metavar="REFERENCE", help="The trace whose answers count as right."
+  )
+  parser.add_argument("target", type=Path, metavar="TARGET", help="The trace to check.")
   options.add_tolerance_arguments(parser)
 
 
 def run(arguments: argparse.Namespace, console: Console) -> bool:
   tolerance = options.tolerance_of(arguments)
   report = saved_traces.compare_folders(arguments.reference, arguments.target, tolerance, console)
-  return console.report(report)
+  return console.comparison(report)

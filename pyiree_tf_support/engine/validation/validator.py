@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from pyiree_tf_support.datasets.dataset import likely_labels
 from pyiree_tf_support.datasets.metadata_facts import MetadataWarning
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
-from pyiree_tf_support.diagnosis.validation_facts import Basis
+from pyiree_tf_support.diagnosis.validation_facts import ArraysNotUsed, Basis
 from pyiree_tf_support.engine.pass_rule import requirements
 from pyiree_tf_support.engine.validation import examining, labels, outcomes
 from pyiree_tf_support.engine.validation.batches import Samples
@@ -24,6 +25,7 @@ from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.reports.words.brief import answers
+from pyiree_tf_support.support.corrections import Addition
 from pyiree_tf_support.support.errors import Status, UsageError
 from pyiree_tf_support.support.progress import Progress
 from pyiree_tf_support.values import own_metrics
@@ -178,7 +180,12 @@ class Validator:
       # A task may need more than one batch for a figure, as neighbours do.
       is_whole = has_ended and not score.stop and not self._stream.reference_stop
       due = [each for each in self._stated if is_whole or not each.is_of_a_task]
-      requirements.require_computable(due, figures)
+      requirements.require_computable(due, figures, self._unused_labels())
+
+  def _unused_labels(self) -> Addition | None:
+    """Returns the option that would name what seem to be labels among the unused arrays."""
+    unused = [note for note in self._notes if isinstance(note, ArraysNotUsed)]
+    return likely_labels(name for note in unused for name in note.names)
 
   def _examine(self) -> ExaminedSamples:
     examiner = self._reference.examiner

@@ -11,6 +11,7 @@ from typing import IO, NamedTuple
 from pyiree_tf_support.reports import results, stored_hunts
 from pyiree_tf_support.reports.page import entries, hunts
 from pyiree_tf_support.reports.stored_hunts import StoredHunt
+from pyiree_tf_support.support import corrections
 from pyiree_tf_support.support.errors import UsageError
 
 MAX_RESULT_BYTES = 64 << 20  # Far more than any result has. A zip file could unpack to any size.
@@ -38,7 +39,9 @@ def results_of_runs(folders: Iterable[Path]) -> RunResults:
   found = RunResults(entries=[], hunts=[])
   for folder in folders:
     if not folder.is_dir():
-      raise UsageError(f"{folder} is not a folder. Give the --artifacts_dir of a run.")
+      raise UsageError(f"{folder} is not a folder. Give the --artifacts_dir of a run.").fixed_by(
+        corrections.for_path(folder)
+      )
     here = results_below(folder)
     if not any(here):  # A shard that left nothing must not pass for one that went well.
       raise UsageError(
