@@ -37,6 +37,11 @@ class PixelScaling:
     scaled = (pixels.astype(np.float32) - np.float32(limits.min)) / step + np.float32(self.low)
     return (scaled - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
 
+  def undo(self, scaled: np.ndarray) -> np.ndarray:
+    """Returns the pixels, from 0 to 255, of which `apply` makes these values."""
+    in_range = scaled * np.array(self.std) + np.array(self.mean)
+    return np.asarray(255 * (in_range - self.low) / (self.high - self.low))
+
   @property
   def channels(self) -> int:
     return max(len(self.mean), len(self.std))

@@ -145,6 +145,11 @@ class Diagnosis:
     )
     return dataclasses.replace(self, tolerance=value, facts=facts)
 
+  def without_input_values(self) -> "Diagnosis":
+    """Returns the diagnosis less any values that an op was given. Its reproducer has those."""
+    facts = [fact.without_input_values() if isinstance(fact, Fact) else fact for fact in self.facts]
+    return dataclasses.replace(self, facts=tuple(facts))
+
   def opening_with(self, fact: Fact) -> "Diagnosis":
     """Returns the diagnosis with one more fact, before all the others."""
     return dataclasses.replace(self, facts=(fact, *self.facts))

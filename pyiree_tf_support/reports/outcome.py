@@ -40,6 +40,8 @@ class Outcome:
     intervals: By output and drop, the `low` and `high` of its 95% interval. None is no bound.
     classes: By output, the `rows` of its classes, worst first, and the `confusions` that it adds.
     steps: After a validation by a loop, each output's figures by the call's number in a sample.
+    samples: Under `--show_samples`, the `worst` samples with each side's answers, as the page
+      draws them. They are the user's data.
     methods: After a check of several methods, the outcome of each.
   """
 
@@ -73,6 +75,7 @@ class Outcome:
   intervals: dict[str, dict[str, dict[str, Any]]] = dataclasses.field(default_factory=dict)
   classes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
   steps: dict[str, list[dict[str, float]]] = dataclasses.field(default_factory=dict)
+  samples: dict[str, Any] | None = None
 
   def __bool__(self) -> bool:
     excused = self.known_failure is not None or self.accepted

@@ -33,6 +33,7 @@ class Report(Mapping[str, Outcome]):
     artifacts_root: The run's `--artifacts_dir`. `artifacts_dir` is the module's folder in it.
     methods: The methods of the model that were called.
     reference_kind: For a validation: `model`, `file`, `outputs`, `function` or `labels`.
+    is_made_up: For a validation, whether its inputs were generated, and so are nobody's data.
   """
 
   test: str
@@ -55,6 +56,7 @@ class Report(Mapping[str, Outcome]):
   artifacts_root: str | None = None
   methods: list[str] = dataclasses.field(default_factory=list)
   reference_kind: str | None = None
+  is_made_up: bool = False
 
   def __getitem__(self, backend_id: str) -> Outcome:
     return self.outcomes[backend_id]

@@ -24,6 +24,10 @@ class Fact:
     _complete(cls)
     return super().__new__(cls)
 
+  def without_input_values(self) -> Self:
+    """Returns the fact less any values that an op was given, which may be a user's sample."""
+    return self
+
 
 def _complete(kind: type[Fact]) -> None:
   """Makes a kind a frozen dataclass, unless it is a dataclass already."""

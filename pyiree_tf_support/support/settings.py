@@ -96,6 +96,9 @@ class Settings:
   benchmark: bool = _flag(False, "Time each call on each backend, on the same number of threads.")
   timeline: str | None = _flag(None, "Write the whole run to this file, for Perfetto.")
   report: str | None = _flag(None, "Add the results to this HTML page, which is made if need be.")
+  show_samples: bool = _flag(
+    False, "Show a validation's worst samples on the page, which then holds some of your data."
+  )
 
   flags_of_the_test: tuple[tuple[str, str], ...] = ()
 

@@ -46,8 +46,8 @@ def validate(
   It takes the arguments of `ValidationTestCase.validate_backends`, and raises only for bad use.
   """
   request = Request(dataset, tolerance=Tolerance(rtol, atol), metrics=metrics or {}, **options)
-  request = request.for_methods(method)
   settings = flags.current_settings()
+  request = request.for_methods(method).under(settings)
   given = given_files.of_arguments(reference, files, request, settings)
   return FileValidation(given, request, Progress()).run(settings)
 
@@ -94,6 +94,7 @@ class ValidationTestCase(absltest.TestCase):
     std: float | Sequence[float] | None = None,
     jobs: int | None = None,
     run: str | os.PathLike[str] | Callable[..., object] | None = None,
+    show_samples: bool | None = None,
   ) -> Report:
     """Runs a data set through the reference and each target, and judges if each is good to ship.
 
@@ -125,6 +126,8 @@ class ValidationTestCase(absltest.TestCase):
       jobs: How many workers share the samples. By default, the cores are used when that pays.
       run: Your own loop, `function(module, *sample)`, or `"file.py:function"`. It makes the calls
         for one sample, and what it returns is scored.
+      show_samples: Whether the result and the page get the worst samples, and so some of your
+        data. By default, they do only under `--show_samples`.
 
     Returns:
       The outcome of each backend, with its `metrics` by output.
@@ -154,7 +157,9 @@ class ValidationTestCase(absltest.TestCase):
       retrained=retrained,
       jobs=jobs,
       run=run,
+      show_samples=show_samples,
     ).for_methods(method)
+    request = request.under(flags.current_settings())
     self._has_own_ids = self._has_own_ids or isinstance(files, Mapping)
     try:
       return self._validation(request, modules, files, reference)

@@ -76,6 +76,7 @@ def _keywords_of(request: Request, code: CodeWriter) -> dict[str, str]:
     "jobs": request.jobs,
     "reset_state": request.reset_state or None,
     "retrained": request.retrained or None,
+    "show_samples": request.show_samples or None,
     "columns": request.columns,
     "class_order": request.class_order,
     "pixel_range": request.pixel_range,

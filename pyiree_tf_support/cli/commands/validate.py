@@ -124,6 +124,11 @@ def _add_sample_arguments(parser: argparse.ArgumentParser) -> None:
     "--reset_state", action="store_true", help="The app resets the file's state before each sample."
   )
   data.add_argument(
+    "--show_samples",
+    action="store_true",
+    help="Show the worst samples on the --report page, which then holds some of your data.",
+  )
+  data.add_argument(
     "--pixel_range",
     type=numbers,
     metavar="LOW,HIGH",
@@ -174,6 +179,7 @@ def _request(arguments: argparse.Namespace) -> Request:
     retrained=arguments.retrained,
     jobs=arguments.jobs,
     run=arguments.loop,
+    show_samples=arguments.show_samples,
   ).for_methods(arguments.method)
 
 

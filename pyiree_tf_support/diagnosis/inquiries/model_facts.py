@@ -1,10 +1,12 @@
 """What the inquiries into a compiled model find. A call is named as in `call 2, f(float32[3])`."""
 
+import dataclasses
 import enum
+from typing import Self
 
 from pyiree_tf_support.diagnosis.graph.graph_facts import SourceOp
 from pyiree_tf_support.diagnosis.result import Scope
-from pyiree_tf_support.diagnosis.search.search_facts import BlamedOp
+from pyiree_tf_support.diagnosis.search.search_facts import BlamedOp, OpaqueOperand, OperandStart
 from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.support.facts import Fact, Statement
 
@@ -61,6 +63,13 @@ class NamedCulprit(Fact):
 
   role: OpRole
   blamed: BlamedOp
+
+  def without_input_values(self) -> Self:
+    operands = tuple(
+      each if isinstance(each, OpaqueOperand) else OperandStart(each.array, (), has_more=True)
+      for each in self.blamed.operands
+    )
+    return dataclasses.replace(self, blamed=dataclasses.replace(self.blamed, operands=operands))
 
 
 class NotRounding(Fact):

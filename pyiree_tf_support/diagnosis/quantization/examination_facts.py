@@ -6,6 +6,7 @@ it is the file's own op.
 
 import dataclasses
 import enum
+from typing import Self
 
 from pyiree_tf_support.diagnosis.files.differences import CompiledOp
 from pyiree_tf_support.diagnosis.graph.graph_facts import SourceOp
@@ -57,6 +58,11 @@ class KernelFault(Fact):
 
   op: PlacedOp
   evidence: KernelGivesOtherShape | KernelGivesOtherValue
+
+  def without_input_values(self) -> Self:
+    if isinstance(self.evidence, KernelGivesOtherShape):
+      return self
+    return dataclasses.replace(self, evidence=dataclasses.replace(self.evidence, inputs=None))
 
 
 class OpenBatchIsStoredAsOne(Fact):

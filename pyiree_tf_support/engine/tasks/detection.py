@@ -17,10 +17,13 @@ from pyiree_tf_support.engine.tasks.boxes import (
   options,
   precision,
   roles,
+  showing,
 )
 from pyiree_tf_support.engine.tasks.boxes.collecting import DetectionLog
+from pyiree_tf_support.engine.tasks.boxes.geometry import Detections
 from pyiree_tf_support.engine.tasks.boxes.scorecard import Scorecard
 from pyiree_tf_support.engine.tasks.task import Task, TaskBatch, TaskSetup
+from pyiree_tf_support.reports.samples.panels import Panel
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values import intervals, task_metrics, text
@@ -87,13 +90,36 @@ class DetectionTask(Task):
     if not log.is_settled or not log.expected:
       return badness
     for row in range(-len(badness), 0):
-      expected = log.expected[row]
-      # The layout may not be known yet, and a guess only changes which samples are shown.
-      layout = log.decoder.layout or ("xyxy" if decoding.are_corners(expected.boxes) else "cxcywh")
-      badness[row] = counting.difference(
-        expected.placed(layout), log.actual[row].placed(layout), self._options.confidence
-      )
+      badness[row] = counting.difference(*self._placed_by_guess(row), self._options.confidence)
     return badness
+
+  def _placed_by_guess(self, row: int) -> tuple[Detections, Detections]:
+    """The layout may not be known yet, and a guess only changes which samples are shown."""
+    log = self._log
+    expected = log.expected[row]
+    layout = log.decoder.layout or ("xyxy" if decoding.are_corners(expected.boxes) else "cxcywh")
+    return expected.placed(layout), log.actual[row].placed(layout)
+
+  def finer_badness(self, count: int) -> np.ndarray:
+    """Returns how far the boxes have moved.
+
+    With labels alone, it is how far off their number is. How the labels line up with the boxes
+    shows only at the end, and no input is kept until then.
+    """
+    log, confidence = self._log, self._options.confidence
+    badness = np.zeros(count)
+    if not log.is_settled:
+      return badness
+    for row in range(-count, 0):
+      if log.expected:
+        badness[row] = showing.movement(*self._placed_by_guess(row), confidence)
+      elif log.labels:
+        # One more, since boxes of the right number may still be wrong.
+        badness[row] = 1 + abs(len(log.actual[row].above(confidence)) - len(log.labels[row].ids))
+    return badness
+
+  def panels(self, sample: TaskBatch, place: int) -> Sequence[Panel]:
+    return showing.panels(self._log, self._card, place, self._options.confidence)
 
   @property
   def _card(self) -> Scorecard:

@@ -15,6 +15,8 @@ from pyiree_tf_support.diagnosis.validation_facts import (
 from pyiree_tf_support.engine.tasks.alignment import Alignment
 from pyiree_tf_support.engine.tasks.task import TaskBatch
 from pyiree_tf_support.engine.tasks.token_labels import TokenLabels
+from pyiree_tf_support.reports.samples import listings
+from pyiree_tf_support.reports.samples.panels import Panel, PanelRole
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values import classes
@@ -92,6 +94,21 @@ class NextTokens:
     if self._has_labels:
       self._alignment.add((actual if expected is None else expected).argmax(axis=1), labels)
     return float(sums[_KL if self._has_reference else _LOSS] / max(sums[_POSITIONS], 1))
+
+  def panels(self, sample: TaskBatch) -> list[Panel]:
+    """Shows each side's likeliest next token, at the positions that count."""
+    sides = {PanelRole.REFERENCE: sample.expected, PanelRole.FILE: sample.actual}
+    ids = {
+      role: classes.top1(outputs[self._output].reshape(-1, self._vocabulary))
+      for role, outputs in sides.items()
+      if outputs is not None
+    }
+    if len({len(each) for each in ids.values()}) > 1:  # As a loop's results may be.
+      return listings.item_panels(ids)
+    counts, labels = self._labels.of(sample, 0, positions=len(ids[PanelRole.FILE]))
+    if sample.labels is not None:
+      ids[PanelRole.LABEL] = labels
+    return listings.item_panels({role: each[counts] for role, each in ids.items()})
 
   @np.errstate(all="ignore")
   def _terms(

@@ -12,6 +12,8 @@ from pyiree_tf_support.diagnosis.validation_facts import Objection, OutputLostCl
 from pyiree_tf_support.engine.tasks.alignment import Alignment
 from pyiree_tf_support.engine.tasks.mask_reading import WHITE, MaskReader, plane_of
 from pyiree_tf_support.engine.tasks.task import Task, TaskBatch, TaskSetup
+from pyiree_tf_support.reports.samples import thumbnails
+from pyiree_tf_support.reports.samples.panels import Panel, PanelRole
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values import accuracy, classes, text
@@ -161,6 +163,21 @@ class SegmentationTask(Task):
       wrong.append(np.mean(actual.ravel() != truth))
     return np.array(wrong)
 
+  def panels(self, sample: TaskBatch, place: int) -> Sequence[Panel]:
+    actual = sample.actual[self._output][0]
+    found = {}
+    if sample.expected is not None:
+      expected = sample.expected[self._output][0]
+      if expected.shape != actual.shape:  # As a loop's results may be.
+        return ()
+      found[PanelRole.REFERENCE] = self._reader.chosen(expected, is_reference=False)
+    chosen = found[PanelRole.FILE] = self._reader.chosen(actual, is_reference=False)
+    if sample.labels is not None:
+      mask = self._fitted(sample.labels[0], sample.name_of(0), chosen.shape).reshape(chosen.shape)
+      white = 1 if self._white_as_object else self._white_unless_the_object
+      found[PanelRole.LABEL] = np.where(mask == WHITE, white, mask)
+    return thumbnails.mask_panels(found, self._name if self._class_names else self._named)
+
   def _add_agreement(self, expected: np.ndarray, actual: np.ndarray) -> None:
     self._agreement.add(expected, actual, None)
     sizes = np.bincount(expected + 1)
@@ -179,13 +196,17 @@ class SegmentationTask(Task):
   ) -> None:
     if np.any((mask > 0) & (mask != WHITE)):
       self._white_as_object = None
-    white_is_a_class = self._reader.has_scores and self._reader.class_count > WHITE
-    ways = ((self._white_ignored, WHITE if white_is_a_class else -1), (self._white_as_object, 1))
+    ways = ((self._white_ignored, self._white_unless_the_object), (self._white_as_object, 1))
     for overlaps, white in ways:
       if overlaps is not None:
         truth = np.where(mask == WHITE, white, mask)
         overlaps.add(truth, actual, expected)
         overlaps.alignment.add(actual if expected is None else expected, truth)
+
+  @property
+  def _white_unless_the_object(self) -> int:
+    """The class of a label's 255, which is none unless the model has so many."""
+    return WHITE if self._reader.has_scores and self._reader.class_count > WHITE else -1
 
   @property
   def _labelled(self) -> _Overlaps | None:

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from pyiree_tf_support.diagnosis.validation_facts import Objection
+from pyiree_tf_support.reports.samples.panels import Panel
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values.class_table import ClassTable
 from pyiree_tf_support.values.intervals import Interval
@@ -119,4 +120,15 @@ class Task(abc.ABC):
 
   def notes(self) -> Sequence[Fact]:
     """Returns what it has assumed, such as a layout of boxes, and what it has left out."""
+    return ()
+
+  def finer_badness(self, count: int) -> np.ndarray:
+    """Ranks the last `count` samples where `add` found them equally bad, for `--show_samples`."""
+    return np.zeros(count)
+
+  def panels(self, sample: TaskBatch, place: int) -> Sequence[Panel]:
+    """Shows the answers to one sample, which came after `place` others, once all were added.
+
+    With no panels, its outputs are shown by their shapes and values.
+    """
     return ()

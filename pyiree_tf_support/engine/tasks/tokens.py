@@ -8,6 +8,7 @@ from pyiree_tf_support.diagnosis.validation_facts import Objection
 from pyiree_tf_support.engine.tasks.generations import Generations
 from pyiree_tf_support.engine.tasks.next_tokens import NextTokens
 from pyiree_tf_support.engine.tasks.task import Task, TaskBatch, TaskSetup
+from pyiree_tf_support.reports.samples.panels import Panel
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.support.facts import Fact
 from pyiree_tf_support.values import text
@@ -65,6 +66,9 @@ class TokensTask(Task):
   def add(self, batch: TaskBatch) -> np.ndarray:
     (output,) = self.outputs
     return np.array([self._scorer.add(batch, row) for row in range(len(batch.actual[output]))])
+
+  def panels(self, sample: TaskBatch, place: int) -> Sequence[Panel]:
+    return self._scorer.panels(sample) if isinstance(self._scorer, NextTokens) else ()
 
   def results(self) -> dict[str, float]:
     return self._scorer.results()

@@ -44,6 +44,8 @@ class Judge:
     Args:
       where_saved: By each target's id, where its worst samples are, if they were saved.
     """
+    for outcome in report.values():
+      outcome.diagnosis = self._less_samples(outcome.diagnosis)
     stop = self._stream.reference_stop
     if stop:
       report.problems.append(sentences.sentence(facts.ReferenceFailedOnSamples(stop.call.span)))
@@ -71,6 +73,12 @@ class Judge:
     if any(each.status == Status.MATCH and not each.values_compared for each in report.values()):
       report.problems.append(sentences.sentence(facts.EveryOutputEmpty()))
 
+  def _less_samples(self, diagnosis: Diagnosis | None) -> Diagnosis | None:
+    """Returns a diagnosis that quotes none of the user's data, since a result gets passed on."""
+    if diagnosis is None or self._is_made_up:
+      return diagnosis
+    return sentences.explained(diagnosis.without_input_values())
+
   def _say_whether_each_ran(self, report: Report, stop: Stop) -> None:
     """Tries the call that `cpu` failed on, to tell what became of the same file on each runtime."""
     for score in self._stream.scores:
@@ -87,7 +95,8 @@ class Judge:
       remarks += _furthest_off(score)
     doubts = runtime_remarks.add(outcome, score.target.programs())
     of_runtime = self._check_the_runtime(score, outcome.diagnosis)
-    grounds = self._grounds(score, of_runtime.fault or outcome.diagnosis, doubts)
+    fault = self._less_samples(of_runtime.fault)
+    grounds = self._grounds(score, fault or outcome.diagnosis, doubts)
     may_round_apart = (
       self._reference.is_the_targets_file and score.target.traits.has_quantized_activations
     )

@@ -63,6 +63,7 @@ def _merged_outcome(by_method: Mapping[str, Outcome]) -> Outcome:
     intervals=_by_method_and_output(methods, lambda outcome: outcome.intervals),
     classes=_by_method_and_output(methods, lambda outcome: outcome.classes),
     notes=list(dict.fromkeys(note for outcome in given for note in outcome.notes)),
+    samples=None,  # Each method has its own.
     methods=methods,
   )
 

@@ -9,6 +9,7 @@ from pyiree_tf_support.engine.pass_rule import requirements
 from pyiree_tf_support.engine.pass_rule.requirements import Requirement
 from pyiree_tf_support.engine.tasks import kinds
 from pyiree_tf_support.support.errors import UsageError
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.values import own_metrics
 from pyiree_tf_support.values.own_metrics import Metric
 from pyiree_tf_support.values.tolerance import BY_DTYPE, Tolerance
@@ -51,6 +52,7 @@ class Request:
   jobs: int | None = None
   task: kinds.GivenTasks = None
   run: str | os.PathLike[str] | Callable[..., object] | None = None
+  show_samples: bool | None = None
 
   @property
   def is_made_up(self) -> bool:
@@ -95,6 +97,12 @@ class Request:
         f"The number of jobs must be a whole number from 1 to {_MAX_JOBS}, not {jobs!r:.40}. Leave "
         "it out to use the cores when that pays."
       )
+
+  def under(self, settings: Settings) -> "Request":
+    """Returns this request, with the run's flags for what it leaves open."""
+    if self.show_samples is not None:
+      return self
+    return dataclasses.replace(self, show_samples=settings.show_samples)
 
   def for_methods(self, given: str | Sequence[str] | None) -> "Request":
     """Returns this request for one method, for several, or with None for the model's usual one."""

@@ -60,6 +60,7 @@ class Score:
     delegate_failure: Why it could not run with its delegate. The figures are then without that.
     batch_failure: Why it takes one sample at a time, although its batch size is open.
     wrong_state: How a repeated call showed state that only one side has, if it did.
+    latest_errors: By output, those of the latest batch.
     first_wrong: How many samples it had answered before the first that is out of tolerance.
     clipped_values, quantized_values: The sums of those in its answers.
   """
@@ -88,6 +89,7 @@ class Score:
     self.origins: Mapping[str, Origin] = {}
     self.outputs: dict[str, OutputMetrics] = {}
     self.worst: dict[str, WorstSamples] = {}
+    self.latest_errors: dict[str, SampleErrors] = {}
     self.largest = LargestSamples()
     self.stop: Stop | None = None
     self.delegate_failure: Failure | None = None
@@ -197,7 +199,7 @@ class Score:
       errors = self.outputs[name].add(
         expected_rows, actual_rows, labels, name_of, any_labels=call.samples.labels
       )
-      errors = self._ranked(name, errors)
+      errors = self.latest_errors[name] = self._ranked(name, errors)
       self.worst[name].add(call.samples, errors, expected_rows, actual_rows)
       if self.first_wrong is None and errors.is_wrong.any():
         self.first_wrong = self.samples

@@ -16,6 +16,7 @@ from pyiree_tf_support.engine.validation import sharing, sides
 from pyiree_tf_support.engine.validation.batches import Reservoir, Samples, in_batches
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.feeder import Feed, Feeder
+from pyiree_tf_support.engine.validation.kept_samples import SampleKeeper
 from pyiree_tf_support.engine.validation.lanes import CallUnderWay
 from pyiree_tf_support.engine.validation.recorder import Recorder
 from pyiree_tf_support.engine.validation.reference import BadReferenceError, Reference, StateSeen
@@ -47,6 +48,7 @@ class Stream:
     start: The first samples, if it is stateful.
     drawn: A fair draw of the samples.
     inputs: Which inputs have varied.
+    keepers: By each target's id, its samples to show. There are none unless the request asks.
   """
 
   def __init__(
@@ -74,6 +76,7 @@ class Stream:
     self.is_stateful = False
     self.start = StreamStart[Samples]()
     self.drawn = Reservoir()
+    self.keepers = {each.target.id: SampleKeeper(each) for each in scores if request.show_samples}
     self.inputs = UnchangingInputs(reference.specs.inputs)
 
   @property
@@ -286,6 +289,8 @@ class Stream:
         score.add(call, right, dataclasses.replace(answer, outputs=given))
         if not score.stop:
           answers[side] = answer.outputs
+          if self.keepers:
+            self.keepers[score.target.id].add(call, expected, answer.outputs)
     return answers
 
   def _expected(self, call: Call) -> Outputs | None:

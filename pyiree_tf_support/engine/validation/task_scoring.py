@@ -23,6 +23,7 @@ class TaskScore:
     classifies: It is classification, whose figures each output works out for itself.
     is_labelled: The labels are for this task.
     worst: Its worst samples, if the task has its own measure of that.
+    latest_badness: That measure, for each sample of the latest batch.
   """
 
   def __init__(self, choice: TaskChoice, setup: TaskSetup, is_labelled: bool) -> None:
@@ -31,6 +32,7 @@ class TaskScore:
     self.classifies = choice.name == kinds.CLASSIFICATION
     self.lead = self.task.outputs[0]
     self.worst = WorstSamples(self.lead)
+    self.latest_badness: np.ndarray | None = None
     self._offered = list(setup.first)
     self._names_its_outputs = bool(choice.outputs)
     self._figures: dict[str, float] | None = None
@@ -53,6 +55,7 @@ class TaskScore:
     badness = self.task.add(batch)
     if badness is not None:
       sizes = np.nan_to_num(np.asarray(badness, float), nan=np.inf)
+      self.latest_badness = sizes
       errors = SampleErrors(sizes > 0, largest=sizes, for_its_size=sizes, for_its_channel=sizes)
       self.worst.add(call.samples, errors, (expected or actual)[self.lead], actual[self.lead])
 

@@ -17,6 +17,7 @@ from pyiree_tf_support.engine.validation.recorder import Recorder
 from pyiree_tf_support.engine.validation.reference import Reference
 from pyiree_tf_support.engine.validation.request import RETRAINED_NEEDS_LABELS, Request
 from pyiree_tf_support.engine.validation.scoring import Score
+from pyiree_tf_support.engine.validation.shown_samples import SampleShower
 from pyiree_tf_support.engine.validation.stream import Stream
 from pyiree_tf_support.engine.validation.target import ValidationTarget
 from pyiree_tf_support.reports.outcome import Outcome
@@ -114,6 +115,7 @@ class Validator:
       report, where_saved = self._examine()
       self._judge.settle(report, where_saved)
       self._add_figures(report)
+      self._add_samples(report)
       return report
     except KeyboardInterrupt:
       raise Interrupted(self._report_so_far()) from None
@@ -225,9 +227,17 @@ class Validator:
       for note in [*outcomes.notes_on_tasks(score), *outcomes.undecided_requirements(score)]:
         self._notes.add(note)
 
+  def _add_samples(self, report: Report) -> None:
+    """Adds the worst samples themselves, if the request asks for them."""
+    for target_id, keeper in self._stream.keepers.items():
+      if keeper.score.samples:
+        source, dataset = self._stream.feeder.source, self._feed.data.dataset
+        report[target_id].samples = SampleShower(keeper, self._reference, source, dataset).stored()
+
   def _add_figures(self, report: Report) -> None:
     """Adds what the samples showed, whatever was decided: the metrics, warnings and notes."""
     self._gather_last_notes()
+    report.is_made_up = self._request.is_made_up
     report.dataset = self._feed.data.dataset.name
     report.reference_kind = self._reference.kind
     self._add_notes(report)

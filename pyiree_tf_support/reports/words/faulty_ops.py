@@ -172,5 +172,7 @@ def _operand(operand: ShownOperand) -> str:
     return f"a {operand.dtype}"
   if isinstance(operand, OperandElement):
     return f"{operand.array} with {operand.element} at that place"
+  if operand.has_more and not operand.elements:  # They were withheld.
+    return operand.array
   more = " ..." if operand.has_more else ""
   return f"{operand.array} [{' '.join(operand.elements)}{more}]"

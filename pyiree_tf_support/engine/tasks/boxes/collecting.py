@@ -123,11 +123,23 @@ class DetectionLog:
     """Returns the width and height of each labelled image, in the units of the model's boxes."""
     if self._options.size:
       return [self._options.size] * len(self.labels)
-    reaches = self.best_boxes().max(axis=1)
-    if not len(reaches) or np.median(reaches) < _LEAST_PIXELS:
+    if self._are_shares():
       return [(1.0, 1.0)] * len(self.labels)
     pairs = zip(self._input_sizes, self.labels, strict=True)
     return [size or truth.size for size, truth in pairs]
+
+  def unit_of(self, image: int) -> Size:
+    """The same for an image with no labels. If its size is unknown, the boxes' reach stands in."""
+    if self._options.size:
+      return self._options.size
+    if self._are_shares():
+      return 1.0, 1.0
+    reach = float(self.best_boxes().max())
+    return self._input_sizes[image] or (reach, reach)
+
+  def _are_shares(self) -> bool:
+    reaches = self.best_boxes().max(axis=1)
+    return not len(reaches) or bool(np.median(reaches) < _LEAST_PIXELS)
 
 
 def _image_size(inputs: Sequence[np.ndarray]) -> Size | None:
