@@ -22,7 +22,17 @@ _MARK = b'<meta name="generator" content="pyiree-tf report">'
 _HEAD_BYTES = 512  # `page.html` has that mark within so many of its start.
 _DATA_START = '<script id="data" type="application/json">'
 _DATA_END = "</script>"
-_SCRIPTS = ("elements.js", "charts.js", "details.js", "view.js", "page.js")
+_SCRIPTS = (
+  "elements.js",
+  "charts.js",
+  "layers.js",
+  "details.js",
+  "figures.js",
+  "validations.js",
+  "view.js",
+  "page.js",
+)
+_STYLES = ("page.css", "validations.css")
 
 
 class PageError(ValueError):
@@ -62,7 +72,7 @@ def check_destination(path: Path) -> None:
 def write(
   path: Path, found: Iterable[Entry], unfinished: Sequence[dict[str, Any]] = ()
 ) -> collections.Counter[str]:
-  """Writes a page of exactly these entries, and returns how many tests have each result."""
+  """Writes a page of exactly these entries, and counts its tests and files by their result."""
   check_destination(path)
   rows = entries.merge(found)
   if len(rows) > MAX_TESTS:
@@ -70,7 +80,7 @@ def write(
   tests = [{"verdict": entries.result_of(row), "entries": row} for row in rows]
   data = {"format_version": FORMAT_VERSION, "tests": tests, "unfinished": list(unfinished)}
   folders.write_text(path, _render(data))
-  return collections.Counter(str(test["verdict"]) for test in tests)
+  return collections.Counter(str(result) for row in rows for result in entries.results_of(row))
 
 
 def add(path: Path, found: Iterable[Entry], run: Writer | None = None) -> None:
@@ -115,7 +125,7 @@ def _resource(name: str) -> str:
 def _render(data: object) -> str:
   script = "".join(_resource(name) for name in _SCRIPTS)
   return string.Template(_resource("page.html")).substitute(
-    style=_resource("page.css"),
+    style="".join(_resource(name) for name in _STYLES),
     script=script,
     # The page's content security policy lets only the script with this hash run.
     script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
