@@ -59,6 +59,12 @@ class _Page:
     seconds = time.monotonic() - start
     self.next_write = start + seconds / _SHARE_OF_TIME
 
+  def holds_samples(self) -> bool:
+    """Whether the page has any of the user's data, from this run or an earlier one."""
+    from pyiree_tf_support.reports.page import document, sample_cells
+
+    return sample_cells.are_in(document.read(self.path))
+
 
 def _this_command() -> str:
   """Returns the command line, with what tells this process from the other shards that share it."""
@@ -172,6 +178,8 @@ class RunLog:
       _say(f"Comparisons by backend:\n{text.format_summary(labels)}")
     for page in pages:
       _say(f"Report: {page.path}")
+      if page.holds_samples():
+        _say("That page holds samples of your data, from a run with --show_samples.")
 
   def _cut_short(self) -> RunCutShort | None:
     if RUN.signal:

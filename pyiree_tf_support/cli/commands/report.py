@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from pyiree_tf_support.cli.console import Console
-from pyiree_tf_support.reports.page import collect, document
+from pyiree_tf_support.reports.page import collect, document, sample_cells
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,12 +14,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
   parser.add_argument(
     "-o", "--output", type=Path, default=Path("report.html"), help="By default, report.html."
   )
+  parser.add_argument(
+    "--show_samples",
+    action="store_true",
+    help="Show the samples that were kept under --show_samples. The page then holds your data.",
+  )
 
 
 def run(arguments: argparse.Namespace, console: Console) -> bool:
   page = arguments.output.absolute()
   console.begin("Reading results", announce=False)
-  tests_by_ending = document.write(page, collect.entries_of_runs(arguments.folders))
+  found = collect.entries_of_runs(arguments.folders)
+  has_samples = sample_cells.are_in(found)
+  if not arguments.show_samples:
+    sample_cells.remove_from(found)
+    if has_samples:
+      console.note("The results hold samples of your data. Add --show_samples to show them.")
+  elif has_samples:
+    console.note("The page holds samples of your data.")
+  else:
+    console.note("These results hold no samples. Validate again with --show_samples.")
+  tests_by_ending = document.write(page, found)
   counts = {ending: tests_by_ending[ending] for ending in ("failed", "passed", "skipped")}
   summary = ", ".join(f"{count} {ending}" for ending, count in counts.items() if count)
   if not counts["failed"] and not counts["passed"]:

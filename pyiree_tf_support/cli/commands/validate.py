@@ -205,6 +205,8 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
       if hasattr(interruption, "report"):  # The figures so far.
         console.report(interruption.report)
       raise
+    if arguments.show_samples and not settings.report:
+      console.note("The saved result has the worst samples. To see them, add --report FILE.html.")
     if arguments.write_test:
       from pyiree_tf_support.testing import written_validation
 

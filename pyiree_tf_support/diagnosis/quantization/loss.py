@@ -8,7 +8,11 @@ from pyiree_tf_support.backends.core.opened_file import FileOp
 from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.quantization.advice import SourceConverter
 from pyiree_tf_support.diagnosis.quantization.file_findings import FileFindings
-from pyiree_tf_support.diagnosis.quantization.loss_facts import CostlyOp, InheritedRange, QuantizedIds
+from pyiree_tf_support.diagnosis.quantization.loss_facts import (
+  CostlyOp,
+  InheritedRange,
+  QuantizedIds,
+)
 
 # The samples on which each op's share of the loss is found. Each costs a run for every op.
 _PRICED_SAMPLES = 8

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pyiree_tf_support.reports.page import entries
+from pyiree_tf_support.reports.page import entries, sample_cells
 from pyiree_tf_support.reports.page.entries import Entry
 from pyiree_tf_support.support import folders
 
@@ -28,11 +28,12 @@ _SCRIPTS = (
   "layers.js",
   "details.js",
   "figures.js",
+  "samples.js",
   "validations.js",
   "view.js",
   "page.js",
 )
-_STYLES = ("page.css", "validations.css")
+_STYLES = ("page.css", "samples.css", "validations.css")
 
 
 class PageError(ValueError):
@@ -77,6 +78,7 @@ def write(
   rows = entries.merge(found)
   if len(rows) > MAX_TESTS:
     raise PageError(f"A page holds {MAX_TESTS} tests, not {len(rows)}. Make one for each suite.")
+  sample_cells.limit([entry for row in rows for entry in row])
   tests = [{"verdict": entries.result_of(row), "entries": row} for row in rows]
   data = {"format_version": FORMAT_VERSION, "tests": tests, "unfinished": list(unfinished)}
   folders.write_text(path, _render(data))

@@ -15,7 +15,7 @@ from typing import Any
 from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.reports import layer_table, metrics_table, text
 from pyiree_tf_support.reports.outcome import Outcome
-from pyiree_tf_support.reports.page import paths, validations
+from pyiree_tf_support.reports.page import paths, sample_cells, validations
 from pyiree_tf_support.reports.report import Report, metrics_heading
 from pyiree_tf_support.support.errors import Status
 
@@ -65,6 +65,7 @@ def of_report(report: Report, time: float, read: BugReportReader = bug_report_in
   if report.dataset:
     for name, outcome in report.items():
       cells[name]["validation"] = validations.of_outcome(outcome, report, short)
+      sample_cells.fill(cells[name], outcome, report)
   return {
     "key": [str(report.test), str(report.module), str(report.function), paths.place(report)],
     "time": float(time),

@@ -209,6 +209,7 @@ const suite = tests.filter((test) => !test.file);
 const backendsOf = (some) => [...new Set(some.flatMap((test) => [...test.cells.keys()]))];
 const backends = backendsOf(tests);
 const statuses = new Set(tests.flatMap((test) => [...test.cells.values()].map((c) => c.status)));
+showSamplesNotice(tests);
 byId("backend").append(...backends.map((name) => new Option(name, name)));
 byId("status").append(...[...statuses].sort().map((name) => new Option(name, name)));
 for (const id of FILTERS) byId(id)[id === "search" ? "oninput" : "onchange"] = () => filterBy(id);

@@ -15,28 +15,34 @@ MAX_BYTES = 50 << 20
 _Entry = dict[str, Any]
 
 
-def of_outcome(outcome: Outcome) -> list[dict[str, Any]]:
-  """Returns a cell's `samples`: those of each method, in a form that this release can draw."""
+def fill(cell: dict[str, Any], outcome: Outcome, report: Report) -> None:
+  """Gives a validation's cell the samples of each method. With none, it keeps no data at all."""
   by_method = outcome.methods or {"": outcome}
-  return [
+  samples = [
     {**each.samples, "method": method}
     for method, each in by_method.items()
     if each.samples and each.samples["format_version"] <= FORMAT_VERSION
   ]
+  if samples:
+    cell["samples"] = samples
+  if not _has_samples(cell) and not report.is_made_up:
+    _drop_bug_report(cell)
 
 
-def may_show_bug_report(report: Report, outcome: Outcome) -> bool:
-  """A bug report's script has an op's inputs. In a validation, those come from the user's data."""
-  return not report.dataset or report.is_made_up or bool(of_outcome(outcome))
+def _has_samples(cell: dict[str, Any]) -> bool:
+  return any(each["worst"] for each in cell.get("samples", ()))
 
 
-def remove_from(report: Report) -> bool:
-  """Takes the samples out of a report, and returns whether it had any."""
-  outcomes = [*report.values(), *(each for one in report.values() for each in one.methods.values())]
-  had_any = any(outcome.samples for outcome in outcomes)
-  for outcome in outcomes:
-    outcome.samples = None
-  return had_any
+def _drop_bug_report(cell: dict[str, Any]) -> None:
+  """A reproducer's report has a script with an op's inputs, which come from a sample."""
+  cell.get("diagnosis", {}).pop("report", None)
+
+
+def remove_from(entries: Iterable[_Entry]) -> None:
+  """Leaves the entries as if no samples had been asked for."""
+  for cell in _cells_in(entries):
+    del cell["samples"]
+    _drop_bug_report(cell)
 
 
 def _cells_in(entries: Iterable[_Entry]) -> list[dict[str, Any]]:
@@ -44,7 +50,7 @@ def _cells_in(entries: Iterable[_Entry]) -> list[dict[str, Any]]:
 
 
 def are_in(entries: Iterable[_Entry]) -> bool:
-  return any(each["worst"] for cell in _cells_in(entries) for each in cell["samples"])
+  return any(_has_samples(cell) for cell in _cells_in(entries))
 
 
 def limit(entries: Sequence[_Entry]) -> None:
@@ -57,3 +63,4 @@ def limit(entries: Sequence[_Entry]) -> None:
       room -= size
     else:
       cell["samples"] = [{**each, "worst": [], "has_no_room": True} for each in cell["samples"]]
+      _drop_bug_report(cell)

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+import numpy.typing as npt
 
 from pyiree_tf_support.reports.samples.panels import (
   ListPanel,
@@ -32,10 +33,9 @@ _DIGITS = 5
 Sides = Mapping[PanelRole, np.ndarray]
 
 
-def number(value: float | np.generic) -> str:
-  if isinstance(value, np.generic) and not dtypes.is_inexact(value.dtype):
-    return str(value)
-  return f"{np.asarray(value).item():.{_DIGITS}g}"
+def number(value: npt.ArrayLike) -> str:
+  scalar = np.asarray(value)
+  return f"{scalar.item():.{_DIGITS}g}" if dtypes.is_inexact(scalar.dtype) else str(scalar.item())
 
 
 def truth_of(sides: Sides) -> np.ndarray | None:
@@ -56,7 +56,11 @@ def text_panels(sides: Sides) -> list[Panel]:
 def item_panels(sides: Sides) -> list[Panel]:
   """Shows ids or values in a row. Each that differs is marked."""
   items = {role: array.ravel() for role, array in sides.items()}
-  return _marked(items, _unequal(items), MAX_ITEMS, lambda item: f"{number(item)} ")
+  marks = _unequal(items)
+  if PanelRole.LABEL in items and PanelRole.REFERENCE not in items:
+    labels = items[PanelRole.LABEL]
+    marks[: len(labels)] &= labels >= 0  # A negative id leaves its position out.
+  return _marked(items, marks, MAX_ITEMS, lambda item: f"{number(item)} ")
 
 
 def _unequal(items: Sides) -> np.ndarray:
