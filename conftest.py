@@ -55,6 +55,7 @@ CI_TIER = (
   "tests/op_dumps/",
   "tests/reports/merging_test.py",
   "tests/reports/page_test.py",
+  "tests/reports/samples_page_test.py",
   "tests/testing/function_tracing_test.py",
   "tests/testing/pytest_plugin_test.py",
   "tests/testing/runners_test.py",
