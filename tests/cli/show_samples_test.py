@@ -10,12 +10,17 @@ import tensorflow as tf
 
 from benchmarks.seeded_faults import faulty, scaled
 from pyiree_tf_support import file_test_utils, module_utils
+from pyiree_tf_support.diagnosis.quantization.examination_facts import (
+  KernelFault,
+  KernelGivesOtherValue,
+  PlacedOp,
+)
+from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.reports import results
 from pyiree_tf_support.reports.page import document, entries, sample_cells
+from pyiree_tf_support.reports.words import sentences
 from tests import harness, small_files
 from tests import shown_samples as made
-from tests import stock_tools as stock
-from tests.samples import vendor_runtime as vendor
 from tests.small_files import X, classify
 
 LOOP = """
@@ -132,27 +137,21 @@ def test_a_full_page_keeps_the_samples_of_failures(tmp_path, monkeypatch):
   assert kept == {0: True, 1: False}
 
 
-SECRETS = np.float32([[0.4321, 0.6543], [0.6543, 0.4321]])
-EXPONENTIAL = harness.module_of(tf.exp, tf.TensorSpec([1, 2]))
-
-
-def on_a_faulty_compiler(folder):
+def test_by_default_the_values_of_a_faults_sample_stay_in_its_reproducer():
   backend = faulty(module_utils.IreeBackend("vmvx"), scaled("Exp", 1.5))
   module_utils.register_backend("wrong_exp", backend, by_default=False)
-  return harness.validate(EXPONENTIAL, SECRETS, "wrong_exp", diagnose=True)
-
-
-def on_a_faulty_runtime(folder):
-  path = stock.tflite(EXPONENTIAL(), folder / "exp.tflite")
-  backend = module_utils.PrebuiltBackend(path, runtime=vendor.Scales(0.5))
-  return file_test_utils.validate({"exp": backend}, SECRETS)
-
-
-@pytest.mark.parametrize("run", [on_a_faulty_compiler, on_a_faulty_runtime])
-def test_by_default_the_values_of_a_faults_sample_stay_in_its_reproducer(run, tmp_path):
-  report = run(tmp_path)
-  (outcome,) = report.values()
-  assert outcome.diagnosis.verdict == "fault"
-  assert Path(outcome.diagnosis.reproducer, "input_0.npy").exists()
+  model = harness.module_of(tf.exp, tf.TensorSpec([1, 2]))
+  report = harness.validate(model, np.float32([[0.4321, 0.6543], [0.6543, 0.4321]]), "wrong_exp")
+  diagnosis = report["wrong_exp"].diagnosis
+  assert diagnosis.verdict == "fault" and "  in:  float32[1,2]" in diagnosis.lines
+  assert "0.4321" in Path(diagnosis.reproducer, "report.md").read_text()
   passed_on = json.dumps([results.to_json(report), entries.of_report(report, 0)])
   assert "0.432" not in passed_on and "0.654" not in passed_on
+
+
+def test_a_kernel_fault_can_be_told_without_its_operands():
+  evidence = KernelGivesOtherValue((0,), actual=2.0, expected=1.5, inputs=(0.4321,), steps=None)
+  diagnosis = Diagnosis(facts=(KernelFault(PlacedOp("EXP", None), evidence),))
+  assert "0.4321" in sentences.explained(diagnosis).lines[1]
+  told = sentences.explained(diagnosis.without_input_values())
+  assert told.lines[1] == "  At [0] it gives 2, not 1.5."

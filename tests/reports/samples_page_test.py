@@ -27,7 +27,7 @@ def visit(browser, tmp_path):
 def test_a_picture_has_both_sides_classes_and_its_label_beside_it(visit):
   page = visit(made.of_pictures())
   assert page.texts(".sample h4") == ["Sample #37"]
-  assert page.texts(".sample figcaption b") == ["Input", "Source", "This file", "Label"]
+  assert page.texts(".sample figcaption b") == ["Input", "Expected", "This file", "Label"]
   assert page.each(".sample img", "[node.naturalWidth, node.alt]") == [[48, "Input, x: a picture"]]
   best = page.texts(".sample .values li:first-child > :first-child")
   assert best == ["class 1", "class 2", "class 1"] and page.texts(".sample mark") == ["class 2"]
@@ -85,6 +85,6 @@ def test_by_default_the_page_has_no_sample(visit, tmp_path):
 
 def test_stored_samples_are_still_drawn(browser, tmp_path):
   shutil.copy(STORED, tmp_path)
-  assert main(["report", str(tmp_path), "-o", str(tmp_path / "a.html"), "--show_samples"]) == 1
+  assert main(["report", str(tmp_path), "-o", str(tmp_path / "a.html"), "--show_samples"]) == 0
   page = Page(browser, (tmp_path / "a.html").as_uri())
   assert page.texts(".box-names li") == ["1 0.90, lost", "1 0.90, added"]

@@ -64,7 +64,7 @@ class SampleKeeper:
 
   def add(self, call: Call, expected: Outputs, actual: Outputs) -> None:
     """Takes the batch that was just scored, with the outputs as each side gave them."""
-    given = {name: call.rows(name, actual[name]) for name in expected}
+    given = {name: call.rows(name, actual[name]) for name in self.score.latest_errors}
     right = None
     if self.score.basis != Basis.LABELS:
       right = {name: call.rows(name, array) for name, array in expected.items()}

@@ -14,7 +14,7 @@ function thumbnailImage({ png }, alt) {
 
 // Layers of one size, each over the last.
 function stage({ width, height }, ...layers) {
-  const node = element("div", "stage", layers);
+  const node = element("div", "stage", ...layers);
   node.style.aspectRatio = Math.min(Math.max(width / height, 1 / MOST_ASPECT), MOST_ASPECT);
   return node;
 }
