@@ -177,9 +177,8 @@ class RunLog:
     if labels:
       _say(f"Comparisons by backend:\n{text.format_summary(labels)}")
     for page in pages:
-      _say(f"Report: {page.path}")
-      if page.holds_samples():
-        _say("That page holds samples of your data, from a run with --show_samples.")
+      caution = " (it holds samples of your data)" if page.holds_samples() else ""
+      _say(f"Report: {page.path}{caution}")
 
   def _cut_short(self) -> RunCutShort | None:
     if RUN.signal:

@@ -85,7 +85,7 @@ def test_a_loops_results_are_shown_at_their_own_lengths(validate):
 
 def test_a_page_gets_samples_only_from_a_command_that_asks(validate, cli):
   ran = validate("--show_samples", "--report=page.html", "--write_test=a_test.py")
-  assert holds_samples("page.html") and "That page holds samples" in ran.err
+  assert holds_samples("page.html") and "it holds samples" in ran.err
   assert "show_samples=True" in Path("a_test.py").read_text()
   assert "Add --show_samples" in cli("report", "out").out and not holds_samples("report.html")
   assert "holds samples" in cli("report", "out", "--show_samples").out

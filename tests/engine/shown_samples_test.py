@@ -137,7 +137,7 @@ def test_a_lost_box_is_marked_where_it_was():
   for role, shift in (("reference", 0), ("file", 12)):
     ((place, *rest),) = panels(sample)[role]["boxes"]
     assert place == pytest.approx([(left + shift) / 48, top / 32, 14 / 48, 8 / 32], abs=1e-3)
-    assert rest == [str(made.CLASSES[SPOILT]), "0.90", True]
+    assert rest == ["class 1", "0.90", True]
 
 
 def test_a_box_that_moved_is_worse_than_a_larger_error_where_there_is_none():
@@ -170,7 +170,7 @@ def test_tensorflows_boxes_lie_on_their_objects(has_labels):
   for role in ["reference", "label"] if has_labels else ["reference"]:
     ((place, name, *_),) = panels(sample)[role]["boxes"]
     assert place == pytest.approx([left / 48, top / 32, 14 / 48, 8 / 32], abs=1e-3)
-    assert name == ("green" if has_labels else "1")
+    assert name == ("green" if has_labels else "class 1")
   assert panels(sample)["file"]["guessed_layout"] == (None if has_labels else "yxyx")
 
 

@@ -43,13 +43,13 @@ def test_boxes_lie_on_the_picture_where_each_side_found_them(visit):
     assert [48 * each / picture["width"] for each in place] == pytest.approx(
       [left + shift, top, 14], abs=0.1
     )
-  assert page.texts(".box-names li") == ["1 0.90, lost", "1 0.90, added"]
+  assert page.texts(".box-names li") == ["class 1: 0.90, lost", "class 1: 0.90, added"]
 
 
 def test_masks_lie_over_the_picture_and_say_how_much_differs(visit):
   page = visit(made.of_masks())
   picture, mask = page.boxes("figure.difference img")
-  assert picture == mask and page.texts("figure.difference li") == ["differs 2.6%"]
+  assert picture == mask and page.texts("figure.difference li") == ["differs: 2.6%"]
   assert page.each(".sample img", "node.naturalWidth") == [48] * 7
   assert page.each("figure.file img", "node.alt")[1].startswith("This file, y: a mask with class 0")
 
@@ -87,4 +87,4 @@ def test_stored_samples_are_still_drawn(browser, tmp_path):
   shutil.copy(STORED, tmp_path)
   assert main(["report", str(tmp_path), "-o", str(tmp_path / "a.html"), "--show_samples"]) == 0
   page = Page(browser, (tmp_path / "a.html").as_uri())
-  assert page.texts(".box-names li") == ["1 0.90, lost", "1 0.90, added"]
+  assert page.texts(".box-names li") == ["class 1: 0.90, lost", "class 1: 0.90, added"]

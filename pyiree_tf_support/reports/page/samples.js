@@ -2,7 +2,7 @@
 
 const REFERENCE_TITLES = { model: "Source", file: "Reference file" };
 const ROLE_TITLES = { input: "Input", file: "This file", label: "Label", difference: "Difference" };
-// A heat map or a mask of any shape is drawn no more than this many times as wide as high.
+// Whatever its shape, no side of an image is drawn more than this many times as long as the other.
 const MOST_ASPECT = 2.5;
 
 const grouped = (count) => count.toLocaleString("en");
@@ -29,14 +29,16 @@ function drawnPicture({ image, guessed }, { title }) {
   return [stage(image, thumbnailImage(image, `${title}: a picture`)), remark(size + (range ?? ""))];
 }
 
-function drawnHeat({ image, shape: sizes, low, high }, { title }) {
+function drawnHeat({ image, shape: sizes, low, high }, { title, isAmongPictures }) {
   const alt = `${title}: a heat map of values from ${low} to ${high}`;
   const scale = `${sizes.join(" × ")}, from ${low} (dark) to ${high}`;
-  return [stage(image, thumbnailImage(image, alt)), remark(scale)];
+  // A cell need not be square, and a tall map would push the next sample out of sight.
+  const width = isAmongPictures ? image.width : Math.max(image.width, image.height);
+  return [stage({ ...image, width }, thumbnailImage(image, alt)), remark(scale)];
 }
 
 function drawnMask({ image, keys, role }, { title, picture }) {
-  const said = keys.map(([name, , share]) => `${name} ${Number((100 * share).toPrecision(3))}%`);
+  const said = keys.map(([name, , share]) => `${name}: ${Number((100 * share).toPrecision(3))}%`);
   if (!keys.length) said.push(role === "difference" ? "no pixel differs" : "no class");
   const mask = thumbnailImage(image, `${title}: a mask with ${said.join(", ")}`);
   const layers = stage(picture ?? image, backdrop(picture), mask);
@@ -54,7 +56,8 @@ const UNMATCHED = { reference: "lost", file: "added", label: "not found" };
 
 function drawnBoxes({ boxes, count, role, guessed_layout: guess }, { title, picture }) {
   const frames = boxes.map(([place, , , isUnmatched], at) => {
-    const frame = element("div", isUnmatched ? "box unmatched" : "box", element("b", "", `${at + 1}`));
+    const frame = element("div", "box", element("b", "", `${at + 1}`));
+    frame.classList.toggle("unmatched", isUnmatched);
     frame.classList.toggle("at-top", place[1] < 0.1); // Its number would be cut off above it.
     const [left, top, width, height] = place.map((share) => `${100 * share}%`);
     Object.assign(frame.style, { left, top, width, height });
@@ -64,16 +67,17 @@ function drawnBoxes({ boxes, count, role, guessed_layout: guess }, { title, pict
   layers.role = "img";
   layers.ariaLabel = `${title}: ${count} ${count === 1 ? "box" : "boxes"}, listed below`;
   const names = boxes.map(([, name, score, isUnmatched]) => {
-    const text = [name, score].filter(Boolean).join(" ");
-    return element("li", "", isUnmatched ? element("mark", "", `${text}, ${UNMATCHED[role]}`) : text);
+    const text = [name, score].filter(Boolean).join(": ");
+    const marked = isUnmatched && element("mark", "", `${text}, ${UNMATCHED[role]}`);
+    return element("li", "", marked || text);
   });
   const isToldHere = guess && role === "file";
-  const other = guess === "yxyx" ? "xyxy" : "yxyx";
+  const other = `--task detection:boxes=${guess === "yxyx" ? "xyxy" : "yxyx"}`;
   return [
     layers,
     count ? element("ol", "box-names", names) : remark("No confident box."),
     count > boxes.length && remark(`And ${grouped(count - boxes.length)} more.`),
-    isToldHere && remark(`Drawn as ${guess}. If x and y are swapped, give boxes=${other}.`),
+    isToldHere && remark(`Drawn as ${guess}. If x and y are swapped, give ${other}.`),
   ];
 }
 
@@ -85,7 +89,7 @@ function drawnWave({ lines, length, low, high }, { title }) {
     });
     return shape("path", { d: steps.join(""), class: `channel-${channel % 4}` });
   });
-  const scale = `${grouped(length)} values, from ${low} to ${high}`;
+  const scale = `${grouped(length)} values, on a scale of ${low} to ${high}`;
   const hasGaps = lines.some((heights) => heights.includes(null));
   const frame = { class: "wave", viewBox: "0 -2 400 104", preserveAspectRatio: "none" };
   return [
@@ -130,9 +134,11 @@ function sampleCard(sample, referenceTitle) {
   const inputs = sample.inputs.flatMap((group) => group.panels);
   const picture = inputs.find((panel) => panel.kind === "picture")?.image;
   const group = ({ name, panels }) => {
+    const isAmongPictures = panels.some((panel) => panel.kind === "picture");
     const figures = panels.map((panel) => {
       const side = ROLE_TITLES[panel.role] ?? referenceTitle;
-      const drawn = PANEL_KINDS[panel.kind](panel, { title: `${side}, ${name}`, picture });
+      const title = `${side}, ${name}`;
+      const drawn = PANEL_KINDS[panel.kind](panel, { title, picture, isAmongPictures });
       const caption = element("figcaption", "", element("b", "", side), " ", remark(name));
       return element("figure", `${panel.role} as-${panel.kind}`, caption, drawn);
     });
@@ -166,6 +172,6 @@ function worstSamples(byMethod) {
 function showSamplesNotice(tests) {
   const cells = tests.flatMap((test) => [...test.cells.values()]);
   if (!cells.some((cell) => cell.samples?.some((each) => each.worst.length))) return;
-  const text = "This page holds samples of the data set. Share it only with those who may see them.";
+  const text = "This page holds samples of the data. Share it only with those who may see them.";
   document.querySelector("header").append(element("p", "holds-data", text));
 }

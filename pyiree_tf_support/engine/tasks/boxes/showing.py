@@ -18,6 +18,12 @@ def movement(expected: Detections, actual: Detections, confidence: float) -> flo
   return float(np.sum(1 - overlaps.max(axis=1, initial=0)))
 
 
+def _name_of(number: int, card: Scorecard) -> str:
+  """A bare number could be taken for the box's own, or for its score."""
+  name = card.name_of(number)
+  return f"class {name}" if name.isdecimal() else name
+
+
 def panels(log: DetectionLog, card: Scorecard, image: int, confidence: float) -> list[Panel]:
   """Shows each side's confident boxes and the labels, and marks those that the other side lacks."""
   size = log.labels[image].size if log.labels else log.unit_of(image)
@@ -33,7 +39,7 @@ def panels(log: DetectionLog, card: Scorecard, image: int, confidence: float) ->
     drawn = [
       DrawnBox(
         places[row],
-        name=card.name_of(int(found.classes[row])),
+        name=_name_of(int(found.classes[row]), card),
         score=None if role == PanelRole.LABEL else f"{found.scores[row]:.2f}",
         is_unmatched=not is_matched[row],
       )
