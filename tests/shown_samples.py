@@ -167,8 +167,8 @@ MARKUP = "<img src=x onerror=alert(1)></script> é"
 TEXTS = np.array([f"text {number} {MARKUP}".encode() for number in range(40)], object)
 
 
-def of_texts():
+def of_texts(**options):
   def file(x):
     return np.array([each.replace(b"37 <img", b"37 <IMG") for each in x], object)
 
-  return validated(lambda x: x, file, TEXTS, dtype="string")
+  return validated(lambda x: x, file, TEXTS, dtype="string", **options)

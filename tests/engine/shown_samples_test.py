@@ -43,7 +43,8 @@ def test_the_worst_rows_come_with_their_own_answers(batch_size, feed):
 
 
 def test_nothing_is_kept_unless_asked_for_and_nothing_of_an_exact_file():
-  assert validated(np.sqrt, off, ROWS, show_samples=None)["file"].samples is None
+  report = made.of_texts(show_samples=None)
+  assert report["file"].samples is None and "onerror" not in json.dumps(results.to_json(report))
   assert worst(validated(np.sqrt, np.sqrt, ROWS)) == []
 
 
