@@ -57,6 +57,7 @@ CI_TIER = (
   "tests/reports/keyboard_test.py",
   "tests/reports/merging_test.py",
   "tests/reports/page_test.py",
+  "tests/reports/samples_page_test.py",
   "tests/reports/validations_page_test.py",
   "tests/testing/function_tracing_test.py",
   "tests/testing/pytest_plugin_test.py",

@@ -63,6 +63,12 @@ class _Page:
     seconds = time.monotonic() - start
     self.next_write = start + seconds / _SHARE_OF_TIME
 
+  def holds_samples(self) -> bool:
+    """Whether the page has any of the user's data, from this run or an earlier one."""
+    from pyiree_tf_support.reports.page import document, sample_cells
+
+    return sample_cells.are_in(document.read(self.path))
+
 
 def _this_command() -> str:
   """Returns the command line, with what tells this process from the other shards that share it."""
@@ -187,7 +193,8 @@ class RunLog:
     if labels:
       _say(f"Comparisons by backend:\n{text.format_summary(labels)}")
     for page in pages:
-      _say(f"Report: {page.path}")
+      caution = " (it holds samples of your data)" if page.holds_samples() else ""
+      _say(f"Report: {page.path}{caution}")
 
   def _cut_short(self) -> RunCutShort | None:
     if RUN.signal:

@@ -42,6 +42,8 @@ class Outcome:
     intervals: By output and drop, the `low` and `high` of its 95% interval. None is no bound.
     classes: By output, the `rows` of its classes, worst first, and the `confusions` that it adds.
     steps: After a validation by a loop, each output's figures by the call's number in a sample.
+    samples: Under `--show_samples`, the `worst` samples with each side's answers, as the page
+      draws them. They are the user's data.
     methods: After a check of several methods, the outcome of each.
     answer: After a validation, all of this in brief, and in its user's words.
     facts: What that answer is made from: the ruling or the failure. They are not stored.
@@ -77,6 +79,7 @@ class Outcome:
   intervals: dict[str, dict[str, dict[str, Any]]] = dataclasses.field(default_factory=dict)
   classes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
   steps: dict[str, list[dict[str, float]]] = dataclasses.field(default_factory=dict)
+  samples: dict[str, Any] | None = None
   answer: Answer | None = None
   facts: list[Fact] = dataclasses.field(default_factory=list, compare=False)
 

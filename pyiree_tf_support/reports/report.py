@@ -41,6 +41,7 @@ class Report(Mapping[str, Outcome]):
     artifacts_root: The run's `--artifacts_dir`. `artifacts_dir` is the module's folder in it.
     methods: The methods of the model that were called.
     reference_kind: For a validation: `model`, `file`, `outputs`, `function` or `labels`.
+    is_made_up: For a validation, whether its inputs were generated, and so are nobody's data.
     facts: The fact behind each of a validation's warnings and notes. They are not stored.
   """
 
@@ -64,6 +65,7 @@ class Report(Mapping[str, Outcome]):
   artifacts_root: str | None = None
   methods: list[str] = dataclasses.field(default_factory=list)
   reference_kind: str | None = None
+  is_made_up: bool = False
   facts: dict[str, Fact] = dataclasses.field(default_factory=dict)
 
   def summary(self, colour: bool = False) -> str:

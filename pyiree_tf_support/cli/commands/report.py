@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 
 from pyiree_tf_support.cli.console import Console
-from pyiree_tf_support.reports.page import collect, document, hunts
+from pyiree_tf_support.reports.page import collect, document, hunts, sample_cells
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,12 +20,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     metavar="FILE.html",
     help="The page to write. By default, report.html.",
   )
+  parser.add_argument(
+    "--show_samples",
+    action="store_true",
+    help="Show the samples that were kept under --show_samples. The page then holds your data.",
+  )
 
 
 def run(arguments: argparse.Namespace, console: Console) -> bool:
   page = arguments.output.absolute()
   console.begin("Reading results", announce=False)
   found = collect.results_of_runs(arguments.folders)
+  has_samples = sample_cells.are_in(found.entries)
+  if not arguments.show_samples:
+    sample_cells.remove_from(found.entries)
+    if has_samples:
+      console.note("The results hold samples of your data. Add --show_samples to show them.")
+  elif has_samples:
+    console.note("The page holds samples of your data.")
+  else:
+    console.note("These results hold no samples. Validate again with --show_samples.")
   tests_by_ending = document.write(page, found.entries, hunts=found.hunts)
   hunted = hunts.totals(hunts.merge(found.hunts))
   counts = {ending: tests_by_ending[ending] for ending in ("failed", "passed", "skipped")}

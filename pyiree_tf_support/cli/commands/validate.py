@@ -127,6 +127,11 @@ def _add_sample_arguments(parser: argparse.ArgumentParser) -> None:
     "--reset_state", action="store_true", help="The app resets the file's state before each sample."
   )
   parser.add_argument(
+    "--show_samples",
+    action="store_true",
+    help="Show the worst samples on the --report page, which then holds some of your data.",
+  )
+  parser.add_argument(
     "--pixel_range",
     type=numbers,
     metavar="LOW,HIGH",
@@ -182,6 +187,7 @@ def _request(arguments: argparse.Namespace) -> Request:
     retrained=arguments.retrained,
     jobs=arguments.jobs,
     run=arguments.loop,
+    show_samples=arguments.show_samples,
   ).for_methods(arguments.method)
 
 
@@ -207,6 +213,8 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
       if hasattr(interruption, "report"):  # The figures so far.
         console.validation(interruption.report)
       raise
+    if arguments.show_samples and not settings.report:
+      console.note("The saved result has the worst samples. To see them, add --report FILE.html.")
     if arguments.write_test:
       from pyiree_tf_support.testing import written_validation
 
