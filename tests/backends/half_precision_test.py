@@ -148,3 +148,70 @@ def test_a_file_that_stayed_in_float32_does_not_pass(tmp_path):
   outcome = against_cpu(file_of(lambda x: tf.cumsum(x, 1), tmp_path), X)
   assert outcome.status == "inconclusive"
   assert "nothing ran in half precision" in outcome.summary
+
+
+def in_a_loop(x):
+  def step(count, state):
+    return count + 1, rms_normalized(state @ WEIGHTS + x)
+
+  return tf.while_loop(lambda count, _: count < 3, step, (0, x))[1]
+
+
+def to_classes(x):
+  return tf.argmax(rms_normalized(x @ WEIGHTS) @ WEIGHTS, -1)
+
+
+@pytest.mark.parametrize("function", [in_a_loop, to_classes])
+def test_an_overflow_is_found_inside_a_loop_and_behind_exact_answers(function, tmp_path):
+  path = file_of(function, tmp_path)
+  samples = X.copy()
+  assert against_cpu(path, samples).status == "match"
+  samples[7] *= 500
+  outcome = against_cpu(path, samples, require={"samples": 1})
+  assert (outcome.status, outcome.diagnosis.verdict) == ("mismatch", "overflow")
+  assert "for sample #7, a value beyond 65504 spoils output" in outcome.diagnosis.lines[0]
+
+
+def test_an_overflow_is_found_in_any_one_of_many_samples(tmp_path):
+  path = file_of(lambda x: rms_normalized(1 / (tf.abs(x) + 1e-3)) @ WEIGHTS, tmp_path)
+  samples = np.tile(np.abs(X) + 0.1, (80, 1))
+  samples[1507, :4] = 0
+  diagnosis = against_cpu(path, samples).diagnosis
+  assert (diagnosis.verdict, diagnosis.op_type) == ("overflow", "SQUARE")
+
+
+class Summing(tf.Module):
+  def __init__(self):
+    self.total = tf.Variable(tf.zeros([1, 16]))
+
+  @tf.function(input_signature=[tf.TensorSpec([1, 16])])
+  def f(self, x):
+    total = self.total + x
+    self.total.assign(total)
+    return rms_normalized(total)
+
+
+def test_an_overflow_that_builds_up_in_a_variable_is_found():
+  samples = np.full((24, 16), 20, np.float32) + X
+  assert validate(Summing, samples[:10], "fp16")["fp16"].status == "match"
+  assert validate(Summing, samples, "fp16", reset_state=True)["fp16"].status == "match"
+  outcome = validate(Summing, samples, "fp16")["fp16"]
+  assert (outcome.status, outcome.diagnosis.verdict) == ("mismatch", "overflow")
+
+
+@pytest.mark.parametrize(("calls", "status"), [(10, "match"), (14, "mismatch")])
+def test_an_overflow_is_found_in_the_calls_of_a_users_loop(calls, status):
+  def run(module, x):
+    return [module.f(x[None] + 20) for _ in range(calls)][-1]
+
+  assert validate(Summing, X[:12], "fp16", run=run)["fp16"].status == status
+
+
+def test_an_overflow_that_does_no_harm_in_a_loop_passes(tmp_path):
+  def saturating(x):
+    def step(count, state):
+      return count + 1, state + tf.sigmoid(tf.square(x)) + x / 300
+
+    return tf.while_loop(lambda count, _: count < 3, step, (0, x))[1]
+
+  assert against_cpu(file_of(saturating, tmp_path), 300 * X).status == "match"

@@ -1,5 +1,6 @@
 """The runtime `fp16`: half precision, as phones compute it, on any host."""
 
+import dataclasses
 from pathlib import Path
 
 from pyiree_tf_support.backends.litert import litert_recipe, tflite
@@ -50,6 +51,13 @@ class LiteRtInHalfPrecision(StorableRuntime):
 
   def timing_setup(self, threads: int) -> str:
     return f"{text.count(threads, 'thread')}, XNNPACK in float16"
+
+
+def with_each_range() -> list[tflite.LiteRtCpu]:
+  """Returns the built-in float32 kernels as they are, and then held to float16's range."""
+  plain = tflite.on_cpu(delegates=False)
+  overflowing = f"{__package__}.overflowing_worker:OverflowingRuntime"
+  return [plain, dataclasses.replace(plain, worker_class=overflowing)]
 
 
 def on_half_precision() -> LiteRtInHalfPrecision:

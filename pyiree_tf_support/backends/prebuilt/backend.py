@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from pyiree_tf_support.backends.building import toolchain
@@ -15,6 +15,7 @@ from pyiree_tf_support.backends.iree import compiler_flags, vmfb
 from pyiree_tf_support.backends.iree.backend import IreeBackend
 from pyiree_tf_support.backends.litert import tflite
 from pyiree_tf_support.backends.litert.backend import LiteRtBackend, LiteRtOnOtherRuntime
+from pyiree_tf_support.backends.litert_runtimes.half import LiteRtInHalfPrecision
 from pyiree_tf_support.backends.prebuilt import archives, readers, runtime_registry
 from pyiree_tf_support.backends.prebuilt.compiled_file import CompiledFile
 from pyiree_tf_support.backends.prebuilt.executable import PrebuiltExecutable
@@ -205,6 +206,17 @@ def to_hold_to(backend: Backend, has_quantized_activations: bool) -> PrebuiltBac
   if backend.runtime.precision != "float32" and not has_quantized_activations:
     return None
   return on_default_runtime(backend)
+
+
+def in_place_of_fp16(backend: Backend, runtimes: Sequence[Runtime]) -> list[Backend]:
+  """Returns a backend on each of these runtimes, or on none unless it is now on `fp16`."""
+  if not isinstance(backend.runtime, LiteRtInHalfPrecision):
+    return []
+  found = []
+  for runtime in runtimes:
+    found.append(copy.copy(backend))
+    found[-1].runtime = runtime
+  return found
 
 
 def showing_tensors(program: Program) -> Program:

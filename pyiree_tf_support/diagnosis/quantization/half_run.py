@@ -24,7 +24,7 @@ from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
 from pyiree_tf_support.diagnosis.quantization.twin import FloatTwin
 
 # Of an output's largest value. An underflow that costs less is left to the floors, as rounding is.
-_MATERIAL = 0.03
+MATERIAL = 0.03
 # Times the usual error. The reach is an estimate, so a runtime is blamed only this far beyond it.
 _FAR = 2.5
 # The random runs that must all stay well short of an error before it is blamed. One in a few may
@@ -285,7 +285,7 @@ class HalfRun:
     return found
 
 
-def is_far_off(actual: np.ndarray, expected: np.ndarray, share: float = _MATERIAL) -> bool:
+def is_far_off(actual: np.ndarray, expected: np.ndarray, share: float = MATERIAL) -> bool:
   """Whether some element is off by more than this share of the largest."""
   if actual.shape != expected.shape:
     return True

@@ -118,7 +118,8 @@ def _worst_calls(stream: Stream, score: Score) -> list[Call]:
     for sample in task.worst.by_error[:1]:
       if sample.is_wrong:
         calls.setdefault(sample.name, stream.feeder.call_of(sample.alone))
-  for large in score.largest:
+  spoiled = [score.overflows.spoiled] if score.overflows.spoiled else []
+  for large in [*spoiled, *score.largest]:
     calls.setdefault(large.name(0), stream.feeder.call_of(large))
   return list(calls.values())
 

@@ -87,7 +87,8 @@ class Judge:
       remarks += _furthest_off(score)
     doubts = runtime_remarks.add(outcome, score.target.programs())
     of_runtime = self._check_the_runtime(score, outcome.diagnosis)
-    grounds = self._grounds(score, of_runtime.fault or outcome.diagnosis, doubts)
+    examined = of_runtime.fault or outcome.diagnosis
+    grounds = self._grounds(score, score.overflows.graver_than(examined) or examined, doubts)
     may_round_apart = (
       self._reference.is_the_targets_file and score.target.traits.has_quantized_activations
     )
@@ -97,7 +98,7 @@ class Judge:
     decision.record(outcome, grounds, [*remarks, *saved])
     if outcome.status != Status.MATCH:
       return []
-    caveats = outcomes.caveats(outcome.backend_id, grounds)
+    caveats = [*outcomes.caveats(outcome.backend_id, grounds), *score.overflows.caveats]
     if of_runtime.kernels_are_right and grounds.weights == Weights.CONFIRMED:
       return [each for each in caveats if not isinstance(each, facts.PassedUnexamined)]
     return caveats
@@ -133,7 +134,7 @@ class Judge:
     """
     traits = score.target.traits
     outputs = list(score.outputs.values())
-    of_the_run = [*doubts, *self._stream.inputs.doubts(score.outputs)]
+    of_the_run = [*doubts, *score.overflows.doubts, *self._stream.inputs.doubts(score.outputs)]
     tests_the_runtime = self._reference.is_the_targets_file
     outputs_vary = any(output.shows_the_weights for output in outputs)
     if tests_the_runtime and self._is_made_up and not outputs_vary:

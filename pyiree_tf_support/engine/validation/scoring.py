@@ -17,6 +17,7 @@ from pyiree_tf_support.engine.validation import task_scoring
 from pyiree_tf_support.engine.validation.calls import Call, Outputs, copies_of
 from pyiree_tf_support.engine.validation.half_samples import LargestSamples
 from pyiree_tf_support.engine.validation.label_reading import LabelReader
+from pyiree_tf_support.engine.validation.overflow_watch import OverflowWatch
 from pyiree_tf_support.engine.validation.request import Request
 from pyiree_tf_support.engine.validation.target import TargetAnswer, ValidationTarget
 from pyiree_tf_support.engine.validation.task_scoring import TaskScore
@@ -56,6 +57,7 @@ class Score:
     tasks: One for each that was asked for, from the first batch on.
     suggested_task: The one that its outputs look like, if none was asked for.
     largest: Its samples with the largest values, if it computes in half precision.
+    overflows: Looks for one that its runtime hides.
     stop: Where and how it failed, if it did.
     delegate_failure: Why it could not run with its delegate. The figures are then without that.
     batch_failure: Why it takes one sample at a time, although its batch size is open.
@@ -89,6 +91,9 @@ class Score:
     self.outputs: dict[str, OutputMetrics] = {}
     self.worst: dict[str, WorstSamples] = {}
     self.largest = LargestSamples()
+    answers_steps, _ = target.steps_by_method()
+    self.overflows = OverflowWatch(answers_steps)
+    target.tell_steps(self.overflows.follow, self.overflows.reset)
     self.stop: Stop | None = None
     self.delegate_failure: Failure | None = None
     self.batch_failure: Failure | None = None

@@ -286,7 +286,15 @@ class Stream:
         score.add(call, right, dataclasses.replace(answer, outputs=given))
         if not score.stop:
           answers[side] = answer.outputs
+          self._watch_for_an_overflow(score, call)
     return answers
+
+  def _watch_for_an_overflow(self, score: Score, call: Call) -> None:
+    if self.runs_a_loop:  # The watch is told of each of the loop's calls.
+      return
+    if self._app_resets:
+      score.overflows.reset()
+    score.overflows.follow(call)
 
   def _expected(self, call: Call) -> Outputs | None:
     """Returns the reference's answer. If that fails, it sets `reference_stop` and returns None."""

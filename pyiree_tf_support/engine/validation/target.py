@@ -2,13 +2,14 @@
 
 import abc
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from pyiree_tf_support.backends.core.opened_file import FileCalls
 from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.backends.file_ranges import FileRanges
+from pyiree_tf_support.backends.runtimes.runtime import Runtime
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
@@ -112,6 +113,13 @@ class ValidationTarget(abc.ABC):
   def on_cpu(self) -> "ValidationTarget | None":
     """Returns the same `.tflite` on `cpu`, if it is now on another runtime that should agree."""
     return None
+
+  def in_place_of_fp16(self, runtimes: Sequence[Runtime]) -> list["ValidationTarget"]:
+    """Returns the same file on each of these runtimes, or on none unless it is now on `fp16`."""
+    return []
+
+  def tell_steps(self, on_step: Callable[[Call], None], on_reset: Callable[[], None]) -> None:  # noqa: B027
+    """If it runs a loop, has these called after each call and each reset that the loop makes."""
 
   def without_delegate(self) -> "ValidationTarget | None":
     """Returns the same file on its runtime's own kernels, if it is now on others."""

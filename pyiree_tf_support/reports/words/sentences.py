@@ -37,6 +37,7 @@ def load_other_words() -> None:
     loops,
     masks_and_tokens,
     models,
+    overflows,
     regressions,
     searches,
   )

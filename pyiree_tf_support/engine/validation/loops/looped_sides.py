@@ -1,7 +1,7 @@
 """A reference and a target whose one method is the user's loop."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.diagnosis.loop_facts import LoopDoesNotEnd, LoopFailsOnTheseAnswers
@@ -98,6 +98,15 @@ class LoopTarget(ValidationTarget):
     self.id = inner.id
     self.settings = inner.settings
     self.traits = dataclasses.replace(inner.traits, runs_apart=False)
+    self._on_step: Callable[[Call], None] = lambda _: None
+    self._on_reset: Callable[[], None] = lambda: None
+
+  def tell_steps(self, on_step: Callable[[Call], None], on_reset: Callable[[], None]) -> None:
+    self._on_step, self._on_reset = on_step, on_reset
+
+  def _reset_inner(self) -> None:
+    self._inner.reset()
+    self._on_reset()
 
   def answer(self, call: Call) -> TargetAnswer:
     quantized = 0
@@ -106,11 +115,12 @@ class LoopTarget(ValidationTarget):
     def answer_step(step: LoopStep) -> Outputs:
       nonlocal quantized, clipped
       answer = self._inner.answer(step)
+      self._on_step(step)
       quantized += answer.quantized_values
       clipped += answer.clipped_values
       return answer.outputs
 
-    outputs = self._run(StepSide(answer_step, self._inner.reset), call)
+    outputs = self._run(StepSide(answer_step, self._reset_inner), call)
     return TargetAnswer(outputs, quantized_values=quantized, clipped_values=clipped)
 
   def _run(self, side: StepSide, call: Call) -> Outputs:

@@ -15,11 +15,16 @@ from pyiree_tf_support.backends.core.opened_file import FileCalls
 from pyiree_tf_support.backends.core.programs import Instance, Job, Program
 from pyiree_tf_support.backends.file_ranges import FileOutline, FileRanges
 from pyiree_tf_support.backends.prebuilt import provenance
-from pyiree_tf_support.backends.prebuilt.backend import PrebuiltBackend, to_hold_to
+from pyiree_tf_support.backends.prebuilt.backend import (
+  PrebuiltBackend,
+  in_place_of_fp16,
+  to_hold_to,
+)
 from pyiree_tf_support.backends.prebuilt.compiled_file import CompiledFile
 from pyiree_tf_support.backends.prebuilt.shipped import ReadyFile
 from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.backends.runtimes.file_reader import DeclaredFunction, Tensor
+from pyiree_tf_support.backends.runtimes.runtime import Runtime
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.engine.validation import channel_order
 from pyiree_tf_support.engine.validation.calls import Call, LoopStep, Outputs
@@ -271,6 +276,9 @@ class FileTarget(ValidationTarget):
   def on_cpu(self) -> ValidationTarget | None:
     backend = to_hold_to(self.bound.file.backend, self.traits.has_quantized_activations)
     return self._on(backend) if backend else None
+
+  def in_place_of_fp16(self, runtimes: Sequence[Runtime]) -> list[ValidationTarget]:
+    return [self._on(each) for each in in_place_of_fp16(self.bound.file.backend, runtimes)]
 
   def without_delegate(self) -> ValidationTarget | None:
     undelegated = abilities.without_delegate(self.bound.file.backend)

@@ -11,9 +11,10 @@ from pyiree_tf_support.backends.core.opened_file import FileCalls
 from pyiree_tf_support.backends.core.programs import Program
 from pyiree_tf_support.backends.file_ranges import FileRanges
 from pyiree_tf_support.backends.prebuilt import provenance
-from pyiree_tf_support.backends.prebuilt.backend import to_hold_to
+from pyiree_tf_support.backends.prebuilt.backend import in_place_of_fp16, to_hold_to
 from pyiree_tf_support.backends.prebuilt.executable import PrebuiltExecutable
 from pyiree_tf_support.backends.runner import Runner
+from pyiree_tf_support.backends.runtimes.runtime import Runtime
 from pyiree_tf_support.engine import runner_notes
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.engine.validation.calls import Call, LoopStep
@@ -141,6 +142,9 @@ class BackendTarget(ValidationTarget):
   def on_cpu(self) -> ValidationTarget | None:
     backend = to_hold_to(self._runner.backend, self.traits.has_quantized_activations)
     return self._on(backend) if backend else None
+
+  def in_place_of_fp16(self, runtimes: Sequence[Runtime]) -> list[ValidationTarget]:
+    return [self._on(each) for each in in_place_of_fp16(self._runner.backend, runtimes)]
 
   def without_delegate(self) -> ValidationTarget | None:
     undelegated = abilities.without_delegate(self._runner.backend)

@@ -1,0 +1,35 @@
+"""The words for what is found by running each sample with float16's range."""
+
+from collections.abc import Iterator
+
+from pyiree_tf_support.diagnosis import overflow_facts as facts
+from pyiree_tf_support.reports.words.table import words_for
+
+
+@words_for.register
+def _sample_overflows(fact: facts.SampleOverflows) -> Iterator[str]:
+  yield (
+    f"An overflow in half precision: for sample {fact.sample}, a value beyond 65504 spoils "
+    f"{fact.output}."
+  )
+  yield "  That is from simulating float16 in every op. This runtime may keep some in float32."
+  yield (
+    "  Normalise the inputs, or divide before a square or a sum. Or run the file in float32, as "
+    "GpuOptions(enforce_f32=True) does."
+  )
+
+
+@words_for.register
+def _not_ruled_out(fact: facts.OverflowsNotRuledOut) -> Iterator[str]:
+  yield (
+    f"with every op held to float16's range it fails on sample {fact.sample}, as it may after an "
+    f"overflow: {fact.failure.details}"
+  )
+
+
+@words_for.register
+def _not_looked_for(fact: facts.OverflowsNotLookedFor) -> Iterator[str]:
+  yield (
+    f"{fact.target} may overflow in an op that this runtime keeps in float32, since float16 could "
+    f"not be simulated: {fact.failure.details}"
+  )
