@@ -3,7 +3,6 @@
 A small sample is defined by default, and every layer with `PYIREE_TF_SLOW=1`.
 """
 
-import functools
 import os
 
 import keras
@@ -131,10 +130,7 @@ def add_test(layer_name, case, shapes):
   name, free = f"{layer_name}__{shapes}", case.free if shapes == "dynamic" else 0
 
   class Module(tf_test_utils.TestModule):
-    @functools.cached_property
-    def layer(self):
-      with tf.init_scope():
-        return build_layer(layer_name, case)
+    layer = None
 
     @tf_test_utils.tf_function_unit_test(
       name=name,
@@ -144,6 +140,9 @@ def add_test(layer_name, case, shapes):
       autograph=False,
     )
     def run(self, *inputs):
+      if self.layer is None:
+        with tf.init_scope():
+          self.layer = build_layer(layer_name, case)
       return case.apply(self.layer, inputs)
 
   Module.__name__ = name

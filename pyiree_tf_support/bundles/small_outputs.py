@@ -4,7 +4,7 @@ import math
 
 from pyiree_tf_support.bundles.replay_script import Script, output_leaves
 from pyiree_tf_support.diagnosis.validation_facts import TooSmallToTell
-from pyiree_tf_support.engine.pass_rule.rule import SNR_FLOOR_DB
+from pyiree_tf_support.engine.pass_rule.losses import SNR_FLOOR_DB
 from pyiree_tf_support.traces.trace import Trace
 from pyiree_tf_support.values import structure
 from pyiree_tf_support.values.metrics import OutputMetrics

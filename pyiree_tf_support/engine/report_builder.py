@@ -17,6 +17,7 @@ from pyiree_tf_support.engine import (
 )
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.report_store import REPRODUCER, ReportStore, Test
+from pyiree_tf_support.models.notes import ExportWarning
 from pyiree_tf_support.reports import comparison_facts as facts
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.report import Report
@@ -163,8 +164,11 @@ class ReportBuilder(ReportStore):
       warnings.append(clipping)
     is_reference = outcome is self.report.reference
     name = self.reference.trace.backend_name if is_reference else outcome.backend_id
-    lines = [sentence(facts.WarningAboutBackend(name, warning)) for warning in warnings]
-    self.report.warnings += dict.fromkeys(lines)
+    for warning in warnings:
+      is_of_the_model = isinstance(warning, ExportWarning)
+      line = sentence(warning if is_of_the_model else facts.WarningAboutBackend(name, warning))
+      if line not in self.report.warnings:
+        self.report.warnings.append(line)
 
   def _diagnose(
     self, target: Recording, findings: list[compare.Finding], outcome: Outcome

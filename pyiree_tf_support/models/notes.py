@@ -19,17 +19,21 @@ class InputConverted(Fact):
   dtype: str
 
 
-class LoadedModelExportedAgain(Fact):
+class ExportWarning(Fact):
+  """The user's own export may not work as this library's does. It is said once for all backends."""
+
+
+class LoadedModelExportedAgain(ExportWarning):
   """A backend got a new export of a SavedModel that the user had loaded."""
 
 
-class UntrackedVariableExported(Fact):
+class UntrackedVariableExported(ExportWarning):
   """A backend's export has a variable that is no attribute of the model."""
 
   variable: str
 
 
-class KerasVariablesListed(Fact):
+class KerasVariablesListed(ExportWarning):
   """A backend's export lists Keras variables that its converter would otherwise lose."""
 
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from pyiree_tf_support.models.graph import Graph
 from pyiree_tf_support.models.method import Method
-from pyiree_tf_support.support import tf_internals
+from pyiree_tf_support.support import tf_graphs, tf_internals
 from pyiree_tf_support.values import composites
 
 # The kinds of entry point.
@@ -183,7 +183,7 @@ def _inner_calls(
     call = _only_call_in(graph)
     if call is None:
       return
-    returned = [_before_identities(graph.outputs[position]) for position in results]
+    returned = [tf_graphs.before_identities(graph.outputs[position]) for position in results]
     if any(tensor.op is not call for tensor in returned):
       return
     input_names = [tensor.name for tensor in graph.inputs]
@@ -191,7 +191,7 @@ def _inner_calls(
     for op in graph.get_operations():
       if op.type == "Const":
         label_of[op.outputs[0].name] = _CapturedTensor.of(op.outputs[0])
-    arguments = [label_of.get(_before_identities(tensor).name) for tensor in call.inputs]
+    arguments = [label_of.get(tf_graphs.before_identities(tensor).name) for tensor in call.inputs]
     results = [tensor.value_index for tensor in returned]
     callee = call.get_attr("f").name
     yield _InnerCall(callee, arguments, results)
@@ -204,9 +204,3 @@ def _only_call_in(graph: tf.Graph) -> tf.Operation | None:
   if len(ops) == 1 and ops[0].type in _CALLS:
     return ops[0]
   return None
-
-
-def _before_identities(tensor: tf.Tensor) -> tf.Tensor:
-  while tensor.op.type == "Identity":
-    tensor = tensor.op.inputs[0]
-  return tensor

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.support import tf_internals
+from pyiree_tf_support.support import tf_graphs, tf_internals
 
 # The ops that run another graph.
 _CALLS = ("StatefulPartitionedCall", "While", "If", "Case")
@@ -79,7 +79,7 @@ def _keep_records_in_order(op: tf.Operation) -> None:
   Within a graph they already do. But a call or a loop that uses a variable is not ordered against
   the records around it, so an op that only passed a NaN on could be recorded before its maker.
   """
-  sources = [_skip_identities(tensor).op for tensor in op.inputs]
+  sources = [tf_graphs.before_identities(tensor).op for tensor in op.inputs]
   calls = [source for source in sources if source.type in _CALLS]
   if op.type in _CALLS:  # The call waits for earlier calls, and for the records of its inputs.
     earlier = list(calls)
@@ -89,12 +89,6 @@ def _keep_records_in_order(op: tf.Operation) -> None:
   elif calls:  # The op's records wait for the calls that gave it its inputs.
     for record in _records_of(op):
       tf_internals.add_control_inputs(record, calls)
-
-
-def _skip_identities(tensor: tf.Tensor) -> tf.Tensor:
-  while tensor.op.type == "Identity":
-    tensor = tensor.op.inputs[0]
-  return tensor
 
 
 def _records_of(op: tf.Operation) -> Iterator[tf.Operation]:

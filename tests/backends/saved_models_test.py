@@ -193,3 +193,9 @@ def test_a_signature_by_name_is_converted_from_the_folder(tmp_path):
     tmp_path, {"serve"}, "Dense", "serving_default", ["inputs"], ["output_0"]
   )
   assert not compare(modules, lambda m: m.serving_default([[1, 2, 3]]), "tflite")
+
+
+def test_a_warning_about_the_export_is_given_once_for_all_backends():
+  report = compare(untracked, lambda m: m.f([1, 2, 3]), BOTH)
+  (warning,) = report.warnings
+  assert report and warning.startswith("tf.saved_model.save would refuse this model")

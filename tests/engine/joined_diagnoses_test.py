@@ -2,7 +2,8 @@
 
 from pyiree_tf_support.diagnosis.obstacles import Hindered, Obstacle
 from pyiree_tf_support.diagnosis.result import Because, Diagnosis, Verdict, Weights
-from pyiree_tf_support.engine.pass_rule import identity, rule
+from pyiree_tf_support.engine.pass_rule import identity
+from pyiree_tf_support.engine.pass_rule.grounds import Grounds
 from pyiree_tf_support.engine.validation import outcomes
 from pyiree_tf_support.reports.words.sentences import explained, lines_of, sentence
 
@@ -14,7 +15,7 @@ DIFFERENT = Diagnosis(Verdict.DIFFERENT_MODEL, facts=FACTS, weights=Weights.DIFF
 
 def test_the_warning_on_unexamined_kernels_has_the_weights_reason():
   diagnosis = identity.joined(UNCONFIRMED, examined=None)
-  grounds = rule.Grounds({}, {}, (), Weights.CONFIRMED, diagnosis=diagnosis)
+  grounds = Grounds({}, {}, (), Weights.CONFIRMED, diagnosis=diagnosis)
   assert lines_of(outcomes.caveats("tflite", grounds)) == [
     f"tflite has kernels that were not examined: {sentence(DOUBT)}."
   ]

@@ -35,3 +35,16 @@ def test_a_stale_quantised_file_does_not_pass_on_the_floors():
   assert not report and NEEDS_ONE in str(report)
   report = validate("int8.tflite", X, expected=newer, require={"snr_db": 20})
   assert report and "passes on its figures, but even in float32" in report.warnings[0]
+
+
+@pytest.mark.parametrize("file", ["float.tflite", "int8.tflite"])
+def test_a_stale_file_does_not_pass_against_float16_answers(file):
+  def newer(snr_db):
+    return np.float16(classify(X) * (1 + 10 ** (-snr_db / 20)))
+
+  assert validate(file, X, expected=np.float16(classify(X)))
+  assert validate(file, X, expected=newer(31))
+  report = validate(file, X, expected=newer(26), save_expected="rec.npz")
+  assert not report and NEEDS_ONE in str(report)
+  assert NEEDS_ONE in str(validate(file, X, expected="rec.npz"))
+  assert validate(file, X, expected="rec.npz", require={"snr_db": 20})

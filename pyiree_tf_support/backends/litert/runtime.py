@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -96,13 +97,16 @@ class LiteRtRuntime:
     loaded = None
     if delegate:
       loaded = [litert.load_delegate(delegate, dict(delegate_options or {}))]
-    self._interpreter = litert.Interpreter(
-      model_path=path,
-      num_threads=threads,
-      experimental_delegates=loaded,
-      experimental_op_resolver_type=_resolver(litert, delegates, reference_kernels),
-      experimental_preserve_all_tensors=keeps_tensors,
-    )
+    with warnings.catch_warnings():
+      # They are about our choices, such as keeping every tensor, which a user cannot act on.
+      warnings.simplefilter("ignore", UserWarning)
+      self._interpreter = litert.Interpreter(
+        model_path=path,
+        num_threads=threads,
+        experimental_delegates=loaded,
+        experimental_op_resolver_type=_resolver(litert, delegates, reference_kernels),
+        experimental_preserve_all_tensors=keeps_tensors,
+      )
     self._output_dtypes = output_dtypes
     self._signatures: dict[str, _Signature] = {}
 

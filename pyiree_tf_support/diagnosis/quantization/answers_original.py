@@ -45,7 +45,10 @@ class AnswersOriginal(Original):
         # After quantisation-aware training the reference rounds its tensors as the file does. The
         # file's own answer is then the nearer one.
         if reach.of(output.position, output.actual, output.expected) != Reach.WITHIN:
-          self.doubt(TwinIsNotReference(output.name, self.kind))
+          snr_db = None
+          if output.expected.dtype.kind == "f":
+            snr_db = reach.twin_snr_db(output.position, output.expected)
+          self.doubt(TwinIsNotReference(output.name, self.kind, snr_db))
           return
 
 

@@ -131,10 +131,15 @@ class ExcusedKernel(Fact):
 
 
 class TwinIsNotReference(Fact):
-  """The file's ops in float32 give an `output` that is further off than rounding explains."""
+  """The file's ops in float32 give an `output` that is further off than rounding explains.
+
+  Attributes:
+    snr_db: How near it is on that call, if that was measured.
+  """
 
   output: str
   held_to: HeldTo
+  snr_db: float | None = None
 
 
 class OnlyKernelsChecked(Fact):

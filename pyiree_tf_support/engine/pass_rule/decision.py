@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Sequence
 
 from pyiree_tf_support.diagnosis import validation_facts as facts
-from pyiree_tf_support.engine.pass_rule import rule
-from pyiree_tf_support.engine.pass_rule.rule import Grounds
+from pyiree_tf_support.engine.pass_rule import by_labels, rule, same_model
+from pyiree_tf_support.engine.pass_rule.grounds import Grounds
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.support.errors import Stage, Status
@@ -29,7 +29,7 @@ def record(outcome: Outcome, grounds: Grounds, remarks: Sequence[Fact] = ()) -> 
       grounds.weights,
       is_exact=grounds.is_exact,
       basis=grounds.basis,
-      has_dropped=is_retrained and rule.has_dropped(grounds),
+      has_dropped=is_retrained and by_labels.has_dropped(grounds),
     )
     outcome.values_compared = sum(output.values for output in grounds.outputs.values())
     outcome.call = None
@@ -48,6 +48,6 @@ def _rejection(grounds: Grounds, objections: Sequence[facts.Objection]) -> facts
   if not grounds.is_wrong:
     return facts.Rejection(grounds.verdict, causes=tuple(objections))
   # What a wrong model loses follows from its being wrong.
-  causes = tuple(rule.it_is_this_model(grounds))
+  causes = tuple(same_model.it_is_this_model(grounds))
   consequences = tuple(each for each in objections if each not in causes)
   return facts.Rejection(grounds.verdict, causes, consequences)

@@ -22,9 +22,16 @@ from pyiree_tf_support.diagnosis.validation_facts import (
   OutputsConfirmNothing,
   TooSmallToTell,
 )
-from pyiree_tf_support.engine.pass_rule import decision, file_weights, identity, origins, rule
+from pyiree_tf_support.engine.pass_rule import (
+  decision,
+  file_weights,
+  identity,
+  losses,
+  origins,
+  rule,
+)
+from pyiree_tf_support.engine.pass_rule.grounds import Grounds
 from pyiree_tf_support.engine.pass_rule.requirements import WITHIN_TOLERANCE
-from pyiree_tf_support.engine.pass_rule.rule import Grounds
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.models import interfaces
 from pyiree_tf_support.reports.outcome import Outcome
@@ -85,7 +92,7 @@ def _has_the_tolerance_of_half_precision(reference: Recording, runner: Runner) -
 def _hidden_by_atol(outputs: Mapping[str, OutputMetrics]) -> list[Objection]:
   """Returns a doubt for each output that is below the floor, and matches only by being small."""
   snr_db = {name: each.results().get("snr_db", math.inf) for name, each in outputs.items()}
-  return [TooSmallToTell(name) for name in outputs if snr_db[name] < rule.SNR_FLOOR_DB]
+  return [TooSmallToTell(name) for name in outputs if snr_db[name] < losses.SNR_FLOOR_DB]
 
 
 def _needs_judging(output: OutputMetrics) -> bool:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from pyiree_tf_support.diagnosis.result import Weights
 from pyiree_tf_support.diagnosis.validation_facts import Basis, StreamStartSaved, WorstSamplesSaved
-from pyiree_tf_support.engine.pass_rule import rule
+from pyiree_tf_support.engine.pass_rule import losses, rule, task_losses
+from pyiree_tf_support.engine.pass_rule.grounds import Grounds
 from pyiree_tf_support.engine.validation.batches import Samples, in_batches
 from pyiree_tf_support.engine.validation.calls import Call
 from pyiree_tf_support.engine.validation.reference import CallsToExamine, ReferenceExaminer
@@ -155,14 +156,14 @@ def _recurs(stream: Stream, score: Score, sample: WorstSample, alone: Call) -> b
 
 def _is_too_lossy(score: Score) -> bool:
   """Whether a target would miss a requirement or a floor, even with its weights confirmed."""
-  grounds = rule.Grounds(
+  grounds = Grounds(
     score.outputs, score.results(), score.requirements, Weights.CONFIRMED, tasks=score.findings()
   )
   objections = list(rule.requirements_hold(grounds))
   for name in score.outputs:
-    objections += rule.it_clears_the_floors(grounds, name)
+    objections += losses.it_clears_the_floors(grounds, name)
   for task in grounds.tasks:
-    objections += rule.the_task_clears_its_floors(grounds, task)
+    objections += task_losses.the_task_clears_its_floors(grounds, task)
   return bool(objections)
 
 

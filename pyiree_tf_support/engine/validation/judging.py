@@ -10,7 +10,7 @@ from pyiree_tf_support.diagnosis.validation_facts import Basis
 from pyiree_tf_support.engine import runtime_remarks
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.pass_rule import decision, identity, rule
-from pyiree_tf_support.engine.pass_rule.rule import Grounds
+from pyiree_tf_support.engine.pass_rule.grounds import Grounds
 from pyiree_tf_support.engine.validation import examining, half_samples, outcomes, runtime_check
 from pyiree_tf_support.engine.validation.calls import Call
 from pyiree_tf_support.engine.validation.runtime_check import RuntimeFinding
@@ -164,8 +164,9 @@ class Judge:
       of_the_run=of_the_run,
       is_made_up=self._is_made_up,
       basis=score.basis,
-      is_all_float32=traits.computes_in_float32 and not self._reference.has_low_precision,
       reference_has_low_precision=self._reference.has_low_precision,
+      reference_gives_float16=self._reference.gives_float16,
+      target_is_float32=traits.computes_in_float32,
       carries_state=self._stream.carries_state,
       is_against_file=self._reference.kind == reference_facts.ReferenceKind.FILE,
       has_other_pixels=self._reference.has_other_pixels,

@@ -9,8 +9,8 @@ from pyiree_tf_support.diagnosis import reference_facts, task_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.quantization.examination_facts import TwinIsNotReference
 from pyiree_tf_support.diagnosis.result import Verdict, Weights, undetermined
-from pyiree_tf_support.engine.pass_rule import rule
-from pyiree_tf_support.engine.pass_rule.rule import Grounds
+from pyiree_tf_support.engine.pass_rule import by_labels
+from pyiree_tf_support.engine.pass_rule.grounds import Grounds
 from pyiree_tf_support.engine.validation import labels
 from pyiree_tf_support.engine.validation.scoring import Score, Stop
 from pyiree_tf_support.reports import error_map
@@ -200,8 +200,8 @@ def _caveats_on_labels(target_id: str, grounds: Grounds) -> list[Fact]:
   if unjudged:
     found.append(reference_facts.OutputsWithoutLabels(target_id, tuple(unjudged)))
   if grounds.basis == facts.Basis.RETRAINED:
-    drops: list[facts.Objection] = [*rule.significant_drops(grounds)]
+    drops: list[facts.Objection] = [*by_labels.significant_drops(grounds)]
     for task in grounds.tasks:
-      drops += rule.drops_of_task(grounds, task)
+      drops += by_labels.drops_of_task(grounds, task)
     found += [reference_facts.PassedThoughWorse(target_id, drop) for drop in drops]
   return found

@@ -28,7 +28,7 @@ class RecordedMethod:
     model: The reference's name.
     options: The value of each option that changes the reference's answers, as it is typed.
     pillow: The release that decoded the samples, if they were images.
-    has_low_precision: As in `Reference`.
+    has_low_precision, gives_float16: As in `Reference`.
   """
 
   model: str
@@ -40,6 +40,7 @@ class RecordedMethod:
   state: StateSeen = StateSeen.UNKNOWN
   pillow: str | None = None
   has_low_precision: bool = False
+  gives_float16: bool = False
 
   @property
   def output_names(self) -> Sequence[str]:
@@ -64,6 +65,7 @@ class RecordedMethod:
       state=StateSeen(fields["state"]),
       pillow=fields["pillow"],
       has_low_precision=bool(fields.get("has_low_precision", fields["input_scales"])),
+      gives_float16=bool(fields.get("gives_float16")),
     )
 
 
@@ -177,4 +179,5 @@ def _described(
     input_scales=reference.input_scales(),
     options=options,
     has_low_precision=reference.has_low_precision or is_narrow,
+    gives_float16=reference.gives_float16,
   )

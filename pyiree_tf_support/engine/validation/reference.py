@@ -89,6 +89,7 @@ class Reference(abc.ABC):
       it is taken to have state just where a target has.
     changed_when_repeated: It is a recording of a reference whose answer to a repeated call changed.
     has_low_precision: It is known to be quantised or in half precision.
+    gives_float16: That is known only because its answers are float16, so its loss is small.
     has_other_pixels: It is a recording, for which the images were decoded slightly otherwise.
     is_the_targets_file: It is their own file on `cpu`, so only their runtimes are under test.
     runs_apart, takes_one_core: As in `TargetTraits`.
@@ -105,6 +106,7 @@ class Reference(abc.ABC):
   shows_state = True
   changed_when_repeated = False
   has_low_precision = False
+  gives_float16 = False
   has_other_pixels = False
   is_the_targets_file = False
   runs_apart = False

@@ -22,7 +22,7 @@ def _input_converted(fact: notes.InputConverted) -> Iterator[str]:
 @words_for.register
 def _loaded_model_exported_again(fact: notes.LoadedModelExportedAgain) -> Iterator[str]:
   yield (
-    "was given a new export of a loaded SavedModel, which can repair it. To test the folder "
+    "The loaded SavedModel was exported again, which can repair it. To test the folder "
     "itself, give its path as the model."
   )
 
@@ -30,15 +30,15 @@ def _loaded_model_exported_again(fact: notes.LoadedModelExportedAgain) -> Iterat
 @words_for.register
 def _untracked_variable_exported(fact: notes.UntrackedVariableExported) -> Iterator[str]:
   yield (
-    f"was given an export that tf.saved_model.save would refuse, since {fact.variable} is not "
-    "an attribute of the model. Make it one."
+    f"tf.saved_model.save would refuse this model, since {fact.variable} is not tracked. Assign it "
+    "or its layer to an attribute, as in self.layer = layer."
   )
 
 
 @words_for.register
 def _keras_variables_listed(fact: notes.KerasVariablesListed) -> Iterator[str]:
   yield (
-    "was given an export that lists the Keras variables. With tf.saved_model.save alone its "
+    "LiteRT was given an export that lists the Keras variables. With tf.saved_model.save alone its "
     "converter loses their values, so export with keras.export.ExportArchive."
   )
 

@@ -52,6 +52,7 @@ class LoopReference(Reference):
       outputs = inner.answer(call)
     self.has_other_pixels = inner.has_other_pixels
     self.has_low_precision = inner.has_low_precision
+    self.gives_float16 = inner.gives_float16
     if not self._names:
       self._names = list(outputs)
       specs = [OutputSpec(dtypes.dtype_name(array.dtype)) for array in outputs.values()]

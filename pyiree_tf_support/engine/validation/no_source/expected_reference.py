@@ -43,13 +43,16 @@ class ExpectedReference(Reference):
     self._fits = _fits_of(given, lead, first)
     self.ends = self._fits.ends
     self.specs = self.ends.specs
+    coarse = []  # The dtypes of the outputs that have a low precision.
     for (name, form), rows in zip(
       self._fits.forms().items(), given.rows(first).values(), strict=True
     ):
       if form.is_own_integers(rows):
         notes.add(ExpectedAreIntegers(name, rows.dtype.name))
       if form.is_own_integers(rows) or dtypes.is_narrow_float(rows.dtype):
-        self.has_low_precision = True
+        coarse.append(rows.dtype.name)
+    self.has_low_precision = bool(coarse)
+    self.gives_float16 = set(coarse) == {"float16"}
     self._targets: Sequence[BoundFile] = ()
     self._first_answers: dict[str, FirstAnswers] = {}
     self._sketches = collections.defaultdict[tuple[str, str], OutputSketches](OutputSketches)

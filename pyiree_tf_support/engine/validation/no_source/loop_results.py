@@ -75,7 +75,10 @@ class ExpectedResults(Reference):
     converted = conversion.convert(conversion.to_native(given), like.dtype)
     if converted is None or converted.ndim != like.ndim:
       raise self._misfit({name: given})
-    self.has_low_precision = self.has_low_precision or dtypes.is_narrow_float(given.dtype)
+    if dtypes.is_narrow_float(given.dtype):
+      was_coarser = self.has_low_precision and not self.gives_float16
+      self.gives_float16 = given.dtype.name == "float16" and not was_coarser
+      self.has_low_precision = True
     return converted
 
   def _misfit(self, given: dict[Key, np.ndarray]) -> BadReferenceError:

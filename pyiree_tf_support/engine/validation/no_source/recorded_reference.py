@@ -67,6 +67,7 @@ class RecordedReference(Reference):
     self.shows_state = self._method.state != StateSeen.UNKNOWN
     self.changed_when_repeated = self._method.state == StateSeen.CHANGES
     self.has_low_precision = self._method.has_low_precision
+    self.gives_float16 = self._method.gives_float16
     with reader.reading():
       blocks = reader.methods[self._number]["blocks"]
       self._starts = list(itertools.accumulate((each["samples"] for each in blocks), initial=0))
