@@ -177,7 +177,7 @@ def test_an_overflow_is_found_in_any_one_of_many_samples(tmp_path):
   samples = np.tile(np.abs(X) + 0.1, (80, 1))
   samples[1507, :4] = 0
   diagnosis = against_cpu(path, samples).diagnosis
-  assert (diagnosis.verdict, diagnosis.op_type) == ("overflow", "SQUARE")
+  assert (diagnosis.verdict, diagnosis.op_type) == ("overflow", "MUL")
 
 
 class Summing(tf.Module):

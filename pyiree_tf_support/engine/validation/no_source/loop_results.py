@@ -75,11 +75,14 @@ class ExpectedResults(Reference):
     converted = conversion.convert(conversion.to_native(given), like.dtype)
     if converted is None or converted.ndim != like.ndim:
       raise self._misfit({name: given})
-    if dtypes.is_narrow_float(given.dtype):
-      was_coarser = self.has_low_precision and not self.gives_float16
-      self.gives_float16 = given.dtype.name == "float16" and not was_coarser
-      self.has_low_precision = True
+    self._note_precision(given.dtype)
     return converted
+
+  def _note_precision(self, dtype: np.dtype) -> None:
+    if dtypes.is_narrow_float(dtype):
+      was_coarser = self.has_low_precision and not self.gives_float16
+      self.gives_float16 = dtype.name == "float16" and not was_coarser
+      self.has_low_precision = True
 
   def _misfit(self, given: dict[Key, np.ndarray]) -> BadReferenceError:
     return BadReferenceError(
