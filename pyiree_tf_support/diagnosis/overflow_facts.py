@@ -12,6 +12,13 @@ class SampleOverflows(Fact):
   output: str
 
 
+class CallOverflows(Fact):
+  """The same for a call of a trace. `number` counts from 1."""
+
+  number: int
+  method: str
+
+
 class OverflowsNotRuledOut(Doubt):
   """The file runs with float32's range, and with float16's it has failed on this sample."""
 

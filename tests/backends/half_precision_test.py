@@ -215,3 +215,12 @@ def test_an_overflow_that_does_no_harm_in_a_loop_passes(tmp_path):
     return tf.while_loop(lambda count, _: count < 3, step, (0, x))[1]
 
   assert against_cpu(file_of(saturating, tmp_path), 300 * X).status == "match"
+
+
+@pytest.mark.parametrize("function", [rms_normalized, in_a_loop])
+def test_a_trace_that_matches_only_thanks_to_float32_fails(function):
+  source = module_of(lambda x: function(x), ROWS)
+  assert compare(source, lambda m: m.f(X), "fp16", diagnose=True)["fp16"].status == "match"
+  report = compare(source, lambda m: [m.f(X), m.f(500 * X)], "fp16", diagnose=True)
+  assert (report["fp16"].status, report["fp16"].diagnosis.verdict) == ("mismatch", "overflow")
+  assert "in call 2, a value beyond 65504 spoils what f returns" in str(report)

@@ -29,6 +29,7 @@ from pyiree_tf_support.diagnosis.quantization import source_original
 from pyiree_tf_support.diagnosis.quantization.original import OpDifference
 from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, Weights, undetermined
 from pyiree_tf_support.support.errors import BackendError
+from pyiree_tf_support.support.settings import Settings
 from pyiree_tf_support.traces import compare
 from pyiree_tf_support.traces.compare import Finding, FindingKind
 from pyiree_tf_support.traces.recording import Recording, unrecorded
@@ -77,9 +78,16 @@ def repeated_on(backend: Backend, case: Case, budget: Budget, like: Recording) -
 
   Returns their recording, with the same resets and the same calls left out of the trace.
   """
-  target = case.target
   timeout = min(case.settings.compile_timeout, budget.remaining)
-  job = Job(dataclasses.replace(case.settings, compile_timeout=timeout), target.runner.id)
+  settings = dataclasses.replace(case.settings, compile_timeout=timeout)
+  return repeated_in_place_of(case.target, backend, settings, like)
+
+
+def repeated_in_place_of(
+  target: Recording, backend: Backend, settings: Settings, like: Recording
+) -> Recording:
+  """Does what `repeated_on` does, outside a diagnosis."""
+  job = Job(settings, target.runner.id)
   named = NamedBackend(job.backend_id, job.backend_id, backend)
   runner = Runner(target.runner.executable.model, named, job)
   fresh = Recording(runner, Trace(runner, None))

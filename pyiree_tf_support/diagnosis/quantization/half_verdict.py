@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pyiree_tf_support.diagnosis.budget import Undecided, Unfinished
+from pyiree_tf_support.diagnosis.files import margins
 from pyiree_tf_support.diagnosis.files.margins import Reach
 from pyiree_tf_support.diagnosis.quantization import half_rounding, half_run
 from pyiree_tf_support.diagnosis.quantization.examination import Examination
@@ -19,6 +20,7 @@ from pyiree_tf_support.diagnosis.quantization.half_facts import (
 )
 from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, undetermined
 from pyiree_tf_support.diagnosis.rounding import measures
+from pyiree_tf_support.support.facts import Fact
 
 # Of an output's largest value. It is the floor of 20 dB, held to one element of the worst sample.
 _TOO_FAR_FOR_ROUNDING = 0.1
@@ -56,6 +58,24 @@ def of_sound_ops(found: Examination) -> Diagnosis:
 def is_too_far_for_rounding(actual: np.ndarray, expected: np.ndarray) -> bool:
   is_float = half_rounding.is_float(expected)
   return is_float and half_run.is_far_off(actual, expected, _TOO_FAR_FOR_ROUNDING)
+
+
+def is_spoiled(given: np.ndarray, right: np.ndarray) -> bool:
+  """Whether an element is far off for its own size, by more than float16 rounds the largest."""
+  given, right = np.asarray(given), np.asarray(right)
+  if given.shape != right.shape:
+    return True
+  error = margins.difference(given, right)
+  if not half_rounding.is_float(right):
+    return bool(error.any())
+  sizes = np.where(np.isfinite(right), np.abs(right), 0)
+  limit = half_run.MATERIAL * sizes + half_rounding.ROUNDOFF * sizes.max(initial=0)
+  return bool(np.any(error > limit))
+
+
+def of_overflow(where: Fact) -> Diagnosis:
+  """Returns the diagnosis of an overflow that has spoiled an answer, at an op that is not known."""
+  return Diagnosis(Verdict.OVERFLOW, facts=(where,), causes=(Verdict.OVERFLOW,))
 
 
 def unexamined(error: Undecided, pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Diagnosis:

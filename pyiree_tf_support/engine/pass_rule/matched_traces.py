@@ -15,7 +15,12 @@ import numpy as np
 
 from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.core.executable import Executable
+from pyiree_tf_support.backends.litert_runtimes import half
+from pyiree_tf_support.backends.prebuilt.backend import in_place_of_fp16
 from pyiree_tf_support.backends.runner import Runner
+from pyiree_tf_support.diagnosis.inquiries import fresh_builds
+from pyiree_tf_support.diagnosis.overflow_facts import CallOverflows
+from pyiree_tf_support.diagnosis.quantization import half_verdict
 from pyiree_tf_support.diagnosis.result import Diagnosis
 from pyiree_tf_support.diagnosis.validation_facts import (
   Objection,
@@ -75,11 +80,32 @@ def judge(
     metrics={name: output.results() | within for name, output in outputs.items()},
     requirements=[WITHIN_TOLERANCE],
     weights=identity.weights_in(compared),
-    diagnosis=identity.joined(compared, examined=None),
+    diagnosis=identity.joined(compared, examined=_hidden_overflow(target, settings)),
     of_the_run=doubts,
+    is_made_up=is_made_up,
   )
   if rule.objections(grounds):
     decision.record(outcome, grounds)
+
+
+def _hidden_overflow(target: Recording, settings: Settings) -> Diagnosis | None:
+  """On `fp16`, repeats the calls with float32's range and with float16's, and compares those.
+
+  That runtime keeps some ops in float32, so a match does not show that none of them overflows.
+  """
+  backends = in_place_of_fp16(target.runner.backend, half.with_each_range())
+  if not backends or not settings.diagnose:
+    return None
+  plain, overflowing = (
+    fresh_builds.repeated_in_place_of(target, each, settings, like=target).trace.calls
+    for each in backends
+  )
+  for number, (right, given) in enumerate(zip(plain, overflowing, strict=False), 1):
+    if right.failure or given.failure:
+      break
+    if any(map(half_verdict.is_spoiled, _arrays(given), _arrays(right))):
+      return half_verdict.of_overflow(CallOverflows(number, right.method))
+  return None
 
 
 def _has_the_tolerance_of_half_precision(reference: Recording, runner: Runner) -> bool:

@@ -5,13 +5,11 @@ copies of the target, of which one has float16's range. Both compute in float32 
 and keep their own state, so only an overflow can set their answers apart.
 """
 
-import numpy as np
-
 from pyiree_tf_support.backends.litert_runtimes import half
 from pyiree_tf_support.diagnosis import overflow_facts as facts
 from pyiree_tf_support.diagnosis.files import margins
-from pyiree_tf_support.diagnosis.quantization import half_rounding, half_run
-from pyiree_tf_support.diagnosis.result import FAILING, Diagnosis, Verdict
+from pyiree_tf_support.diagnosis.quantization import half_verdict
+from pyiree_tf_support.diagnosis.result import FAILING, Diagnosis
 from pyiree_tf_support.engine.validation.batches import Samples
 from pyiree_tf_support.engine.validation.calls import Call, LoopStep, Outputs
 from pyiree_tf_support.engine.validation.target import ValidationTarget
@@ -77,7 +75,7 @@ class OverflowWatch:
       if not is_a_step and call.has_rows(right) and given.shape == right.shape:
         pairs = list(zip(call.rows(name, given), call.rows(name, right), strict=True))
       for row, pair in enumerate(pairs):
-        if _is_spoiled(*pair):
+        if half_verdict.is_spoiled(*pair):
           self._found = facts.SampleOverflows(call.samples.name(row), name)
           self.spoiled = None if is_a_step else call.samples[[row]]
           return
@@ -86,17 +84,4 @@ class OverflowWatch:
     """Returns the diagnosis of the overflow, if there is one and `examined` would let it pass."""
     if not self._found or (examined and examined.verdict in FAILING):
       return None
-    return Diagnosis(Verdict.OVERFLOW, facts=(self._found,), causes=(Verdict.OVERFLOW,))
-
-
-def _is_spoiled(given: np.ndarray, right: np.ndarray) -> bool:
-  """Whether an element is far off for its own size, by more than float16 rounds the largest."""
-  given, right = np.asarray(given), np.asarray(right)
-  if given.shape != right.shape:
-    return True
-  error = margins.difference(given, right)
-  if not half_rounding.is_float(right):
-    return bool(error.any())
-  sizes = np.where(np.isfinite(right), np.abs(right), 0)
-  limit = half_run.MATERIAL * sizes + half_rounding.ROUNDOFF * sizes.max(initial=0)
-  return bool(np.any(error > limit))
+    return half_verdict.of_overflow(self._found)

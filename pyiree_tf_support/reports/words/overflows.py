@@ -8,10 +8,16 @@ from pyiree_tf_support.reports.words.table import words_for
 
 @words_for.register
 def _sample_overflows(fact: facts.SampleOverflows) -> Iterator[str]:
-  yield (
-    f"An overflow in half precision: for sample {fact.sample}, a value beyond 65504 spoils "
-    f"{fact.output}."
-  )
+  yield from _overflow(f"for sample {fact.sample}", fact.output)
+
+
+@words_for.register
+def _call_overflows(fact: facts.CallOverflows) -> Iterator[str]:
+  yield from _overflow(f"in call {fact.number}", f"what {fact.method} returns")
+
+
+def _overflow(when: str, what: str) -> Iterator[str]:
+  yield f"An overflow in half precision: {when}, a value beyond 65504 spoils {what}."
   yield "  That is from simulating float16 in every op. This runtime may keep some in float32."
   yield (
     "  Normalise the inputs, or divide before a square or a sum. Or run the file in float32, as "
