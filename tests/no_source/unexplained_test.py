@@ -1,5 +1,7 @@
 """Differences that clear the floors, and that no loss of precision explains."""
 
+import pathlib
+
 import numpy as np
 import pytest
 
@@ -48,3 +50,27 @@ def test_a_stale_file_does_not_pass_against_float16_answers(file):
   assert not report and NEEDS_ONE in str(report)
   assert NEEDS_ONE in str(validate(file, X, expected="rec.npz"))
   assert validate(file, X, expected="rec.npz", require={"snr_db": 20})
+
+
+def with_weights_off_by(share):
+  """Writes the float file with each weight and bias so much larger, and returns its name."""
+  file = flatbuffer.Flatbuffer("float.tflite")
+  for tensor in file.model.subgraphs[0].tensors:
+    if file.has_data(tensor) and flatbuffer.dtype_of(tensor) == "float32":
+      values = file.stored(tensor) * np.float32(1 + share)
+      file.model.buffers[tensor.buffer].data = values.reshape(-1).view(np.uint8)
+  pathlib.Path(f"off_{share}.tflite").write_bytes(flatbuffer.packed(file.model))
+  return f"off_{share}.tflite"
+
+
+def test_a_slightly_stale_float_file_does_not_pass_against_a_recording_of_float32():
+  assert validate("float.tflite", X, reference="float.tflite", save_expected="rec.npz")
+  assert validate(["float.tflite", "float.vmfb", "int8.tflite"], X, expected="rec.npz")
+  assert validate(with_weights_off_by(1e-5), X, expected="rec.npz")
+  stale = with_weights_off_by(5e-4)
+  (outcome,) = validate(stale, X, expected="rec.npz").values()
+  (figures,) = outcome.metrics.values()
+  assert 50 < figures["snr_db"] < 80
+  assert not outcome and NEEDS_ONE in outcome.summary
+  assert validate(stale, X, expected="rec.npz", require={"snr_db": 50})
+  assert validate(stale, X, expected=classify(X))  # Those may have been computed in TF32.

@@ -25,7 +25,7 @@ class Grounds:
     basis: What it is held to. With other weights, or no reference, labels decide lines 4 and 5.
     target_is_float32: It is not known to be quantised or in half precision.
     reference_has_low_precision: The reference is, so its own rounding is a part of the error.
-    reference_gives_float16: As `Reference.gives_float16`.
+    reference_gives_float16, reference_was_run_in_float32: As in `Reference`.
     carries_state: Each sample's answer depends on those before it.
     is_against_file: The reference is another file, and not the source.
     has_other_pixels: As in `Reference`.
@@ -46,6 +46,7 @@ class Grounds:
   target_is_float32: bool = False
   reference_has_low_precision: bool = False
   reference_gives_float16: bool = False
+  reference_was_run_in_float32: bool = False
   carries_state: bool = False
   is_against_file: bool = False
   has_other_pixels: bool = False

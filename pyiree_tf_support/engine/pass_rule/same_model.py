@@ -1,17 +1,20 @@
 """Line 2 of the pass rule: it is this model, on right kernels."""
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 from pyiree_tf_support.diagnosis import reference_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   ExcusedKernel,
+  OnlyKernelsChecked,
   TwinIsNotReference,
 )
 from pyiree_tf_support.diagnosis.result import Verdict, Weights
 from pyiree_tf_support.diagnosis.validation_facts import Objection
 from pyiree_tf_support.engine.pass_rule import losses
 from pyiree_tf_support.engine.pass_rule.grounds import Grounds
+from pyiree_tf_support.values.tolerance import FLOAT32_SNR_FLOOR_DB
 
 # An error of 1e-4 of the signal. Float32 rounding through a whole model stays below that.
 _ROUNDING_SNR_DB = 80.0
@@ -22,6 +25,8 @@ FLOAT16_REFERENCE_SNR_DB = 30.0
 _EXAMPLE_SNR_DB = 30.0
 # The same for classes and integers.
 _EXAMPLE_AGREEMENT = 0.99
+
+_Reason = TypeVar("_Reason")
 
 
 def it_is_this_model(grounds: Grounds) -> Iterator[Objection]:
@@ -50,41 +55,61 @@ def _lost_precision_may_explain_it(grounds: Grounds) -> Iterator[Objection]:
 
   The floors are meant for such a loss. A wrong kernel or a stale weight would often clear them.
   """
-  doubts = [type(why) for why in grounds.diagnosis.reasons] if grounds.diagnosis else []
-  may_be_stale = TwinIsNotReference in doubts and not grounds.reference_has_low_precision
   for name, output in grounds.outputs.items():
     snr_db = grounds.metrics[name].get("snr_db", _ROUNDING_SNR_DB)
     if snr_db >= _ROUNDING_SNR_DB or not (output.inexact or output.hidden_error):
       continue
-    if grounds.is_all_float32:
-      if grounds.is_left_to_its_task(name):
-        continue
-      # An excused kernel of a float file seems to compute in half precision.
-      if grounds.weights == Weights.CONFIRMED and ExcusedKernel not in doubts:
-        yield reference_facts.FloatFilesDiffer(name, snr_db, least_db=_ROUNDING_SNR_DB)
-        return
-    elif grounds.requirements_on(name):
-      continue
-    elif may_be_stale or _is_beyond_float16(grounds, name, snr_db):
+    if _float_files_differ(grounds, name):
+      yield reference_facts.FloatFilesDiffer(name, snr_db, least_db=_ROUNDING_SNR_DB)
+      return
+    if not grounds.requirements_on(name) and _may_be_stale(grounds, name, snr_db):
       yield _needs_a_requirement(grounds, name)
       return
 
 
-def _is_beyond_float16(grounds: Grounds, name: str, snr_db: float) -> bool:
+def _reasons(grounds: Grounds, kind: type[_Reason]) -> list[_Reason]:
+  """Returns the reasons of one kind that the diagnosis gives for having no verdict."""
+  reasons = grounds.diagnosis.reasons if grounds.diagnosis else ()
+  return [why for why in reasons if isinstance(why, kind)]
+
+
+def _float_files_differ(grounds: Grounds, name: str) -> bool:
+  if not grounds.is_all_float32 or grounds.is_left_to_its_task(name):
+    return False
+  # An excused kernel of a float file seems to compute in half precision.
+  return grounds.weights == Weights.CONFIRMED and not _reasons(grounds, ExcusedKernel)
+
+
+def _may_be_stale(grounds: Grounds, name: str, snr_db: float) -> bool:
+  """Whether an output is further off than the precisions of the two sides explain."""
+  if not grounds.reference_has_low_precision and not grounds.target_is_float32:
+    return bool(_reasons(grounds, TwinIsNotReference))
+  has_only_ties = losses.has_whole_numbers_that_agree(grounds.outputs[name])
+  if grounds.is_left_to_its_task(name) or has_only_ties:
+    return False
+  return _is_beyond_float32(grounds, snr_db) or _is_beyond_float16(grounds, snr_db)
+
+
+def _is_beyond_float32(grounds: Grounds, snr_db: float) -> bool:
+  """Whether an output clears the floor for float32, and yet is beyond the file's own rounding.
+
+  That floor leaves room for a reference in half precision, which a recording may show it was not.
+  """
+  if not grounds.reference_was_run_in_float32 or grounds.has_other_pixels:
+    return False
+  return snr_db >= FLOAT32_SNR_FLOOR_DB and bool(_reasons(grounds, OnlyKernelsChecked))
+
+
+def _is_beyond_float16(grounds: Grounds, snr_db: float) -> bool:
   """Whether an output is further from float16 answers than their own loss goes.
 
   A quantised file is so only if its ops in float32 are, since its own loss may be larger.
   """
   if not grounds.reference_gives_float16 or snr_db >= FLOAT16_REFERENCE_SNR_DB:
     return False
-  if grounds.is_left_to_its_task(name) or losses.has_whole_numbers_that_agree(
-    grounds.outputs[name]
-  ):
-    return False
   if grounds.target_is_float32:
     return True
-  reasons = grounds.diagnosis.reasons if grounds.diagnosis else ()
-  of_twin = [why.snr_db for why in reasons if isinstance(why, TwinIsNotReference)]
+  of_twin = [why.snr_db for why in _reasons(grounds, TwinIsNotReference)]
   return any(each is not None and each < FLOAT16_REFERENCE_SNR_DB for each in of_twin)
 
 

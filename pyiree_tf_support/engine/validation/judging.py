@@ -166,6 +166,7 @@ class Judge:
       basis=score.basis,
       reference_has_low_precision=self._reference.has_low_precision,
       reference_gives_float16=self._reference.gives_float16,
+      reference_was_run_in_float32=self._reference.was_run_in_float32,
       target_is_float32=traits.computes_in_float32,
       carries_state=self._stream.carries_state,
       is_against_file=self._reference.kind == reference_facts.ReferenceKind.FILE,

@@ -10,7 +10,7 @@ from pyiree_tf_support.datasets import pixel_scaling
 from pyiree_tf_support.datasets.dataset import Dataset, Wanted
 from pyiree_tf_support.datasets.folders import ImageFolder
 from pyiree_tf_support.datasets.recordings import RecordedRows, RecordingWriter
-from pyiree_tf_support.diagnosis.reference_facts import OutputsRecorded
+from pyiree_tf_support.diagnosis.reference_facts import OutputsRecorded, ReferenceKind
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
 from pyiree_tf_support.engine.validation.reference import BadReferenceError, Reference, StateSeen
@@ -28,7 +28,7 @@ class RecordedMethod:
     model: The reference's name.
     options: The value of each option that changes the reference's answers, as it is typed.
     pillow: The release that decoded the samples, if they were images.
-    has_low_precision, gives_float16: As in `Reference`.
+    has_low_precision, gives_float16, was_run_in_float32: As in `Reference`.
   """
 
   model: str
@@ -41,6 +41,7 @@ class RecordedMethod:
   pillow: str | None = None
   has_low_precision: bool = False
   gives_float16: bool = False
+  was_run_in_float32: bool = False
 
   @property
   def output_names(self) -> Sequence[str]:
@@ -66,6 +67,7 @@ class RecordedMethod:
       pillow=fields["pillow"],
       has_low_precision=bool(fields.get("has_low_precision", fields["input_scales"])),
       gives_float16=bool(fields.get("gives_float16")),
+      was_run_in_float32=bool(fields.get("was_run_in_float32")),
     )
 
 
@@ -172,12 +174,17 @@ def _described(
       interface["inputs"] = {"names": [names], "signature": None, "function": None, "own": None}
   interface = {key: interface[key] for key in ("functions", "others", "inputs", "outputs")}
   is_narrow = any(dtypes.is_narrow_float(array.dtype) for array in expected.values())
+  has_low_precision = reference.has_low_precision or is_narrow
+  # A `.vmfb` may hide a low precision as it does its state, and so may a function or arrays.
+  is_a_readable_file = reference.kind == ReferenceKind.FILE and not reference.may_hide_state
+  can_be_seen = reference.kind == ReferenceKind.MODEL or is_a_readable_file
   return RecordedMethod(
     model=reference.name,
     specs=specs,
     interface=interface,
     input_scales=reference.input_scales(),
     options=options,
-    has_low_precision=reference.has_low_precision or is_narrow,
+    has_low_precision=has_low_precision,
     gives_float16=reference.gives_float16,
+    was_run_in_float32=reference.was_run_in_float32 or (can_be_seen and not has_low_precision),
   )

@@ -90,6 +90,7 @@ class Reference(abc.ABC):
     changed_when_repeated: It is a recording of a reference whose answer to a repeated call changed.
     has_low_precision: It is known to be quantised or in half precision.
     gives_float16: That is known only because its answers are float16, so its loss is small.
+    was_run_in_float32: It is a recording of a model or a file that was run so, on a CPU.
     has_other_pixels: It is a recording, for which the images were decoded slightly otherwise.
     is_the_targets_file: It is their own file on `cpu`, so only their runtimes are under test.
     runs_apart, takes_one_core: As in `TargetTraits`.
@@ -107,6 +108,7 @@ class Reference(abc.ABC):
   changed_when_repeated = False
   has_low_precision = False
   gives_float16 = False
+  was_run_in_float32 = False
   has_other_pixels = False
   is_the_targets_file = False
   runs_apart = False

@@ -53,6 +53,7 @@ class LoopReference(Reference):
     self.has_other_pixels = inner.has_other_pixels
     self.has_low_precision = inner.has_low_precision
     self.gives_float16 = inner.gives_float16
+    self.was_run_in_float32 = inner.was_run_in_float32
     if not self._names:
       self._names = list(outputs)
       specs = [OutputSpec(dtypes.dtype_name(array.dtype)) for array in outputs.values()]

@@ -68,6 +68,7 @@ class RecordedReference(Reference):
     self.changed_when_repeated = self._method.state == StateSeen.CHANGES
     self.has_low_precision = self._method.has_low_precision
     self.gives_float16 = self._method.gives_float16
+    self.was_run_in_float32 = self._method.was_run_in_float32
     with reader.reading():
       blocks = reader.methods[self._number]["blocks"]
       self._starts = list(itertools.accumulate((each["samples"] for each in blocks), initial=0))
