@@ -5,6 +5,11 @@ from collections.abc import Iterator
 from pyiree_tf_support.diagnosis import overflow_facts as facts
 from pyiree_tf_support.reports.words.table import words_for
 
+REMEDIES = (
+  "Normalise the inputs, or divide before a square or a sum. Or run the file in float32, as "
+  "GpuOptions(enforce_f32=True) does."
+)
+
 
 @words_for.register
 def _sample_overflows(fact: facts.SampleOverflows) -> Iterator[str]:
@@ -19,10 +24,7 @@ def _call_overflows(fact: facts.CallOverflows) -> Iterator[str]:
 def _overflow(when: str, what: str) -> Iterator[str]:
   yield f"An overflow in half precision: {when}, a value beyond 65504 spoils {what}."
   yield "  That is from simulating float16 in every op. This runtime may keep some in float32."
-  yield (
-    "  Normalise the inputs, or divide before a square or a sum. Or run the file in float32, as "
-    "GpuOptions(enforce_f32=True) does."
-  )
+  yield f"  {REMEDIES}"
 
 
 @words_for.register

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from pyiree_tf_support.diagnosis.files.differences import FilePlace, ModelDiffers
 from pyiree_tf_support.diagnosis.inquiries import file_facts, model_facts, refusal_facts
+from pyiree_tf_support.diagnosis.overflow_facts import SampleOverflows
 from pyiree_tf_support.diagnosis.quantization import examination_facts as examined
 from pyiree_tf_support.diagnosis.quantization import loss_facts
 from pyiree_tf_support.diagnosis.quantization.half_facts import SpoiledByRange
@@ -15,7 +16,7 @@ from pyiree_tf_support.diagnosis.weights.pair_facts import ReferenceDiffers
 from pyiree_tf_support.diagnosis.weights.weight_facts import WeightsLost, WeightsNotConfirmed
 from pyiree_tf_support.reports.answer import with_full_stop
 from pyiree_tf_support.reports.key_figures import relative_error
-from pyiree_tf_support.reports.words import file_loss, half_precision, weights
+from pyiree_tf_support.reports.words import file_loss, half_precision, overflows, weights
 from pyiree_tf_support.reports.words.brief import names
 from pyiree_tf_support.reports.words.sentences import lines_of, sentence
 from pyiree_tf_support.support.facts import Statement
@@ -201,6 +202,15 @@ def _reproducer(fact: ReproducerOffer, found: Findings) -> None:
 def _spoiled(fact: SpoiledByRange, found: Findings) -> None:
   found.why.append(f"It begins at {_op(fact.op)}. {half_precision.value_words(fact.what)}")
   found.advice.append(half_precision.remedies(fact.what))
+
+
+@_add.register
+def _sample_overflows(fact: SampleOverflows, found: Findings) -> None:
+  found.why.append(
+    f"For sample {fact.sample}, a value beyond 65504 spoils {fact.output} once every op is in "
+    "float16, as on a phone's GPU."
+  )
+  found.advice.append(overflows.REMEDIES)
 
 
 # Loss from quantisation.

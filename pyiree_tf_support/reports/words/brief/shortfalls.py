@@ -8,6 +8,7 @@ from pyiree_tf_support.diagnosis import embedding_facts as embeddings
 from pyiree_tf_support.diagnosis import mask_and_token_facts as masks
 from pyiree_tf_support.diagnosis import reference_facts, regression_facts, runtime_facts, task_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
+from pyiree_tf_support.diagnosis.overflow_facts import OverflowsNotRuledOut
 from pyiree_tf_support.diagnosis.result import Verdict, Weights
 from pyiree_tf_support.reports.answer import VERDICT_LABELS
 
@@ -35,6 +36,7 @@ _AT_CHANCE = Shortfall("only guesses", "it does no better on the labels than a g
 _DULL_OUTPUTS = Shortfall("constant outputs", "its outputs hardly vary on these samples")
 _FEW_SAMPLES = Shortfall("too few samples", "these samples are too few to tell")
 _MADE_UP = Shortfall("needs real samples", "it needs real samples, and was given none")
+_MAY_OVERFLOW = Shortfall("may overflow", "it may overflow in float16")
 _MAY_BE_STALE = Shortfall("beyond rounding", "it differs by more than rounding usually does")
 
 _BY_KIND: dict[type[facts.Objection], Shortfall] = {
@@ -60,7 +62,8 @@ _BY_KIND: dict[type[facts.Objection], Shortfall] = {
   facts.LossOnGeneratedInputs: _MADE_UP,
   facts.OutOfRangeOnGeneratedInputs: _MADE_UP,
   facts.NeedsRealSamples: _MADE_UP,
-  facts.FarOffUnexplained: Shortfall("may overflow", "it may overflow in float16"),
+  facts.FarOffUnexplained: _MAY_OVERFLOW,
+  OverflowsNotRuledOut: _MAY_OVERFLOW,
   reference_facts.FloatFilesDiffer: _MAY_BE_STALE,
   reference_facts.AccuracyNotRequired: _NO_REQUIREMENT,
   reference_facts.ClassesNeverRight: _LOST_CLASS,
