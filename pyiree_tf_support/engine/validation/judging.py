@@ -10,7 +10,7 @@ from pyiree_tf_support.diagnosis.validation_facts import Basis
 from pyiree_tf_support.engine import runtime_remarks
 from pyiree_tf_support.engine.call_results import CallResult
 from pyiree_tf_support.engine.pass_rule import decision, identity, requirements, rule
-from pyiree_tf_support.engine.pass_rule.rule import Grounds
+from pyiree_tf_support.engine.pass_rule.grounds import Grounds
 from pyiree_tf_support.engine.validation import examining, half_samples, outcomes, runtime_check
 from pyiree_tf_support.engine.validation.calls import Call
 from pyiree_tf_support.engine.validation.notes import worded_for
@@ -96,8 +96,8 @@ class Judge:
       remarks += _furthest_off(score)
     doubts = runtime_remarks.add(outcome, score.target.programs())
     of_runtime = self._check_the_runtime(score, outcome.diagnosis)
-    fault = self._less_samples(of_runtime.fault)
-    grounds = self._grounds(score, fault or outcome.diagnosis, doubts)
+    examined = self._less_samples(of_runtime.fault) or outcome.diagnosis
+    grounds = self._grounds(score, score.overflows.graver_than(examined) or examined, doubts)
     may_round_apart = (
       self._reference.is_the_targets_file and score.target.traits.has_quantized_activations
     )
@@ -107,7 +107,7 @@ class Judge:
     decision.record(outcome, _without_idle_tolerance(grounds), [*remarks, *saved])
     if outcome.status != Status.MATCH:
       return []
-    caveats = outcomes.caveats(outcome.backend_id, grounds)
+    caveats = [*outcomes.caveats(outcome.backend_id, grounds), *score.overflows.caveats]
     if of_runtime.kernels_are_right and grounds.weights == Weights.CONFIRMED:
       return [each for each in caveats if not isinstance(each, facts.PassedUnexamined)]
     return caveats
@@ -143,7 +143,7 @@ class Judge:
     """
     traits = score.target.traits
     outputs = list(score.outputs.values())
-    of_the_run = [*doubts, *self._stream.inputs.doubts(score.outputs)]
+    of_the_run = [*doubts, *score.overflows.doubts, *self._stream.inputs.doubts(score.outputs)]
     tests_the_runtime = self._reference.is_the_targets_file
     outputs_vary = any(output.shows_the_weights for output in outputs)
     if tests_the_runtime and self._is_made_up and not outputs_vary:
@@ -173,8 +173,10 @@ class Judge:
       of_the_run=of_the_run,
       is_made_up=self._is_made_up,
       basis=score.basis,
-      is_all_float32=traits.computes_in_float32 and not self._reference.has_low_precision,
       reference_has_low_precision=self._reference.has_low_precision,
+      reference_gives_float16=self._reference.gives_float16,
+      reference_was_run_in_float32=self._reference.was_run_in_float32,
+      target_is_float32=traits.computes_in_float32,
       carries_state=self._stream.carries_state,
       is_against_file=self._reference.kind == reference_facts.ReferenceKind.FILE,
       has_other_pixels=self._reference.has_other_pixels,

@@ -291,7 +291,15 @@ class Stream:
           answers[side] = answer.outputs
           if self.keepers:
             self.keepers[score.target.id].add(call, expected, answer.outputs)
+          self._watch_for_an_overflow(score, call)
     return answers
+
+  def _watch_for_an_overflow(self, score: Score, call: Call) -> None:
+    if self.runs_a_loop:  # The watch is told of each of the loop's calls.
+      return
+    if self._app_resets:
+      score.overflows.reset()
+    score.overflows.follow(call)
 
   def _expected(self, call: Call) -> Outputs | None:
     """Returns the reference's answer. If that fails, it sets `reference_stop` and returns None."""
