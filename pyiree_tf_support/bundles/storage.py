@@ -1,4 +1,4 @@
-"""The stored form of a bundle. `docs/command-line.md` describes the format."""
+"""The stored form of a bundle. `docs/artifacts.md` describes the format."""
 
 import dataclasses
 import json

@@ -1,4 +1,4 @@
-"""Reports as versioned JSON. `docs/command-line.md` describes the format."""
+"""Reports as versioned JSON. `docs/artifacts.md` describes the format."""
 
 import dataclasses
 import enum

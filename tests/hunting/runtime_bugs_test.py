@@ -1,6 +1,6 @@
 """A small program for each bug that hunts have found in LiteRT 2.4 on `gpu` and on `fp16`.
 
-Each is right on the CPU. A test fails once a release has fixed its bug, and docs/coverage.md
+Each is right on the CPU. A test fails once a release has fixed its bug, and docs/hunting.md
 should then say so.
 """
 

@@ -1,7 +1,7 @@
 """How far rounding can move the result of one op, given its inputs.
 
-Throughout, `u` is the unit roundoff of the result's type: 2**-24 for float32. `docs/diagnosis.md`
-has the same rules as a table. Each limit trades blaming a sound op against missing a small fault.
+Throughout, `u` is the unit roundoff of the result's type: 2**-24 for float32.
+Each limit trades blaming a sound op against missing a small fault.
 
 An allowance has two lines. An error within `limit` is rounding, one beyond `far` is a fault, and
 one between them is in doubt. A spread is a standard deviation.

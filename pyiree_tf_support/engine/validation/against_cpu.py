@@ -22,8 +22,8 @@ _STEPS = 255
 _SIZES = (1, 2, 4, 8, 16)
 # How often the samples are dithered. One draw may move nothing where few values are near a tie.
 _DITHERS = 3
-# How many times the dither's effect a sound runtime may be from `cpu`. docs/runtimes.md has what
-# LiteRT's other kernels reach.
+# How many times the dither's effect a sound runtime may be from `cpu`. benchmarks/README.md has
+# what LiteRT's other kernels reach.
 _LIMIT = 3.0
 # With fewer samples than this, the effect is so unsure that the limit is doubled.
 _ENOUGH_SAMPLES = 8
