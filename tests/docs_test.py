@@ -10,7 +10,8 @@ import pytest
 from pyiree_tf_support.support import flags
 
 ROOT = pathlib.Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+LINKED = [*PAGES, ROOT / "benchmarks" / "README.md", *sorted(ROOT.glob("examples/**/README.md"))]
 AS_A_SCRIPT = """
 import atexit, os, runpy, sys
 from absl import flags
@@ -52,7 +53,7 @@ def test_example(code, tmp_path):
   assert process.exitcode == 0, (tmp_path / "output.txt").read_text()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", LINKED, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
   for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
     path = page.parent / target if target else page
