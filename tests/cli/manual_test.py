@@ -67,7 +67,8 @@ def run(cli, line):
 
 
 def wording(text):
-  """Returns a text without what may differ on another machine: its figures and its layout."""
+  """Returns a text without what may differ in another run: its figures and its layout."""
+  text = re.sub(r"_\d+\b", "", text)  # Keras numbers the models and layers of a whole process.
   return " ".join(re.sub(NUMBER, "0", text).split())
 
 
