@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pyiree_tf_support.cli.main import _COMMANDS, _parse
+from pyiree_tf_support.cli.main import _COMMANDS
 from tests.cli import manual_files
 
 ROOT = Path(__file__).parent.parent.parent
@@ -110,12 +110,14 @@ def test_the_readme_shows_the_example_of_the_page_about_validation():
   assert (command.strip(), shown) == (f"./run {commands_in(commands)[-1]}", real)
 
 
-def test_every_command_parses():
-  blocks = re.findall(r"^```(?:sh|console)\n(.*?)^```", MANUAL, re.M | re.S)
+def test_every_command_parses(cli, monkeypatch):
+  blocks = re.findall(r"^```(?:sh|console)\n(.*?)^```", "".join(PAGES.values()), re.M | re.S)
   lines = [line for block in blocks for line in commands_in(block) if line.startswith("pyiree-tf ")]
   assert len(lines) > sum(COMMANDS.values())
   for line in lines:
-    assert callable(_parse(shlex.split(line, comments=True)[1:]).run), line
+    command, *words = shlex.split(line, comments=True)[1:]
+    monkeypatch.setattr(f"pyiree_tf_support.cli.commands.{command}.run", lambda *_: True)
+    assert cli(command, *words).code == 0, line
 
 
 def test_every_option_is_in_the_manual(cli, capsys):
