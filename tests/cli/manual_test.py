@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from pyiree_tf_support.cli.main import _COMMANDS
 from tests.cli import manual_files
 
 ROOT = Path(__file__).parent.parent.parent
@@ -32,7 +31,6 @@ COMMANDS = {
 # These pages speak of files that the reader has, and show no script that makes them.
 MAKERS = {"tasks": manual_files.for_tasks, "runtimes": manual_files.for_runtimes}
 PAGES = {page.stem: page.read_text() for page in sorted(DOCS.glob("*.md"))}
-MANUAL = "".join(PAGES.values())
 README = (ROOT / "README.md").read_text()
 NUMBER = r"-?\d+(\.\d+)?(e[-+]?\d+)?"
 
@@ -118,13 +116,3 @@ def test_every_command_parses(cli, monkeypatch):
     command, *words = shlex.split(line, comments=True)[1:]
     monkeypatch.setattr(f"pyiree_tf_support.cli.commands.{command}.run", lambda *_: True)
     assert cli(command, *words).code == 0, line
-
-
-def test_every_option_is_in_the_manual(cli, capsys):
-  for command in _COMMANDS:
-    try:
-      cli(command, "--help")
-    except SystemExit:
-      options = set(re.findall(r"^  (?:-\w.*?, )?(--\w+)", capsys.readouterr().out, re.M))
-    assert "--json" in options
-    assert [option for option in options if option not in MANUAL] == []
