@@ -74,7 +74,7 @@ def missing_from(printed, shown):
   """Returns the parts of the shown output that were not printed, or not in that order."""
   rest = wording(printed)
   missing = []
-  for part in re.split(r"\n|\.\.\.|<artifacts>", shown):
+  for part in re.split(r"\n|\.\.\.", shown):
     place = rest.find(wording(part))
     if place < 0:
       missing.append(part)
@@ -97,7 +97,7 @@ def test_shell_examples(cli, page, least):
 
 def test_shown_output_may_differ_only_in_figures_and_in_what_it_leaves_out():
   printed = "a.tflite passes\n  It has -1.5e-3 dB,   in /tmp/out/run.sh\n  The end"
-  assert missing_from(printed, "a.tflite passes\nIt has 4 dB, in <artifacts>/run.sh\n...") == []
+  assert missing_from(printed, "a.tflite passes\nIt has 4 dB, in .../run.sh\n...") == []
   assert missing_from(printed, "a.tflite fails\nThe end") == ["a.tflite fails"]
   assert missing_from(printed, "The end\na.tflite passes") == ["a.tflite passes"]
 
