@@ -7,6 +7,9 @@ import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
+# These are users' programs, which `tests/examples_test.py` runs by their own commands.
+collect_ignore = ["examples"]
+
 # The files that a plain `pytest` leaves to CI, since they start many processes or compile much.
 CI_TIER = (
   "e2e/found_bugs_test.py",
@@ -51,6 +54,7 @@ CI_TIER = (
   "tests/engine/benchmark_test.py",
   "tests/engine/other_runtimes_test.py",
   "tests/engine/reruns_test.py",
+  "tests/examples_test.py",
   "tests/hunting/hunt_test.py",
   "tests/op_dumps/",
   "tests/reports/merging_test.py",

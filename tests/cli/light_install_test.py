@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests import example_runs
 from tests.installs import BUNDLE, PACKAGES, ROOT, new_environment, new_repository, pip, run
 
 NEEDS_TENSORFLOW = "needs TensorFlow, which is not installed. Run: pip install tensorflow"
@@ -63,6 +64,10 @@ def test_it_validates_two_files(light, work):
 
   assert "int8.tflite passes" in validate("int8.tflite", code=0)
   assert "stale.tflite fails" in validate("stale.tflite", code=1)
+
+
+def test_it_runs_the_example_that_needs_no_tensorflow(light, tmp_path):
+  example_runs.run("no_tensorflow", tmp_path, bin_dir=light).check_against_readme()
 
 
 def test_it_has_both_runtimes_and_no_tensorflow_or_compiler(light, tmp_path):
