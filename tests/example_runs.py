@@ -11,8 +11,8 @@ from pathlib import Path
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 NAMES = sorted(readme.parent.name for readme in EXAMPLES.glob("*/README.md"))
-# Where a run keeps its artifacts by default, as a README shows it.
-SHOWN_ARTIFACTS = "/tmp/iree/modules"
+# A validation names the processor and the host, up to the end of a sentence that may be wrapped.
+MACHINE = re.compile(r"\bon\s+Linux\s.*?\.$", re.M | re.S)
 
 # A number with its unit. The digits in a name, such as `int8` or `top-1`, are wording.
 FIGURE = re.compile(r"(?<![\w-])(-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]\d+)?)(%| dB|(?![\w]))")
@@ -23,8 +23,8 @@ MOVE_AS_A_SHARE = 0.25
 MOVE_IN_POINTS = 5
 # and any figure by this many of its last digit.
 MOVE_IN_LAST_DIGITS = 2
-# What differs wholly from one CPU to the next: the worst samples, and the hash of a kept file.
-UNSTABLE = re.compile(r"#\d+|[\w/]+\.png|_[0-9a-f]{8}\b")
+# What may differ wholly: the worst samples, the hash of a kept file, and a runtime's release.
+UNSTABLE = re.compile(r"#\d+|[\w/]+\.png|_[0-9a-f]{8}\b|(?<=litert )\d[\w.]+|(?<=micro )\d[\w.]+")
 
 
 def block(language, name):
@@ -55,7 +55,7 @@ def run(name, scratch, bin_dir=None):
   """Runs a copy of the example, and checks its exit code. `bin_dir` is another install's."""
   folder = scratch / name
   shutil.copytree(EXAMPLES / name, folder, ignore=shutil.ignore_patterns("out", "__pycache__"))
-  env = dict(os.environ, TEST_TMPDIR=str(scratch / "artifacts"))
+  env = dict(os.environ)
   if bin_dir:
     env.pop("PYTHONPATH", None)
   env["PATH"] = f"{bin_dir or Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
@@ -63,7 +63,7 @@ def run(name, scratch, bin_dir=None):
   done = subprocess.run(command, shell=True, cwd=folder, env=env, capture_output=True, text=True)
   code = 1 if command.endswith("# exits 1\n") else 0
   assert done.returncode == code and done.stdout, done.stdout + done.stderr
-  return Run(name, folder, done.stdout.replace(env["TEST_TMPDIR"], SHOWN_ARTIFACTS))
+  return Run(name, folder, MACHINE.sub("on <your machine>.", done.stdout))
 
 
 def steady(text):

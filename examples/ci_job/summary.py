@@ -28,7 +28,8 @@ for path in paths:
     cells = [name, answer["label"], figure(outcome, METRIC), figure(outcome, f"reference_{METRIC}")]
     print(f"| {' | '.join(cells)} |")
     if outcome["status"] != "match":
-      failures.append(" ".join([answer["headline"], *answer["why"], *answer["advice"]]))
+      points = [f"- {sentence}" for sentence in answer["why"] + answer["advice"]]
+      failures.append("\n".join([answer["headline"], *points]))
 
 for failure in failures:
   print(f"\n{failure}")
