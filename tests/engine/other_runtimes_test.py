@@ -136,7 +136,7 @@ def test_where_cpu_cannot_run_it_the_answer_says_whether_it_ran(files):
 def test_where_cpu_cannot_run_it_a_refusal_is_still_unsupported(files):
   report, outcome = alone(files["custom"], "micro")
   assert outcome.status == "unsupported" and "lacks the custom op Erf" in outcome.summary
-  assert not report and "The result of it holds for micro (tflite-micro " in str(report)
+  assert not report and "it gave no result on micro (tflite-micro " in str(report)
 
 
 def test_a_release_that_is_not_known_is_said_to_be_so():

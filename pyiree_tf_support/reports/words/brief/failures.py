@@ -19,6 +19,7 @@ from pyiree_tf_support.support.errors import Failure, Stage, Status
 from pyiree_tf_support.support.facts import Fact
 
 _NOT_RUN = Shortfall("could not be run", "it could not be run here, which says nothing of the file")
+_NOT_COMPARED = Shortfall("not compared", "its answers could not be compared")
 _NOT_LOADED = Shortfall("does not load", "it does not load")
 _NOT_COMPILED = Shortfall("does not compile", "the model does not compile for it")
 _OTHER_OUTPUTS = Shortfall("wrong outputs", "its outputs are not those that were expected")
@@ -50,7 +51,7 @@ def _to_failure(outcome: Outcome, failure: Failure, when: Fact | None) -> Answer
   """Returns the answer for a failure. `when` is the fact that says when it came, if one does."""
   lead = _shortfall(failure)
   verb, severity = "fails", Severity.BROKEN
-  if failure.setup_error:
+  if lead in (_NOT_RUN, _NOT_COMPARED):
     verb, severity = "is inconclusive", Severity.INCONCLUSIVE
   why = [with_full_stop(f"What went wrong: {failure.summary}")]
   advice = []
@@ -84,6 +85,8 @@ def _shortfall(failure: Failure) -> Shortfall:
     return _NOT_COMPILED
   if failure.status == Status.MISMATCH:
     return _OTHER_OUTPUTS
+  if failure.status not in _CAUSES:
+    return _NOT_COMPARED
   if not failure.reached_program and failure.status in (Status.ERROR, Status.UNSUPPORTED):
     return _NOT_LOADED
   label, _ = BY_STATUS[failure.status]
@@ -100,8 +103,8 @@ def _advice(outcome: Outcome, failure: Failure, lead: Shortfall) -> str:
     return "Report the crash to the runtime's makers, and try another runtime or release."
   if lead == _NOT_COMPILED:
     return "Write the op that is refused in another way, or use another backend."
-  if lead == _OTHER_OUTPUTS:
-    return "Check that the file was made from this model, with the same signature."
+  if lead in (_OTHER_OUTPUTS, _NOT_COMPARED):
+    return "Check that the file was made from this version of the model, with the same signature."
   if lead == _NOT_LOADED or failure.status == Status.UNSUPPORTED:
     oldest = (outcome.vouches_for or {}).get("oldest_release")
     needs = f" In TensorFlow Lite, that is {oldest} or later." if oldest else ""

@@ -30,8 +30,8 @@ def listed(items: Sequence[str], most: int = _MOST_NAMED) -> str:
   named = list(items[:most])
   if len(items) > most:
     named.append(f"{len(items) - most:,} more")
-  if len(named) == 1:
-    return named[0]
+  if len(named) <= 1:
+    return "".join(named)
   return f"{', '.join(named[:-1])} and {named[-1]}"
 
 
