@@ -25,6 +25,8 @@ def check_report(report):
       each.known_failure for each in report.values()
     ):
       assert not OUR_OWN_TERMS.search(text), text
+    if outcome.status == "match" and outcome.diagnosis:
+      assert not any("It would pass" in line for line in outcome.diagnosis.lines)
     if len(report) == 1:
       said = " ".join(text.split())
       named = answer.shortfalls if len(answer.shortfalls) > 1 and not report else []

@@ -23,7 +23,7 @@ from pyiree_tf_support.reports import results
 from pyiree_tf_support.reports.answer import answer_of
 from pyiree_tf_support.reports.folded_code import folded
 from pyiree_tf_support.reports.key_figures import key_figures
-from tests import screens, small_files
+from tests import harness, screens, small_files
 from tests import stock_tools as stock
 from tests.harness import module_of
 from tests.samples import troubled_runtimes, vendor_runtime
@@ -203,6 +203,20 @@ def test_each_failure_has_its_answer_then_why_then_what_to_do(validate, case):
   assert (outcome.answer.label, outcome.answer.severity) == (label, severity)
   if outcome.diagnosis and case not in ("inconclusive", "crash", "timeout", "load"):
     assert case in (outcome.diagnosis.verdict, "labels alone", "retrained")
+
+
+def test_a_compilers_fault_names_the_op_and_the_script_that_shows_it():
+  report = harness.validate(module_of(tf.exp, ROW), X[:4], "off_by_one")
+  said = " ".join(report.summary().split())
+  assert said.startswith("off_by_one fails: it is computed wrongly"), said
+  assert "Report the bug with" in said, said
+
+
+def test_several_methods_fail_as_one_file(validate):
+  np.savez("both.npz", x=X, code=X[:, :4])
+  line = "saved_two two.tflite --dataset=both.npz --method=encode --method=decode"
+  ran = validate(f"{line} --require samples=201")
+  assert "In encode and decode, it misses a requirement of yours." in ran.said
 
 
 def test_a_file_that_never_loaded_vouches_for_nothing(validate):

@@ -264,7 +264,7 @@ def test_each_signature_is_compared(tmp_path, capsys):
     return " ".join(capsys.readouterr().out.split())
 
   assert "its weights are not the reference's" in printed("stale")
-  assert "nothing confirms that it is this very model" in printed("fewer")
+  assert "nothing confirms that it is this very model. That is because " in printed("fewer")
 
 
 @pytest.mark.parametrize("limit", [{"seconds": 0}, {"memory": 1000}])
