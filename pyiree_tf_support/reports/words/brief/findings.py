@@ -11,6 +11,7 @@ from pyiree_tf_support.diagnosis.quantization import loss_facts
 from pyiree_tf_support.diagnosis.quantization.half_facts import SpoiledByRange
 from pyiree_tf_support.diagnosis.reproducers.reproducer_facts import NoReproducer, ReproducerOffer
 from pyiree_tf_support.diagnosis.result import Because, PassingTolerance, Undetermined
+from pyiree_tf_support.diagnosis.search.search_facts import WrongOutput
 from pyiree_tf_support.diagnosis.weights.pair_facts import ReferenceDiffers
 from pyiree_tf_support.diagnosis.weights.weight_facts import WeightsLost, WeightsNotConfirmed
 from pyiree_tf_support.reports.answer import with_full_stop
@@ -180,6 +181,11 @@ def _culprit(fact: model_facts.NamedCulprit, found: Findings) -> None:
   found.why.append(f"{_ROLES.get(fact.role, 'The first wrong result comes from')} {where}.")
   if fact.blamed.output:
     found.why.append(with_full_stop(f"That op gives {fact.blamed.output}"))
+
+
+@_add.register
+def _wrong_output(fact: WrongOutput, found: Findings) -> None:
+  found.why.append(with_full_stop(f"It gives {fact}"))
 
 
 @_add.register
