@@ -8,11 +8,15 @@ import os
 import keras
 import numpy as np
 import tensorflow as tf
+from absl.testing import flagsaver
 from keras import layers
 
 from pyiree_tf_support import tf_test_utils, tf_utils
+from pyiree_tf_support.support import flags
 
 SAMPLE = ("Conv2D", "Dense", "SimpleRNN")
+# The sample runs on every backend. The rest takes long, so it runs on these unless you name others.
+SWEPT_BACKENDS = ["tf_eager", "tf_xla", "iree_llvmcpu", "tflite", "tflite_reference"]
 
 VECTOR, SEQUENCE, IMAGE, VOLUME = (3, 6), (3, 6, 4), (3, 6, 5, 4), (3, 4, 6, 5, 2)
 
@@ -122,7 +126,11 @@ def build_layer(name, case):
 
 
 class LayersTest(tf_test_utils.TracedModuleTestCase):
-  pass
+  def setUp(self):
+    super().setUp()
+    layer = self._testMethodName.removeprefix("test_").split("__")[0]
+    if layer not in SAMPLE and not flags.current_settings().target_backends:
+      self.enter_context(flagsaver.flagsaver(target_backends=SWEPT_BACKENDS))
 
 
 def add_test(layer_name, case, shapes):

@@ -9,10 +9,14 @@ from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
+from absl.testing import flagsaver
 
 from pyiree_tf_support import tf_test_utils, tf_utils
+from pyiree_tf_support.support import flags
 
 SAMPLE = ("exp", "pow", "reduce_max", "top_k")
+# The sample runs on every backend. The rest takes long, so it runs on these unless you name others.
+SWEPT_BACKENDS = ["tf_eager", "tf_xla", "iree_llvmcpu", "tflite", "tflite_reference"]
 
 EDGES = 24  # `edge_values` needs this many elements to hold every value.
 WIDE, POSITIVE, WITHIN_ONE, PROBABILITY = (-3, 3), (0.25, 3), (-0.95, 0.95), (0.05, 0.95)
@@ -155,7 +159,13 @@ CASES = {
 
 
 class MathTest(tf_test_utils.TracedModuleTestCase):
-  pass
+  def setUp(self):
+    super().setUp()
+    function = self._testMethodName.removeprefix("test_").split("__")[0]
+    if function not in SAMPLE and not flags.current_settings().target_backends:
+      self.enter_context(flagsaver.flagsaver(target_backends=SWEPT_BACKENDS))
+    if function == "igamma":  # It never returns on edge values.
+      self.enter_context(flagsaver.flagsaver(run_timeout=15))
 
 
 def add_test(name, function, call, make_args, dynamic):
