@@ -30,7 +30,9 @@ def check_report(report):
     if len(report) == 1:
       said = " ".join(text.split())
       named = answer.shortfalls if len(answer.shortfalls) > 1 and not report else []
-      assert [label for label in named if label not in said] == [], text
+      for label in named:
+        reason = " ".join(answer.reason_for.get(label, answer.cause).split())
+        assert label in said or reason in said, text
   is_told_as_a_pass = re.match(r"(All \d+|Both) pass|.* passes: ", text) and not re.match(
     r"\d+ of ", text
   )

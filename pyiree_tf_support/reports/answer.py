@@ -29,6 +29,7 @@ class Answer:
     code: The converter code that the first of `advice` speaks of.
     verb, cause: The headline after the name, as in `fails` and `it does not load`.
     shortfalls: A label for each way in which it falls short of the pass rule.
+    reason_for: By such a label, the sentence of `why` that has its figures.
     warnings: In brief, each warning that bears on this file.
     notes: Those of the notes that are worth a place beside the answer.
   """
@@ -44,6 +45,7 @@ class Answer:
   shortfalls: list[str] = dataclasses.field(default_factory=list)
   warnings: list[str] = dataclasses.field(default_factory=list)
   notes: list[str] = dataclasses.field(default_factory=list)
+  reason_for: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 # The label of a failure that one of these verdicts explains.

@@ -22,7 +22,7 @@ LINES_OF_A_FAILURE = 24  # The height of a terminal as it opens.
 # Below a table of passes, at least these are left for the warnings and the last line.
 _LINES_BELOW_A_TABLE = 3
 # Below a table, each cause gets this many, so that two causes and the table fill about two screens.
-_LINES_OF_A_CAUSE = 16
+_LINES_OF_A_CAUSE = 20
 # In columns. A longer name would push its verb onto the next line.
 _LONGEST_FILE = 82
 # In columns. Two such names, of the source and of the data set, still fit on one line.
@@ -33,6 +33,8 @@ _LONGEST_PLACE = 60
 _HEADLINE_LINES = 2
 # So many files that share a cause each get a reason of their own.
 _MOST_ALIKE = 3
+# More reasons than this are not read in ten seconds. The shortfalls that are left are only named.
+_MOST_REASONS = 4
 
 
 class Validated(Protocol):
@@ -70,6 +72,8 @@ class Summary:
   def __post_init__(self) -> None:
     self._outcomes = list(self.report.outcomes.values())
     self._code: list[Passage] = []
+    # For each line that names a file's shortfalls, the reason that says more of each of them.
+    self._reasons_by_label: dict[Passage, dict[str, Passage | None]] = {}
 
   def text(self) -> str:
     most_lines = LINES_OF_A_PASS if self.report else LINES_OF_A_FAILURE
@@ -82,12 +86,24 @@ class Summary:
       body = self._of_none()
     warnings = self._warnings()
     passages = [*self._troubles(), *body, *warnings, *self._remarks_on_a_pass(), *self._notes()]
-    shown = screen.fitted(passages, most_lines - self.lines_elsewhere - 1)
+    shown = self._fitted(passages, most_lines - self.lines_elsewhere - 1)
     if not self.is_followed:
       unsaid = len([each for each in warnings if each not in shown])
       has_code = any(each not in shown for each in self._code)
       shown.append(Passage([self._last_line(unsaid, has_code)], Need.ALWAYS, Style.DIM))
     return screen.as_text(shown, self.colour)
+
+  def _fitted(self, passages: Sequence[Passage], most_lines: int) -> list[Passage]:
+    """Returns what fits. A shortfall is named apart only if its reason is not among that."""
+    chosen = screen.fitted(passages, most_lines)
+    shown = []
+    for passage in chosen:
+      reasons = self._reasons_by_label.get(passage)
+      if reasons is None:
+        shown.append(passage)
+      elif unsaid := [label for label, reason in reasons.items() if reason not in chosen]:
+        shown.append(_also(unsaid))
+    return shown
 
   def _troubles(self) -> list[Passage]:
     """Returns what fails the validation and is in no file's answer. It must come before a pass."""
@@ -120,7 +136,10 @@ class Summary:
     if not self.report or len(self._outcomes) != 1:
       return []
     answer = answer_of(self._outcomes[0])
-    return [Passage(prose(each, "  "), Need.SECOND) for each in answer.why[:1] + answer.advice[:1]]
+    # A failure that is allowed must say so, or it would seem to belie the exit code.
+    need = Need.SECOND if self._outcomes[0].known_failure is None else Need.ALWAYS
+    why = [Passage(prose(each, "  "), need) for each in answer.why[:1]]
+    return why + [Passage(prose(each, "  "), Need.SECOND) for each in answer.advice[:1]]
 
   def _of_several(self) -> list[Passage]:
     table = outcome_table.lines(self._outcomes, self.report.reference_kind, self.colour)
@@ -131,7 +150,7 @@ class Summary:
       if answer.verb != "passes":
         by_cause.setdefault((answer.verb, answer.cause), []).append(outcome)
     for alike in by_cause.values():
-      shown = screen.fitted(self._of_one_cause(alike), _LINES_OF_A_CAUSE)
+      shown = self._fitted(self._of_one_cause(alike), _LINES_OF_A_CAUSE)
       text = screen.as_text(shown, self.colour)
       self._code = [each for each in self._code if each not in shown]
       found.append(Passage(["", *text.split("\n")], Need.ALWAYS))
@@ -175,19 +194,23 @@ class Summary:
     self, answer: Answer, why: Sequence[str], to_do: str, gap: Sequence[str] = ("",)
   ) -> list[Passage]:
     """Returns the reasons and the advice. Each shortfall is named, with or without a reason."""
-    found = []
+    why_heading = Passage([*gap, "Why:"], Need.LAST, Style.BOLD)
+    why = why[:_MOST_REASONS]
+    found = _list(why, why_heading)
     if len(answer.shortfalls) > 1:
-      named = prose(f"Why ({', '.join(answer.shortfalls)}):")
-      why_heading = Passage([*gap, *named], Need.ALWAYS, Style.BOLD)
-      found.append(why_heading)
-    else:
-      why_heading = Passage([*gap, "Why:"], Need.LAST, Style.BOLD)
-    needs = [Need.FIRST, Need.SECOND, Need.SECOND]
-    found += _list(why, needs, why_heading)
+      by_sentence: dict[str | None, Passage] = dict(zip(why, found, strict=True))
+      # The headline says as much as a label with no figures would.
+      labels = [
+        each for each in answer.shortfalls if each != answer.label or each in answer.reason_for
+      ]
+      found.append(dataclasses.replace(_also(labels), under=why_heading))
+      self._reasons_by_label[found[-1]] = {
+        label: by_sentence.get(answer.reason_for.get(label)) for label in labels
+      }
     heading = Passage([*gap, *prose(f"{to_do}:")], Need.LAST, Style.BOLD)
-    advice = _list(answer.advice, [Need.FIRST, Need.SECOND], heading)
+    advice = _list(answer.advice, heading)
     if answer.code and advice:
-      need = Need.ALWAYS if self.is_followed else Need.FIRST
+      need = Need.ALWAYS if self.is_followed else Need.THIRD
       # It is not indented, so that it can be pasted into a script.
       lines = folded(terminal.harmless(answer.code, keep="\n"), COLUMNS)
       self._code.append(Passage(lines, need, under=advice[0]))
@@ -247,7 +270,7 @@ class Summary:
         ids_by_warning.setdefault(warning, []).append(outcome.backend_id)
     if not self._outcomes:
       ids_by_warning = {warning: [] for warning in self.report.warnings}
-    need = Need.FIRST if self.report else Need.THIRD
+    need = Need.FIRST if self.report else Need.SECOND
     return [
       Passage(prose(f"{self._lead_in('Warning', ids)}: {warning}"), need, Style.YELLOW)
       for warning, ids in ids_by_warning.items()
@@ -303,10 +326,14 @@ def _headline(outcome: Outcome) -> Passage:
   return Passage(lines, Need.ALWAYS, STYLES.get(answer.severity))
 
 
-def _list(sentences: Sequence[str], needs: Sequence[Need], heading: Passage) -> list[Passage]:
-  """Returns the items of a list. Those past the ones that have a need come last of all."""
+def _list(sentences: Sequence[str], heading: Passage) -> list[Passage]:
+  """Returns the items of a list, of which the first is needed most."""
   found = []
   for place, sentence in enumerate(sentences):
-    need = needs[place] if place < len(needs) else Need.THIRD
+    need = Need.SECOND if place else Need.FIRST
     found.append(Passage(prose(sentence, "  - ", "    "), need, under=heading))
   return found
+
+
+def _also(labels: Sequence[str]) -> Passage:
+  return Passage(prose(f"Also: {', '.join(labels)}.", "  - ", "    "), Need.ALWAYS)

@@ -19,10 +19,12 @@ import tensorflow as tf
 from pyiree_tf_support import file_test_utils, module_utils
 from pyiree_tf_support.backends.compiling.abilities import Remedy
 from pyiree_tf_support.backends.litert import remedies
+from pyiree_tf_support.diagnosis import validation_facts
 from pyiree_tf_support.reports import results
 from pyiree_tf_support.reports.answer import answer_of
 from pyiree_tf_support.reports.folded_code import folded
 from pyiree_tf_support.reports.key_figures import key_figures
+from pyiree_tf_support.reports.words.brief.evidence import evidence_for
 from tests import harness, screens, small_files
 from tests import stock_tools as stock
 from tests.harness import module_of
@@ -37,6 +39,16 @@ def many_outputs(factor):
   return module_of(lambda x: {f"{LONG}{n}": x @ (WEIGHTS * (n + factor)) for n in range(12)}, ROW)()
 
 
+def spiky():
+  """A model that loses much to quantisation, since a large term shares a range with a small one."""
+
+  def call(x):
+    large = 110 * tf.tanh(x - 0.5)
+    return {"lossy": (tf.sigmoid(8 * x - 4) + large) - large, "sound": tf.tanh(x)}
+
+  return module_of(call, ROW)()
+
+
 @pytest.fixture(scope="module")
 def made(small, tmp_path_factory):
   folder = tmp_path_factory.mktemp("made")
@@ -47,6 +59,7 @@ def made(small, tmp_path_factory):
   stock.tflite(module_of(lambda x: tf.atan2(x, x + 1), ROW)(), folder / "angles.tflite")
   stock.tflite(many_outputs(1), folder / "many.tflite")
   stock.tflite(many_outputs(9), folder / "many_stale.tflite")
+  stock.tflite(stock.saved(spiky(), folder / "saved_spiky"), folder / "spiky.tflite", X, "int8")
   np.save(folder / "x.npy", X)
   np.save(folder / "small.npy", X * 1e-5)
   np.save(folder / "y.npy", LABELS)
@@ -124,6 +137,7 @@ FAILURES = {
     f"float.tflite {DATA} --runtime=it_halves",
     ("wrong results", "broken"),
     "float.tflite@it_halves fails: it is computed wrongly",
+    "If the runtime is your own, check",
     "use another runtime",
   ),
   "overflow": (
@@ -180,7 +194,7 @@ FAILURES = {
     ("missed requirement", "fail"),
     "blind.tflite fails: it misses a requirement of yours.",
     "Against the labels, on 200 samples",
-    "Why (missed requirement, lost class):",
+    "The accuracy of 'output' is 72.0%, and must be at least 90",
     "has lost class 2 (right in 0 of 56 samples)",
   ),
   "retrained": (
@@ -235,7 +249,7 @@ def test_long_names_and_many_outputs_still_fit(validate):
   options = f"--dataset={data} --artifacts_dir=out"
   ran = validate(f"{reference} {stale} {options} --require max_error=0.001")
   assert "many_stale.tflite fails: its weights" in ran.said
-  assert "Why (wrong weights, missed requirement, too much loss, lost channel):" in ran.said
+  assert "The max_error of" in ran.said and "Also: too much loss, lost channel." in ran.said
   assert validate(f"{reference} many.tflite {options}").code == 0
 
 
@@ -309,10 +323,24 @@ def test_a_test_case_fails_with_the_answer_and_then_the_details(validate):
   assert message.startswith("stale.tflite fails: its weights") and message.endswith(str(report))
 
 
-def test_the_limit_that_is_offered_lets_the_file_pass(validate):
-  line = f"nudged.tflite {DATA} --expected=scores.npy"
-  offered = re.findall(r"--require \S+=\S+", validate(line).out)
-  assert offered and validate(f"{line} {offered[0]}").code == 0
+def test_the_limit_that_is_offered_lets_the_file_pass_and_lifts_no_other(validate):
+  line = f"saved_spiky spiky.tflite {DATA}"
+  ran = validate(line)
+  (offered,) = re.findall(r"Add (--require .*) if this loss", ran.out)
+  assert re.fullmatch(r"--require lossy\.snr_db=\d+", offered) and "It loses most in" in ran.said
+  assert validate(f"{line} {offered}").code == 0
+
+
+@pytest.mark.parametrize("stale", ["nudged.tflite", "stale.tflite"])
+def test_no_limit_is_offered_that_would_let_a_stale_file_pass(validate, stale):
+  ran = validate(f"{stale} {DATA} --expected=scores.npy")
+  assert ran.code == 1 and not re.search(r"--require \S+=", ran.said), ran.out
+
+
+def test_a_tasks_limit_is_named_with_its_metric_and_its_side():
+  missed = validation_facts.MissedLimit("logits", "kl", 0.5, 0.1, is_upper=True)
+  said = evidence_for(validation_facts.BelowMetricFloors((missed,), may_be_replaced=True), "source")
+  assert said == "the kl of 'logits' is 0.5, and must be at most 0.1"
 
 
 def test_too_few_labels_of_a_regression_are_not_called_classes(validate, cli):

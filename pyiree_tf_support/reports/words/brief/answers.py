@@ -69,7 +69,8 @@ def _answer(outcome: Outcome, report: Report) -> Answer:
   from pyiree_tf_support.reports.words.brief import failures, rejections
 
   if ruling:
-    return rejections.answer_to(ruling, outcome.diagnosis.facts if outcome.diagnosis else (), other)
+    diagnosed = outcome.diagnosis.facts if outcome.diagnosis else ()
+    return rejections.answer_to(ruling, diagnosed, outcome.metrics, other)
   return failures.answer_to(outcome)
 
 
@@ -102,7 +103,9 @@ def _pass(outcome: Outcome, ruling: facts.Ruling, why: facts.Acceptance, other: 
   from pyiree_tf_support.reports.words.brief.findings import findings_of
 
   found = findings_of(outcome.diagnosis.facts)
-  return dataclasses.replace(answer, why=found.why, advice=found.advice, code=found.code)
+  # A pass has room for one reason.
+  costliest_first = sorted(found.why, key=lambda reason: reason != found.shares)
+  return dataclasses.replace(answer, why=costliest_first, advice=found.advice, code=found.code)
 
 
 def _why_it_passes(fact: facts.Acceptance, other: str) -> str:

@@ -43,7 +43,7 @@ def in_brief(fact: Fact) -> str:
 
 @in_brief.register
 def _badly_calibrated(fact: facts.PassedBadlyCalibrated) -> str:
-  return "It is badly calibrated, so it loses more than it need."
+  return "It is badly calibrated, and would lose less if calibrated on samples like these."
 
 
 @in_brief.register

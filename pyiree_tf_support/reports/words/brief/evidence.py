@@ -3,6 +3,7 @@
 A kind that is not registered here has plain words already, in the files of `words/`.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -22,15 +23,14 @@ from pyiree_tf_support.values.classes import LostClass
 
 # Each missed requirement takes about a line, and the headline's cause must stay in sight.
 _MOST_REQUIREMENTS = 3
-# No limit is offered to accept an error of over half the signal, or answers that mostly differ.
-_RUINED_DB = 6.0
-_RUINED_SHARE = 0.5  # Of the answers, that still agree.
 
 
 @functools.singledispatch
 def evidence_for(objection: facts.Objection, other: str) -> str:
   """Returns a clause with an objection's figures. `other` is the word for the reference."""
-  return sentence(objection)
+  fields = vars(objection)
+  named = {key: quoted(fields[key]) for key in ("input", "output") if key in fields}
+  return sentence(dataclasses.replace(objection, **named))  # type: ignore[arg-type]
 
 
 @functools.singledispatch
@@ -54,28 +54,18 @@ def _missed(missed: facts.MissedLimit, other: str) -> str:
     )
   if missed.metric == "top1_agreement":
     return f"{output} picks the {other}'s class {value} of the time, and {limit} is needed"
-  return f"{value} of the values of {output} equal the {other}'s, and {limit} must"
+  if missed.metric == "agreement":
+    return f"{value} of the values of {output} equal the {other}'s, and {limit} must"
+  return _missed_as_stated(missed)
 
 
-def _is_ruined(missed: facts.MissedLimit) -> bool:
-  least = _RUINED_DB if missed.metric == "snr_db" else _RUINED_SHARE
-  return math.isnan(missed.value) or missed.value < least
-
-
-def _accepting(missed: facts.MissedLimit) -> str:
-  """Returns the option that would accept a missed limit. It is never a sentence's last word."""
-  if _is_ruined(missed):
-    return "a limit of your own with --require"
-  if missed.metric == "snr_db":
-    return f"--require snr_db={math.floor(missed.value)}"
-  return f"--require {missed.metric}={math.floor(100 * missed.value) / 100:g}"
+def _missed_as_stated(missed: facts.MissedLimit) -> str:
+  return f"the {objections.missed_limit(missed._replace(output=quoted(missed.output)))}"
 
 
 @evidence_for.register
 def _unmet(fact: facts.UnmetRequirements, other: str) -> str:
-  named = [
-    objections.missed_limit(each._replace(output=quoted(each.output))) for each in fact.missed
-  ]
+  named = [_missed_as_stated(each) for each in fact.missed]
   more = len(named) - _MOST_REQUIREMENTS
   return "; ".join(named[:_MOST_REQUIREMENTS]) + (f"; and {more:,} more" if more > 0 else "")
 
@@ -114,20 +104,13 @@ def _below_centred(fact: facts.BelowCentredFloor, other: str) -> str:
 def _accuracy_dropped(fact: facts.AccuracyDropped, other: str) -> str:
   return (
     f"the accuracy of {quoted(fact.output)} falls from {fact.reference_accuracy:.1%} to "
-    f"{fact.accuracy:.1%}, which is more than chance"
+    f"{fact.accuracy:.1%}, by more than chance"
   )
 
 
 @way_out_of.register
-def _own_limit(fact: facts.BelowAFloor) -> str:
-  if not fact.may_be_replaced:
-    return "Convert it again: no --require lifts these limits while its weights are not confirmed."
-  option = "a limit of your own with --require"
-  if isinstance(fact, facts.BelowMetricFloors):
-    if any(_is_ruined(each) for each in fact.missed):
-      return "Check that the samples are scaled as in training, and the file is of this model."
-    option = _accepting(fact.missed[-1])
-  return f"If this loss is acceptable, add {option} to say so."
+def _own_limit(fact: facts.BelowAFloor) -> None:
+  """`limits.py` has one piece of advice for all of these together."""
 
 
 @evidence_for.register
@@ -137,10 +120,7 @@ def _beyond_float32(fact: facts.BelowFloat32Floor | facts.LossOnOtherPixels, oth
 
 @way_out_of.register
 def _may_be_stale(fact: facts.BelowFloat32Floor) -> str:
-  return (
-    "The file may be stale, so convert it again. If the loss is meant, as with bfloat16, add "
-    f"{_accepting(fact.missed)} to say so."
-  )
+  return "The file may be stale: convert it again, and put its source before it to compare weights."
 
 
 @evidence_for.register
@@ -161,10 +141,7 @@ def _drifts(fact: facts.DriftsApart, other: str) -> str:
 
 @way_out_of.register
 def _rounding_or_stale(fact: facts.FewSamplesFarOff | facts.DriftsApart) -> str:
-  return (
-    "Rounding can do that, and so can a stale weight. If the file is up to date, add "
-    f"{_accepting(fact.missed)} to accept it."
-  )
+  return "Rounding can do that, and so can a stale weight. To tell which, put its source before it."
 
 
 @evidence_for.register
@@ -200,7 +177,10 @@ def _rounding_apart(fact: runtime_facts.MayBeRoundingApart, other: str) -> str:
 
 @way_out_of.register
 def _needs_requirement(fact: facts.NeedsRequirement) -> str:
-  return f"Say what is good enough: add --require {fact.metric}={fact.limit:g} or the like."
+  return (
+    f"Make sure that the file is up to date. Only then, set a limit on {fact.metric} with "
+    "--require."
+  )
 
 
 @way_out_of.register
@@ -227,9 +207,13 @@ def _worse_than_before(fact: reference_facts.WorseThanBefore, other: str) -> str
 def _metric_fell(fact: task_facts.TaskMetricFell, other: str) -> str:
   before, after = formatted(fact.metric, fact.before), formatted(fact.metric, fact.after)
   return (
-    f"{fact.metric} of {quoted(fact.output)} goes from {before} to {after}, which is more than "
-    "chance"
+    f"the {fact.metric} of {quoted(fact.output)} goes from {before} to {after}, by more than chance"
   )
+
+
+@evidence_for.register
+def _metric_not_required(fact: task_facts.TaskMetricNotRequired, other: str) -> str:
+  return f"the {sentence(dataclasses.replace(fact, output=quoted(fact.output)))}"
 
 
 @evidence_for.register
@@ -244,7 +228,7 @@ def _boxes_out_of_place(fact: boxes.BoxesOutOfPlace, other: str) -> str:
 def _recall_dropped(fact: embeddings.RecallDropped, other: str) -> str:
   return (
     f"the recall@1 of {quoted(fact.output)} falls from {fact.reference_recall:.1%} to "
-    f"{fact.recall:.1%}, which is more than chance"
+    f"{fact.recall:.1%}, by more than chance"
   )
 
 
@@ -260,7 +244,7 @@ def _masks_far_off(fact: masks.MasksFarOff, other: str) -> str:
 def _masks_or_text(fact: masks.MasksOrTextWorse, other: str) -> str:
   return (
     f"the {fact.metric} of {quoted(fact.output)} goes from {fact.reference:.4g} to "
-    f"{fact.value:.4g}, which is more than chance"
+    f"{fact.value:.4g}, by more than chance"
   )
 
 
@@ -288,7 +272,7 @@ def _columns_far_off(fact: regression_facts.ColumnsBelowFloor, other: str) -> st
 def _column_error_grew(fact: regression_facts.ColumnErrorGrew, other: str) -> str:
   return (
     f"the RMSE of {_column(fact.output, fact.column)} rises from {fact.reference_rmse:.3g} to "
-    f"{fact.rmse:.3g}, which is more than chance"
+    f"{fact.rmse:.3g}, by more than chance"
   )
 
 

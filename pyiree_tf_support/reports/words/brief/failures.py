@@ -58,12 +58,12 @@ def _to_failure(outcome: Outcome, failure: Failure, when: Fact | None) -> Answer
   if isinstance(when, facts.FailedWithDelegate):
     lead = Shortfall(lead.label, f"with the delegate, {lead.cause}")
     advice.append("Run it without the delegate. The figures here are of such a run.")
-  elif isinstance(when, facts.FailedOnSamples) and lead not in _OF_ANY_SAMPLE:
+  elif isinstance(when, facts.FailedOnSamples) and _depends_on_the_sample(failure, lead):
     first, last = (names.short(name) for name in when.samples)
     where = f"sample {first}" if first == last else f"the batch of samples {first} to {last}"
     why.append(f"That was on {where}.")
   found = findings_of(outcome.diagnosis.facts if outcome.diagnosis else ())
-  advice = [*advice, *found.advice] or [_advice(outcome, failure, lead)]
+  advice = [*advice, *found.advice] or [_advice(failure, lead)]
   if log := failure.log and names.pasteable(failure.log):
     advice.append(f"Read {log} for all that was printed.")
   return Answer(
@@ -76,6 +76,10 @@ def _to_failure(outcome: Outcome, failure: Failure, when: Fact | None) -> Answer
     cause=lead.cause,
     shortfalls=[lead.label],
   )
+
+
+def _depends_on_the_sample(failure: Failure, lead: Shortfall) -> bool:
+  return failure.reached_program and lead not in _OF_ANY_SAMPLE
 
 
 def _shortfall(failure: Failure) -> Shortfall:
@@ -93,7 +97,7 @@ def _shortfall(failure: Failure) -> Shortfall:
   return Shortfall(label, _CAUSES[failure.status])
 
 
-def _advice(outcome: Outcome, failure: Failure, lead: Shortfall) -> str:
+def _advice(failure: Failure, lead: Shortfall) -> str:
   if failure.setup_error:
     return "Mend the setup, and run it again."
   if failure.status == Status.TIMEOUT:
@@ -106,9 +110,7 @@ def _advice(outcome: Outcome, failure: Failure, lead: Shortfall) -> str:
   if lead in (_OTHER_OUTPUTS, _NOT_COMPARED):
     return "Check that the file was made from this version of the model, with the same signature."
   if lead == _NOT_LOADED or failure.status == Status.UNSUPPORTED:
-    oldest = (outcome.vouches_for or {}).get("oldest_release")
-    needs = f" In TensorFlow Lite, that is {oldest} or later." if oldest else ""
-    return f"Use a runtime that has all it needs, or convert it again for this one.{needs}"
+    return "Use a runtime that has all it needs, or convert it again for this one."
   return "Check that the samples are of the kind that the file takes."
 
 

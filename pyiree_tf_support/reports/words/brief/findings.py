@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Iterable
 
+from pyiree_tf_support.diagnosis import runtime_facts
 from pyiree_tf_support.diagnosis.files.differences import FilePlace, ModelDiffers
 from pyiree_tf_support.diagnosis.inquiries import file_facts, model_facts, refusal_facts
 from pyiree_tf_support.diagnosis.overflow_facts import SampleOverflows
@@ -46,11 +47,12 @@ _ROLES = {
 
 @dataclasses.dataclass
 class Findings:
-  """The sentences so far, as an `Answer` has them."""
+  """The sentences so far, as an `Answer` has them. `shares` is the reason that names costly ops."""
 
   why: list[str] = dataclasses.field(default_factory=list)
   advice: list[str] = dataclasses.field(default_factory=list)
   code: str | None = None
+  shares: str | None = None
 
 
 def findings_of(statements: Iterable[Statement]) -> Findings:
@@ -110,7 +112,7 @@ def _differs(fact: ModelDiffers | ReferenceDiffers, found: Findings) -> None:
   if fact.all_layers:
     found.why.append(f"All {fact.all_layers} layers differ, as they do after more training.")
   elif fact.other_layers:
-    others = names.listed([names.short(layer) for layer in fact.other_layers])
+    others = names.listed([names.short(layer) for layer in fact.other_layers], most=2)
     found.why.append(f"It also differs in {others}.")
   if isinstance(fact, ReferenceDiffers):
     found.advice.append(
@@ -153,6 +155,26 @@ def _op(op: examined.PlacedOp) -> str:
 @_add.register
 def _kernel_fault(fact: examined.KernelFault, found: Findings) -> None:
   found.why.append(f"The runtime computes {_op(fact.op)} wrongly. {sentence(fact.evidence)}")
+
+
+@_add.register
+def _wrong_kernel(fact: runtime_facts.WrongKernelOfRuntime, found: Findings) -> None:
+  how = "has another shape" if fact.steps is None else f"is off by {fact.steps:.1f} steps"
+  op = f"{fact.op_type} {names.quoted(fact.op_name)}"
+  found.why.append(f"The first wrong op is {op}, whose result {how}.")
+
+
+@_add.register
+def _departs_from_cpu(fact: runtime_facts.DepartsFromCpu, found: Findings) -> None:
+  found.why.append(
+    f"{names.quoted(fact.output)} is {fact.error:.3g} off the same file's on cpu, and rounding "
+    f"explains at most {fact.limit:.3g}."
+  )
+
+
+@_add.register
+def _departs_from_twin(fact: examined.RuntimeDepartsFromTwin, found: Findings) -> None:
+  found.why.append(sentence(dataclasses.replace(fact, output=names.quoted(fact.output))))
 
 
 @_add.register
@@ -233,11 +255,12 @@ def _bad_calibration(fact: loss_facts.BadCalibration, found: Findings) -> None:
     subject = f"the result of {names.place(misfit.place)}"
     if misfit.input_name is not None:
       subject = names.quoted(misfit.input_name)
-    found.why.append(file_loss.misfit_words(misfit, subject))
+    ranges = file_loss.misfit_words(misfit, subject)
     if isinstance(misfit.likely_cause, loss_facts.InheritedRange):
+      found.why.append(ranges)
       found.advice.append(sentence(misfit.likely_cause))
       return
-    found.why.append(sentence(misfit.likely_cause))
+    found.why.append(f"{ranges} {sentence(misfit.likely_cause)}")
   elif fact.is_spread:
     found.why.append("Many of its ranges are somewhat off for these samples.")
   advice = "Convert it again, with samples like these as the representative_dataset."
@@ -255,19 +278,19 @@ def _quantized_ids(fact: loss_facts.QuantizedIds, found: Findings) -> None:
 @_add.register
 def _ordinary_loss(fact: loss_facts.OrdinaryLoss, found: Findings) -> None:
   ranges = ", and calibrating again would gain little" if fact.were_ranges_checked else ""
-  found.why.append(f"No bug was found: every op is right for its precision{ranges}.")
+  found.why.append(f"No bug was found: every op is right{ranges}.")
 
 
 @_add.register
 def _sources_of_loss(fact: loss_facts.SourcesOfLoss, found: Findings) -> None:
   parts = [
-    f"{op.share:.0%} from {'the input of ' if op.is_at_input else ''}{names.place(op.place)}"
+    f"{'the input of ' if op.is_at_input else ''}{names.place(op.place)} ({op.share:.0%})"
     for op in fact.ops[:_COSTLY_OPS]
   ]
+  found.shares = "The loss is spread over many ops."
   if parts:
-    found.why.append(f"The loss comes {names.listed(parts)}.")
-  else:
-    found.why.append("The loss is spread over many ops.")
+    found.shares = f"It loses most in {names.listed(parts)}."
+  found.why.append(found.shares)
 
 
 @_add.register
@@ -286,7 +309,7 @@ def _conversion_advice(fact: loss_facts.ConversionAdvice, found: Findings) -> No
 @_add.register
 def _advised_file(fact: loss_facts.AdvisedFile, found: Findings) -> None:
   if path := names.pasteable(fact.path):
-    found.advice.append(f"Or validate {path} which was converted that way.")
+    found.advice.append(f"The trial's file is ready to validate: {path}")
 
 
 @_add.register

@@ -2,17 +2,30 @@
 
 from collections.abc import Sequence
 
-from pyiree_tf_support.diagnosis import reference_facts, task_facts
+from pyiree_tf_support.diagnosis import reference_facts, runtime_facts, task_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
+from pyiree_tf_support.diagnosis.inquiries.file_facts import WrongOnUsersRuntime
+from pyiree_tf_support.diagnosis.quantization.examination_facts import RuntimeDepartsFromTwin
 from pyiree_tf_support.diagnosis.result import Verdict
 from pyiree_tf_support.reports.answer import Answer, Severity, headline, verb_for, with_full_stop
-from pyiree_tf_support.reports.words.brief import names, shortfalls
+from pyiree_tf_support.reports.words.brief import limits, names, shortfalls
 from pyiree_tf_support.reports.words.brief.evidence import evidence_for, way_out_of
 from pyiree_tf_support.reports.words.brief.findings import findings_of
 from pyiree_tf_support.support.errors import Status
 from pyiree_tf_support.support.facts import Statement
 
 _ANOTHER_WAY = "Until that is mended, use another runtime, or change the model to avoid it."
+_CHECK_THE_RUNTIME = (
+  "If the runtime is your own, check how it passes the inputs and outputs: their order, layout and "
+  "scale. If not, report this to its makers, and use another runtime."
+)
+# These find a runtime wrong, and cannot tell its kernels from the code that feeds them.
+_OF_A_RUNTIME = (
+  runtime_facts.DepartsFromCpu,
+  runtime_facts.WrongKernelOfRuntime,
+  RuntimeDepartsFromTwin,
+  WrongOnUsersRuntime,
+)
 # With one of these as the cause, a diagnosis has nothing to add.
 _NEED_NO_DIAGNOSIS = (
   facts.ExaminationUnfinished,
@@ -22,29 +35,33 @@ _NEED_NO_DIAGNOSIS = (
 )
 
 
-def answer_to(ruling: facts.Ruling, diagnosed: Sequence[Statement], other: str) -> Answer:
-  """Returns the answer, given the facts of the diagnosis and the word for the reference."""
+def answer_to(
+  ruling: facts.Ruling, diagnosed: Sequence[Statement], figures: limits.Figures, other: str
+) -> Answer:
+  """Returns the answer, given the diagnosis, the metrics and the word for the reference."""
   rejection = ruling.why
   assert isinstance(rejection, facts.Rejection)
   causes = _weightiest_first(rejection.causes)
-  objections = [*causes, *_weightiest_first([_unwrapped(each) for each in rejection.consequences])]
+  objections = [*causes, *_weightiest_first(_losses_among(rejection.consequences))]
   lead = shortfalls.leading(causes, rejection.verdict, other)
   is_broken = any(isinstance(each, facts.WrongModel) for each in causes)
   found = findings_of(() if isinstance(causes[0], _NEED_NO_DIAGNOSIS) else diagnosed)
-  reasons = _reasons(objections, other)
+  by_label = _reasons(objections, other)
+  reasons = list(by_label.values())
+  worst = _worst_sample(ruling)
   if is_broken or lead == shortfalls.BADLY_CALIBRATED:  # The rest follows from what was found.
-    why = [*found.why[:2], *reasons, *found.why[2:]]
+    why = [*found.why[:2], *reasons[:1], *found.why[2:], *worst, *reasons[1:]]
   else:
-    why = [*reasons, *found.why]
+    why = [*reasons[:2], *found.why, *worst, *reasons[2:]]
   advice = list(found.advice)
   if lead != shortfalls.BADLY_CALIBRATED or not advice:  # Calibrating well would mend them all.
-    advice += _ways_out(causes)
+    advice += _ways_out(rejection, diagnosed, figures)
   verb = verb_for(ruling.status)
   return Answer(
     label=lead.label,
     severity=_severity(ruling.status, is_broken),
     headline=headline(ruling.target, verb, lead.cause),
-    why=list(dict.fromkeys([*why, *_worst_sample(ruling)])),
+    why=list(dict.fromkeys(why)),
     advice=list(dict.fromkeys(advice)),
     code=found.code,
     verb=verb,
@@ -52,27 +69,31 @@ def answer_to(ruling: facts.Ruling, diagnosed: Sequence[Statement], other: str) 
     shortfalls=list(
       dict.fromkeys(shortfalls.shortfall_of(each, other).label for each in objections)
     ),
+    reason_for=by_label,
   )
 
 
 def _weightiest_first(objections: Sequence[facts.Objection]) -> list[facts.Objection]:
   """Puts the doubts last, and before those what says little beside the other objections."""
-  of_the_whole = (facts.BelowMetricFloors, facts.BelowFloat32Floor)
-  is_all_far_off = any(isinstance(each, of_the_whole) for each in objections)
-
-  def says_little(objection: facts.Objection) -> bool:
-    if isinstance(objection, facts.OutputLostChannels):
-      return is_all_far_off and objection.lost.cause not in ("drowned", "offset")
-    return isinstance(objection, facts.NeedsRequirement) and len(objections) > 1
-
-  return sorted(objections, key=lambda each: (each.is_doubt, says_little(each)))
+  return sorted(objections, key=lambda each: (each.is_doubt, _says_little(each, objections)))
 
 
-def _unwrapped(consequence: facts.Objection) -> facts.Objection:
-  """Returns the loss itself. Real samples would not help a wrong model."""
-  if isinstance(consequence, facts.LossOnGeneratedInputs):
-    return consequence.loss
-  return consequence
+def _says_little(objection: facts.Objection, beside: Sequence[facts.Objection]) -> bool:
+  if isinstance(objection, facts.OutputLostChannels):
+    of_the_whole = (facts.BelowMetricFloors, facts.BelowFloat32Floor)
+    is_all_far_off = any(isinstance(each, of_the_whole) for each in beside)
+    return is_all_far_off and objection.lost.cause not in ("drowned", "offset")
+  has_company = any(each is not objection and not each.is_doubt for each in beside)
+  return isinstance(objection, facts.NeedsRequirement) and has_company
+
+
+def _losses_among(consequences: Sequence[facts.Objection]) -> list[facts.Objection]:
+  """Returns the losses themselves. Real samples would not help a wrong model."""
+  return [
+    each.loss if isinstance(each, facts.LossOnGeneratedInputs) else each
+    for each in consequences
+    if not isinstance(each, facts.NeedsRealSamples)
+  ]
 
 
 def _severity(status: Status, is_broken: bool) -> Severity:
@@ -96,26 +117,33 @@ def _share_of_the_limit(objection: facts.Objection) -> float:
   return 0.0
 
 
-def _reasons(objections: Sequence[facts.Objection], other: str) -> list[str]:
-  """Returns a sentence for each kind of objection, which begins with its label."""
-  reasons = []
+def _reasons(objections: Sequence[facts.Objection], other: str) -> dict[str, str]:
+  """Returns the figures behind each shortfall, by its label."""
+  reasons: dict[str, str] = {}
   for first, *rest in _by_kind(objections):
     if isinstance(first, facts.WrongModel):  # The headline says all of it.
       continue
-    label = shortfalls.shortfall_of(first, other).label
-    reason = names.as_sentence(f"{label}: {evidence_for(first, other)}")
+    if isinstance(first, facts.OutputLostChannels) and _says_little(first, objections):
+      continue
+    reason = names.as_sentence(evidence_for(first, other))
     if rest:
       reason += f" There {'is' if len(rest) == 1 else 'are'} {len(rest):,} more like it."
-    reasons.append(reason)
+    reasons.setdefault(shortfalls.shortfall_of(first, other).label, reason)
   return reasons
 
 
-def _ways_out(causes: Sequence[facts.Objection]) -> list[str]:
-  ways = [way_out_of(group[0]) for group in _by_kind(causes)]
+def _ways_out(
+  rejection: facts.Rejection, diagnosed: Sequence[Statement], figures: limits.Figures
+) -> list[str]:
+  causes = _weightiest_first(rejection.causes)
+  weighty = [each for each in causes if not _says_little(each, causes)]
+  ways = [way_out_of(group[0]) for group in _by_kind(weighty)]
+  ways.append(limits.advice_on(rejection, figures))
   if any(isinstance(each, facts.UnmetRequirements) for each in causes):
     ways.append("Mend the file, or change the limit if it asks for more than you need.")
   if any(isinstance(each, facts.WrongModel) and each.verdict == Verdict.FAULT for each in causes):
-    ways.append(_ANOTHER_WAY)
+    may_be_own = any(isinstance(each, _OF_A_RUNTIME) for each in diagnosed)
+    ways.append(_CHECK_THE_RUNTIME if may_be_own else _ANOTHER_WAY)
   return [with_full_stop(way) for way in ways if way]
 
 
