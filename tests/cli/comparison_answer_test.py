@@ -100,3 +100,16 @@ def test_what_proves_nothing_is_no_pass_and_blames_no_backend():
 def test_only_the_answer_has_colour_and_a_name_cannot_bring_its_own():
   report = report_of(Outcome("a\x1b[2J", Status.MATCH), warnings=["Weak."])
   assert text_of(report, colour=True) == "\x1b[1;33mNet passes on a\\x1b[2J.\x1b[0m\nWarning: Weak."
+
+
+def test_the_times_of_many_calls_take_one_line():
+  def timings(seconds, calls):
+    return [{"index": index, "median": seconds} for index in range(calls)]
+
+  report = report_of(
+    Outcome("tflite", Status.MATCH, timings=timings(0.001, 20)),
+    Outcome("xla", Status.MATCH, timings=timings(0.001, 5)),
+  )
+  report.reference.timings = timings(0.002, 20)
+  _, times = lines_within(text_of(report), 2)
+  assert times.startswith("Time for 20 calls: tf 40.000 ms, tflite 20.000 ms, xla 5.000 ms for 5.")

@@ -10,9 +10,9 @@ from pyiree_tf_support.diagnosis.inquiries.refusal_facts import (
 )
 from pyiree_tf_support.diagnosis.reproducers.reproducer_facts import ReproducerOffer
 from pyiree_tf_support.diagnosis.result import PassingTolerance, Verdict
-from pyiree_tf_support.reports import answer, short_text, text
+from pyiree_tf_support.reports import answer, metrics_table, short_text, text
 from pyiree_tf_support.reports.outcome import Outcome
-from pyiree_tf_support.reports.report import Report, format_timings, has_timings
+from pyiree_tf_support.reports.report import Report
 from pyiree_tf_support.reports.short_text import wrapped
 from pyiree_tf_support.reports.words.sentences import lines_of, sentence
 from pyiree_tf_support.support import terminal
@@ -94,8 +94,6 @@ def text_of(report: Report, notes: Sequence[str], colour: bool, names_artifacts:
     kept_free = len(short_text.remarks(remarks, _REMARK_LINES))
     lines += _failure(report, room=_FAILURE_LINES - len(lines) - kept_free - len(ending))
     lines += [*short_text.remarks(remarks, _FAILURE_LINES - len(lines) - len(ending)), *ending]
-  if has_timings(report):  # They were asked for, so no limit holds for them.
-    lines += ["", format_timings(report)]
   return "\n".join([terminal.styled(lines[0], style, colour), *lines[1:]])
 
 
@@ -149,8 +147,24 @@ def _warnings(report: Report) -> list[str]:
   return found
 
 
+def _times(report: Report) -> list[str]:
+  """Returns a sentence with the sum of each backend's median times, if any were taken."""
+  timed = [each for each in (report.reference, *report.values()) if each.timings]
+  if not timed:
+    return []
+  calls = max(len(each.timings) for each in timed)
+  sums = []
+  for outcome in timed:
+    name = _reference_name(report) if outcome is report.reference else outcome.backend_id
+    total = metrics_table.milliseconds(sum(timing["median"] for timing in outcome.timings))
+    of_fewer = f" for {len(outcome.timings)}" if len(outcome.timings) < calls else ""
+    sums.append(f"{name} {total}{of_fewer}")
+  return [f"Time for {count(calls, 'call')}: {', '.join(sums)}. --verbose has each call."]
+
+
 def _remarks(report: Report, notes: Sequence[str]) -> list[str]:
   found = [f"Warning: {warning}" for warning in _warnings(report)]
+  found += _times(report)
   found += [f"Note: {note}" for note in (*notes, *report.notes)]
   for outcome in report.values():
     if outcome:  # The notes on a failure go with its explanation.

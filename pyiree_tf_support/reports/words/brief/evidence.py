@@ -29,7 +29,7 @@ _MOST_REQUIREMENTS = 3
 def evidence_for(objection: facts.Objection, other: str) -> str:
   """Returns a clause with an objection's figures. `other` is the word for the reference."""
   fields = vars(objection)
-  named = {key: quoted(fields[key]) for key in ("input", "output") if key in fields}
+  named = {key: quoted(fields[key]) for key in ("input", "output") if fields.get(key)}
   return sentence(dataclasses.replace(objection, **named))  # type: ignore[arg-type]
 
 

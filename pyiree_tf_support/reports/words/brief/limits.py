@@ -59,13 +59,17 @@ def advice_on(rejection: facts.Rejection, figures: Figures) -> str | None:
       "Nothing explains this loss, so check that the file is up to date before you allow it with "
       "--require."
     )
-  wanted = [each.requirement(names_its_output=len(figures) > 1) for each in missed]
-  options = " ".join(f"--require {shlex.quote(each)}" for each in wanted)
   would_pass = len(floors) == len(rejection.causes) and all(by_floor)
-  fits = terminal.width(options) <= _LONGEST_OPTIONS and terminal.harmless(options) == options
-  if would_pass and fits:
+  if would_pass and (options := _options(missed, names_outputs=len(figures) > 1)):
     return f"Add {options} if this loss is acceptable."
   return "If this loss is acceptable, set limits of your own with --require."
+
+
+def _options(missed: list[_Figure], names_outputs: bool) -> str | None:
+  """Returns the options that allow these figures, or None if they could not be pasted."""
+  options = " ".join(f"--require {shlex.quote(each.requirement(names_outputs))}" for each in missed)
+  fits = terminal.width(options) <= _LONGEST_OPTIONS and terminal.harmless(options) == options
+  return options if fits else None
 
 
 def _figures_of(floor: facts.BelowAFloor, figures: Figures) -> list[_Figure]:
