@@ -29,6 +29,9 @@ _Marker = dict[str, Any]
 
 _MARKER_FILE = ".owner"
 _THEIR_FILES = ".not_ours"  # Lists what a caller's own folder held before we wrote to it.
+# Artifacts hold samples and weights, and every user of a machine can look into its temporary folder.
+_PRIVATE = 0o700
+_OF_ANOTHER_USER: _Marker = {"owner": "another user", "host": None, "pid": None}
 _OUR_NAMES = re.compile(
   r"tfmodule\.saved_model|(tf_input|iree_input|reproducer__.*)\.mlir(bc)?"
   r"|(im|ex)port\.log|tflite|methods"
@@ -97,15 +100,26 @@ def root(settings: Settings) -> Path:
     settings.artifacts_dir
     or os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR")
     or os.environ.get("TEST_TMPDIR")
-    or os.path.join(tempfile.gettempdir(), "iree", "modules")
+    or _default_root()
   )
   return Path(chosen).expanduser().absolute()
+
+
+def _default_root() -> Path:
+  return Path(tempfile.gettempdir(), "iree", "modules")
+
+
+def _create(folder: Path) -> None:
+  """Creates a folder if need be. Below the default root, it is closed to other users."""
+  folder.mkdir(parents=True, exist_ok=True)
+  if folder.is_relative_to(_default_root()):
+    folder.chmod(_PRIVATE)
 
 
 def unclaimed(folder: Path) -> str:
   """Creates and returns a folder for a test's own files."""
   if not folder.exists():
-    folder.mkdir(parents=True, exist_ok=True)
+    _create(folder)
     (folder / _MARKER_FILE).touch()  # It is ours, and free for the module of that name.
   return str(folder)
 
@@ -157,7 +171,7 @@ def claim(
     parent.mkdir(parents=True, exist_ok=True)
     with folders.locked(parent):
       folder = _choose(parent, text.file_name(name), marker, holder, is_kept)
-      folder.mkdir(exist_ok=True)
+      _create(folder)
       (folder / _MARKER_FILE).write_text(json.dumps(marker))
   except OSError as error:
     raise OSError(
@@ -195,6 +209,8 @@ def _marker(folder: Path) -> _Marker | None:
     return marker if {"owner", "host", "pid"} <= set(marker) else {}
   except (FileNotFoundError, NotADirectoryError):
     return None
+  except PermissionError:
+    return _OF_ANOTHER_USER if os.path.lexists(folder) else None
   except (ValueError, TypeError):
     return {}
 

@@ -74,8 +74,15 @@ class ModelFile:
       "frozen": "Freeze the graph again, or give its SavedModel.",
       "python": f"See line {lines[-1]}." if lines else "Name a tf.Module that needs no arguments.",
     }
-    cause = summarize_exception(error).rstrip(".")
+    cause = summarize_exception(_first_cause(error) if self.kind == "keras" else error).rstrip(".")
     return UsageError(f"Cannot load {self}: {cause}. {fix[self.kind]}")
+
+
+def _first_cause(error: BaseException) -> BaseException:
+  """Returns the error that Keras has wrapped, once for each model that a layer is nested in."""
+  while error.__context__ and str(error).endswith(f": {error.__context__}"):
+    error = error.__context__
+  return error
 
 
 def load_model(

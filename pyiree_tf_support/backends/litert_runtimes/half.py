@@ -56,8 +56,10 @@ class LiteRtInHalfPrecision(StorableRuntime):
 def with_each_range() -> list[tflite.LiteRtCpu]:
   """Returns the built-in float32 kernels as they are, and then held to float16's range."""
   plain = tflite.on_cpu(delegates=False)
-  overflowing = f"{__package__}.overflowing_worker:OverflowingRuntime"
-  return [plain, dataclasses.replace(plain, worker_class=overflowing)]
+  return [
+    dataclasses.replace(plain, worker_class=f"{__package__}.overflowing_worker:{name}")
+    for name in ("SeededRuntime", "OverflowingRuntime")
+  ]
 
 
 def on_half_precision() -> LiteRtInHalfPrecision:

@@ -2,7 +2,8 @@
 
 It runs a copy of a file in which every float that float16 cannot hold becomes an infinity: in each
 input, constant and result, and also inside loops. Nothing is rounded. So its answers are those of
-the file itself, bit for bit, unless an overflow reaches them.
+the file itself, bit for bit, unless an overflow reaches them. It is held to `SeededRuntime`, which
+draws the same random numbers.
 """
 
 import copy
@@ -21,6 +22,15 @@ from pyiree_tf_support.backends.litert.runtime import LiteRtRuntime
 
 # So many copies are kept, since a file is loaded again for each reset of its state.
 _KEPT_COPIES = 4
+_RANDOM_OPS = ("RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
+
+
+class SeededRuntime(LiteRtRuntime):
+  """LiteRT's interpreter, on a copy of the file if that has random ops, which then have seeds."""
+
+  def __init__(self, path: str, **options: Any) -> None:
+    self._copy = _seeded_copy(path, os.stat(path).st_mtime_ns)
+    super().__init__(self._copy.name if self._copy else path, **options)
 
 
 class OverflowingRuntime(LiteRtRuntime):
@@ -43,9 +53,27 @@ def _overflowed(array: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(_KEPT_COPIES)
+def _seeded_copy(path: str, modified: int) -> IO[bytes] | None:
+  file = Flatbuffer(path)
+  return _written(file) if _seed_random_ops(file) else None
+
+
+def _seed_random_ops(file: Flatbuffer) -> bool:
+  """Gives each random op a seed of its own, and returns whether there was any."""
+  operators = [each for graph in file.model.subgraphs for each in graph.operators or ()]
+  random_ops = [each for each in operators if file.type_of(each) in _RANDOM_OPS]
+  for number, operator in enumerate(random_ops, 1):  # 0 asks for another seed in each run.
+    operator.builtinOptionsType = schema.BuiltinOptions.RandomOptions
+    operator.builtinOptions = schema.RandomOptionsT()
+    operator.builtinOptions.seed = number
+  return bool(random_ops)
+
+
+@functools.lru_cache(_KEPT_COPIES)
 def _overflowing_copy(path: str, modified: int) -> IO[bytes]:
   """Returns a temporary file. `modified` only tells a new file from one that had its path."""
   file = Flatbuffer(path)
+  _seed_random_ops(file)
   for graph in file.model.subgraphs:
     _overflow_constants(file, graph)
     operators = []
@@ -54,6 +82,10 @@ def _overflowing_copy(path: str, modified: int) -> IO[bytes]:
       if op_graph.role_of(file.type_of(operator)) not in ("moves", "converts"):
         operators += _ops_after(file.model, graph, operator)
     graph.operators = operators
+  return _written(file)
+
+
+def _written(file: Flatbuffer) -> IO[bytes]:
   written = tempfile.NamedTemporaryFile(suffix=".tflite")  # noqa: SIM115
   written.write(flatbuffer.packed(file.model))
   written.flush()
