@@ -26,6 +26,9 @@ class FileMetadata:
   sample_rate: int | None = None
   flaws: Sequence[str] = ()
 
+  def describes(self, function: str) -> bool:
+    return not self.functions or function in self.functions
+
 
 def first_with_names(files: Sequence[FileMetadata]) -> FileMetadata | None:
   return next((each for each in files if each.class_names), None)

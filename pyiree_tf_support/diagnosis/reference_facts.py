@@ -32,6 +32,26 @@ class FloatFilesDiffer(Doubt):
   least_db: float
 
 
+class OtherFloatFunction(Objection):
+  """Both sides are float32, and the file's own ops give an output that is another model's."""
+
+  output: str
+  snr_db: float
+  floor_db: float
+
+
+class ClassesInOtherOrder(Doubt):
+  """A file's metadata has the reference's class names, and gives this one to another output."""
+
+  name: str
+  number: int
+  reference_number: int
+
+
+class PixelsScaledOtherwise(Doubt):
+  """Two files take floats, and their metadata tell an app to make other floats of a pixel."""
+
+
 # With labels alone.
 
 

@@ -29,7 +29,7 @@ _Marker = dict[str, Any]
 
 _MARKER_FILE = ".owner"
 _THEIR_FILES = ".not_ours"  # Lists what a caller's own folder held before we wrote to it.
-# Artifacts hold samples and weights, and every user of a machine can look into its temporary folder.
+# Artifacts hold samples and weights, and the temporary folder is open to every user.
 _PRIVATE = 0o700
 _OF_ANOTHER_USER: _Marker = {"owner": "another user", "host": None, "pid": None}
 _OUR_NAMES = re.compile(

@@ -62,8 +62,14 @@ def _fatal_call(recording: Recording) -> int | None:
   return recording.fatal_call
 
 
-def judge_target(reference: Recording, target: Recording, findings: Sequence[Finding]) -> Outcome:
-  """Returns a target's outcome. Calls are judged in order, and the first that differs decides."""
+def judge_target(
+  reference: Recording, target: Recording, findings: Sequence[Finding], may_quote: bool = True
+) -> Outcome:
+  """Returns a target's outcome. Calls are judged in order, and the first that differs decides.
+
+  Args:
+    may_quote: False in a validation, where an answer may be much like the user's sample.
+  """
   backend_id = target.trace.backend_id
   first = findings[0] if findings else None
   if first and first.kind == FindingKind.OUTPUTS:
@@ -75,6 +81,8 @@ def judge_target(reference: Recording, target: Recording, findings: Sequence[Fin
   reference_outcome = judge_reference(reference)
   if not reference_outcome:
     response = _response_to(target.trace, reference_outcome.call)
+    if isinstance(response, facts.TargetReturned) and not may_quote:
+      response = facts.TargetAnswered()
     return Outcome(backend_id, Status.INCONCLUSIVE, summary=sentence(response))
   # The reference rejected a call, which the trace function caught, and the target did not.
   if first and first.kind == FindingKind.REFERENCE_FAILED:

@@ -65,7 +65,8 @@ class ReportBuilder(ReportStore):
     reference, runner = self.reference, target.runner
     with timeline.span(f"compare {runner.id}", "compare"):
       differences = list(compare.findings(reference.trace, target.trace))
-    outcome = judge.judge_target(reference, target, differences)
+    may_quote = not self._test.is_validation
+    outcome = judge.judge_target(reference, target, differences, may_quote)
     calls = call_results.of_trace(reference.trace, target.trace, differences)
     wrong_calls = [call.index for call in calls if call.status != Status.MATCH]
     self._complete_and_save(outcome, target, wrong_calls)

@@ -71,6 +71,10 @@ class TargetReturned(Fact):
   outputs: tuple[np.ndarray, ...]
 
 
+class TargetAnswered(Fact):
+  """The same, where the outputs are not to be shown."""
+
+
 class LaterCallAccepted(Fact):
   """After the traces had parted, the target took a call that the reference rejects."""
 

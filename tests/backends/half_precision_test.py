@@ -224,3 +224,23 @@ def test_a_trace_that_matches_only_thanks_to_float32_fails(function):
   report = compare(source, lambda m: [m.f(X), m.f(500 * X)], "fp16", diagnose=True)
   assert (report["fp16"].status, report["fp16"].diagnosis.verdict) == ("mismatch", "overflow")
   assert "in call 2, a value beyond 65504 spoils what f returns" in str(report)
+
+
+def test_random_numbers_are_not_taken_for_an_overflow(tmp_path):
+  def dithered(x):
+    return rms_normalized((x + 0.01 * tf.random.normal(tf.shape(x))) @ WEIGHTS)
+
+  path = file_of(dithered, tmp_path)
+  samples = np.tile(X, (4, 1))
+  assert against_cpu(path, samples).status == "match"
+  samples[7] *= 500
+  assert against_cpu(path, samples).diagnosis.verdict == "overflow"
+
+
+def test_an_overflow_quotes_no_value_of_a_sample(tmp_path):
+  samples = X.copy()
+  samples[3, 2] = 123456
+  diagnosis = against_cpu(file_of(lambda x: x @ WEIGHTS / 100, tmp_path), samples).diagnosis
+  assert diagnosis.verdict == "overflow"
+  assert "It is given too large a value" in diagnosis.lines[1]
+  assert "123456" not in "".join(diagnosis.lines)

@@ -320,3 +320,13 @@ def test_hdf5_under_the_suffix_keras_is_loaded_and_checked(marker):
   with pytest.raises(ValueError, match="needs marker.same"):
     load("m.keras")
   assert not marker.exists()
+
+
+def test_the_cause_is_named_where_a_nested_model_has_a_custom_loss(cli):
+  def own_loss(right, given):
+    return keras.ops.mean(right - given)
+
+  inner = keras.Sequential([keras.Input([3]), keras.layers.Dense(2)])
+  inner.compile("sgd", own_loss)
+  save(keras, "nested.keras", inner)
+  cli("check", "nested.keras", ON_TF).refused("Could not locate function 'own_loss'")

@@ -185,6 +185,28 @@ def test_the_reference_is_followed_where_two_files_differ(described, photos):
   assert has(report.warnings, "b.tflite says --pixel_range 0,255 --mean 0 --std 50")
 
 
+@pytest.mark.parametrize(
+  ("change", "options", "doubt"),
+  [
+    (
+      {"names": "red\nblue\ngreen"},
+      {},
+      "makes 'blue' class 1, and the reference's makes it class 2",
+    ),
+    ({"names": "rot\ngruen\nblau"}, {}, None),
+    ({"mean": (0,)}, {}, "normalises pixels otherwise"),
+    ({"mean": (0,)}, {"pixel_range": (0, 255)}, None),
+  ],
+)
+def test_a_file_whose_metadata_contradicts_the_references_does_not_pass(
+  described, photos, change, options, doubt
+):
+  other = described("b.tflite", **change)
+  (outcome,) = file_test_utils.validate(other, photos, reference=described(), **options).values()
+  assert outcome.status == ("inconclusive" if doubt else "match")
+  assert (doubt or "") in outcome.summary
+
+
 def test_a_function_never_gets_bytes_both_scaled_and_unchanged(source, described, tmp_path):
   converter = tf.lite.TFLiteConverter.from_keras_model(keras.models.load_model(source))
   converter.optimizations = [tf.lite.Optimize.DEFAULT]

@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+from pyiree_tf_support import file_test_utils
 from pyiree_tf_support.backends.core.opened_file import Constant, FileStep
 from pyiree_tf_support.backends.litert.opened import OpenedTflite
 from pyiree_tf_support.cli import main
@@ -20,6 +21,7 @@ from pyiree_tf_support.diagnosis.weights.stored_weights import StoredWeights
 from tests import stock_tools as stock
 from tests.diagnosis import other_quantizers
 from tests.diagnosis.file_pairs import budget, compared, functions_of
+from tests.harness import flags_set
 
 RANDOM = np.random.default_rng(0)
 X = np.float32(RANDOM.normal(size=(20, 32)))
@@ -158,6 +160,23 @@ def test_another_graph_is_never_confirmed(convert, was, now, phrase):
   assert phrase in said(compared(reference, target)) and "source" not in said(
     compared(reference, target)
   )
+
+
+def test_no_requirement_passes_a_float_file_with_another_activation(convert):
+  def status(was, now):
+    reference, target = (convert(lambda x, f=f: f(x @ W) @ U) for f in (was, now))
+    samples = np.float32(np.random.default_rng(0).standard_normal((64, len(W))))
+    options = {"reference": reference, "require": {"snr_db": 10}}
+    with flags_set(diagnose=True):
+      (outcome,) = file_test_utils.validate(target, samples, **options).values()
+    return outcome.status, "float32 needs 50 dB whatever is required" in outcome.summary
+
+  hard_sigmoids = (
+    lambda x: tf.clip_by_value(0.2 * x + 0.5, 0, 1),
+    lambda x: tf.nn.relu6(x + 3) / 6,
+  )
+  assert status(*hard_sigmoids) == ("mismatch", True)
+  assert status(tf.nn.gelu, lambda x: tf.nn.gelu(x, approximate=True)) == ("match", False)
 
 
 def test_what_a_converter_folds_for_a_fixed_batch_is_confirmed(convert):
@@ -325,6 +344,7 @@ import pathlib, sys
 sys.modules["tensorflow"] = None
 from pyiree_tf_support.diagnosis.weights import file_pairing, pair_reader
 from tests.diagnosis.file_pairs import compared
+from tests.harness import flags_set
 path = pathlib.Path({str(mlp_file)!r})
 assert compared(path, path).weights == "confirmed"
 """

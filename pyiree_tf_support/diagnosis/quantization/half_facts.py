@@ -1,6 +1,8 @@
 """What the examination of a file finds on a runtime that computes in half precision."""
 
+import dataclasses
 import enum
+from typing import Self
 
 from pyiree_tf_support.diagnosis.quantization.examination_facts import PlacedOp
 from pyiree_tf_support.support.facts import Fact
@@ -21,6 +23,7 @@ class OutOfRange(Fact):
   Attributes:
     op: Its index.
     value: What it is in float32. `INSIDE` an op it is a bound, and in a loop it is None.
+      It is None too for an `INPUT` that is not to be shown.
   """
 
   op: int
@@ -59,3 +62,8 @@ class SpoiledByRange(Fact):
   op: PlacedOp
   what: OutOfRange
   is_simulated: bool
+
+  def without_input_values(self) -> Self:
+    if self.what.holder != Holder.INPUT or not self.what.is_too_large:
+      return self
+    return dataclasses.replace(self, what=dataclasses.replace(self.what, value=None))

@@ -41,13 +41,32 @@ def it_is_this_model(grounds: Grounds) -> Iterator[Objection]:
   elif diagnosis and diagnosis.unfinished:
     yield facts.ExaminationUnfinished(diagnosis.reason)
   elif grounds.weights_are_in_doubt and grounds.verdict != Verdict.ROUNDING:
-    for name, output in grounds.outputs.items():
-      differs = output.inexact or output.hidden_error
-      if differs and not grounds.requirements_on(name):
-        yield _needs_a_requirement(grounds, name)
-        return
+    yield from _may_be_taken_on_its_figures(grounds)
   elif not grounds.has_source and grounds.verdict in (None, Verdict.UNDETERMINED):
     yield from _lost_precision_may_explain_it(grounds)
+
+
+def _may_be_taken_on_its_figures(grounds: Grounds) -> Iterator[Objection]:
+  """Objects to the first output that differs, unless a requirement can vouch for it."""
+  for name, output in grounds.outputs.items():
+    if not (output.inexact or output.hidden_error):
+      continue
+    snr_db = grounds.metrics[name].get("snr_db", _ROUNDING_SNR_DB)
+    if snr_db < FLOAT32_SNR_FLOOR_DB and _is_another_float_function(grounds, name):
+      yield reference_facts.OtherFloatFunction(name, snr_db, floor_db=FLOAT32_SNR_FLOOR_DB)
+      return
+    if not grounds.requirements_on(name):
+      yield _needs_a_requirement(grounds, name)
+      return
+
+
+def _is_another_float_function(grounds: Grounds, name: str) -> bool:
+  """Whether the file's own ops miss an output, with no quantiser that could have changed them."""
+  if not grounds.is_all_float32 or grounds.is_left_to_its_task(name):
+    return False
+  if losses.has_whole_numbers_that_agree(grounds.outputs[name]):
+    return False
+  return bool(_reasons(grounds, TwinIsNotReference))
 
 
 def _lost_precision_may_explain_it(grounds: Grounds) -> Iterator[Objection]:

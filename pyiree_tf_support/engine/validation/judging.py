@@ -156,6 +156,7 @@ class Judge:
     compared = None
     weights = None
     examiner = self._reference.examiner
+    of_the_run += examiner.doubts_about(score.target.id) if examiner else ()
     if (
       examiner and examiner.compares_weights_of(score.target.id) and score.basis == Basis.SAME_MODEL
     ):

@@ -1,12 +1,14 @@
 """Which of the files' own metadata a validation goes by, and where it is contradicted."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pyiree_tf_support.datasets import file_metadata, metadata_facts
 from pyiree_tf_support.datasets.dataset import Dataset
 from pyiree_tf_support.datasets.file_metadata import FileMetadata
 from pyiree_tf_support.datasets.pixel_scaling import ASK_FOR_RANGE, UNCHANGED, PixelScaling
+from pyiree_tf_support.diagnosis import reference_facts
+from pyiree_tf_support.diagnosis.validation_facts import Doubt
 from pyiree_tf_support.engine.validation.notes import NoteList
 from pyiree_tf_support.support.errors import UsageError
 
@@ -29,7 +31,7 @@ class MetadataUse:
   def __init__(
     self, files: Sequence[FileMetadata], method: str, notes: NoteList, may_scale: bool
   ) -> None:
-    self.files = [each for each in files if not each.functions or method in each.functions]
+    self.files = [each for each in files if each.describes(method)]
     self._notes = notes
     self._was_used = False
     self._scalings = [(each.file, each.scaling) for each in self.files if each.scaling]
@@ -107,3 +109,20 @@ class MetadataUse:
             file, first_file=first_file, scaling=scaling, first_scaling=first
           )
         )
+
+
+def contradictions(
+  reference: FileMetadata, target: FileMetadata, *, of_names: bool, of_scaling: bool
+) -> Iterator[Doubt]:
+  """Yields each way in which an app that follows the metadata would treat one model as two.
+
+  Names that are only spelt otherwise, or translated, are none. Nothing says which file is right.
+  """
+  if of_names and sorted(target.class_names) == sorted(reference.class_names):
+    for number, name in enumerate(target.class_names):
+      if name != reference.class_names[number]:
+        yield reference_facts.ClassesInOtherOrder(name, number, reference.class_names.index(name))
+        break
+  own, theirs = target.scaling, reference.scaling
+  if of_scaling and own and theirs and not own.is_like(theirs):
+    yield reference_facts.PixelsScaledOtherwise()

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
 from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.diagnosis.validation_facts import Doubt
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.integer_samples import InputScale
 from pyiree_tf_support.engine.validation.specs import Interface, MethodSpecs
@@ -68,6 +69,9 @@ class ReferenceExaminer(Protocol):
 
   def compare_weights(self, target_id: str) -> Diagnosis | None:
     """Compares a target's weights with the reference's. Returns None if they cannot be read."""
+
+  def doubts_about(self, target_id: str) -> Sequence[Doubt]:
+    """Returns why a target may not stand in for the reference, whatever its answers are."""
 
   def notes_on(self, report: Report, judged_ids: Sequence[str]) -> Sequence[Statement]:
     """Returns what else to tell, once the rule has decided on the targets with these ids."""

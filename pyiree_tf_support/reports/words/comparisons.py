@@ -66,6 +66,11 @@ def _target_returned(fact: facts.TargetReturned) -> Iterator[str]:
 
 
 @words_for.register
+def _target_answered(_: facts.TargetAnswered) -> Iterator[str]:
+  yield "returned an answer"
+
+
+@words_for.register
 def _later_call_accepted(fact: facts.LaterCallAccepted) -> Iterator[str]:
   yield "it accepts a call that the reference rejects"
 

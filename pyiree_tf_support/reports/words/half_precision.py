@@ -48,6 +48,8 @@ def remedies(what: OutOfRange) -> str:
 
 
 def value_words(what: OutOfRange) -> str:
+  if what.value is None and what.holder == Holder.INPUT:
+    return "It is given too large a value, and float16 holds no more than 65504."
   if what.value is None:
     return "It gives NaN or an infinity, so a value inside it seems to pass float16's 65504."
   if what.is_too_large:

@@ -30,6 +30,48 @@ def _advice_on_float_files(_: facts.FloatFilesDiffer) -> str:
 
 
 @words_for.register
+def _other_float_function(fact: facts.OtherFloatFunction) -> Iterator[str]:
+  yield (
+    f"nothing is quantised, yet the file's own ops give {fact.output} only {fact.snr_db:.1f} dB, "
+    f"and float32 needs {fact.floor_db:g} dB whatever is required"
+  )
+
+
+@advice_on.register
+def _advice_on_other_function(_: facts.OtherFloatFunction) -> str:
+  return (
+    "Look for an op that differs, such as an activation. If that is meant, give --retrained and "
+    "labels"
+  )
+
+
+@words_for.register
+def _classes_in_other_order(fact: facts.ClassesInOtherOrder) -> Iterator[str]:
+  yield (
+    f"its metadata makes {fact.name!r:.60} class {fact.number}, and the reference's makes it class "
+    f"{fact.reference_number}, so an app would show other names for the same scores"
+  )
+
+
+@words_for.register
+def _pixels_scaled_otherwise(_: facts.PixelsScaledOtherwise) -> Iterator[str]:
+  yield (
+    "its metadata normalises pixels otherwise than the reference's, so an app would give it other "
+    "inputs than it was tested on"
+  )
+
+
+@advice_on.register
+def _advice_on_class_names(_: facts.ClassesInOtherOrder) -> str:
+  return "Mend the list of labels in the file that has it wrong"
+
+
+@advice_on.register
+def _advice_on_scalings(_: facts.PixelsScaledOtherwise) -> str:
+  return "Mend the metadata that is wrong. If your app does not read it, give its --pixel_range"
+
+
+@words_for.register
 def _accuracy_not_required(fact: facts.AccuracyNotRequired) -> Iterator[str]:
   yield (
     f"{fact.output} is right on {fact.accuracy:.1%} of the samples, and no requirement says what "

@@ -9,6 +9,7 @@ import numpy as np
 
 from pyiree_tf_support.diagnosis import loop_facts
 from pyiree_tf_support.diagnosis.result import Diagnosis
+from pyiree_tf_support.diagnosis.validation_facts import Doubt
 from pyiree_tf_support.engine.validation.calls import Call, LoopStep, Outputs, StepSide
 from pyiree_tf_support.engine.validation.loops import growth, looped_sides
 from pyiree_tf_support.engine.validation.loops.looped_sides import LoopReference, LoopTarget
@@ -182,6 +183,9 @@ class StepExaminer:
 
   def compare_weights(self, target_id: str) -> Diagnosis | None:
     return self._inner.compare_weights(target_id)
+
+  def doubts_about(self, target_id: str) -> Sequence[Doubt]:
+    return self._inner.doubts_about(target_id)
 
   def notes_on(self, report: Report, judged_ids: Sequence[str]) -> list[Statement]:
     """Adds the error by step to each outcome, and returns notes on that and on the rest."""

@@ -6,14 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.core.notes import NoteOnReference, WeightsCannotBeRead
 from pyiree_tf_support.diagnosis import reference_facts
 from pyiree_tf_support.diagnosis.files import file_worker
 from pyiree_tf_support.diagnosis.reference_facts import ReferenceKind
 from pyiree_tf_support.diagnosis.result import Diagnosis
-from pyiree_tf_support.diagnosis.validation_facts import Basis
+from pyiree_tf_support.diagnosis.validation_facts import Basis, Doubt
 from pyiree_tf_support.engine import benchmark, judge
 from pyiree_tf_support.engine.report_store import REPRODUCER, ReportStore
+from pyiree_tf_support.engine.validation import metadata_use, recorder
 from pyiree_tf_support.engine.validation.calls import Call, Outputs
 from pyiree_tf_support.engine.validation.no_source import file_diagnosis, file_ends
 from pyiree_tf_support.engine.validation.no_source.bound_file import BoundFile, FileLoopStep
@@ -83,7 +85,7 @@ class NoSourceExaminer:
     side = _TracedSide(self._reference, target.file.id, answer, target)
     actual = side.recorded(calls, target.reset)
     findings = list(compare.findings(expected.trace, actual.trace))
-    outcome = judge.judge_target(expected, actual, findings)
+    outcome = judge.judge_target(expected, actual, findings, may_quote=False)
     outcome.notes += sentences.lines_of(target.file.ready.notes)
     self._save(actual.trace, outcome, target, [finding.index for finding in findings])
     if outcome.status == Status.MISMATCH:
@@ -121,6 +123,25 @@ class NoSourceExaminer:
     assert self._reference_file
     target = self._targets[target_id]
     return file_diagnosis.compare_weights(self._reference_file, target, self._settings)
+
+  def doubts_about(self, target_id: str) -> Sequence[Doubt]:
+    """Holds a target's metadata to the reference's, where the user has not overruled that."""
+    if not self._reference_file or self._basis() != Basis.SAME_MODEL:
+      return ()
+    files = [self._reference_file, self._targets[target_id]]
+    found = abilities.metadata_of([each.file.backend for each in files])
+    described = [each for each in found if each.describes(self._reference.specs.name)]
+    if len(described) < len(files):
+      return ()
+    # A file that takes integers may state the scaling of those, and not of the floats inside it.
+    take_floats = not any(each.input_scales() for each in files)
+    has_own_scaling = "pixel_range" in recorder.options_of(self._request)
+    doubts = metadata_use.contradictions(
+      *described,
+      of_names=self._request.class_order is None,
+      of_scaling=take_floats and not has_own_scaling,
+    )
+    return list(doubts)
 
   def notes_on(self, report: Report, judged_ids: Sequence[str]) -> list[Statement]:
     """Returns the reference's notes, and one on each target with functions that were not run.

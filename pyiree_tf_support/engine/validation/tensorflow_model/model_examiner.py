@@ -8,7 +8,7 @@ from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.diagnosis.fair_draw import FairDraw
 from pyiree_tf_support.diagnosis.graph import training_mode
 from pyiree_tf_support.diagnosis.result import Diagnosis
-from pyiree_tf_support.diagnosis.validation_facts import SignaturesNotRun
+from pyiree_tf_support.diagnosis.validation_facts import Doubt, SignaturesNotRun
 from pyiree_tf_support.diagnosis.weights import check
 from pyiree_tf_support.engine.comparison import Comparison
 from pyiree_tf_support.engine.model_under_test import Runners
@@ -84,6 +84,9 @@ class ModelExaminer:
 
   def compare_weights(self, target_id: str) -> Diagnosis | None:
     return file_weights.compare_weights(self._targets[target_id], self._settings)
+
+  def doubts_about(self, target_id: str) -> Sequence[Doubt]:
+    return ()
 
   def notes_on(self, report: Report, judged_ids: Sequence[str]) -> list[Statement]:
     """Returns notes on signatures that were not run and, after a failure, on training mode."""
