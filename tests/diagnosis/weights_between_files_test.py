@@ -344,7 +344,6 @@ import pathlib, sys
 sys.modules["tensorflow"] = None
 from pyiree_tf_support.diagnosis.weights import file_pairing, pair_reader
 from tests.diagnosis.file_pairs import compared
-from tests.harness import flags_set
 path = pathlib.Path({str(mlp_file)!r})
 assert compared(path, path).weights == "confirmed"
 """

@@ -8,6 +8,8 @@ from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.quantization.examination_facts import (
   ExcusedKernel,
   OnlyKernelsChecked,
+  OpHindrance,
+  OpNotExamined,
   TwinIsNotReference,
 )
 from pyiree_tf_support.diagnosis.result import Verdict, Weights
@@ -66,7 +68,10 @@ def _is_another_float_function(grounds: Grounds, name: str) -> bool:
     return False
   if losses.has_whole_numbers_that_agree(grounds.outputs[name]):
     return False
-  return bool(_reasons(grounds, TwinIsNotReference))
+  # Where a converter has folded another constant into the weights, the ops were not tried.
+  hindrances = [each.why for each in _reasons(grounds, OpNotExamined)]
+  has_other_weights = OpHindrance.WEIGHTS_UNLIKE_THE_REFERENCES in hindrances
+  return has_other_weights or bool(_reasons(grounds, TwinIsNotReference))
 
 
 def _lost_precision_may_explain_it(grounds: Grounds) -> Iterator[Objection]:
