@@ -176,7 +176,7 @@ def test_no_requirement_passes_a_float_file_with_another_activation(convert):
     lambda x: tf.nn.relu6(x + 3) / 6,
   )
   assert status(*hard_sigmoids) == ("mismatch", True)
-  assert status(tf.nn.gelu, lambda x: tf.nn.gelu(x, approximate=True)) == ("match", False)
+  assert status(hard_sigmoids[0], lambda x: tf.nn.relu6(1.201 * x + 3) / 6) == ("match", False)
 
 
 def test_what_a_converter_folds_for_a_fixed_batch_is_confirmed(convert):
