@@ -326,6 +326,7 @@ def test_the_cause_is_named_where_a_nested_model_has_a_custom_loss(cli):
   def own_loss(right, given):
     return keras.ops.mean(right - given)
 
+  own_loss.__module__ = "__main__"  # As in a training script.
   inner = keras.Sequential([keras.Input([3]), keras.layers.Dense(2)])
   inner.compile("sgd", own_loss)
   save(keras, "nested.keras", inner)
