@@ -52,6 +52,14 @@ def test_float16_is_named_as_the_cause(compare):
     assert phrase in said(outcome)
 
 
+def test_an_op_between_layers_is_not_said_to_be_in_the_model_as_a_layer(compare):
+  inputs = keras.Input([2])
+  model = keras.Model(inputs, keras.ops.erf(layers.Dense(2)(inputs)))
+  outcome = compare(model, lambda m: m.predict(X), "tflite")
+  assert (outcome.diagnosis.op_type, outcome.diagnosis.layer) == ("Erf", None)
+  assert "Refused: Erf" in said(outcome) and "in layer" not in said(outcome)
+
+
 def test_a_recurrent_layer_needs_static_shapes_and_those_work(compare):
   model = keras.Sequential([keras.Input([5, 3]), layers.GRU(4, name="memory"), layers.Dense(2)])
 

@@ -67,9 +67,12 @@ def layer_finder(module: object) -> Callable[[Node], str | None]:
   """Returns a function that names a node's Keras layer, or gives None if it has none.
 
   The layer is the innermost one of the module whose name is a scope of the op's name. So
-  `model/head/MatMul` gives `Dense 'head'`.
+  `model/head/MatMul` gives `Dense 'head'`. A model that has layers is not one of them, so an op
+  that lies between those has none.
   """
-  layers = {layer.name: layer for layer in _layers(module, seen=set())}
+  found = _layers(module, seen=set())
+  inner = [layer for layer in found if layer is not module]
+  layers = {layer.name: layer for layer in inner or found}
 
   def layer_of(node: Node) -> str | None:
     for op in (node.op, *reversed(node.callers)):

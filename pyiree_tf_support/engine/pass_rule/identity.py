@@ -7,7 +7,13 @@ Either is None if it was not made.
 import dataclasses
 from collections.abc import Collection
 
+from pyiree_tf_support.diagnosis.files.differences import ModelDiffers, ResultDiffers, ScalarDiffers
 from pyiree_tf_support.diagnosis.result import FAILING, Because, Diagnosis, Verdict, Weights
+from pyiree_tf_support.diagnosis.weights.pair_facts import (
+  AgainstReference,
+  OptionDiffers,
+  ReferenceDiffers,
+)
 from pyiree_tf_support.engine.pass_rule.traits import TargetTraits
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.support.facts import Statement
@@ -67,13 +73,40 @@ def joined(compared: Diagnosis | None, examined: Diagnosis | None) -> Diagnosis 
 def _with_different_weights(compared: Diagnosis, examined: Diagnosis) -> Diagnosis:
   """Joins the two diagnoses where the weights differ. That leads, unless an op is faulty too."""
   if examined.verdict == compared.verdict and examined.layers and examined.op_name:
-    return examined  # It has found the same, and perhaps a second cause.
+    # It has found the same, and perhaps a second cause.
+    return _naming_the_setting(compared, examined)
   if examined.verdict != Verdict.FAULT or not examined.layers:
     return dataclasses.replace(compared, layers=examined.layers)
   causes = tuple(dict.fromkeys((*examined.causes, compared.verdict)))
   return dataclasses.replace(
     examined, facts=(*examined.facts, *_facts_without_reason(compared)), causes=causes
   )
+
+
+def _naming_the_setting(compared: Diagnosis, examined: Diagnosis) -> Diagnosis:
+  """Returns `examined`, with the setting that is the reason why its first op gives another result.
+
+  The samples show only how far off the result is. The comparison has the two values, such as two
+  slopes or epsilons, and those are what a user must change.
+  """
+  setting = _changed_setting(compared)
+  if not setting or compared.op_name != examined.op_name:
+    return examined
+  facts = []
+  for fact in examined.facts:
+    if isinstance(fact, (ModelDiffers, ReferenceDiffers)) and isinstance(fact.how, ResultDiffers):
+      fact = dataclasses.replace(fact, how=setting)
+    facts.append(fact)
+  return dataclasses.replace(examined, facts=tuple(facts))
+
+
+def _changed_setting(compared: Diagnosis) -> Statement | None:
+  """Returns the first difference, if it is in an op's option or in a single number."""
+  for fact in compared.facts:
+    if isinstance(fact, (ModelDiffers, ReferenceDiffers)):
+      how = fact.how.how if isinstance(fact.how, AgainstReference) else fact.how
+      return fact.how if isinstance(how, (ScalarDiffers, OptionDiffers)) else None
+  return None
 
 
 def _with_unconfirmed_weights(compared: Diagnosis, examined: Diagnosis) -> Diagnosis:
