@@ -135,9 +135,16 @@ class RunLog:
     except Exception as error:
       import unittest  # It is slow to import.
 
-      if page and not page.lost and not isinstance(error, unittest.SkipTest):
-        page.lost = RunLostComparison(type(error).__name__)
+      if not isinstance(error, unittest.SkipTest):
+        self.add_loss(error, settings)
       raise
+
+  def add_loss(self, error: Exception, settings: Settings) -> None:
+    """Notes that a comparison could not be made, so that an older row cannot pass for its own."""
+    page = self._page_of(settings)
+    if page and not page.lost:
+      page.began = page.began or time.time()
+      page.lost = RunLostComparison(type(error).__name__)
 
   def add(self, report: Report, settings: Settings, quietly: bool = False) -> None:
     """Takes a comparison's report. A command that prints the report itself adds it quietly."""

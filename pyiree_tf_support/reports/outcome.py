@@ -33,6 +33,7 @@ class Outcome:
     metrics: After a validation, the value of each metric by output.
     worst_samples: For each output that differs, its worst sample: `#<index>`, or a file's name.
     file_bytes: After a validation, the size of what was run.
+    file_path: After `validate`, where the file lay that it was given.
     clipped_inputs: How many input values lay outside the range of a quantised input.
     changes: For a retrained model, what has changed in each output that has labels.
     vouches_for: After a validation, the `runtime` that it ran on, that runtime's `version`, the
@@ -81,6 +82,7 @@ class Outcome:
   steps: dict[str, list[dict[str, float]]] = dataclasses.field(default_factory=dict)
   samples: dict[str, Any] | None = None
   answer: Answer | None = None
+  file_path: str | None = None
   facts: list[Fact] = dataclasses.field(default_factory=list, compare=False)
 
   @property

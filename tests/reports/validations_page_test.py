@@ -89,7 +89,8 @@ def test_each_file_has_a_row_with_its_verdict_size_and_accuracy(visit, folder, w
 
 def test_files_are_what_is_counted(visit, folder, tmp_path, capsys):
   page = visit()
-  assert "3 failed, 3 passed" in page.find("h1").text
+  assert page.find("h1").text == "Validation report: 3 failed, 3 passed"
+  assert page.texts("select option:first-child") == ["All files", "All runtimes", "Any status"]
   assert page.texts(".tally .badge") == ["✕1 broken", "▼2 not good enough", "✓3 passed"]
   capsys.readouterr()
   assert main(["report", str(folder / "out"), "-o", str(tmp_path / "all.html"), "--json"]) == 1
@@ -287,6 +288,45 @@ def test_names_and_advice_stay_text(show, folder):
   for selector in ("tr.file button", "tr.source h2", ".headline", ".code", ".culprits .name"):
     assert page.texts(selector)[0] == odd
   assert table(page, "classes")[1][0] == odd and page.texts("img") == []
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_long_names_and_code_wrap_and_a_name_mirrors_nothing(show, folder, width):
+  report = stored(folder, "gestures")
+  outcome = report[LOSSY]
+  outcome.backend_id = f"\u202e{'W' * 120}.tflite"
+  outcome.answer = dataclasses.replace(outcome.answer, headline=f"{outcome.backend_id} fails.")
+  report.outcomes = {outcome.backend_id: outcome}
+  page = show(report, width=width)
+  (name,), (cell,) = page.boxes("tr.file button"), page.boxes("tr.file th")
+  assert name["right"] <= cell["right"] and page.width <= width
+  assert page.each(".code", "node.scrollWidth <= node.clientWidth") == [True]
+  assert page.texts(".headline")[0].startswith("\\u202eW")
+
+
+def validate_against_the_float_file(folder, file, path):
+  words = [folder / SOUND[0], file, f"--dataset={folder / 'test_set.npz'}", "--labels=labels"]
+  flags = [f"--artifacts_dir={path.parent / 'out'}", f"--report={path}", "--nodiagnose"]
+  return main(["validate", *map(str, words), *flags])
+
+
+def test_files_of_one_name_from_two_runs_show_their_folders(browser, folder, tmp_path):
+  for name, file, exit_code in (("nightly", STALE, 1), ("release", SOUND[1], 0)):
+    (tmp_path / name).mkdir()
+    copied = shutil.copy(folder / file, tmp_path / name / "model.tflite")
+    assert validate_against_the_float_file(folder, copied, tmp_path / "page.html") == exit_code
+  page = Page(browser, (tmp_path / "page.html").as_uri())
+  assert [Path(name).parent.name for name in files(page)] == ["nightly", "release"]
+  assert len(page.texts("tr.source")) == 2 and "1 failed, 1 passed" in page.find("h1").text
+
+
+def test_a_file_that_is_now_damaged_does_not_leave_a_page_that_passes(browser, folder, tmp_path):
+  file, content = tmp_path / "model.tflite", (folder / SOUND[1]).read_bytes()
+  for written, exit_code in ((content, 0), (content[:900], 2), (content, 0)):
+    file.write_bytes(written)
+    assert validate_against_the_float_file(folder, file, tmp_path / "page.html") == exit_code
+    page = Page(browser, (tmp_path / "page.html").as_uri())
+    assert page.find("h1").text.endswith("1 passed, incomplete" if exit_code else "1 passed")
 
 
 def test_a_result_with_no_answer_is_shown_with_its_message(show, folder):

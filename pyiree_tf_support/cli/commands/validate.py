@@ -5,6 +5,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
+from pyiree_tf_support.backends.prebuilt.matching import FileError
 from pyiree_tf_support.cli import options
 from pyiree_tf_support.cli.console import Console
 from pyiree_tf_support.datasets import class_numbers
@@ -206,7 +207,11 @@ def run(arguments: argparse.Namespace, console: Console) -> bool:
       arguments.allow_code,
     )
     file_validation.refuse_bad_use(request)
-    validation = file_validation.FileValidation(files.started(settings), request, console)
+    try:
+      validation = file_validation.FileValidation(files.started(settings), request, console)
+    except FileError as error:  # The page may say that this file passed, before it was damaged.
+      log.add_loss(error, settings)
+      raise
     try:
       report = validation.run(settings)
     except KeyboardInterrupt as interruption:

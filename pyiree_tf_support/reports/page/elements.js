@@ -4,10 +4,15 @@
 const byId = (id) => document.getElementById(id);
 const when = (seconds) => new Date(seconds * 1000).toLocaleString();
 
+// An override of the direction in a name would mirror the rest of our sentence, so it is spelt out.
+function withoutOverride(child) {
+  return typeof child === "string" ? child.replaceAll("\u202e", "\\u202e") : child;
+}
+
 function element(tag, className, ...children) {
   const node = document.createElement(tag);
   if (className) node.className = className;
-  node.append(...children.flat().filter(Boolean));
+  node.append(...children.flat().filter(Boolean).map(withoutOverride));
   return node;
 }
 

@@ -10,6 +10,7 @@ const LEAST_DRAWN_CLIPPING = 0.0005; // The table gives less as 0.0%.
 const MOST_LISTED = 6;
 const EXACT_DB = 200; // From here on there is no error to draw, so the mark is at the top.
 const LINE_HEIGHT = 14;
+const LABEL_SLACK = 1.05; // A chart's text may be drawn a little wider than a canvas measures it.
 
 const percent = (share) => (share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
 const isWrongOp = (op) => op.finding === "fault" || op.finding === "differs";
@@ -70,7 +71,8 @@ function culpritList(culprits) {
 function fittedLabel(text, centre, width) {
   const ruler = document.createElement("canvas").getContext("2d");
   ruler.font = "600 11px system-ui, sans-serif";
-  const widthOf = (line) => ruler.measureText(line).width + 8;
+  ruler.textRendering = "geometricPrecision";
+  const widthOf = (line) => LABEL_SLACK * ruler.measureText(line).width + 8;
   const lines = [""];
   for (const piece of text.match(/[^ _/;]{1,20}[ _/;]?|./gsu)) {
     if (widthOf(lines.at(-1) + piece) > width) lines.push(piece);

@@ -133,7 +133,7 @@ function showControls(view, first, count, total) {
   byId("all").hidden = ![...FILTERS, "test"].some((key) => view[key]);
   byId("shown").textContent = count
     ? `${first + 1}–${first + count} of ${total}`
-    : `No ${hasOnlyHunts ? "bug" : "test"} fits these filters`;
+    : `No ${hasOnlyHunts ? "bug" : hasOnlyFiles ? "file" : "test"} fits these filters`;
   for (const [id, from] of [["previous", first - PAGE_SIZE], ["next", first + PAGE_SIZE]]) {
     byId(id).hidden = total <= PAGE_SIZE;
     byId(id).disabled = from < 0 || from >= total;
@@ -195,6 +195,7 @@ function showHeadline() {
     .join(", ");
   const colour = failed || unfinished.length ? "bad" : passed ? "good" : "";
   const headline = byId("headline");
+  if (hasOnlyFiles) headline.textContent = "Validation report";
   if (hasOnlyHunts) headline.textContent = "Hunt report: ";
   else headline.append(": ", element("span", colour, counts), data.hunts ? "; " : "");
   if (data.hunts) {
@@ -203,7 +204,8 @@ function showHeadline() {
   }
   document.title = headline.textContent;
   for (const { command, began, ending } of unfinished) {
-    const rest = "The tests that it did not reach are missing, or show an earlier result.";
+    const rows = hasOnlyFiles ? "files" : "tests";
+    const rest = `The ${rows} that it did not reach are missing, or show an earlier result.`;
     const run = `The run of ${when(began)} (${command}) ${ending}.`;
     byId("period").after(element("p", "bad unfinished", hasOnlyHunts ? run : `${run} ${rest}`));
   }
@@ -220,6 +222,7 @@ const data = JSON.parse(byId("data").textContent);
 const tests = [...readBugs(data.hunts), ...readTests().flatMap(splitByFile)];
 const suite = tests.filter((test) => !test.file && !test.bug);
 const hasOnlyHunts = Boolean(data.hunts) && !data.tests.length;
+const hasOnlyFiles = !data.hunts && tests.length > 0 && !suite.length;
 const backendsOf = (some) => [...new Set(some.flatMap((test) => [...test.cells.keys()]))];
 const backends = backendsOf(tests);
 const statuses = new Set(tests.flatMap((test) => [...test.cells.values()].map((c) => c.status)));
@@ -242,5 +245,7 @@ addEventListener("resize", () => {
 });
 byId("filters").hidden = hasOnlyHunts && !tests.length;
 if (data.hunts) showHunts(data.hunts, !hasOnlyHunts);
+if (hasOnlyFiles) wordFiltersForFiles();
+markNamesakes(tests.filter((test) => test.file));
 showHeadline();
 show();

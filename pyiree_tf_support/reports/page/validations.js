@@ -21,7 +21,7 @@ function fileOf(test, entry, id, cell) {
     Object.assign(file, { label: "not judged", severity: "inconclusive", headline });
   }
   const cells = new Map([[file.runtime ?? id, cell]]);
-  const said = [id, file.runtime, file.label, file.headline, file.why, file.advice, file.warnings];
+  const said = [id, file.path, file.runtime, file.label, file.headline, file.why, file.advice];
   // The entry's own warnings speak of the other files too.
   const words = wordsOf([{ ...entry, warnings: [] }], cells);
   const passed = cell.status === "skipped" ? "skipped" : "passed";
@@ -32,7 +32,7 @@ function fileOf(test, entry, id, cell) {
     entries: [entry],
     cells,
     warnings: file.warnings,
-    words: [words, ...said, entry.validation.samples].flat().join(" ").toLowerCase(),
+    words: [words, ...said, file.warnings, entry.validation.samples].flat().join(" ").toLowerCase(),
     file,
   };
 }
@@ -44,6 +44,34 @@ function splitByFile(test) {
   return test.entries.flatMap((entry) =>
     Object.entries(entry.cells).map(([id, cell]) => fileOf(test, entry, id, cell)),
   );
+}
+
+// Several runs can each have a row for a file of one name. Their folders and times tell them apart.
+function markNamesakes(files) {
+  const byName = new Map();
+  for (const { file } of files) {
+    const name = JSON.stringify([file.entry.validation.source, file.id]);
+    if (!byName.has(name)) byName.set(name, []);
+    byName.get(name).push(file);
+  }
+  for (const group of byName.values()) {
+    if (group.length === 1) continue;
+    const varies = (read) => new Set(group.map(read)).size > 1;
+    const placeOf = (file) => file.entry.key[3];
+    const [hasManyPaths, hasManySources] = [varies((file) => file.path), varies(placeOf)];
+    for (const file of group) {
+      if (hasManyPaths && file.path) file.name = file.path;
+      file.entry.run = [hasManySources && placeOf(file), when(file.entry.time)];
+    }
+  }
+}
+
+function wordFiltersForFiles() {
+  byId("search").placeholder = "File, layer, op or message";
+  byId("verdict").options[0].text = "All files";
+  byId("backend").options[0].text = "All runtimes";
+  byId("backend").ariaLabel = "Runtime";
+  byId("all").textContent = "Show all files";
 }
 
 function badge(severity, text) {
@@ -79,13 +107,13 @@ function fileRow({ file }) {
 
 function sourceRow({ file: { entry }, problems, referenceFailed }) {
   const { source, samples, test } = entry.validation;
-  const reasons = [problems[0]?.split("\n")[0], referenceFailed && "The reference failed."];
+  const reason = problems[0]?.split("\n")[0] ?? (referenceFailed && "The reference failed.");
   const heading = element(
     "th",
     "",
     element("h2", "", nameOf(source)),
-    element("span", "faint", [samples, test].filter(Boolean).join(" · ")),
-    reasons.map((reason) => reason && element("span", "reason", reason)),
+    element("span", "faint", [samples, test, ...(entry.run ?? [])].filter(Boolean).join(" · ")),
+    reason && element("span", "reason", reason),
   );
   Object.assign(heading, { colSpan: FILE_COLUMNS.length, scope: "rowgroup" });
   return element("tr", "source", heading);
@@ -98,7 +126,6 @@ function sentenceList(sentences) {
 function advicePanel({ advice, code }) {
   const [first, ...others] = advice;
   const shown = code && element("pre", "code", code);
-  if (shown) shown.tabIndex = 0; // It may scroll.
   const panel = titled(
     "What to do",
     first && element("p", "", nameOf(first)),
@@ -110,18 +137,26 @@ function advicePanel({ advice, code }) {
   return panel;
 }
 
+// The reasons quote the reference's error, if there are any.
+function referenceFailure({ entry: { reference }, why }) {
+  const failure = folded("The reference's failure", outcomeSection(reference.backend, reference));
+  failure.open = !why.length;
+  return failure;
+}
+
 function answerSection({ file, problems }) {
   const { reference } = file.entry;
+  const unsaid = problems.filter((problem) => !file.why.includes(problem));
   const why = file.why.length > 0 && titled("Why", sentenceList(file.why));
   const hasAdvice = file.advice.length > 0 || file.code;
   return element(
     "section",
     "answer",
     element("p", "headline", file.headline),
-    problems.map((problem) => element("p", "bad", problem)),
-    reference.failed && outcomeSection(reference.backend, reference),
+    unsaid.map((problem) => element("p", "bad", problem)),
     file.warnings.map((warning) => element("p", "warn", `Warning: ${warning}`)),
     element("div", "columns", why, hasAdvice && advicePanel(file)),
+    reference.failed && referenceFailure(file),
     file.notes.map((note) => element("p", "faint note", note)),
   );
 }
@@ -202,7 +237,9 @@ function showValidations(files, opensItself, toggled) {
   const groups = [];
   let last;
   for (const test of files) {
-    const heading = JSON.stringify([test.name, test.file.entry.validation, test.problems]);
+    const { entry } = test.file;
+    const run = entry.run && entry.time;
+    const heading = JSON.stringify([test.name, entry.validation, test.problems, run]);
     if (heading !== last) groups.push(element("tbody", "", sourceRow(test)));
     last = heading;
     const rows = openable(fileRow(test), test, opensItself, toggled, () => fileDetails(test));

@@ -38,6 +38,7 @@ def of_outcome(outcome: Outcome, report: Report, short: Shortener) -> dict[str, 
   warnings = answer.warnings if outcome.answer else report.warnings
   return {
     "name": outcome.file,
+    "path": short(outcome.file_path or ""),
     "runtime": outcome.runtime,
     "label": answer.label,
     "severity": str(answer.severity),

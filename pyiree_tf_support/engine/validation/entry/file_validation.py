@@ -68,6 +68,10 @@ class FileValidation:
     validation = self.prepared(settings, Test(name, self._origin, files=self._given.identity))
     with self._progress.sparingly():
       report = validation.run()
+    for target in self._given.targets:
+      if target.id in report:
+        path = typing.cast(PrebuiltBackend, target.backend).path
+        report[target.id].file_path = str(path.absolute())
     validation.builder.publish(quietly=True)
     return report
 
