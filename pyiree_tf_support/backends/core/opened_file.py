@@ -12,6 +12,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from pyiree_tf_support.values.origin import Origin
+
 Arrays = Sequence[np.ndarray]
 Tensors = dict[int, np.ndarray]  # By their indices.
 OpFunction = Callable[[Arrays], list[np.ndarray]]
@@ -384,6 +386,9 @@ class OpenedFile(Protocol):
 
   def initial_state(self, inputs: Arrays) -> list[np.ndarray]:
     """Returns the first values of the graph's `variables`, as stored. Ask once, with any call."""
+
+  def origins(self) -> list[Origin]:
+    """Returns what the last ops say of each of the graph's outputs."""
 
   def steps_of(self, op: FileOp) -> FileLoop | FusedLstm | None:
     """Returns what is inside an op that hides its steps, or None if that cannot be had."""

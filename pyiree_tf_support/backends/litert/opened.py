@@ -27,10 +27,12 @@ from pyiree_tf_support.backends.litert import (
   fused_lstm,
   learnt_rounding,
   one_op,
+  outline,
   plain_functions,
   steps,
 )
 from pyiree_tf_support.backends.litert.op_graph import OpGraphReader
+from pyiree_tf_support.values.origin import Origin
 
 _INTERPRETER = "pyiree_tf_support.backends.litert.runtime:LiteRtRuntime"
 
@@ -120,6 +122,9 @@ class OpenedTflite:
 
   def initial_state(self, inputs: Arrays) -> list[np.ndarray]:
     return list(self._first_state(inputs))
+
+  def origins(self) -> list[Origin]:
+    return outline.origins_of(self._file, self._subgraph, self.graph.outputs)
 
   def steps_of(self, op: FileOp) -> FileLoop | FusedLstm | None:
     operator = self._operators[op.index]

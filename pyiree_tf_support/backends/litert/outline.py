@@ -54,6 +54,12 @@ class OutlineReader(RangeReader):
     return origins, outline.writes_state
 
 
+def origins_of(file: Flatbuffer, subgraph: int, outputs: Sequence[int]) -> list[Origin]:
+  """Returns the origin of each of these tensors, with no regard to the subgraph's inputs."""
+  values = _SubgraphOutline(file, subgraph).values
+  return [last_ops.origin_of(values[index], values[index].shape, []) for index in outputs]
+
+
 class _SubgraphOutline:
   """A subgraph in the terms of `last_ops`.
 

@@ -1,7 +1,8 @@
 """What to do when a sound file loses too much, tried by converting the source in that way.
 
 The "culprits" are the ops whose quantisation causes most of the loss. With no source, a way to lose
-less can only be simulated, so no gain is promised.
+less can only be simulated, so no gain is promised. Where the file has lost a part of an output, a
+way must bring that part back, and its figures are those of that part.
 """
 
 import dataclasses
@@ -21,6 +22,7 @@ from pyiree_tf_support.diagnosis.quantization.loss_facts import (
   NoConversionAdvice,
   UntriedAdvice,
 )
+from pyiree_tf_support.diagnosis.quantization.lost_parts import REGAINED_DB, LostPart
 from pyiree_tf_support.support.errors import BackendError, Status
 
 # Half of the error's energy. A smaller gain is not worth a new conversion.
@@ -40,6 +42,20 @@ class Advice:
   kept: Sequence[AdvisedFile] = ()
 
 
+class ConversionTrial(NamedTuple):
+  """How a new conversion did.
+
+  Attributes:
+    snr_db: The signal-to-noise ratio of its worst output.
+    parts_snr_db: That of the worst of the parts which the old file has lost, if there are any.
+    still_lost: Those of them that it has lost too.
+  """
+
+  snr_db: float
+  parts_snr_db: float | None
+  still_lost: Sequence[LostPart]
+
+
 class SourceConverter(Protocol):
   """What converts a file's source again."""
 
@@ -47,9 +63,13 @@ class SourceConverter(Protocol):
     """Returns the Python that converts in this way, or None if there is no such advice."""
 
   def measure(
-    self, remedy: Remedy, calibration: Sequence[Arrays], scored: Sequence[Arrays]
-  ) -> float:
-    """Converts the source, and returns the signal-to-noise ratio of its worst output."""
+    self,
+    remedy: Remedy,
+    calibration: Sequence[Arrays],
+    scored: Sequence[Arrays],
+    parts: Sequence[LostPart],
+  ) -> ConversionTrial:
+    """Converts the source, and measures its outputs and these parts of them."""
 
   def keep(self) -> list[AdvisedFile]:
     """Saves the file that `measure` has built last. The list is empty if it cannot be saved."""
@@ -63,19 +83,23 @@ class _Way(NamedTuple):
 
 
 def advise(
-  examination: Examination, culprits: Sequence[FileOp], converter: SourceConverter, snr_db: float
+  examination: Examination,
+  culprits: Sequence[FileOp],
+  converter: SourceConverter,
+  snr_db: float,
+  parts: Sequence[LostPart],
 ) -> Advice:
   """Returns the least drastic way to convert that does notably better than the file's `snr_db`.
 
   A way is skipped if its simulation gains too little. Otherwise the source is converted in that
-  way, and the new file is measured.
+  way, and the new file is measured. If there are lost `parts`, `snr_db` is that of the worst.
   """
   samples = examination.samples
   count = max(1, min(examination.simulated, len(samples) // _SAMPLES_FOR_EACH_SCORED))
   # Calibrating on the end of the draw keeps those samples apart from the ones that are scored.
   scored = samples[:count]
   calibration = samples[count:] or scored
-  needed_db = snr_db + WORTHWHILE_DB
+  needed_db = _needed_db(snr_db, parts)
   for remedy, simulated_snr_db in _ways(examination, culprits):
     if simulated_snr_db is not None and simulated_snr_db < needed_db:
       continue
@@ -83,25 +107,30 @@ def advise(
     if code is None:  # The backend gives no advice on quantisation.
       break
     try:
-      measured_db = converter.measure(remedy, calibration, scored)
+      trial = converter.measure(remedy, calibration, scored, parts)
     except (BackendError, Undecided) as error:
       if isinstance(error, BackendError) and error.failure.status != Status.TIMEOUT:
         continue  # The converter does not take it.
       # It could not be measured, as when the time is up. It is advised all the same, and says so.
       fact = ConversionAdvice(remedy.scheme, code, snr_db, error=str(error))
       return Advice(fact, remedy.in_float)
-    if measured_db < needed_db:
+    measured_db = trial.snr_db if trial.parts_snr_db is None else trial.parts_snr_db
+    if measured_db < needed_db or trial.still_lost:
       continue
-    fact = ConversionAdvice(remedy.scheme, code, snr_db, advised_snr_db=measured_db)
+    fact = ConversionAdvice(
+      remedy.scheme, code, snr_db, advised_snr_db=measured_db, is_of_lost_part=bool(parts)
+    )
     return Advice(fact, remedy.in_float, converter.keep())
   return Advice(NoConversionAdvice())
 
 
-def untried(examination: Examination, culprits: Sequence[FileOp], snr_db: float) -> Advice:
+def untried(
+  examination: Examination, culprits: Sequence[FileOp], snr_db: float, parts: Sequence[LostPart]
+) -> Advice:
   """Returns the least drastic way that no simulation rules out, where none can be tried."""
   has_integers = any(op.arithmetic != "float" for op in examination.graph.ops)
   for remedy, simulated_snr_db in _ways(examination, culprits):
-    is_ruled_out = simulated_snr_db is not None and simulated_snr_db < snr_db + WORTHWHILE_DB
+    is_ruled_out = simulated_snr_db is not None and simulated_snr_db < _needed_db(snr_db, parts)
     may_be_no_change = remedy.scheme == "float16" and not has_integers
     if not is_ruled_out and not may_be_no_change:
       has_variables = bool(examination.graph.variables)
@@ -110,8 +139,16 @@ def untried(examination: Examination, culprits: Sequence[FileOp], snr_db: float)
   return Advice(NoConversionAdvice())
 
 
-def recalibrated(examination: Examination, converter: SourceConverter) -> float | None:
-  """Converts the source to int8, calibrated on the samples, and returns that file's SNR in dB.
+def _needed_db(snr_db: float, parts: Sequence[LostPart]) -> float:
+  """Returns the least signal-to-noise ratio for which a way is advised."""
+  worthwhile_db = snr_db + WORTHWHILE_DB
+  return max(worthwhile_db, REGAINED_DB) if parts else worthwhile_db
+
+
+def recalibrated(
+  examination: Examination, converter: SourceConverter, parts: Sequence[LostPart]
+) -> ConversionTrial | None:
+  """Converts the source to int8, calibrated on the samples, and returns how that file did.
 
   That is None if the conversion fails or the backend has none, and for an int16 file, whose loss an
   int8 one says nothing about.
@@ -121,7 +158,7 @@ def recalibrated(examination: Examination, converter: SourceConverter) -> float 
     return None
   scored = examination.samples[: examination.simulated]
   try:
-    return converter.measure(remedy, examination.samples, scored)
+    return converter.measure(remedy, examination.samples, scored, parts)
   except (BackendError, Undecided):
     return None
 

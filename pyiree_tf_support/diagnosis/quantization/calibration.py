@@ -1,9 +1,10 @@
 """Whether a file is badly calibrated, and which of its ranges is to blame."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from pyiree_tf_support.backends.core.opened_file import FileOp
-from pyiree_tf_support.diagnosis.quantization import advice, slips
+from pyiree_tf_support.diagnosis.quantization import advice, slips, zero_state
 from pyiree_tf_support.diagnosis.quantization.examination_facts import HeldTo
 from pyiree_tf_support.diagnosis.quantization.file_findings import Cause
 from pyiree_tf_support.diagnosis.quantization.loss import Loss
@@ -13,6 +14,7 @@ from pyiree_tf_support.diagnosis.quantization.loss_facts import (
   LikelySlip,
   RangeMisfit,
   SourcesOfLoss,
+  StillLost,
 )
 from pyiree_tf_support.diagnosis.quantization.slips import RangePair
 from pyiree_tf_support.diagnosis.result import Verdict
@@ -39,10 +41,11 @@ def report(loss: Loss, is_too_lossy: bool | None) -> bool:
   if not _can_blame_a_range(loss, is_too_lossy) or not _gains_in_simulation(loss):
     return False
   examination, findings = loss.examination, loss.findings
-  recalibrated_snr_db = None
+  trial = None
   # A file of another model would gain from a new conversion whatever its ranges are.
   if loss.converter and not findings.causes:
-    recalibrated_snr_db = advice.recalibrated(examination, loss.converter)
+    trial = advice.recalibrated(examination, loss.converter, loss.lost_parts)
+  recalibrated_snr_db = trial.snr_db if trial else None
   if recalibrated_snr_db is None:
     # With no source, the simulation is held to what a real conversion would have to gain.
     gain_db = loss.simulated.recalibrated_snr_db - loss.simulated.snr_db
@@ -62,9 +65,18 @@ def report(loss: Loss, is_too_lossy: bool | None) -> bool:
   findings.causes.append(cause)  # It stands even if the search for the range cannot be finished.
   cause.facts = [_blame_the_worst_range(loss, fact, cause), *loss.quantized_ids()]
   cause.facts += _costlier_ranges(loss, fact)
-  if loss.converter and recalibrated_snr_db is not None:
-    cause.facts += loss.converter.keep()
+  if trial:
+    cause.facts += _after_the_trial(loss, trial)
   return True
+
+
+def _after_the_trial(loss: Loss, trial: advice.ConversionTrial) -> Sequence[Fact]:
+  """Returns the file that was calibrated again, unless it has lost the same part of an output."""
+  assert loss.converter
+  if trial.still_lost:
+    names = tuple(loss.output_name(part) for part in trial.still_lost)
+    return [StillLost(names), *loss.shared_scales(trial.still_lost)]
+  return loss.converter.keep()
 
 
 def _can_blame_a_range(loss: Loss, is_too_lossy: bool | None) -> bool:
@@ -129,7 +141,9 @@ def _blame_the_worst_range(loss: Loss, fact: BadCalibration, cause: Cause) -> Ba
 
   stored, needed = _ranges(loss, op)
   clipped = loss.findings.measured[op.outputs[0]].clipped
-  if fact.has_lost_samples and clipped:
+  if inputs and all(zero_state.explains(loss.findings, each) for each in inputs.values()):
+    likely_cause = LikelySlip(CalibrationSlip.ONLY_ZERO_STATE)
+  elif fact.has_lost_samples and clipped:
     likely_cause = LikelySlip(CalibrationSlip.LACKS_THE_LOST_CLASS)
   if fact.recalibrated_snr_db is None:  # Otherwise calibrating again was seen to help.
     likely_cause = loss.inherited_range(op) or likely_cause
@@ -184,4 +198,6 @@ def _is_off(loss: Loss, tensor: int) -> bool:
     return False
   stored = loss.graph.tensors[tensor].range
   measured = loss.findings.measured.get(tensor)
-  return bool(stored and measured and slips.is_off(stored, measured.range))
+  if not stored or not measured:
+    return False
+  return slips.is_off(stored, measured.range) or slips.clips_much(measured.clipped)

@@ -12,6 +12,7 @@ import numpy as np
 
 from pyiree_tf_support.backends.core.opened_file import Arrays, FileOp, Tensors
 from pyiree_tf_support.diagnosis.quantization import ends
+from pyiree_tf_support.diagnosis.quantization.lost_parts import LostPart
 from pyiree_tf_support.diagnosis.quantization.twin import FloatTwin
 
 # Of the whole loss. A group of ops that has less holds no op that is worth naming.
@@ -36,9 +37,14 @@ class Costs:
     calls: The inputs of each call that is simulated.
     ranges_only: Measures only what a calibration can change. Weights are then not rounded, and the
       loss is taken at the logits, where no softmax or sigmoid hides it.
+    parts: What is lost of the outputs. Each counts as an output of its own. There must be none with
+      `ranges_only`.
   """
 
-  def __init__(self, twin: FloatTwin, calls: Sequence[Arrays], ranges_only: bool) -> None:
+  def __init__(
+    self, twin: FloatTwin, calls: Sequence[Arrays], ranges_only: bool, parts: Sequence[LostPart]
+  ) -> None:
+    self._parts = {twin.graph.outputs[part.position]: part for part in parts}
     self._twin = twin
     self._calls = calls
     self._ranges_only = ranges_only
@@ -51,20 +57,30 @@ class Costs:
       room -= sum(array.nbytes for array in tensors.values())
       self._expected.append(ends.only(self._ends, tensors))
       self._known.append(tensors if room >= 0 else None)
-    self._signal = sum(ends.energies(self._ends, each) for each in self._expected) + _TINY
+    self._signal = sum(self._signals(each) for each in self._expected) + _TINY
+
+  def _signals(self, expected: Tensors) -> np.ndarray:
+    """Returns the energy in one call of each end, and then of each lost part."""
+    of_parts = [part.signal(expected[index]) for index, part in self._parts.items()]
+    return np.append(ends.energies(self._ends, expected), of_parts)
+
+  def _errors(self, actual: Tensors, expected: Tensors) -> np.ndarray:
+    """Returns the same for the error."""
+    of_parts = [part.error(actual[index], expected[index]) for index, part in self._parts.items()]
+    return np.append(ends.error_energies(self._ends, actual, expected), of_parts)
 
   def loss(self, rounded: Collection[int], quantized: Collection[int]) -> float:
-    """Returns the error's energy as a share of the signal's, in the output where that is worst.
+    """Returns the error's energy as a share of the signal's, in the worst output or lost part.
 
     Args:
       rounded: The ops that have the file's weights.
       quantized: The tensors that have the file's grids.
     """
     grids = {index: self._twin.grids[index] for index in quantized if index in self._twin.grids}
-    errors = np.zeros(len(self._ends))
+    errors = np.zeros(len(self._ends) + len(self._parts))
     for inputs, expected, known in zip(self._calls, self._expected, self._known, strict=True):
       simulated = self._twin.run(inputs, rounded, grids, known)
-      errors += ends.error_energies(self._ends, simulated, expected)
+      errors += self._errors(simulated, expected)
     return float(np.max(errors / self._signal, initial=0))
 
   def shares(self, seconds: float) -> dict[int, float]:

@@ -21,11 +21,12 @@ from pyiree_tf_support.backends.core.opened_file import (
   Tensors,
 )
 from pyiree_tf_support.diagnosis.files import margins
-from pyiree_tf_support.diagnosis.quantization import ends, half_range, kernel_check
+from pyiree_tf_support.diagnosis.quantization import ends, half_range, kernel_check, lost_parts
 from pyiree_tf_support.diagnosis.quantization.costs import Costs
 from pyiree_tf_support.diagnosis.quantization.half_run import HalfFinding, HalfRun, is_far_off
 from pyiree_tf_support.diagnosis.quantization.hidden_steps import HiddenSteps
 from pyiree_tf_support.diagnosis.quantization.kernel_check import WrongKernel
+from pyiree_tf_support.diagnosis.quantization.lost_parts import LostPart, OutputPair
 from pyiree_tf_support.diagnosis.quantization.ranges import Ranges, Recalibration
 from pyiree_tf_support.diagnosis.quantization.twin import FloatTwin
 from pyiree_tf_support.diagnosis.quantization.worst_calls import part_of
@@ -263,9 +264,23 @@ class FileExaminer:
     """Simulates as `recalibration` does, but each sample gets the ranges of the other samples."""
     return self._ranges.recalibration(self._samples[:count], self._baseline(count), is_fair=True)
 
-  def shares_of_loss(self, count: int, seconds: float, ranges_only: bool) -> dict[int, float]:
+  def lost_parts(self, count: int) -> list[LostPart]:
+    """Returns the channels that the first `count` samples show to be lost, output by output."""
+    graph = self._graph
+    calls = list(zip(self._answers[:count], self._ranges.expected, strict=False))
+    origins = self._file.origins()
+    found = []
+    for position, index in enumerate(graph.outputs[: len(graph.outputs) - len(graph.variables)]):
+      if index in self._ranges.ends:
+        pairs = [OutputPair(actual[index], expected[index]) for actual, expected in calls]
+        found.append(lost_parts.find(position, origins[position], pairs))
+    return [part for part in found if part]
+
+  def shares_of_loss(
+    self, count: int, seconds: float, ranges_only: bool, parts: Sequence[LostPart]
+  ) -> dict[int, float]:
     """Returns `Costs.shares` on the first `count` samples, and keeps the simulation for later."""
-    self._costs = Costs(self._twin, self._samples[:count], ranges_only)
+    self._costs = Costs(self._twin, self._samples[:count], ranges_only, parts)
     return self._costs.shares(seconds)
 
   def simulated_snr(self, rounded: Collection[int], quantized: Collection[int]) -> float:

@@ -1,10 +1,11 @@
 """What is known of a quantised file's loss, whether that is from its calibration or is ordinary."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Sequence
 
-from pyiree_tf_support.backends.core.opened_file import FileOp
+from pyiree_tf_support.backends.core.opened_file import FileOp, FileTensor
 from pyiree_tf_support.diagnosis.budget import Undecided
 from pyiree_tf_support.diagnosis.quantization.advice import SourceConverter
 from pyiree_tf_support.diagnosis.quantization.file_findings import FileFindings
@@ -12,7 +13,9 @@ from pyiree_tf_support.diagnosis.quantization.loss_facts import (
   CostlyOp,
   InheritedRange,
   QuantizedIds,
+  SharedScale,
 )
+from pyiree_tf_support.diagnosis.quantization.lost_parts import LostPart
 
 # The samples on which each op's share of the loss is found. Each costs a run for every op.
 _PRICED_SAMPLES = 8
@@ -32,6 +35,8 @@ _LOOKUPS = ("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP")
 # The ops that a Keras `Embedding` puts before its lookup: it casts the ids to integers, and then
 # makes negative ones count from the end.
 _ON_IDS = ("CAST", "SELECT", "SELECT_V2")
+# The ops that the converter may give the range of an input, though their results can leave it.
+_INHERITING = ("ABS", "MAXIMUM", "MINIMUM", "PAD", "PADV2", "SCATTER_ND", "SUM")
 
 
 class Loss:
@@ -59,17 +64,64 @@ class Loss:
     """Whether the file was calibrated, and there are real samples to hold its ranges against."""
     return self.graph.has_ranges and not self.is_made_up
 
-  def find_shares(self, ranges_only: bool, most_seconds: float = math.inf) -> None:
+  @functools.cached_property
+  def lost_parts(self) -> list[LostPart]:
+    """The channels that are lost of each output. Generated inputs say nothing of that."""
+    if self.is_made_up:
+      return []
+    try:
+      return self.examination.examiner.lost_parts(self.examination.simulated)
+    except Undecided:  # The verdict does not need them, so no doubt may come of the search.
+      return []
+
+  def output_name(self, part: LostPart) -> str:
+    """Returns what the user calls the output that has lost a part."""
+    names = {each.position: each.name for call in self.examination.calls for each in call.outputs}
+    return names.get(part.position) or self.graph.tensors[self.graph.outputs[part.position]].name
+
+  def shared_scales(self, parts: Sequence[LostPart]) -> list[SharedScale]:
+    """Returns a fact for each of these parts that is lost in the steps that larger values need."""
+    found = []
+    for part in parts:
+      lost = part.lost
+      tensor = self._as_stored(self.graph.outputs[part.position])
+      # Rounding errs by less than a step, so a larger error has another cause.
+      if lost.cause == "drowned" and tensor.scale and lost.error < tensor.scale.step:
+        fact = SharedScale(
+          output=self.output_name(part),
+          channels=lost.channels,
+          are_elements=lost.axis is None,
+          size=lost.size,
+          step=tensor.scale.step,
+          has_16_bits=tensor.dtype == "int16",
+        )
+        found.append(fact)
+    return found
+
+  def _as_stored(self, output: int) -> FileTensor:
+    """Returns the quantised tensor of which an output is only a copy, or else the output."""
+    index = output
+    while not self.graph.tensors[index].scale:
+      maker = self.graph.producers.get(index)
+      if not maker or maker.computes or len(maker.inputs) != 1:
+        break
+      index = maker.inputs[0]
+    return self.graph.tensors[index]
+
+  def find_shares(
+    self, ranges_only: bool, parts: Sequence[LostPart] = (), most_seconds: float = math.inf
+  ) -> None:
     """Searches for each op's share of the loss, and stores those in `findings.shares`.
 
     Args:
       ranges_only: The rounding of weights is left out.
+      parts: The `lost_parts`, if the shares are to follow those.
     """
     examination = self.examination
     examination.budget.begin("finding the ops that cause the loss")
     seconds = min(most_seconds, examination.budget.remaining * _SHARE_OF_TIME)
     count = self._samples_to_price()
-    self.findings.shares = examination.examiner.shares_of_loss(count, seconds, ranges_only)
+    self.findings.shares = examination.examiner.shares_of_loss(count, seconds, ranges_only, parts)
 
   def find_shares_if_quick(self, ranges_only: bool) -> None:
     """The same where the verdict does not need them, so that no doubt may come of the search."""
@@ -113,13 +165,21 @@ class Loss:
     return _PRICED_SAMPLES // 2
 
   def inherited_range(self, op: FileOp) -> InheritedRange | None:
-    """Returns a fact if an op clips its result because it must keep the range of an input."""
-    tensors = self.graph.tensors
-    stored = tensors[op.outputs[0]].range
-    measured = self.findings.measured.get(op.outputs[0])
-    if not (op.computes and stored and measured and measured.clipped):
+    """Returns a fact if an op clips its result because it must keep the range of an input.
+
+    Any op's range may equal its input's by chance. And if the result needs no more than the input
+    does, then calibrating the input well would mend both.
+    """
+    tensors, measured = self.graph.tensors, self.findings.measured
+    scale, result = tensors[op.outputs[0]].scale, measured.get(op.outputs[0])
+    if op.type not in _INHERITING or not (scale and result and result.clipped):
       return None
-    if not any(tensors[index].range == stored for index in op.inputs):
+    givers = [index for index in op.inputs if tensors[index].scale == scale and index in measured]
+    if not givers:
+      return None
+    given = [end for index in givers for end in measured[index].range]
+    low, high = result.range
+    if low >= min(0, *given) - scale.step and high <= max(0, *given) + scale.step:
       return None
     return InheritedRange(op.type)
 

@@ -53,6 +53,7 @@ class CalibrationSlip(enum.Enum):
   OTHER_CENTRE = enum.auto()
   TOO_LITTLE_OR_UNLIKE = enum.auto()
   LACKS_THE_LOST_CLASS = enum.auto()
+  ONLY_ZERO_STATE = enum.auto()
 
 
 class LikelySlip(Fact):
@@ -103,6 +104,12 @@ class BadCalibration(Fact):
   is_spread: bool = False
 
 
+class StillLost(Fact):
+  """A file that was calibrated on the samples has lost the same channels of these outputs."""
+
+  outputs: tuple[str, ...]
+
+
 class QuantizedIds(Fact):
   """The ids that a lookup takes are rounded to a multiple of `step`.
 
@@ -111,6 +118,24 @@ class QuantizedIds(Fact):
 
   place: SourceOp | CompiledOp | None
   step: float
+
+
+class SharedScale(Fact):
+  """Small channels of an output are lost, since far larger values set the scale that they share.
+
+  Attributes:
+    channels: Their places along an axis, or in the flattened output if they `are_elements`.
+    size: The root mean square of the worst one's signal.
+    step: The distance between the values that the output can hold.
+    has_16_bits: The output has those already.
+  """
+
+  output: str
+  channels: tuple[int, ...]
+  are_elements: bool
+  size: float
+  step: float
+  has_16_bits: bool
 
 
 class OrdinaryLoss(Fact):
@@ -156,6 +181,7 @@ class ConversionAdvice(Fact):
     code: The backend's Python for it.
     snr_db, advised_snr_db: The file's signal-to-noise ratio, and that of a file made in this way.
     error: The message of what kept that from being measured.
+    is_of_lost_part: The figures are those of the channels that the file has lost.
   """
 
   scheme: str
@@ -163,6 +189,7 @@ class ConversionAdvice(Fact):
   snr_db: float
   advised_snr_db: float | None = None
   error: str | None = None
+  is_of_lost_part: bool = False
 
 
 class AdvisedFile(Fact):

@@ -62,6 +62,7 @@ class Ranges:
 
   Attributes:
     ends: The tensors at which a gain is measured: the logits, and then the outputs.
+    expected: What those held in each call.
   """
 
   def __init__(self, twin: FloatTwin) -> None:
@@ -73,11 +74,11 @@ class Ranges:
     self._all_values = dict.fromkeys(real, 0)
     self._logits = ends.logits_of(graph)
     self.ends = [*self._logits, *ends.outputs_of(graph)]
-    self._expected: list[Tensors] = []
+    self.expected: list[Tensors] = []
 
   def add(self, tensors: Tensors) -> None:
     """Takes note of the twin's tensors in one more call."""
-    self._expected.append(ends.only(self.ends, tensors))
+    self.expected.append(ends.only(self.ends, tensors))
     for index, spans in self._spans.items():
       array = tensors[index]
       spans.append(_span_of(array))
@@ -143,7 +144,7 @@ class Ranges:
     for number, inputs in enumerate(calls):
       grids = self._calibrated_grids(without=number) if is_fair else of_all_calls
       simulated = self._twin.run_quantized(inputs, grids)
-      expected = self._expected[number]
+      expected = self.expected[number]
       signal.append(ends.energies(self.ends, expected))
       before.append(ends.error_energies(self.ends, answers[number], expected))
       after.append(ends.error_energies(self.ends, simulated, expected))

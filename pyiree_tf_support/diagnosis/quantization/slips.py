@@ -28,6 +28,10 @@ _NEAR_A_SCALING = 0.1
 _WHITE = 255
 # The logarithm of a ratio that is taken for 1: about a fifth more or less.
 _SAME_LOG_RATIO = 0.2
+# Of a tensor's values. A calibration on data like the samples clips only the rare extremes.
+_MANY_CLIPPED = 0.05
+# The converter widens a range of only zeros to about a millionth, which is well within this.
+_ONLY_ZEROS = 1e-5
 
 
 class RangePair(NamedTuple):
@@ -53,6 +57,19 @@ def is_off(stored: Span, needed: Span, factor: float = _OFF_FACTOR) -> bool:
   return max(high - low, stored_high - stored_low) > factor * overlap
 
 
+def clips_much(clipped: float) -> bool:
+  """Whether so large a share of a tensor's values lies outside its range that the range is off.
+
+  That can be so where the widths are much alike, as a tanh's values crowd at its ends.
+  """
+  return clipped >= _MANY_CLIPPED
+
+
+def is_of_zeros(stored: Span) -> bool:
+  """Whether a range is what a calibration on nothing but zeros gives."""
+  return _largest_size(stored) < _ONLY_ZEROS
+
+
 def at_inputs(inputs: Mapping[str, RangePair]) -> Fact:
   """Returns the likely slip, given the inputs whose ranges are off, by their names."""
   for first, second in itertools.combinations(inputs, 2):
@@ -74,7 +91,7 @@ def _likely_slip(ranges: RangePair) -> Fact:
   if in_calibration and in_samples:
     return CalibratedOnOtherScaling(in_calibration, in_samples)
   ratio = _largest_size(ranges.stored) / (_largest_size(ranges.needed) or 1)
-  if not ratio:
+  if is_of_zeros(ranges.stored):
     return LikelySlip(CalibrationSlip.ALL_ZERO)
   if abs(math.log(ratio * _WHITE)) < _SAME_LOG_RATIO:
     return LikelySlip(CalibrationSlip.DIVIDED_TWICE)
@@ -82,6 +99,8 @@ def _likely_slip(ranges: RangePair) -> Fact:
     return LikelySlip(CalibrationSlip.NOT_DIVIDED)
   if ratio > _OFF_FACTOR or ratio < 1 / _OFF_FACTOR:
     return CalibratedOnOtherSizes(ratio)
+  if not is_off(ranges.stored, ranges.needed):  # It is about right, and only clips much.
+    return LikelySlip(CalibrationSlip.TOO_LITTLE_OR_UNLIKE)
   return LikelySlip(CalibrationSlip.OTHER_CENTRE)
 
 

@@ -6,6 +6,8 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from pyiree_tf_support.backends.compiling import abilities
 from pyiree_tf_support.backends.compiling.abilities import Remedy
 from pyiree_tf_support.backends.compiling.backend import Backend
@@ -15,7 +17,9 @@ from pyiree_tf_support.backends.registry import NamedBackend
 from pyiree_tf_support.backends.runner import Runner
 from pyiree_tf_support.diagnosis.budget import Budget, Undecided
 from pyiree_tf_support.diagnosis.files import margins
+from pyiree_tf_support.diagnosis.quantization.advice import ConversionTrial
 from pyiree_tf_support.diagnosis.quantization.loss_facts import AdvisedFile
+from pyiree_tf_support.diagnosis.quantization.lost_parts import LostPart, OutputPair
 from pyiree_tf_support.models import interfaces
 from pyiree_tf_support.models.graph import Graph
 from pyiree_tf_support.models.model import Model
@@ -52,8 +56,12 @@ class FreshConversion:
     return offer[1] if offer else None
 
   def measure(
-    self, remedy: Remedy, calibration: Sequence[Arrays], scored: Sequence[Arrays]
-  ) -> float:
+    self,
+    remedy: Remedy,
+    calibration: Sequence[Arrays],
+    scored: Sequence[Arrays],
+    parts: Sequence[LostPart],
+  ) -> ConversionTrial:
     budget, step = self.budget, self.step
     budget.begin("converting the source as the advice says")
     # The model has only this method, since each signature would need samples of its own.
@@ -68,14 +76,14 @@ class FreshConversion:
     limit = min(settings.compile_timeout, budget.remaining * _SHARE_OF_TIME)
     job = Job(dataclasses.replace(settings, compile_timeout=limit), "advice")
     runner = Runner(model, NamedBackend("advice", "advice", backend), job)
-    snr_db = _worst_snr(runner, graph, scored, budget)
+    trial = _score(runner, graph, scored, parts, budget)
     built = Path(runner.executable.file_functions()[graph].program.file)
     content = built.read_bytes()
     # With its content in its name, it takes the place of no other file.
     digest = hashlib.sha256(content).hexdigest()[:_DIGITS_IN_A_NAME]
     path = self.folder / f"advised_{remedy.scheme}_{digest}{built.suffix}"
-    self._last = content, AdvisedFile(str(path), len(content), snr_db, calls=len(scored))
-    return snr_db
+    self._last = content, AdvisedFile(str(path), len(content), trial.snr_db, calls=len(scored))
+    return trial
 
   def keep(self) -> list[AdvisedFile]:
     assert self._last
@@ -89,8 +97,11 @@ class FreshConversion:
       return []
 
 
-def _worst_snr(runner: Runner, graph: Graph, samples: Sequence[Arrays], budget: Budget) -> float:
-  """Runs the samples, and returns the SNR of the worst float output against the source."""
+def _score(
+  runner: Runner, graph: Graph, samples: Sequence[Arrays], parts: Sequence[LostPart], budget: Budget
+) -> ConversionTrial:
+  """Runs the samples, and measures the float outputs and these parts of them against the source."""
+  pairs: dict[int, list[OutputPair]] = {part.position: [] for part in parts}
   signals: dict[int, float] = collections.defaultdict(float)
   errors: dict[int, float] = collections.defaultdict(float)
   for inputs in samples:
@@ -99,9 +110,15 @@ def _worst_snr(runner: Runner, graph: Graph, samples: Sequence[Arrays], budget: 
     runner.reinitialize()  # A fused LSTM would start from the state of the sample before.
     outputs = runner.session.call(graph, inputs, CallRecord())
     for position, (actual, expected) in enumerate(zip(outputs, expected_outputs, strict=True)):
+      if position in pairs:
+        pairs[position].append(OutputPair(np.array(actual), expected))
       if expected.dtype.kind == "f" and actual.shape == expected.shape:
         signals[position] += margins.energy(expected)
         errors[position] += margins.energy(actual - expected)
   if not signals:
     raise Undecided("no output is a float")
-  return min(margins.decibels(signals[position], errors[position]) for position in signals)
+  return ConversionTrial(
+    snr_db=min(margins.decibels(signals[position], errors[position]) for position in signals),
+    parts_snr_db=min((part.snr_db_in(pairs[part.position]) for part in parts), default=None),
+    still_lost=[part for part in parts if part.is_lost_in(pairs[part.position])],
+  )

@@ -4,7 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pyiree_tf_support.diagnosis.result import Weights
-from pyiree_tf_support.diagnosis.validation_facts import Basis, StreamStartSaved, WorstSamplesSaved
+from pyiree_tf_support.diagnosis.validation_facts import (
+  Basis,
+  OutputLostChannels,
+  StreamStartSaved,
+  WorstSamplesSaved,
+)
 from pyiree_tf_support.engine.pass_rule import losses, rule, task_losses
 from pyiree_tf_support.engine.pass_rule.grounds import Grounds
 from pyiree_tf_support.engine.validation.batches import Samples, in_batches
@@ -155,13 +160,15 @@ def _recurs(stream: Stream, score: Score, sample: WorstSample, alone: Call) -> b
 
 
 def _is_too_lossy(score: Score) -> bool:
-  """Whether a target would miss a requirement or a floor, even with its weights confirmed."""
+  """Whether a target would miss a requirement or a floor, or lose a channel, with right weights."""
   grounds = Grounds(
     score.outputs, score.results(), score.requirements, Weights.CONFIRMED, tasks=score.findings()
   )
   objections = list(rule.requirements_hold(grounds))
   for name in score.outputs:
     objections += losses.it_clears_the_floors(grounds, name)
+    lost = losses.no_part_is_lost(grounds, name)
+    objections += [each for each in lost if isinstance(each, OutputLostChannels)]
   for task in grounds.tasks:
     objections += task_losses.the_task_clears_its_floors(grounds, task)
   return bool(objections)

@@ -19,11 +19,14 @@ from pyiree_tf_support.diagnosis.quantization.loss_facts import (
   OrdinaryLoss,
   QuantizedIds,
   RangeMisfit,
+  SharedScale,
   SourcesOfLoss,
+  StillLost,
   UntriedAdvice,
   UsualScaling,
 )
 from pyiree_tf_support.reports.words.file_differences import op_words
+from pyiree_tf_support.reports.words.objections import first_few
 from pyiree_tf_support.reports.words.table import sentence, words_for
 from pyiree_tf_support.values import text
 
@@ -53,6 +56,9 @@ _SLIPS = {
   ),
   CalibrationSlip.LACKS_THE_LOST_CLASS: (
     "Did the calibration data have samples of the lost class, scaled as these are?"
+  ),
+  CalibrationSlip.ONLY_ZERO_STATE: (
+    "It looks like a state that is fed back. Did calibration see only a state of zeros?"
   ),
 }
 SCHEMES = {
@@ -176,6 +182,34 @@ def _quantized_ids(fact: QuantizedIds) -> Iterator[str]:
 
 
 @words_for.register
+def _still_lost(fact: StillLost) -> Iterator[str]:
+  outputs = first_few([repr(name) for name in fact.outputs])
+  yield f"  Calibrating is not enough: in a trial, the same channels of {outputs} were still lost."
+
+
+@words_for.register
+def _shared_scale(fact: SharedScale) -> Iterator[str]:
+  yield shared_scale_words(fact, repr(fact.output))
+  yield f"  {own_scale_advice(fact)}"
+
+
+def shared_scale_words(fact: SharedScale, output: str) -> str:
+  """Returns a sentence on the cause, given the words for the output."""
+  noun = "element" if fact.are_elements else "channel"
+  which = first_few([str(channel) for channel in fact.channels])
+  subject = f"{noun} {which} varies" if len(fact.channels) == 1 else f"{noun}s {which} vary"
+  return (
+    f"Values of unlike sizes share one scale in {output}: its steps are {fact.step:.2g} apart, "
+    f"and {subject} by about {fact.size:.2g}."
+  )
+
+
+def own_scale_advice(fact: SharedScale) -> str:
+  other_way = "scale them alike in the model" if fact.has_16_bits else "use 16-bit activations"
+  return f"Give the large and the small values an output each, or {other_way}."
+
+
+@words_for.register
 def _ordinary_loss(fact: OrdinaryLoss) -> Iterator[str]:
   ranges = ""
   if fact.were_ranges_checked:
@@ -218,9 +252,10 @@ def _advice(fact: ConversionAdvice) -> Iterator[str]:
   if fact.advised_snr_db is None:
     yield f"What that gains is not known, as it could not be tried: {fact.error}"
   else:
+    where = " in the lost channels" if fact.is_of_lost_part else ""
     yield (
-      f"Converted that way, it gave {fact.advised_snr_db:.1f} dB in place of {fact.snr_db:.1f}. "
-      "That is on a few of the samples, so validate the new file on all of them."
+      f"Converted that way, it gave {fact.advised_snr_db:.1f} dB in place of {fact.snr_db:z.1f}"
+      f"{where}. That is on a few of the samples, so validate the new file on all of them."
     )
 
 

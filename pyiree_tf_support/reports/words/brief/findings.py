@@ -36,6 +36,7 @@ _DETAILS = (
 )
 # So many of the costliest ops are named, which takes about two lines.
 _COSTLY_OPS = 2
+_ZERO_STATE = loss_facts.CalibrationSlip.ONLY_ZERO_STATE
 _ROLES = {
   model_facts.OpRole.CRASHES: "It crashes in",
   model_facts.OpRole.HANGS: "It hangs in",
@@ -45,11 +46,12 @@ _ROLES = {
 
 @dataclasses.dataclass
 class Findings:
-  """The sentences so far, as an `Answer` has them."""
+  """The sentences so far, as an `Answer` has them. `why_lost` says why channels are lost."""
 
   why: list[str] = dataclasses.field(default_factory=list)
   advice: list[str] = dataclasses.field(default_factory=list)
   code: str | None = None
+  why_lost: list[str] = dataclasses.field(default_factory=list)
 
 
 def findings_of(statements: Iterable[Statement]) -> Findings:
@@ -71,7 +73,9 @@ def _add(statement: Statement, found: Findings) -> None:
 @_add.register
 def _in_other_function(fact: file_facts.InOtherFunction, found: Findings) -> None:
   inner = findings_of(fact.facts)
-  found.why += [f"In {names.short(fact.function)}: {each}" for each in inner.why[:1]]
+  found.why += [
+    f"In {names.short(fact.function)}: {each}" for each in (inner.why_lost or inner.why)[:1]
+  ]
 
 
 @_add.register
@@ -235,6 +239,8 @@ def _bad_calibration(fact: loss_facts.BadCalibration, found: Findings) -> None:
   elif fact.is_spread:
     found.why.append("Many of its ranges are somewhat off for these samples.")
   advice = "Convert it again, with samples like these as the representative_dataset."
+  if misfit and misfit.likely_cause == loss_facts.LikelySlip(_ZERO_STATE):
+    advice = "Convert it again, with the states of real streams in the representative_dataset."
   if fact.recalibrated_snr_db is not None:
     advice += f" In a trial, that took the error {_gain(fact.recalibrated_snr_db, fact.snr_db)}."
   found.advice.append(advice)
@@ -244,6 +250,17 @@ def _bad_calibration(fact: loss_facts.BadCalibration, found: Findings) -> None:
 def _quantized_ids(fact: loss_facts.QuantizedIds, found: Findings) -> None:
   found.why.append(f"The ids that {names.place(fact.place)} looks up are themselves quantised.")
   found.advice.append("Give the model an integer input, as keras.Input(..., dtype='int32') does.")
+
+
+@_add.register
+def _shared_scale(fact: loss_facts.SharedScale, found: Findings) -> None:
+  found.why_lost.append(file_loss.shared_scale_words(fact, names.quoted(fact.output)))
+  found.advice.append(file_loss.own_scale_advice(fact))
+
+
+@_add.register
+def _still_lost(fact: loss_facts.StillLost, found: Findings) -> None:
+  found.advice.append(sentence(fact).strip())
 
 
 @_add.register
@@ -272,7 +289,8 @@ def _conversion_advice(fact: loss_facts.ConversionAdvice, found: Findings) -> No
   if fact.advised_snr_db is None:
     result = "What that gains is not known."
   else:
-    result = f"In a trial, that took the error {_gain(fact.advised_snr_db, fact.snr_db)}."
+    error = "the lost channels' error" if fact.is_of_lost_part else "the error"
+    result = f"In a trial, that took {error} {_gain(fact.advised_snr_db, fact.snr_db)}."
   found.advice.insert(0, f"{scheme}. {result}")
   found.code = fact.code
 
@@ -280,7 +298,8 @@ def _conversion_advice(fact: loss_facts.ConversionAdvice, found: Findings) -> No
 @_add.register
 def _advised_file(fact: loss_facts.AdvisedFile, found: Findings) -> None:
   if path := names.pasteable(fact.path):
-    found.advice.append(f"Or validate {path} which was converted that way.")
+    how = "the trial made" if found.why_lost else "was converted that way"
+    found.advice.append(f"Or validate {path} which {how}.")
 
 
 @_add.register

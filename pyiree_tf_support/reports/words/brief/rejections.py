@@ -33,12 +33,12 @@ def answer_to(ruling: facts.Ruling, diagnosed: Sequence[Statement], other: str) 
   found = findings_of(() if isinstance(causes[0], _NEED_NO_DIAGNOSIS) else diagnosed)
   reasons = _reasons(objections, other)
   if is_broken or lead == shortfalls.BADLY_CALIBRATED:  # The rest follows from what was found.
-    why = [*found.why[:2], *reasons, *found.why[2:]]
+    why = [*found.why[:2], *found.why_lost, *reasons, *found.why[2:]]
   else:
-    why = [*reasons, *found.why]
+    why = [*reasons[:1], *found.why_lost, *reasons[1:], *found.why]
   advice = list(found.advice)
   if lead != shortfalls.BADLY_CALIBRATED or not advice:  # Calibrating well would mend them all.
-    advice += _ways_out(causes)
+    advice += _ways_out([each for each in causes if not (found.why_lost and _is_drowned(each))])
   verb = verb_for(ruling.status)
   return Answer(
     label=lead.label,
@@ -53,6 +53,11 @@ def answer_to(ruling: facts.Ruling, diagnosed: Sequence[Statement], other: str) 
       dict.fromkeys(shortfalls.shortfall_of(each, other).label for each in objections)
     ),
   )
+
+
+def _is_drowned(objection: facts.Objection) -> bool:
+  """Whether its way out is the one that a diagnosis gives for a shared scale."""
+  return isinstance(objection, facts.OutputLostChannels) and objection.lost.cause == "drowned"
 
 
 def _weightiest_first(objections: Sequence[facts.Objection]) -> list[facts.Objection]:
