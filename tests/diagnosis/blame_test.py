@@ -9,6 +9,7 @@ from pyiree_tf_support.diagnosis.quantization import lost_parts, slips
 from pyiree_tf_support.diagnosis.quantization.lost_parts import OutputPair
 from pyiree_tf_support.values.origin import Origin
 from tests import stock_tools as stock
+from tests.diagnosis.sourceless_cases import case_of, diagnosis_of
 from tests.harness import module_of, shipped, validate
 
 RANDOM = np.random.default_rng(0)
@@ -73,7 +74,7 @@ def test_a_part_is_regained_only_if_each_of_its_channels_is(errors, is_lost):
   part = lost_parts.find(0, Origin(False), [OutputPair(row * [1, 0, 0], row) for row in rows])
   assert part.lost.channels == (1, 2)
   pairs = [OutputPair(row * (1 - np.array([0, *errors])), row) for row in rows]
-  assert part.is_lost_in(pairs) == is_lost
+  assert bool(part.lost_again(pairs)) == is_lost
 
 
 def joined_step(frame, state):
@@ -111,17 +112,14 @@ def test_a_range_is_off_once_a_twentieth_of_the_values_are_clipped():
 def test_a_range_that_equals_the_inputs_by_chance_is_not_inherited(tmp_path):
   """Both columns are alike in calibration, so their weighted sum has their range."""
   source = module_of(lambda x: x @ np.float32([[3], [-2]]), tf.TensorSpec([1, 2]))
-  converter = converter_of(stock.saved(source(), tmp_path / "saved"), "float32")
-  (floats := tmp_path / "floats.tflite").write_bytes(converter.convert())
-  converter = converter_of(tmp_path / "saved", "int8", X[:, [0, 0]])
+  converter = converter_of(stock.saved(source(), tmp_path / "saved"), "int8", X[:, [0, 0]])
   (path := tmp_path / "m.tflite").write_bytes(converter.convert())
-  found = validate_file(path, floats, X[:, :2])
+  found = diagnosis_of(case_of(path, X[:, :2]))  # With no source, no trial can speak for it.
   assert found.verdict == "calibration" and found.layers[0]["range"] == found.layers[1]["range"]
   assert "will not help" not in "\n".join(found.lines)
 
 
-def test_an_abs_that_keeps_its_inputs_range_is_named(tmp_path):
-  source = module_of(lambda x: tf.abs(x) @ W, ROW)
-  samples = X - np.float32(0.8)
-  _, said = judged(source, tmp_path, samples, samples)
-  assert "gives a ABS the range of its input, so calibrating again will not help" in said
+def test_a_scatter_that_adds_up_beyond_its_inputs_range_is_named(tmp_path):
+  source = module_of(lambda x: tf.scatter_nd([[0], [1]] * 4, x[0], [2])[None], ROW)
+  _, said = judged(source, tmp_path, abs(X), abs(X))
+  assert "SCATTER_ND the range of its input, so calibrating again will not help" in said

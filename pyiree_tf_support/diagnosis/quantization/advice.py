@@ -48,7 +48,7 @@ class ConversionTrial(NamedTuple):
   Attributes:
     snr_db: The signal-to-noise ratio of its worst output.
     parts_snr_db: That of the worst of the parts which the old file has lost, if there are any.
-    still_lost: Those of them that it has lost too.
+    still_lost: What it has lost of those parts too.
   """
 
   snr_db: float

@@ -75,7 +75,8 @@ def _after_the_trial(loss: Loss, trial: advice.ConversionTrial) -> Sequence[Fact
   assert loss.converter
   if trial.still_lost:
     names = tuple(loss.output_name(part) for part in trial.still_lost)
-    return [StillLost(names), *loss.shared_scales(trial.still_lost)]
+    is_drowned = any(part.lost.cause == "drowned" for part in trial.still_lost)
+    return [StillLost(names, is_drowned)]
   return loss.converter.keep()
 
 

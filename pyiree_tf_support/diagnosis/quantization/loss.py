@@ -35,8 +35,9 @@ _LOOKUPS = ("GATHER", "GATHER_ND", "EMBEDDING_LOOKUP")
 # The ops that a Keras `Embedding` puts before its lookup: it casts the ids to integers, and then
 # makes negative ones count from the end.
 _ON_IDS = ("CAST", "SELECT", "SELECT_V2")
-# The ops that the converter may give the range of an input, though their results can leave it.
-_INHERITING = ("ABS", "MAXIMUM", "MINIMUM", "PAD", "PADV2", "SCATTER_ND", "SUM")
+# The ops that the converter gives the range of an input, though their results can leave it. Other
+# ops that share a range, such as a maximum or a padding, get one that is calibrated for both.
+_INHERITING = ("SCATTER_ND",)
 
 
 class Loss:
@@ -79,10 +80,10 @@ class Loss:
     names = {each.position: each.name for call in self.examination.calls for each in call.outputs}
     return names.get(part.position) or self.graph.tensors[self.graph.outputs[part.position]].name
 
-  def shared_scales(self, parts: Sequence[LostPart]) -> list[SharedScale]:
-    """Returns a fact for each of these parts that is lost in the steps that larger values need."""
+  def shared_scales(self) -> list[SharedScale]:
+    """Returns a fact for each part that is lost in the steps that larger values need."""
     found = []
-    for part in parts:
+    for part in self.lost_parts:
       lost = part.lost
       tensor = self._as_stored(self.graph.outputs[part.position])
       # Rounding errs by less than a step, so a larger error has another cause.

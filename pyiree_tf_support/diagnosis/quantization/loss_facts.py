@@ -105,9 +105,14 @@ class BadCalibration(Fact):
 
 
 class StillLost(Fact):
-  """A file that was calibrated on the samples has lost the same channels of these outputs."""
+  """A file that was calibrated on the samples has lost channels of these outputs too.
+
+  Attributes:
+    is_drowned: Far larger channels set the size of their error.
+  """
 
   outputs: tuple[str, ...]
+  is_drowned: bool
 
 
 class QuantizedIds(Fact):

@@ -66,14 +66,20 @@ class LostPart:
     signal = sum(self.signal(pair.expected) for pair in pairs)
     return margins.decibels(signal, sum(self.error(*pair) for pair in pairs))
 
-  def is_lost_in(self, pairs: Sequence[OutputPair]) -> bool:
-    """Whether another file has lost these channels too: all of them together, or any one."""
-    if self.snr_db_in(pairs) < REGAINED_DB:
-      return True
+  def lost_again(self, pairs: Sequence[OutputPair]) -> "LostPart | None":
+    """Returns what another file has lost of this part: some of its channels, or all together."""
     again = _lost_channels(self.origin, pairs)
-    if not again or again.axis != self.lost.axis:
-      return False
-    return not set(again.channels).isdisjoint(self.lost.channels)
+    if again and _overlap(again, self.lost):
+      return LostPart(self.position, self.origin, again)
+    # These calls may be too few to judge each channel by.
+    return self if self.snr_db_in(pairs) < REGAINED_DB else None
+
+
+def _overlap(one: LostChannels, other: LostChannels) -> bool:
+  """Whether they share an element, as those of different axes or of the whole output do."""
+  if one.axis != other.axis or not one.channels or not other.channels:
+    return True
+  return not set(one.channels).isdisjoint(other.channels)
 
 
 def find(position: int, origin: Origin, pairs: Sequence[OutputPair]) -> LostPart | None:

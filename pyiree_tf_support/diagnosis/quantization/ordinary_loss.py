@@ -57,7 +57,7 @@ def _add_advice(loss: Loss, cause: Cause) -> None:
   """Adds the costliest ops to a cause, and a better way to convert."""
   parts = loss.lost_parts
   snr_db = min((part.snr_db for part in parts), default=loss.simulated.snr_db)
-  cause.facts += loss.shared_scales(parts)
+  cause.facts += loss.shared_scales()
   loss.find_shares(ranges_only=False, parts=parts)
   culprits = loss.costliest_ops()
   if culprits:

@@ -117,8 +117,9 @@ def _score(
         errors[position] += margins.energy(actual - expected)
   if not signals:
     raise Undecided("no output is a float")
+  again = [part.lost_again(pairs[part.position]) for part in parts]
   return ConversionTrial(
     snr_db=min(margins.decibels(signals[position], errors[position]) for position in signals),
     parts_snr_db=min((part.snr_db_in(pairs[part.position]) for part in parts), default=None),
-    still_lost=[part for part in parts if part.is_lost_in(pairs[part.position])],
+    still_lost=[part for part in again if part],
   )

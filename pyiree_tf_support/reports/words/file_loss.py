@@ -61,6 +61,8 @@ _SLIPS = {
     "It looks like a state that is fed back. Did calibration see only a state of zeros?"
   ),
 }
+_OUTPUT_EACH = "Give the large and the small values an output each"
+_USE_16_BITS = "use 16-bit activations"
 SCHEMES = {
   "int8": "Keep these ops in float, with the ops that use them",
   "dynamic_range": "Use int8 weights, and quantise nothing else (dynamic range)",
@@ -184,7 +186,9 @@ def _quantized_ids(fact: QuantizedIds) -> Iterator[str]:
 @words_for.register
 def _still_lost(fact: StillLost) -> Iterator[str]:
   outputs = first_few([repr(name) for name in fact.outputs])
-  yield f"  Calibrating is not enough: in a trial, the same channels of {outputs} were still lost."
+  yield f"  Calibrating is not enough: in a trial, channels of {outputs} were still lost."
+  if fact.is_drowned:
+    yield f"  Values of unlike sizes share one scale there. {_OUTPUT_EACH}, or {_USE_16_BITS}."
 
 
 @words_for.register
@@ -205,8 +209,8 @@ def shared_scale_words(fact: SharedScale, output: str) -> str:
 
 
 def own_scale_advice(fact: SharedScale) -> str:
-  other_way = "scale them alike in the model" if fact.has_16_bits else "use 16-bit activations"
-  return f"Give the large and the small values an output each, or {other_way}."
+  other_way = "scale them alike in the model" if fact.has_16_bits else _USE_16_BITS
+  return f"{_OUTPUT_EACH}, or {other_way}."
 
 
 @words_for.register

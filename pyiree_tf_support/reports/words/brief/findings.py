@@ -260,7 +260,7 @@ def _shared_scale(fact: loss_facts.SharedScale, found: Findings) -> None:
 
 @_add.register
 def _still_lost(fact: loss_facts.StillLost, found: Findings) -> None:
-  found.advice.append(sentence(fact).strip())
+  found.advice.append(" ".join(line.strip() for line in lines_of([fact])))
 
 
 @_add.register
