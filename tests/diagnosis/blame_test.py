@@ -111,7 +111,7 @@ def test_a_range_is_off_once_a_twentieth_of_the_values_are_clipped():
 
 def test_a_range_that_equals_the_inputs_by_chance_is_not_inherited(tmp_path):
   """Both columns are alike in calibration, so their weighted sum has their range."""
-  source = module_of(lambda x: x @ np.float32([[3], [-2]]), tf.TensorSpec([1, 2]))
+  source = module_of(lambda x: x @ np.float32([[2], [-1]]), tf.TensorSpec([1, 2]))
   converter = converter_of(stock.saved(source(), tmp_path / "saved"), "int8", X[:, [0, 0]])
   (path := tmp_path / "m.tflite").write_bytes(converter.convert())
   found = diagnosis_of(case_of(path, X[:, :2]))  # With no source, no trial can speak for it.
