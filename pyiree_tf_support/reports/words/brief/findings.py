@@ -38,6 +38,7 @@ _DETAILS = (
 )
 # So many of the costliest ops are named, which takes about two lines.
 _COSTLY_OPS = 2
+_ZERO_STATE = loss_facts.CalibrationSlip.ONLY_ZERO_STATE
 _ROLES = {
   model_facts.OpRole.CRASHES: "It crashes in",
   model_facts.OpRole.HANGS: "It hangs in",
@@ -47,12 +48,18 @@ _ROLES = {
 
 @dataclasses.dataclass
 class Findings:
-  """The sentences so far, as an `Answer` has them. `shares` is the reason that names costly ops."""
+  """The sentences so far, as an `Answer` has them.
+
+  Attributes:
+    shares: The reason that names costly ops.
+    why_lost: Why channels are lost.
+  """
 
   why: list[str] = dataclasses.field(default_factory=list)
   advice: list[str] = dataclasses.field(default_factory=list)
   code: str | None = None
   shares: str | None = None
+  why_lost: list[str] = dataclasses.field(default_factory=list)
 
 
 def findings_of(statements: Iterable[Statement]) -> Findings:
@@ -74,7 +81,9 @@ def _add(statement: Statement, found: Findings) -> None:
 @_add.register
 def _in_other_function(fact: file_facts.InOtherFunction, found: Findings) -> None:
   inner = findings_of(fact.facts)
-  found.why += [f"In {names.short(fact.function)}: {each}" for each in inner.why[:1]]
+  found.why += [
+    f"In {names.short(fact.function)}: {each}" for each in (inner.why_lost or inner.why)[:1]
+  ]
 
 
 @_add.register
@@ -264,6 +273,8 @@ def _bad_calibration(fact: loss_facts.BadCalibration, found: Findings) -> None:
   elif fact.is_spread:
     found.why.append("Many of its ranges are somewhat off for these samples.")
   advice = "Convert it again, with samples like these as the representative_dataset."
+  if misfit and misfit.likely_cause == loss_facts.LikelySlip(_ZERO_STATE):
+    advice = "Convert it again, with the states of real streams in the representative_dataset."
   if fact.recalibrated_snr_db is not None:
     advice += f" In a trial, that took the error {_gain(fact.recalibrated_snr_db, fact.snr_db)}."
   found.advice.append(advice)
@@ -273,6 +284,17 @@ def _bad_calibration(fact: loss_facts.BadCalibration, found: Findings) -> None:
 def _quantized_ids(fact: loss_facts.QuantizedIds, found: Findings) -> None:
   found.why.append(f"The ids that {names.place(fact.place)} looks up are themselves quantised.")
   found.advice.append("Give the model an integer input, as keras.Input(..., dtype='int32') does.")
+
+
+@_add.register
+def _shared_scale(fact: loss_facts.SharedScale, found: Findings) -> None:
+  found.why_lost.append(file_loss.shared_scale_words(fact, names.quoted(fact.output)))
+  found.advice.append(file_loss.own_scale_advice(fact))
+
+
+@_add.register
+def _still_lost(fact: loss_facts.StillLost, found: Findings) -> None:
+  found.advice.append(" ".join(line.strip() for line in lines_of([fact])))
 
 
 @_add.register
@@ -301,7 +323,8 @@ def _conversion_advice(fact: loss_facts.ConversionAdvice, found: Findings) -> No
   if fact.advised_snr_db is None:
     result = "What that gains is not known."
   else:
-    result = f"In a trial, that took the error {_gain(fact.advised_snr_db, fact.snr_db)}."
+    error = "the lost channels' error" if fact.is_of_lost_part else "the error"
+    result = f"In a trial, that took {error} {_gain(fact.advised_snr_db, fact.snr_db)}."
   found.advice.insert(0, f"{scheme}. {result}")
   found.code = fact.code
 

@@ -50,12 +50,12 @@ def answer_to(
   reasons = list(by_label.values())
   worst = _worst_sample(ruling)
   if is_broken or lead == shortfalls.BADLY_CALIBRATED:  # The rest follows from what was found.
-    why = [*found.why[:2], *reasons[:1], *found.why[2:], *worst, *reasons[1:]]
+    why = [*found.why[:2], *found.why_lost, *reasons[:1], *found.why[2:], *worst, *reasons[1:]]
   else:
-    why = [*reasons[:2], *found.why, *worst, *reasons[2:]]
+    why = [*reasons[:1], *found.why_lost, *reasons[1:2], *found.why, *worst, *reasons[2:]]
   advice = list(found.advice)
   if lead != shortfalls.BADLY_CALIBRATED or not advice:  # Calibrating well would mend them all.
-    advice += _ways_out(rejection, diagnosed, figures)
+    advice += _ways_out(rejection, diagnosed, figures, names_shared_scale=bool(found.why_lost))
   verb = verb_for(ruling.status)
   return Answer(
     label=lead.label,
@@ -71,6 +71,11 @@ def answer_to(
     ),
     reason_for=by_label,
   )
+
+
+def _is_drowned(objection: facts.Objection) -> bool:
+  """Whether its way out is the one that a diagnosis gives for a shared scale."""
+  return isinstance(objection, facts.OutputLostChannels) and objection.lost.cause == "drowned"
 
 
 def _weightiest_first(objections: Sequence[facts.Objection]) -> list[facts.Objection]:
@@ -133,10 +138,15 @@ def _reasons(objections: Sequence[facts.Objection], other: str) -> dict[str, str
 
 
 def _ways_out(
-  rejection: facts.Rejection, diagnosed: Sequence[Statement], figures: limits.Figures
+  rejection: facts.Rejection,
+  diagnosed: Sequence[Statement],
+  figures: limits.Figures,
+  names_shared_scale: bool,
 ) -> list[str]:
   causes = _weightiest_first(rejection.causes)
   weighty = [each for each in causes if not _says_little(each, causes)]
+  if names_shared_scale:
+    weighty = [each for each in weighty if not _is_drowned(each)]
   ways = [way_out_of(group[0]) for group in _by_kind(weighty)]
   ways.append(limits.advice_on(rejection, figures))
   if any(isinstance(each, facts.UnmetRequirements) for each in causes):
