@@ -36,7 +36,7 @@ def test_the_ci_job_leaves_what_its_workflow_keeps(tmp_path):
   workflow = (run.folder / "workflow.yml").read_text()
   command = example_runs.block("sh", "ci_job")[1].partition("#")[0].strip()
   assert f"- run: {command}\n" in workflow
-  summary = run.folder / re.search(r"run: cat (\S+)", workflow)[1]
+  summary = run.folder / re.search(r"(\S+) >>\"\$GITHUB_STEP_SUMMARY", workflow)[1]
   assert summary.read_text() == run.printed
 
   kept = run.folder / re.search(r"path: (\S+)", workflow)[1]

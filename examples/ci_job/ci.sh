@@ -9,8 +9,6 @@ python make_model.py
 
 status=0
 python ship_test.py --artifacts_dir="$results" --report="$results/report.html" \
-  --xml_output_file="$results/junit.xml" || status=$?
-
-python summary.py "$results" >"$results/summary.md"
-cat "$results/summary.md"
+  --xml_output_file="$results/junit.xml" >"$results/summary.txt" || status=$?
+cat "$results/summary.txt"
 exit "$status"

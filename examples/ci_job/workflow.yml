@@ -16,7 +16,8 @@ jobs:
       - run: sh ci.sh
       - name: Show the summary on the job's page
         if: always()
-        run: cat out/validation/summary.md >>"$GITHUB_STEP_SUMMARY"
+        # Markdown keeps the layout of lines that are indented.
+        run: sed 's/^/    /' out/validation/summary.txt >>"$GITHUB_STEP_SUMMARY"
       - name: Keep the JUnit file, the report page and the worst samples
         if: always()
         uses: actions/upload-artifact@v4

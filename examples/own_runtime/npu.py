@@ -28,3 +28,8 @@ class Npu(module_utils.Runtime):
 
   def version(self):
     return f"example NPU 1.0, {self.channel_order}"
+
+
+# The two ways to set the driver up. A class that takes no arguments needs no such line.
+rgb = Npu("rgb")
+bgr = Npu("bgr")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pyiree_tf_support.backends.prebuilt import runtime_registry
 from pyiree_tf_support.backends.prebuilt.matching import NameMap
 from pyiree_tf_support.engine import given_parameters, shipped_files
 from pyiree_tf_support.engine.check_options import CheckOptions
@@ -124,7 +125,8 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
     default=[],
     metavar="NAME",
     help="What runs the files: cpu, the default; fp16, gpu or micro; a release, such as "
-    "tflite-runtime==2.14.0; or one that a package adds. Repeat it for several.",
+    "tflite-runtime==2.14.0; one that a package adds; or your own, as file.py:Class. Repeat it "
+    "for several.",
   )
   parser.add_argument("--device", help="IREE's device, such as local-task or cuda://1.")
   parser.add_argument(
@@ -160,7 +162,7 @@ def file_options_of(arguments: argparse.Namespace) -> FileOptions:
     outputs=pairs_of("map_output", arguments.map_output, example),
   )
   parameters = given_parameters.assign(_files_of(arguments), arguments.parameters)
-  runtimes = tuple(dict.fromkeys(name.strip().lower() for name in arguments.runtime))
+  runtimes = tuple(dict.fromkeys(map(runtime_registry.canonical_name, arguments.runtime)))
   return FileOptions(
     names,
     arguments.device,

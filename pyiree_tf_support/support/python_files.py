@@ -45,7 +45,24 @@ def execute(module: ModuleType) -> None:
 
 def take(path: Path, name: str) -> Any:
   """Runs the file, and returns the object that has this name in it."""
-  module = run(path)
+  return _object_in(run(path), path, name)
+
+
+def take_importable(path: Path, name: str) -> Any:
+  """Like `take`, for an object that a worker will unpickle, by importing the file's own name."""
+  if str(path.parent) not in sys.path:
+    sys.path.insert(0, str(path.parent))
+  importlib.invalidate_caches()  # The file may be newer than Python's list of its folder.
+  spec = None if "." in path.stem else importlib.util.find_spec(path.stem)
+  if not (spec and spec.origin and Path(spec.origin).resolve() == path.resolve()):
+    raise UsageError(
+      f"A worker would not get {path} from `import {path.stem}`. Give the file a name that no "
+      "other module has, with no dot before the .py."
+    )
+  return _object_in(importlib.import_module(path.stem), path, name)
+
+
+def _object_in(module: ModuleType, path: Path, name: str) -> Any:
   if not hasattr(module, name):
     defined = _names_defined_in(module)
     error = UsageError(f"{path} has no {name}. It defines: {', '.join(defined) or 'nothing'}.")

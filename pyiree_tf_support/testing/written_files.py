@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pyiree_tf_support.backends.prebuilt import runtime_registry
 from pyiree_tf_support.datasets import loading
 from pyiree_tf_support.engine.shipped_files import FileOptions, id_on, programs
 from pyiree_tf_support.models.model_files import ModelFile
@@ -142,7 +143,8 @@ class CodeWriter:
   def file_backend(self, path: Path, options: FileOptions, runtime: str) -> str:
     arguments = [self.path(path)]
     for name, value in options.arguments(path, runtime).items():
-      arguments.append(f"{name}={self._option(value)}")
+      is_location = name == "runtime" and runtime_registry.is_in_a_file(value)
+      arguments.append(f"{name}={self.location(value) if is_location else self._option(value)}")
     return f"module_utils.PrebuiltBackend({', '.join(arguments)})"
 
   def _option(self, value: object) -> str:

@@ -43,8 +43,9 @@ class PrebuiltBackend(
   Args:
     path: A `.tflite`, a `.vmfb`, or a C or C++ source that holds one as an array. `models.h:name`
       chooses among several arrays. It is read when it is first run, and again if it has changed.
-    runtime: What runs it: a `Runtime`, or the name of a registered one. The default, `cpu`, is
-      LiteRT's interpreter or IREE's runtime, and only that takes the last five options.
+    runtime: What runs it: a `Runtime`, the name of a registered one, or `"file.py:Class"`. The
+      default, `cpu`, is LiteRT's interpreter or IREE's runtime, and only that takes the last five
+      options.
     python: A command that starts the Python to run it in, such as `"ssh board python3"`, as a
       string or a list of words. That Python needs only numpy and the runtime.
     functions: For a method of the source, the file's function or signature.
@@ -238,7 +239,9 @@ def _name_of(
   runtime: str | Runtime, device: str | None, delegate: str | os.PathLike[str] | None
 ) -> str:
   """Returns what a report calls a runtime, with the device or the delegate that it was given."""
-  name = runtime.strip().lower() if isinstance(runtime, str) else type(runtime).__name__
+  if not isinstance(runtime, str):
+    return type(runtime).__name__
+  name = runtime_registry.canonical_name(runtime)
   if name != runtime_registry.DEFAULT:
     return name
   if delegate:
