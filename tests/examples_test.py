@@ -37,7 +37,7 @@ def test_the_ci_job_leaves_what_its_workflow_keeps(tmp_path):
   command = example_runs.block("sh", "ci_job")[1].partition("#")[0].strip()
   assert f"- run: {command}\n" in workflow
   summary = run.folder / re.search(r"(\S+) >>\"\$GITHUB_STEP_SUMMARY", workflow)[1]
-  assert summary.read_text() == run.printed
+  assert example_runs.MACHINE.sub("on <your machine>.", summary.read_text()) == run.printed
 
   kept = run.folder / re.search(r"path: (\S+)", workflow)[1]
   assert entries.result_of(document.read(kept / "report.html")) == "failed"

@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from pyiree_tf_support.models import fingerprint
+from pyiree_tf_support.models import fingerprint, model_files
 from pyiree_tf_support.support import folders, tf_internals
 from pyiree_tf_support.support.errors import UsageError
 from pyiree_tf_support.values import structure
@@ -94,12 +94,14 @@ class SavedModel:
 
 def normalize(source: Any) -> Any:
   """Returns a class, a factory or an instance."""
+  if isinstance(source, (str, os.PathLike)) and os.path.isfile(source):
+    source = model_files.load_model(source)
   if isinstance(source, (str, os.PathLike)):
     return SavedModel(os.path.abspath(source))
   if not callable(source) and not is_instance(source):
     raise TypeError(
       f"Cannot compile {source!r:.80}. Give a tf.Module or a Keras model, its class, a function "
-      "that returns one, or the folder of a SavedModel."
+      "that returns one, or the path of a SavedModel or a Keras file."
     )
   return source
 

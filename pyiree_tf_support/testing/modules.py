@@ -148,7 +148,7 @@ def compile_tf_module(
 
   Args:
     module_class: A `tf.Module` or Keras model, its class, a function that returns one, or the
-      folder of a SavedModel.
+      path of a SavedModel, a Keras file or a frozen graph.
     exported_names: The methods to compile. By default, every `tf.function`.
     relative_artifacts_dir: Its folder below `--artifacts_dir`. By default, the module's name.
   """

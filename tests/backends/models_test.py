@@ -198,6 +198,23 @@ def test_a_model_that_cannot_be_used_says_why(source, names, message):
     compare(tf_test_utils.compile_tf_module(source, names), lambda m: None)
 
 
+def test_the_path_of_a_keras_file_is_a_model(tmp_path):
+  model = sequential_model()
+  model.save(tmp_path / "net.keras")
+  x = np.float32([[1, 2, 3]])
+
+  def predicts(module):
+    np.testing.assert_allclose(module.predict(x), model(x), atol=1e-5)
+
+  assert compare(tf_test_utils.compile_tf_module(tmp_path / "net.keras"), predicts, "tflite")
+
+
+def test_the_path_of_another_file_is_refused(tmp_path):
+  (tmp_path / "net.tflite").write_text("compiled")
+  with pytest.raises(ValueError, match="is compiled already"):
+    tf_test_utils.compile_tf_module(tmp_path / "net.tflite")
+
+
 def test_only_exported_names_can_be_called():
   modules = tf_test_utils.compile_tf_module(Counter, ["get_count"])
   assert compare(modules, lambda m: m.get_count(), "iree_vmvx")

@@ -64,6 +64,18 @@ def test_a_class_an_instance_and_a_function_each_get_their_own_result(capsys):
   }
 
 
+def test_its_kernels_are_examined_by_a_worker_that_was_started_before(capsys):
+  folder = EXAMPLES / "no_tensorflow"
+  command = ["validate", "float.tflite", str(folder / "int8.tflite"), "--artifacts_dir=out"]
+  command += [f"--dataset={folder / 'readings.csv'}", "--labels=condition", "--verbose"]
+  assert main([*command, "--runtime=My SDK/Board.py:Npu"]) == 0
+  assert "not examined" not in capsys.readouterr().out
+
+
+def test_it_is_sent_to_another_python():
+  assert main([*VALIDATE, "--runtime=My SDK/Board.py:Npu", f"--python={sys.executable}"]) == 0
+
+
 def test_a_written_test_finds_the_runtime_from_another_folder():
   assert main([*VALIDATE, "--runtime=My SDK/Board.py:Npu", "--write_test=tests/npu_test.py"]) == 0
   command = [sys.executable, "npu_test.py", "--artifacts_dir=out"]

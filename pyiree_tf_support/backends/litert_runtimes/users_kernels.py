@@ -4,6 +4,7 @@ It is given a copy of the file in which those tensors are results, which any run
 """
 
 import pickle
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,9 +17,17 @@ from pyiree_tf_support.backends.litert_runtimes.compiled_model import with_resul
 
 
 class UsersKernels(LiteRtRuntime):
-  """A file whose `tensors` come from a user's runtime. It has the options of `RuntimeHost`."""
+  """A file whose `tensors` come from a user's runtime. It has the options of `RuntimeHost`.
 
-  def __init__(self, path: str, pickled_runtime: bytes, **options: Any) -> None:
+  Args:
+    import_path: The caller's `sys.path`. Its worker is shared, and may have been started before
+      the runtime's folder was added to that.
+  """
+
+  def __init__(
+    self, path: str, pickled_runtime: bytes, import_path: Sequence[str], **options: Any
+  ) -> None:
+    sys.path[:0] = [folder for folder in import_path if folder not in sys.path]
     super().__init__(path, delegates=False, **options)
     self._file = flatbuffer.shared(path)
     self._runtime = pickle.loads(pickled_runtime)

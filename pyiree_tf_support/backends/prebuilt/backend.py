@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -231,6 +232,7 @@ def showing_tensors(program: Program) -> Program:
     return program
   shown = copy.copy(program)
   shown.runtime = "pyiree_tf_support.backends.litert_runtimes.users_kernels:UsersKernels"
+  shown.options = {**program.options, "import_path": [os.path.abspath(each) for each in sys.path]}
   shown.opener = tflite.TfliteProgram.opener
   return shown
 
