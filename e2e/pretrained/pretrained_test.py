@@ -12,10 +12,13 @@ import tensorflow as tf
 from absl.testing import flagsaver
 
 from pyiree_tf_support import module_utils, tf_test_utils
+from pyiree_tf_support.support import flags
 
 sys.path.append(str(pathlib.Path(__file__).resolve().parents[2]))
 LINES = ["a cat sat on the mat", "a kitten is on the rug", "the stock market fell today"]
 TOLERANCE = {"rtol": 1e-4, "atol": 1e-4}  # What float32 leaves after so many layers.
+# Unless you name others. IREE's interpreter takes minutes for a call of this size.
+BACKENDS = ["tf_xla", "iree_llvmcpu", "tflite"]
 
 
 class PretrainedTest(tf_test_utils.TracedModuleTestCase):
@@ -40,6 +43,8 @@ class PretrainedTest(tf_test_utils.TracedModuleTestCase):
       from benchmarks import pretrained
 
       self.models = pretrained
+      if not flags.current_settings().target_backends:
+        self.enter_context(flagsaver.flagsaver(target_backends=BACKENDS))
 
     def test_resnet18(self):
       def classify(module):
