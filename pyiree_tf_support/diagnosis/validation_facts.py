@@ -276,6 +276,7 @@ class Acceptance(Fact):
     weights: None if the reference has no weights to compare.
     is_exact: Every element is within the default tolerance.
     has_dropped: A retrained target has a significant drop, which its requirements allow.
+    is_against_itself: The reference is the target's own file on `cpu`.
   """
 
   verdict: Verdict | None
@@ -283,6 +284,7 @@ class Acceptance(Fact):
   is_exact: bool
   basis: Basis = Basis.SAME_MODEL
   has_dropped: bool = False
+  is_against_itself: bool = False
 
 
 class Rejection(Fact):
@@ -389,6 +391,12 @@ class TargetLeftUnjudged(Fact):
 
 class PassedBadlyCalibrated(Fact):
   """A target passes, and a better calibration would lose less."""
+
+  target: str
+
+
+class PassedOnBlurredSamples(Fact):
+  """A target passes on samples that span only a step or two of its inputs."""
 
   target: str
 

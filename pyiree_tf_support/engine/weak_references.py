@@ -36,7 +36,8 @@ def warnings(
   arrays = [np.asarray(output) for output in outputs_of(reference) if np.size(output)]
   if not arrays:
     return [facts.TraceHasNoValues()]
-  if all(dtypes.is_inexact(array.dtype) and not array.any() for array in arrays):
+  are_zero = all(dtypes.is_inexact(array.dtype) and not array.any() for array in arrays)
+  if are_zero and tolerance_decides:  # A validation's trace has only a few of its samples.
     return [facts.AllOutputsAreZero()]
   # Each tolerance that a target brings with it is a different test.
   fallbacks = list(dict.fromkeys(target_tolerances))

@@ -249,7 +249,8 @@ class Summary:
     for outcome in passed or self._outcomes:
       if stated := outcome.vouches_for:
         runtime = _name(str(outcome.runtime), _LONGEST_SOURCE)
-        if version := stated.get("version"):
+        version = stated.get("version")
+        if version and version.replace(" ", "==") != outcome.runtime:  # A release names itself.
           runtime += f" ({_name(version, _LONGEST_PLACE)})"
         by_machine.setdefault(stated.get("machine"), {})[runtime] = None
     start = "The pass holds for" if passed else "It was tried on"

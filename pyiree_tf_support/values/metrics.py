@@ -132,6 +132,13 @@ class OutputMetrics:
     return self.samples == 1 and self._energies.signal != 0
 
   @property
+  def is_always_zero(self) -> bool:
+    """Whether the reference gave floats, and each was zero."""
+    if not self.values or not dtypes.is_inexact(self._totals.dtype):
+      return False
+    return self._energies.signal == 0 and not self.uncompared and not self._variety.varies.any()
+
+  @property
   def hidden_error(self) -> float | None:
     """The size of an error that is within the default tolerance, yet large for the output.
 

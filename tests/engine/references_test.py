@@ -80,6 +80,9 @@ class GivenVerdict:
   def compares_weights_of(self, target_id):
     return False
 
+  def doubts_about(self, target_id):
+    return []
+
   def notes_on(self, report, judged_ids):
     return []
 

@@ -45,7 +45,8 @@ def _row(
   tensor = examination.graph.tensors[result]
   measured = findings.measured[result]
   place = examination.original.place_of(op.index)
-  if op.role == "converts" and op.inputs and op.inputs[0] in input_names:
+  converts_an_input = op.role == "converts" and bool(op.inputs) and op.inputs[0] in input_names
+  if converts_an_input:
     layer = f"input {input_names[op.inputs[0]]!r}" if len(input_names) > 1 else "input"
   else:
     layer = place.layer if place else tensor.name
@@ -57,6 +58,7 @@ def _row(
     "op_name": place.op.name if place else None,
     "tensor": tensor.name,
     "quantized": op.is_quantized,
+    "is_input": converts_an_input,
     "own_snr_db": measured.own_snr_db,
     "snr_db": measured.snr_db,
     "range": list(tensor.range) if tensor.range else None,

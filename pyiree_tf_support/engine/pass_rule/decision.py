@@ -30,6 +30,7 @@ def record(outcome: Outcome, grounds: Grounds, remarks: Sequence[Fact] = ()) -> 
       is_exact=grounds.is_exact,
       basis=grounds.basis,
       has_dropped=is_retrained and by_labels.has_dropped(grounds),
+      is_against_itself=grounds.is_against_itself,
     )
     outcome.values_compared = sum(output.values for output in grounds.outputs.values())
     outcome.call = None

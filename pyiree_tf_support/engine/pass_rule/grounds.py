@@ -28,6 +28,7 @@ class Grounds:
     reference_gives_float16, reference_was_run_in_float32: As in `Reference`.
     carries_state: Each sample's answer depends on those before it.
     is_against_file: The reference is another file, and not the source.
+    is_against_itself: It is the target's own file, on `cpu`.
     has_other_pixels: As in `Reference`.
     own_kernels_are_right: Whether its worst answers were shown to come from right kernels, for a
       file with quantised activations whose reference is itself on `cpu`. It is None for any other.
@@ -49,6 +50,7 @@ class Grounds:
   reference_was_run_in_float32: bool = False
   carries_state: bool = False
   is_against_file: bool = False
+  is_against_itself: bool = False
   has_other_pixels: bool = False
   own_kernels_are_right: bool | None = None
   tasks: Sequence[TaskFindings] = ()

@@ -180,6 +180,7 @@ class Judge:
       target_is_float32=traits.computes_in_float32,
       carries_state=self._stream.carries_state,
       is_against_file=self._reference.kind == reference_facts.ReferenceKind.FILE,
+      is_against_itself=self._reference.is_the_targets_file,
       has_other_pixels=self._reference.has_other_pixels,
       tasks=score.findings(),
     )

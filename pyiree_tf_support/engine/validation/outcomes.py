@@ -8,12 +8,12 @@ from typing import Any
 from pyiree_tf_support.diagnosis import reference_facts, task_facts
 from pyiree_tf_support.diagnosis import validation_facts as facts
 from pyiree_tf_support.diagnosis.quantization.examination_facts import TwinIsNotReference
-from pyiree_tf_support.diagnosis.result import Verdict, Weights, undetermined
+from pyiree_tf_support.diagnosis.result import Diagnosis, Verdict, Weights, undetermined
 from pyiree_tf_support.engine.pass_rule import by_labels
 from pyiree_tf_support.engine.pass_rule.grounds import Grounds
 from pyiree_tf_support.engine.validation import labels
 from pyiree_tf_support.engine.validation.scoring import Score, Stop
-from pyiree_tf_support.reports import error_map
+from pyiree_tf_support.reports import comparison_facts, error_map
 from pyiree_tf_support.reports.outcome import Outcome
 from pyiree_tf_support.reports.words import sentences
 from pyiree_tf_support.support.errors import Failure, LinkFailure
@@ -24,6 +24,8 @@ from pyiree_tf_support.values.compare import first_difference
 # The share of input values that may be clipped with no warning. New samples always reach a little
 # further than those that a file was calibrated on.
 _USUAL_CLIPPING = 0.01
+# What is left of samples that are spread evenly over the first two steps of an input.
+_BLURRED_SNR_DB = 12.0
 
 
 def add_figures(outcome: Outcome, score: Score) -> None:
@@ -135,6 +137,8 @@ def warnings(outcome: Outcome, score: Score) -> list[Fact]:
     )
   if score.batch_failure:
     found.append(facts.GivenSingleSamples(outcome.backend_id, score.batch_failure))
+  if score.outputs and all(output.is_always_zero for output in score.outputs.values()):
+    found.append(comparison_facts.AllOutputsAreZero())
   for name, output in score.outputs.items():
     guessing = labels.near_chance(name, output)
     if guessing and score.basis == facts.Basis.LABELS:
@@ -174,6 +178,13 @@ def _fail(outcome: Outcome, failure: Failure) -> None:
   outcome.values_compared = None
 
 
+def _blurs_every_input(diagnosis: Diagnosis) -> bool:
+  """Whether the samples use so few steps of each input that the file hardly tells them apart."""
+  inputs = [row for row in diagnosis.layers if row["is_input"]]
+  blurred = [row for row in inputs if not row["clipped"] and row["own_snr_db"] < _BLURRED_SNR_DB]
+  return bool(inputs) and blurred == inputs
+
+
 def caveats(target_id: str, grounds: Grounds) -> list[Fact]:
   """Returns what the owner of a file that passes should still know."""
   if grounds.basis != facts.Basis.SAME_MODEL:
@@ -181,6 +192,8 @@ def caveats(target_id: str, grounds: Grounds) -> list[Fact]:
   diagnosis = grounds.diagnosis
   if grounds.verdict == Verdict.CALIBRATION:
     return [facts.PassedBadlyCalibrated(target_id)]
+  if diagnosis and grounds.verdict == Verdict.QUANTIZATION and _blurs_every_input(diagnosis):
+    return [facts.PassedOnBlurredSamples(target_id)]
   if grounds.weights_are_in_doubt and grounds.verdict != Verdict.ROUNDING:
     return [facts.PassedUnconfirmed(target_id, diagnosis.reason if diagnosis else None)]
   if diagnosis and grounds.verdict == Verdict.UNDETERMINED:

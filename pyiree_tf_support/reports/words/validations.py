@@ -142,6 +142,14 @@ def _passed_badly_calibrated(fact: facts.PassedBadlyCalibrated) -> Iterator[str]
 
 
 @words_for.register
+def _passed_on_blurred_samples(fact: facts.PassedOnBlurredSamples) -> Iterator[str]:
+  yield (
+    f"The samples span only a step or two of {fact.target}'s input, so they say little of its "
+    "accuracy. Are they scaled as in training?"
+  )
+
+
+@words_for.register
 def _passed_unconfirmed(fact: facts.PassedUnconfirmed) -> Iterator[str]:
   yield (
     f"{fact.target} is near enough on these samples, but nothing confirms that it is this very "

@@ -117,6 +117,8 @@ def _why_it_passes(fact: facts.Acceptance, other: str) -> str:
     return f"it gives the {other}'s answers"
   if fact.verdict == Verdict.ROUNDING:
     return f"it differs from the {other} only by rounding"
+  if fact.is_against_itself:
+    return "its answers are near enough to its own on cpu"
   if fact.verdict == Verdict.QUANTIZATION:
     return "its loss to quantisation is within the limits"
   if fact.weights == Weights.CONFIRMED:

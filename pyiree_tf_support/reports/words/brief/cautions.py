@@ -47,6 +47,11 @@ def _badly_calibrated(fact: facts.PassedBadlyCalibrated) -> str:
 
 
 @in_brief.register
+def _blurred(fact: facts.PassedOnBlurredSamples) -> str:
+  return "The samples span only a step or two of its input. Are they scaled as in training?"
+
+
+@in_brief.register
 def _unconfirmed(fact: facts.PassedUnconfirmed) -> str:
   return "Its weights could not be confirmed, so it may not be this very model."
 
@@ -79,7 +84,7 @@ def _single_samples(fact: facts.GivenSingleSamples) -> str:
 @in_brief.register
 def _near_chance(fact: facts.ReferenceNearChance) -> str:
   subject = "It" if fact.target else "Even the reference"
-  advice = "Check their order."
+  advice = "Check their order, and the inputs' scale."
   if fact.has_one_label:
     advice = "All are of one class."
   elif fact.labels_seem_to_count_from_1:
@@ -113,7 +118,7 @@ def _outputs(outputs: tuple[str, ...]) -> str:
 
 @in_brief.register
 def _with_itself(fact: reference_facts.ComparedWithItself) -> str:
-  return "It is the reference's own file, so this shows only that it runs."
+  return "It is the reference's own file and runtime, so that pass shows only that it runs."
 
 
 @in_brief.register
