@@ -5,8 +5,10 @@ import pytest
 from absl import flags
 
 import pyiree_tf_support.support.flags  # noqa: F401
+from pyiree_tf_support.backends.prebuilt import runtime_registry
 from pyiree_tf_support.backends.workers import parsing_worker
 from pyiree_tf_support.engine.validation.whole_validation import WholeValidation
+from pyiree_tf_support.support.run import RUN
 from tests import screens
 
 
@@ -17,6 +19,13 @@ def artifacts(tmp_path_factory):
   before, flag.value = flag.value, str(folder)
   yield folder
   flag.value = before
+
+
+@pytest.fixture(autouse=True, scope="module")
+def own_runtimes():
+  """Keeps the runtimes that one file's tests register from those of the next."""
+  yield
+  RUN.part(runtime_registry._Runtimes).clear()
 
 
 @pytest.fixture(autouse=True, scope="session")

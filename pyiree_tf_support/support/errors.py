@@ -3,9 +3,12 @@
 import dataclasses
 import enum
 import re
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
-from pyiree_tf_support.support.corrections import Correction
+if TYPE_CHECKING:  # A worker on another machine imports this file, and may have Python 3.9.
+  from typing import Self
+
+  from pyiree_tf_support.support.corrections import Correction
 
 _MACHINE_TROUBLE = re.compile(
   "No space left|Disk quota exceeded|File too large|Cannot allocate memory|out of memory|bad_alloc"
@@ -138,9 +141,9 @@ class UsageError(ValueError):
     corrections: The changes to the request that together put it right, if those are known.
   """
 
-  corrections: tuple[Correction, ...] = ()
+  corrections: tuple["Correction", ...] = ()
 
-  def fixed_by(self, *corrections: Correction | None) -> Self:
+  def fixed_by(self, *corrections: "Correction | None") -> "Self":
     """Returns this error with its corrections. None stands for one that is not known."""
     self.corrections = tuple(each for each in corrections if each)
     return self

@@ -178,8 +178,10 @@ def _fail(outcome: Outcome, failure: Failure) -> None:
   outcome.values_compared = None
 
 
-def _blurs_every_input(diagnosis: Diagnosis) -> bool:
-  """Whether the samples use so few steps of each input that the file hardly tells them apart."""
+def _blurs_every_input(diagnosis: Diagnosis | None) -> bool:
+  """Whether the samples use so few steps of each input that a sound file blurs them."""
+  if diagnosis is None or diagnosis.verdict != Verdict.QUANTIZATION:
+    return False
   inputs = [row for row in diagnosis.layers if row["is_input"]]
   blurred = [row for row in inputs if not row["clipped"] and row["own_snr_db"] < _BLURRED_SNR_DB]
   return bool(inputs) and blurred == inputs
@@ -192,7 +194,7 @@ def caveats(target_id: str, grounds: Grounds) -> list[Fact]:
   diagnosis = grounds.diagnosis
   if grounds.verdict == Verdict.CALIBRATION:
     return [facts.PassedBadlyCalibrated(target_id)]
-  if diagnosis and grounds.verdict == Verdict.QUANTIZATION and _blurs_every_input(diagnosis):
+  if _blurs_every_input(diagnosis):
     return [facts.PassedOnBlurredSamples(target_id)]
   if grounds.weights_are_in_doubt and grounds.verdict != Verdict.ROUNDING:
     return [facts.PassedUnconfirmed(target_id, diagnosis.reason if diagnosis else None)]

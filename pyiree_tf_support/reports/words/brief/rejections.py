@@ -152,9 +152,13 @@ def _ways_out(
   if any(isinstance(each, facts.UnmetRequirements) for each in causes):
     ways.append("Mend the file, or change the limit if it asks for more than you need.")
   if any(isinstance(each, facts.WrongModel) and each.verdict == Verdict.FAULT for each in causes):
-    may_be_own = any(isinstance(each, _OF_A_RUNTIME) for each in diagnosed)
-    ways.append(_CHECK_THE_RUNTIME if may_be_own else _ANOTHER_WAY)
+    ways.append(_way_around_a_fault(diagnosed))
   return [with_full_stop(way) for way in ways if way]
+
+
+def _way_around_a_fault(diagnosed: Sequence[Statement]) -> str:
+  may_be_own = any(isinstance(each, _OF_A_RUNTIME) for each in diagnosed)
+  return _CHECK_THE_RUNTIME if may_be_own else _ANOTHER_WAY
 
 
 def _worst_sample(ruling: facts.Ruling) -> list[str]:
