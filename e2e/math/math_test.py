@@ -164,8 +164,9 @@ class MathTest(tf_test_utils.TracedModuleTestCase):
     function = self._testMethodName.removeprefix("test_").split("__")[0]
     if function not in SAMPLE and not flags.current_settings().target_backends:
       self.enter_context(flagsaver.flagsaver(target_backends=SWEPT_BACKENDS))
-    if function == "igamma":  # It never returns on edge values.
-      self.enter_context(flagsaver.flagsaver(run_timeout=15))
+    # XLA gives its wrong answer after some 20 s, so near that limit the status would vary.
+    if function == "igamma" and self._testMethodName.endswith("__edge"):
+      self.enter_context(flagsaver.flagsaver(run_timeout=3))
 
 
 def add_test(name, function, call, make_args, dynamic):
