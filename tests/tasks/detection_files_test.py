@@ -12,6 +12,7 @@ from pyiree_tf_support.file_test_utils import validate
 from pyiree_tf_support.testing import written_validation
 from pyiree_tf_support.testing.written_files import CodeWriter
 from tests import stock_tools as stock
+from tests.engine import numpy_references
 from tests.tasks import scenes
 
 IMAGES, OBJECTS = scenes.scenes(60)
@@ -88,6 +89,33 @@ def test_the_postprocess_op_is_scored_on_a_folder_of_images(form, tmp_path):
   assert report and "Boxes were taken as yxyx" in str(report), str(report)
   assert ("no text file of boxes" in str(report)) == (form == "yolo")
   assert not validate("op.tflite", "images", **options)
+
+
+def two_boxes(x, spoilt=None):
+  places = np.float32([[0.1, 0.1, 0.4, 0.4], [0.5, 0.5, 0.9, 0.9], [0, 0, 0, 0]])
+  boxes = np.tile(places, (len(x), 1, 1))
+  if spoilt is not None:
+    boxes[0, spoilt] = np.nan
+  scores = np.tile(np.float32([0.9, 0.8, 0]), (len(x), 1))
+  count = np.full(len(x), 2, np.float32)
+  return {"boxes": boxes, "scores": scores, "classes": np.zeros_like(scores), "count": count}
+
+
+@pytest.mark.parametrize(("place", "passes"), [(2, True), (1, False)])
+def test_a_nan_counts_only_within_the_count(place, passes):
+  """LiteRT's postprocessing op leaves the places past its count as it found them."""
+
+  class Sound(numpy_references.FunctionReference):
+    def answer(self, call):
+      return two_boxes(*call.inputs)
+
+  class Spoilt(numpy_references.FunctionTarget):
+    def answer(self, call):
+      return numpy_references.TargetAnswer(two_boxes(*call.inputs, spoilt=place))
+
+  report = numpy_references.run(Spoilt("file", None), reference=Sound(None), task="detection")
+  assert bool(report) == passes, report
+  assert ("NaN or an infinity" in str(report)) != passes
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -46,6 +46,7 @@ class DetectionTask(Task):
     self._class_names = setup.class_names
     found = roles.roles_of(setup.first, self._options)
     self.outputs = [*found.names, *roles.by_products(setup.first, found)]
+    self._roles = found
     self._log = DetectionLog(found, self._options)
     self._latest_card: Scorecard | None = None
 
@@ -92,6 +93,9 @@ class DetectionTask(Task):
     for row in range(-len(badness), 0):
       badness[row] = counting.difference(*self._placed_by_guess(row), self._options.confidence)
     return badness
+
+  def without_undefined(self, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return decoding.without_uncounted(self._roles, outputs)
 
   def _placed_by_guess(self, row: int) -> tuple[Detections, Detections]:
     """The layout may not be known yet, and a guess only changes which samples are shown."""

@@ -122,6 +122,10 @@ class Task(abc.ABC):
     """Returns what it has assumed, such as a layout of boxes, and what it has left out."""
     return ()
 
+  def without_undefined(self, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Returns one side's outputs, with zeros in the places that may hold anything."""
+    return dict(outputs)
+
   def finer_badness(self, count: int) -> np.ndarray:
     """Ranks the last `count` samples where `add` found them equally bad, for `--show_samples`."""
     return np.zeros(count)

@@ -192,6 +192,8 @@ class Score:
       self._begin_tasks(all_expected)
     for task in self.tasks:
       task.add(call, None if self.basis == Basis.LABELS else all_expected, all_actual)
+      all_expected = task.task.without_undefined(all_expected)
+      all_actual = task.task.without_undefined(all_actual)
     for name in expected:
       if name not in self.outputs:
         origin = self.origins.get(name, UNKNOWN)

@@ -177,6 +177,22 @@ def _is_counted(roles: OutputRoles, outputs: Arrays, row: int, length: int) -> n
   return np.asarray(np.arange(length) < np.rint(count))
 
 
+def without_uncounted(roles: OutputRoles, outputs: Arrays) -> dict[str, np.ndarray]:
+  """Returns the outputs with zeros past each count. LiteRT leaves that memory as it found it."""
+  found = dict(outputs)
+  boxes = outputs[roles.boxes]
+  if not roles.count or boxes.shape[-1] != 4 or not boxes.size:
+    return found
+  length = boxes[0].size // 4
+  is_counted = np.stack([_is_counted(roles, outputs, row, length) for row in range(len(boxes))])
+  for name in roles.names:
+    if name != roles.count and outputs[name][0].size % length == 0:
+      by_place = outputs[name].reshape(len(boxes), length, -1).copy()
+      by_place[~is_counted] = 0
+      found[name] = by_place.reshape(outputs[name].shape)
+  return found
+
+
 def _counted_values(roles: OutputRoles, outputs: Arrays, name: str) -> np.ndarray:
   rows = [_flat(sample) for sample in outputs[name]]
   return np.concatenate([r[_is_counted(roles, outputs, i, len(r))] for i, r in enumerate(rows)])
