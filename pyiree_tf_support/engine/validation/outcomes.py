@@ -24,7 +24,7 @@ from pyiree_tf_support.values.compare import first_difference
 # The share of input values that may be clipped with no warning. New samples always reach a little
 # further than those that a file was calibrated on.
 _USUAL_CLIPPING = 0.01
-# What is left of samples that are spread evenly over the first two steps of an input.
+# The SNR of a quantised input whose samples are spread evenly over just its first two steps.
 _BLURRED_SNR_DB = 12.0
 
 
@@ -194,10 +194,10 @@ def caveats(target_id: str, grounds: Grounds) -> list[Fact]:
   diagnosis = grounds.diagnosis
   if grounds.verdict == Verdict.CALIBRATION:
     return [facts.PassedBadlyCalibrated(target_id)]
-  if _blurs_every_input(diagnosis):
-    return [facts.PassedOnBlurredSamples(target_id)]
   if grounds.weights_are_in_doubt and grounds.verdict != Verdict.ROUNDING:
     return [facts.PassedUnconfirmed(target_id, diagnosis.reason if diagnosis else None)]
+  if _blurs_every_input(diagnosis):
+    return [facts.PassedOnBlurredSamples(target_id)]
   if diagnosis and grounds.verdict == Verdict.UNDETERMINED:
     if any(isinstance(why, TwinIsNotReference) for why in diagnosis.reasons):
       return [facts.PassedUnexplained(target_id, diagnosis.reason)]
